@@ -1,0 +1,152 @@
+//! Gradients of the primitives that move, combine or select elements.
+
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::graph::{Op, UOp};
+use crate::ops;
+use crate::scalar::BinaryOp::{self, Add, Max, Min, Mul};
+use crate::storage::Placement;
+use crate::sym::Dim;
+
+const ZERO: Dim = Dim::Fixed(0);
+
+/// The gradient for one source, from the gradient `g` of the node's value `y`. `None` is zero.
+pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
+    let x = &y.src()[index];
+    let axes = || 0..x.rank();
+    Ok(Some(match y.op() {
+        Op::Store | Op::Contiguous => g.clone(),
+        Op::Copy(_) if *x.placement() == Placement::Anywhere => g.clone(),
+        Op::Copy(_) => g.apply(Op::Copy(x.placement().clone()))?,
+        Op::Reshape(_) => g.reshape(x.shape())?,
+        Op::Permute(order) => g.permute(axes().filter_map(|axis| order.iter().position(|&from| from == axis)))?,
+        Op::Expand(shape) => ops::sum(g, axes().filter(|&axis| shape[axis] != x.shape()[axis]))?.reshape(x.shape())?,
+        Op::Pad(widths) => {
+            g.apply(Op::Shrink(widths.iter().zip(x.shape()).map(|((before, _), size)| (before.clone(), before + size)).collect()))?
+        }
+        Op::Shrink(ranges) => {
+            g.apply(Op::Pad(ranges.iter().zip(x.shape()).map(|((start, end), size)| (start.clone(), size - end)).collect()))?
+        }
+        Op::Flip(_) => g.apply(y.op().clone())?,
+        Op::Window(windows) => g.cast(g.dtype().accumulator())?.apply(Op::Fold(windows.clone(), x.shape().into()))?,
+        Op::Fold(windows, _) => g.apply(Op::Window(windows.clone()))?,
+        Op::View(_) => {
+            // Positions count from 1, so that the zeros outside a mask become -1 and are dropped.
+            let read = UOp::positions(&x.numel())?.add(1)?.apply(y.op().clone())?.sub(1)?;
+            ops::add_at(&[x.numel()], &[read], g)?.reshape(x.shape())?
+        }
+        Op::Reduce(op, axes) => reduce(*op, axes, x, y, g)?,
+        Op::Gather if index == 0 => ops::add_at(x.shape(), &y.src()[1..], g)?,
+        Op::Scatter(op) if index != 1 => scatter(*op, index, y, g)?,
+        Op::Gather | Op::Scatter(_) => return Ok(None),
+        Op::Scan(op) => scan(*op, x, y, g)?,
+        op => bail!(Unsupported, "gradient: {} has no gradient", op.name()),
+    }))
+}
+
+/// The gradients of a concatenation's pieces.
+pub(super) fn pieces(y: &UOp, axis: usize, g: &UOp, wanted: impl Fn(usize) -> bool) -> Result<Vec<(usize, UOp)>> {
+    let (mut start, mut parts) = (ZERO, Vec::new());
+    for (index, piece) in y.src().iter().enumerate() {
+        let end = &start + &piece.shape()[axis];
+        if wanted(index) {
+            parts.push((index, g.narrow(axis, start, end.clone())?));
+        }
+        start = end;
+    }
+    Ok(parts)
+}
+
+/// Where `x` is the extreme `y`, NaN counting as equal to itself.
+fn attains(x: &UOp, y: &UOp) -> Result<UOp> {
+    x.equal(y)?.or(x.differs(x)?)
+}
+
+fn reduce(op: BinaryOp, axes: &[usize], x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
+    let spread = |reduced: &UOp| reduced.keep_dims(axes)?.broadcast_to(x.shape());
+    let over_axes = |op, values: &UOp| values.reduce(op, axes.iter().copied());
+    match op {
+        Add => spread(g),
+        Mul => {
+            let factors = Factors::of(x)?;
+            factors.gradient(&spread(g)?, &spread(&over_axes(Mul, &factors.nonzero)?)?, &spread(&over_axes(Add, &factors.zeros)?)?)
+        }
+        // Ties share the gradient equally.
+        _ => {
+            let wins = attains(x, &spread(y)?)?;
+            UOp::select(&wins, spread(&g.div(over_axes(Add, &wins.cast(DType::Int32)?)?)?)?, 0)
+        }
+    }
+}
+
+/// A product's factors, split so that zeros need no division.
+struct Factors {
+    /// 1 where the factor is zero.
+    zeros: UOp,
+    /// With each zero replaced by 1.
+    nonzero: UOp,
+}
+
+impl Factors {
+    fn of(x: &UOp) -> Result<Factors> {
+        let is_zero = x.equal(0)?;
+        Ok(Factors { zeros: is_zero.cast(DType::Int32)?, nonzero: UOp::select(is_zero, 1, x)? })
+    }
+
+    /// `g` times the product of the other factors, given the product of all the nonzero ones and the count of zeros.
+    fn gradient(&self, g: &UOp, product: &UOp, zero_count: &UOp) -> Result<UOp> {
+        g.mul(UOp::select(zero_count.equal(&self.zeros)?, product.div(&self.nonzero)?, 0)?.conj()?)
+    }
+}
+
+fn scatter(op: Option<BinaryOp>, index: usize, y: &UOp, g: &UOp) -> Result<UOp> {
+    let [table, at, rows] = y.src() else { unreachable!("scatter has three sources") };
+    let read = |values: &UOp| UOp::new(Op::Gather, &[values.clone(), at.clone()]);
+    let write = |op, into: &UOp, values: &UOp| UOp::new(Op::Scatter(op), &[into.clone(), at.clone(), values.clone()]);
+    let per_source = |values: &UOp| if index == 0 { Ok(values.clone()) } else { read(values) };
+    match op {
+        Some(Add) => per_source(g),
+        None if index == 0 => write(None, g, &rows.const_like(0)?),
+        // Of the rows written to one place, only the last counts.
+        None => {
+            let order = UOp::positions(&at.shape()[0])?;
+            let unwritten = UOp::positions(&table.shape()[0])?.cast(order.dtype())?.const_like(0)?;
+            let is_last = read(&write(None, &unwritten, &order)?)?.equal(&order)?;
+            UOp::select(is_last.keep_dims(&(1..rows.rank()).collect::<Vec<_>>())?, read(g)?, 0)
+        }
+        Some(Mul) => {
+            let factors = [Factors::of(table)?, Factors::of(rows)?];
+            let product = write(Some(Mul), &factors[0].nonzero, &factors[1].nonzero)?;
+            let zero_count = write(Some(Add), &factors[0].zeros, &factors[1].zeros)?;
+            factors[index / 2].gradient(&per_source(g)?, &per_source(&product)?, &per_source(&zero_count)?)
+        }
+        Some(_) => {
+            let wins = [attains(table, y)?, attains(rows, &read(y)?)?];
+            let ties = write(Some(Add), &wins[0].cast(DType::Int32)?, &wins[1].cast(DType::Int32)?)?;
+            UOp::select(&wins[index / 2], per_source(&g.div(ties)?)?, 0)
+        }
+    }
+}
+
+fn scan(op: BinaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
+    let flip = Op::Flip([x.rank() - 1][..].into());
+    let suffix_sum = |values: &UOp| values.apply(flip.clone())?.apply(Op::Scan(Add))?.apply(flip.clone());
+    match op {
+        // Before the first zero, y / x serves. That zero gets the products without it, and later factors get nothing.
+        Mul => {
+            let factors = Factors::of(x)?;
+            let zero_count = factors.zeros.apply(Op::Scan(Add))?;
+            let is_first_zero = zero_count.equal(1)?.and(factors.zeros.equal(1)?)?;
+            let without_it = UOp::select(&is_first_zero, 1, x)?.apply(Op::Scan(Mul))?;
+            let before = suffix_sum(&g.mul(y.conj()?)?)?.div(factors.nonzero.conj()?)?;
+            UOp::select(zero_count.equal(0)?, before, UOp::select(is_first_zero, suffix_sum(&g.mul(without_it.conj()?)?)?, 0)?)
+        }
+        // Each running extreme credits the latest element that attained it.
+        Max | Min => {
+            let position = UOp::positions(&x.numel())?.reshape(x.shape())?;
+            let winner = UOp::select(attains(x, y)?, position, 0)?.apply(Op::Scan(Max))?;
+            ops::add_at(&[x.numel()], &[winner], g)?.reshape(x.shape())
+        }
+        _ => suffix_sum(g),
+    }
+}

@@ -1,0 +1,161 @@
+//! Constructors for leaves, movement and reductions. An operation that changes nothing builds no node.
+
+use super::{Axes, Op, ParamArg, Shape, UOp};
+use crate::dtype::DType;
+use crate::error::{Result, ensure, tuple};
+use crate::scalar::{BinaryOp, Number, UnaryOp};
+use crate::storage::{Buffer, Placement};
+use crate::sym::{Dim, Factor};
+use crate::view::View;
+use std::sync::Arc;
+
+impl UOp {
+    /// A new leaf for row-major data.
+    pub fn from_buffer(buffer: Buffer, dtype: DType, shape: &[Dim]) -> Result<UOp> {
+        let placement = Placement::On(buffer.device());
+        UOp::new(Op::Buffer(ParamArg::unique(dtype, shape.into(), placement, Some(buffer))), &[])
+    }
+
+    pub fn alloc(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
+        UOp::new(Op::Alloc(ParamArg::unique(dtype, shape.into(), placement, None)), &[])
+    }
+
+    pub fn param(slot: usize, dtype: DType, shape: Shape) -> Result<UOp> {
+        let placement = Placement::Anywhere;
+        UOp::new(Op::Param(Arc::new(ParamArg { slot: slot as u64, dtype, shape, placement, buffer: None })), &[])
+    }
+
+    pub fn arange(size: Dim, dtype: DType) -> Result<UOp> {
+        UOp::new(Op::Arange(size, dtype), &[])
+    }
+
+    /// `0..size` in the narrower of the two index dtypes that holds it.
+    pub fn positions(size: &Dim) -> Result<UOp> {
+        UOp::arange(size.clone(), Number::Int(size.bounds().1.into()).dtype())
+    }
+
+    /// The same value as a node equal to no other.
+    pub fn with_identity(&self, placement: Placement) -> Result<UOp> {
+        UOp::new(Op::Store, &[UOp::alloc(self.dtype(), self.shape(), placement)?, self.clone()])
+    }
+
+    /// Whether it stands for storage of its own, rather than for an expression.
+    pub fn has_buffer_identity(&self) -> bool {
+        matches!(self.op(), Op::Buffer(_) | Op::Alloc(_) | Op::Store)
+    }
+
+    /// An operation with this node as its only source.
+    pub fn apply(&self, op: Op) -> Result<UOp> {
+        let changes_nothing = match &op {
+            Op::Reshape(shape) | Op::Expand(shape) => shape[..] == *self.shape(),
+            Op::Permute(order) => order.iter().copied().eq(0..self.rank()),
+            Op::Pad(widths) => widths.len() == self.rank() && widths.iter().all(|(a, b)| a.is(0) && b.is(0)),
+            Op::Shrink(ranges) => {
+                ranges.iter().all(|range| range.0.is(0)) && ranges.iter().map(|range| &range.1).eq(self.shape())
+            }
+            Op::Flip(axes) | Op::Reduce(_, axes) => axes.is_empty(),
+            Op::Window(windows) => windows.is_empty(),
+            Op::View(view) => view.is_contiguous() && view.shape().iter().map(|&size| Some(size)).eq(self.shape().iter().map(Dim::fixed)),
+            Op::Bitcast(dtype) => *dtype == self.dtype(),
+            Op::Detach => *self.op() == Op::Detach,
+            Op::Contiguous => *self.op() == Op::Contiguous || self.has_buffer_identity(),
+            Op::Copy(placement) => placement == self.placement(),
+            _ => false,
+        };
+        if changes_nothing { Ok(self.clone()) } else { UOp::new(op, std::slice::from_ref(self)) }
+    }
+
+    /// One size may be -1, and is then inferred.
+    pub fn reshape(&self, shape: &[Dim]) -> Result<UOp> {
+        let mut sizes: Shape = shape.into();
+        if let Some(axis) = shape.iter().position(|size| size.is(-1)) {
+            sizes[axis] = Dim::Fixed(1);
+            let inferred = self.numel().exact_div(&Dim::product(&sizes)).filter(|_| !sizes.iter().any(|size| size.is(-1)));
+            ensure!(inferred.is_some(), Value, "reshape: cannot reshape {} to {}", tuple(self.shape()), tuple(shape));
+            sizes[axis] = inferred.unwrap_or(Dim::Fixed(0));
+        }
+        self.apply(Op::Reshape(sizes))
+    }
+
+    pub fn permute(&self, order: impl IntoIterator<Item = usize>) -> Result<UOp> {
+        self.apply(Op::Permute(order.into_iter().collect()))
+    }
+
+    /// Adds leading axes and repeats axes of size 1, as NumPy broadcasts.
+    pub fn broadcast_to(&self, shape: &[Dim]) -> Result<UOp> {
+        let fits = shape.len() >= self.rank() && self.shape().iter().rev().zip(shape.iter().rev()).all(|(old, new)| old == new || old.is(1));
+        ensure!(fits, Value, "expand: cannot expand {} to {}", tuple(self.shape()), tuple(shape));
+        let ones = std::iter::repeat_n(Dim::Fixed(1), shape.len() - self.rank());
+        self.apply(Op::Reshape(ones.chain(self.shape().iter().cloned()).collect()))?.apply(Op::Expand(shape.into()))
+    }
+
+    /// Keeps `start..end` of one axis.
+    pub fn narrow(&self, axis: usize, start: Dim, end: Dim) -> Result<UOp> {
+        let mut ranges: Vec<_> = self.shape().iter().map(|size| (Dim::Fixed(0), size.clone())).collect();
+        ranges[axis] = (start, end);
+        self.apply(Op::Shrink(ranges))
+    }
+
+    /// Adds zeros to one axis.
+    pub fn pad_axis(&self, axis: usize, before: Dim, after: Dim) -> Result<UOp> {
+        let mut widths = vec![(Dim::Fixed(0), Dim::Fixed(0)); self.rank()];
+        widths[axis] = (before, after);
+        self.apply(Op::Pad(widths))
+    }
+
+    pub fn view(&self, view: View) -> Result<UOp> {
+        self.apply(Op::View(Arc::new(view)))
+    }
+
+    pub fn reduce(&self, op: BinaryOp, axes: impl IntoIterator<Item = usize>) -> Result<UOp> {
+        let mut axes: Axes = axes.into_iter().collect();
+        axes.sort_unstable();
+        self.apply(Op::Reduce(op, axes))
+    }
+
+    /// Puts back, with size 1, the sorted axes that a reduction dropped.
+    pub fn keep_dims(&self, axes: &[usize]) -> Result<UOp> {
+        let mut shape: Shape = self.shape().into();
+        axes.iter().for_each(|&axis| shape.insert(axis, Dim::Fixed(1)));
+        self.apply(Op::Reshape(shape))
+    }
+
+    /// An integer expression of variables and constants, as a size.
+    pub fn as_dim(&self) -> Option<Dim> {
+        self.as_dim_within(64)
+    }
+
+    fn as_dim_within(&self, depth: u32) -> Option<Dim> {
+        let source = |index: usize| self.src()[index].as_dim_within(depth.checked_sub(1)?);
+        match self.op() {
+            _ if !self.dtype().is_signed() => None,
+            Op::Const(value) => Some(Dim::Fixed(if let Number::Int(value) = value.number() { value as i64 } else { return None })),
+            Op::Variable(variable) => Some(Factor::Variable(variable.clone()).into()),
+            Op::Cast(DType::Int64) => source(0),
+            Op::Unary(UnaryOp::Neg) => Some(&Dim::Fixed(0) - &source(0)?),
+            Op::Binary(BinaryOp::Add) => Some(&source(0)? + &source(1)?),
+            Op::Binary(BinaryOp::Sub) => Some(&source(0)? - &source(1)?),
+            Op::Binary(BinaryOp::Mul) => Some(&source(0)? * &source(1)?),
+            Op::Binary(BinaryOp::FloorDiv) => Some(source(0)?.floor_div(source(1)?.fixed().filter(|&divisor| divisor > 0)?)),
+            _ => None,
+        }
+    }
+
+    /// The inverse of [`UOp::as_dim`]. Equal sizes give the same node.
+    pub fn from_dim(dim: &Dim) -> Result<UOp> {
+        let number = |value: i64| UOp::constant(Number::Int(value.into()), Number::Int(value.into()).dtype());
+        let terms = match dim {
+            Dim::Fixed(value) => return number(*value),
+            Dim::Symbolic(terms) => terms,
+        };
+        let term = |(factors, &coefficient): (&Vec<Factor>, &i64)| {
+            let factors = factors.iter().map(|factor| match factor {
+                Factor::Variable(variable) => UOp::new(Op::Variable(variable.clone()), &[]),
+                Factor::Quotient(dividend, divisor) => UOp::binary(BinaryOp::FloorDiv, UOp::from_dim(dividend)?, number(*divisor)?),
+            });
+            let scale = (coefficient != 1).then(|| number(coefficient));
+            factors.chain(scale).reduce(|a, b| a?.mul(b?)).unwrap_or_else(|| number(1))
+        };
+        terms.iter().rev().map(term).reduce(|a, b| a?.add(b?)).unwrap_or_else(|| number(0))
+    }
+}

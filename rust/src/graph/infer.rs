@@ -1,0 +1,289 @@
+//! Each operation's rule for its result's dtype, shape and placement. Every node passes through here, so later
+//! stages may assume that graphs are well formed.
+
+use super::{LoopBody, MAX_RANK, Op, Shape, UOp, Window, toposort};
+use crate::dtype::DType;
+use crate::error::{Error, Result, bail, ensure, tuple};
+use crate::scalar::BinaryOp;
+use crate::storage::Placement;
+use crate::sym::Dim;
+use crate::view::{MAX_ELEMENTS, View, is_permutation};
+
+pub(super) struct Inferred {
+    pub dtype: DType,
+    pub shape: Shape,
+    pub placement: Placement,
+}
+
+const ZERO: Dim = Dim::Fixed(0);
+
+pub(super) fn infer(op: &Op, src: &[UOp]) -> Result<Inferred> {
+    let name = op.name();
+    ensure!(arity(op).contains(&src.len()), Value, "{name}: cannot take {} sources", src.len());
+    for source in src {
+        let is_tuple = matches!(source.op(), Op::Loop(_) | Op::Sink);
+        ensure!(!is_tuple || matches!(op, Op::Result(_) | Op::Sink), Value, "{name}: {source:?} has no single value");
+    }
+    let (dtype, shape) = (dtype(op, src)?, shape(op, src)?);
+    ensure!(shape.len() <= MAX_RANK, Value, "{name}: {} axes are more than the {MAX_RANK} allowed", shape.len());
+    ensure!(shape.iter().all(|size| ZERO.at_most(size)), Value, "{name}: negative size in {}", tuple(&shape));
+    let elements = shape.iter().fold(1i64, |product, size| product.saturating_mul(size.bounds().1.max(1)));
+    ensure!(elements <= MAX_ELEMENTS, Value, "{name}: the shape {} has too many elements", tuple(&shape));
+    let placement = placement(op, src, &shape)?;
+    ensure!(placement.axis().is_none_or(|axis| axis < shape.len()), Value, "{name}: no such axis to shard");
+    Ok(Inferred { dtype, shape, placement })
+}
+
+fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
+    use Op::*;
+    match op {
+        Buffer(_) | Alloc(_) | Param(_) | Const(_) | Variable(_) | Arange(..) => 0..=0,
+        Binary(_) | Contract(_) | Store => 2..=2,
+        Where | Scatter(_) => 3..=3,
+        Gather => 2..=usize::MAX,
+        Concat(_) | CustomGradient(_) | Loop(_) => 1..=usize::MAX,
+        Sink => 0..=usize::MAX,
+        _ => 1..=1,
+    }
+}
+
+fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
+    let name = op.name();
+    let undefined = || Error::Type(format!("{name}: not defined on {}", src[0].dtype()));
+    let common = |sources: &[&UOp]| match sources.iter().find(|source| source.dtype() != sources[0].dtype()) {
+        Some(other) => bail!(Type, "{name}: the dtypes {} and {} differ", sources[0].dtype(), other.dtype()),
+        None => Ok(sources[0].dtype()),
+    };
+    let indices = |sources: &[UOp]| match sources.iter().find(|source| !source.dtype().is_int()) {
+        Some(other) => bail!(Type, "{name}: indices must be integers, not {}", other.dtype()),
+        None => Ok(()),
+    };
+    let reducer = |combine: &BinaryOp| combine.result(src[0].dtype()).filter(|_| combine.is_reducer()).ok_or_else(undefined);
+    Ok(match op {
+        Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => param.dtype,
+        Op::Const(value) => value.dtype(),
+        Op::Variable(variable) => {
+            let (min, max) = variable.bounds();
+            if i32::try_from(min).is_ok() && i32::try_from(max).is_ok() { DType::Int32 } else { DType::Int64 }
+        }
+        Op::Arange(size, dtype) => {
+            let fits = *dtype == DType::Int64 || (*dtype == DType::Int32 && size.bounds().1 <= i32::MAX.into());
+            ensure!(fits, Type, "arange: cannot count to {size} in {dtype}");
+            *dtype
+        }
+        Op::Unary(op) => op.result(src[0].dtype()).ok_or_else(undefined)?,
+        Op::Binary(op) => op.result(common(&[&src[0], &src[1]])?).ok_or_else(undefined)?,
+        Op::Where => {
+            ensure!(src[0].dtype() == DType::Bool, Type, "where: the condition is {}, not bool", src[0].dtype());
+            common(&[&src[1], &src[2]])?
+        }
+        Op::Cast(dtype) => *dtype,
+        Op::Bitcast(dtype) => {
+            let from = src[0].dtype();
+            let fits = from.size() == dtype.size() && !from.is_complex() && !dtype.is_complex();
+            ensure!(fits, Type, "bitcast: cannot read {from} as {dtype}");
+            *dtype
+        }
+        Op::Reduce(combine, _) | Op::Scan(combine) => reducer(combine)?,
+        Op::Contract(_) => common(&[&src[0], &src[1]]).ok().filter(|dtype| dtype.is_float() && dtype.size() >= 4).ok_or_else(undefined)?,
+        Op::Concat(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
+        Op::Gather => indices(&src[1..]).map(|()| src[0].dtype())?,
+        Op::Scatter(combine) => {
+            indices(&src[1..2])?;
+            combine.as_ref().map(reducer).transpose()?;
+            common(&[&src[0], &src[2]])?
+        }
+        Op::Argsort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
+        Op::Argsort { .. } => DType::Int32,
+        Op::Result(index) => carried(&src[0], *index)?.dtype(),
+        Op::Sink => DType::Bool,
+        // So that a loop requires gradients whenever any of its sources does.
+        Op::Loop(_) => DType::Float32,
+        _ => src[0].dtype(),
+    })
+}
+
+fn carried(node: &UOp, index: usize) -> Result<&UOp> {
+    match node.op() {
+        Op::Loop(body) if index < body.carried.len() => Ok(&node.src()[index]),
+        _ => bail!(Value, "result: {node:?} has no result {index}"),
+    }
+}
+
+fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
+    let name = op.name();
+    let from = src.first().map_or(&[][..], UOp::shape);
+    let pairs = |pairs: &[(Dim, Dim)]| tuple(&pairs.iter().map(|(a, b)| format!("({a}, {b})")).collect::<Vec<_>>());
+    let sorted_axes = |axes: &[usize]| axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&axis| axis < from.len());
+    let within_source = |view: &View, source: &UOp| {
+        view.span().is_none_or(|(low, high)| low >= 0 && Dim::Fixed(high + 1).at_most(&source.numel()))
+    };
+    Ok(match op {
+        Op::Buffer(param) => {
+            let bytes = Dim::product(&param.shape).value()?.saturating_mul(param.dtype.size() as i64);
+            let fits = param.buffer.as_ref().is_some_and(|buffer| {
+                buffer.bytes() as i64 == bytes && param.placement == Placement::On(buffer.device())
+            });
+            ensure!(fits, Value, "buffer: {:?} does not hold {} {} on {}", param.buffer, param.dtype, tuple(&param.shape), param.placement);
+            param.shape.clone()
+        }
+        Op::Alloc(param) | Op::Param(param) => param.shape.clone(),
+        Op::Const(_) | Op::Variable(_) | Op::Sink => Shape::new(),
+        Op::Arange(size, _) => std::slice::from_ref(size).into(),
+        Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Cast(_) | Op::Bitcast(_) => {
+            let mut shapes = src.iter().map(UOp::shape).filter(|shape| !shape.is_empty());
+            let shape = shapes.next().unwrap_or(&[]);
+            if let Some(other) = shapes.find(|other| *other != shape) {
+                bail!(Value, "{name}: the shapes {} and {} differ", tuple(shape), tuple(other));
+            }
+            shape.into()
+        }
+        Op::Reshape(shape) => {
+            ensure!(Dim::product(shape) == Dim::product(from), Value, "reshape: cannot reshape {} to {}", tuple(from), tuple(shape));
+            shape.clone()
+        }
+        Op::Permute(order) => {
+            ensure!(is_permutation(order, from.len()), Value, "permute: {} does not order the axes of {}", tuple(order), tuple(from));
+            order.iter().map(|&axis| from[axis].clone()).collect()
+        }
+        Op::Expand(shape) => {
+            let fits = shape.len() == from.len() && from.iter().zip(shape).all(|(old, new)| old == new || old.is(1));
+            ensure!(fits, Value, "expand: cannot expand {} to {}", tuple(from), tuple(shape));
+            shape.clone()
+        }
+        Op::Pad(widths) => {
+            let fits = widths.len() == from.len() && widths.iter().all(|(a, b)| ZERO.at_most(a) && ZERO.at_most(b));
+            ensure!(fits, Value, "pad: cannot pad {} by {}", tuple(from), pairs(widths));
+            from.iter().zip(widths).map(|(size, (before, after))| &(size + before) + after).collect()
+        }
+        Op::Shrink(ranges) => {
+            let inside = |(size, (start, end)): (&Dim, &(Dim, Dim))| ZERO.at_most(start) && start.at_most(end) && end.at_most(size);
+            let fits = ranges.len() == from.len() && from.iter().zip(ranges).all(inside);
+            ensure!(fits, Value, "shrink: cannot shrink {} to {}", tuple(from), pairs(ranges));
+            ranges.iter().map(|(start, end)| end - start).collect()
+        }
+        Op::Flip(axes) => {
+            ensure!(sorted_axes(axes), Value, "flip: {} are not distinct axes of {}", tuple(axes), tuple(from));
+            from.into()
+        }
+        Op::Window(windows) => windowed(from, windows)?,
+        Op::View(view) => {
+            ensure!(within_source(view, &src[0]), Value, "view: {view:?} reads outside {}", tuple(from));
+            view.shape().iter().map(|&size| size.into()).collect()
+        }
+        Op::Fold(windows, shape) => {
+            ensure!(windowed(shape, windows)?[..] == *from, Value, "fold: {} are not windows of {}", tuple(from), tuple(shape));
+            shape.clone()
+        }
+        Op::Concat(axis) => {
+            let mut shape: Shape = from.into();
+            ensure!(*axis < from.len(), Value, "cat: {} has no axis {axis}", tuple(from));
+            for piece in src[1..].iter().map(UOp::shape) {
+                let fits = piece.len() == from.len() && (0..from.len()).all(|at| at == *axis || piece[at] == from[at]);
+                ensure!(fits, Value, "cat: cannot join {} and {} along axis {axis}", tuple(from), tuple(piece));
+                shape[*axis] = &shape[*axis] + &piece[*axis];
+            }
+            shape
+        }
+        Op::Reduce(combine, axes) => {
+            ensure!(sorted_axes(axes), Value, "reduce: {} are not distinct axes of {}", tuple(axes), tuple(from));
+            let has_value = matches!(combine, BinaryOp::Add | BinaryOp::Mul) || !axes.iter().any(|&axis| from[axis].is(0));
+            ensure!(has_value, Value, "{}: an empty axis of {} has no such element", combine.name(), tuple(from));
+            (0..from.len()).filter(|axis| !axes.contains(axis)).map(|axis| from[axis].clone()).collect()
+        }
+        Op::Contract(contraction) => {
+            let [a, b] = &contraction.views;
+            let readable = |view: &View, source| view.mask().is_none() && within_source(view, source);
+            let fits = a.shape() == b.shape() && contraction.summed <= a.rank() && readable(a, &src[0]) && readable(b, &src[1]);
+            ensure!(fits, Value, "contract: the views do not suit the sources");
+            a.shape()[..a.rank() - contraction.summed].iter().map(|&size| size.into()).collect()
+        }
+        Op::Gather => {
+            let (indexed, indices) = (src.len() - 1, src[1].shape());
+            let fits = indexed <= from.len() && src[1..].iter().all(|index| index.shape() == indices);
+            ensure!(fits, Value, "gather: the indices must share a shape, and number no more than the axes of {}", tuple(from));
+            indices.iter().chain(&from[indexed..]).cloned().collect()
+        }
+        Op::Scatter(_) => {
+            let (indices, rows) = (src[1].shape(), src[2].shape());
+            let fits = !from.is_empty() && indices.len() == 1 && rows.iter().eq(indices.iter().chain(&from[1..]));
+            ensure!(fits, Value, "scatter: cannot put {} at {} indices of {}", tuple(rows), tuple(indices), tuple(from));
+            from.into()
+        }
+        Op::Scan(_) | Op::Argsort { .. } => {
+            let fits = from.last().is_some_and(|size| matches!(op, Op::Scan(_)) || size.bounds().1 <= i32::MAX.into());
+            ensure!(fits, Value, "{name}: cannot run along the last axis of {}", tuple(from));
+            from.into()
+        }
+        Op::Store => {
+            let fits = matches!(src[0].op(), Op::Alloc(_)) && from == src[1].shape();
+            ensure!(fits, Value, "store: cannot store {:?} in {:?}", src[1], src[0]);
+            from.into()
+        }
+        Op::Contiguous | Op::Detach | Op::Copy(_) | Op::CustomGradient(_) => from.into(),
+        Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
+        Op::Result(index) => carried(&src[0], *index)?.shape().into(),
+    })
+}
+
+fn windowed(from: &[Dim], windows: &[Window]) -> Result<Shape> {
+    let mut shape: Shape = from.into();
+    ensure!(windows.is_sorted_by(|a, b| a.axis < b.axis), Value, "window: the axes must increase");
+    for window in windows {
+        let Window { axis, size, stride, dilation } = *window;
+        ensure!(size >= 1 && stride >= 1 && dilation >= 1, Value, "window: size {size}, stride {stride} and dilation {dilation} must be positive");
+        let reach = Dim::Fixed(window.reach());
+        let fits = from.get(axis).is_some_and(|length| reach.at_most(length));
+        ensure!(fits, Value, "window: a window that spans {reach} does not fit axis {axis} of {}", tuple(from));
+        shape[axis] = &(&from[axis] - &reach).floor_div(stride) + &Dim::Fixed(1);
+        shape.push(size.into());
+    }
+    Ok(shape)
+}
+
+fn check_loop(body: &LoopBody, src: &[UOp]) -> Result<()> {
+    let alike = |a: &UOp, b: &UOp| a.dtype() == b.dtype() && a.shape() == b.shape();
+    ensure!((1..=src.len()).contains(&body.carried.len()), Value, "loop: each carried value needs a start");
+    for (next, start) in body.carried.iter().zip(src) {
+        ensure!(alike(next, start), Value, "loop: a value that starts as {start:?} cannot become {next:?}");
+    }
+    let is_flag = |flag: &UOp| flag.dtype() == DType::Bool && flag.rank() == 0;
+    ensure!(body.proceed.iter().all(is_flag), Value, "loop: the condition must be one bool");
+    for node in toposort(body.carried.iter().chain(&body.proceed), |node| node.src()) {
+        let closed = match node.op() {
+            Op::Param(param) => src.get(param.slot as usize).is_some_and(|source| alike(node, source)),
+            _ => *node.placement() == Placement::Anywhere,
+        };
+        ensure!(closed, Value, "loop: the body reads {node:?}, which is not among the loop's sources");
+    }
+    Ok(())
+}
+
+fn placement(op: &Op, src: &[UOp], shape: &[Dim]) -> Result<Placement> {
+    match op {
+        Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => return Ok(param.placement.clone()),
+        Op::Copy(to) if *to == Placement::Anywhere => bail!(Value, "copy: name a device"),
+        Op::Copy(to) => return Ok(to.clone()),
+        Op::Sink => return Ok(Placement::Anywhere),
+        _ => {}
+    }
+    let mut placed = src.iter().filter(|source| *source.placement() != Placement::Anywhere);
+    let Some(first) = placed.next() else { return Ok(Placement::Anywhere) };
+    if let Some(other) = placed.find(|other| other.placement().devices() != first.placement().devices()) {
+        bail!(Value, "{}: one operand is on {} and another on {}; move one with to()", op.name(), first.placement(), other.placement());
+    }
+    let axis = src.iter().find_map(|source| sharded_axis(op, source.placement().axis()?, source.shape(), shape));
+    Ok(Placement::over(first.placement().devices(), axis))
+}
+
+/// Where a source's sharded axis ends up. `None` leaves the result replicated.
+fn sharded_axis(op: &Op, axis: usize, from: &[Dim], to: &[Dim]) -> Option<usize> {
+    match op {
+        Op::Permute(order) => order.iter().position(|&source| source == axis),
+        Op::Reduce(_, axes) if axes.contains(&axis) => None,
+        Op::Reduce(_, axes) => Some(axis - axes.iter().filter(|&&reduced| reduced < axis).count()),
+        Op::Reshape(_) => (0..to.len()).rfind(|&at| Dim::product(&to[..at]) == Dim::product(&from[..axis])),
+        Op::View(_) | Op::Gather | Op::Scatter(_) | Op::Contract(_) | Op::Loop(_) => None,
+        _ => (to.get(axis) == from.get(axis)).then_some(axis),
+    }
+}

@@ -1,0 +1,213 @@
+//! Nodes, and the weak table that makes equal nodes one.
+
+use super::infer::{Inferred, infer};
+use super::{Op, Shape};
+use crate::dtype::DType;
+use crate::error::{Result, tuple};
+use crate::scalar::Scalar;
+use crate::storage::{Buffer, Placement};
+use crate::sym::Dim;
+use crate::view::Ints;
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+use std::any::Any;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+/// Marks the nodes that are one tensor's value, for gradients to be credited to. The graph only compares it.
+pub type Identity = Arc<dyn Any + Send + Sync>;
+
+static INTERNED: Mutex<HashTable<(u64, Weak<Node>)>> = Mutex::new(HashTable::new());
+
+struct Node {
+    op: Op,
+    src: SmallVec<[UOp; 2]>,
+    dtype: DType,
+    shape: Shape,
+    placement: Placement,
+    hash: u64,
+    /// One buffer, or one for each value that a loop carries.
+    results: OnceLock<SmallVec<[Buffer; 1]>>,
+    requires_grad: AtomicBool,
+    identity: OnceLock<Identity>,
+}
+
+/// A shared handle to a node. Two handles are equal exactly when their nodes have equal operations and sources.
+#[derive(Clone)]
+pub struct UOp(Arc<Node>);
+
+impl UOp {
+    /// The node for this operation on these sources, or an error if they do not suit it.
+    pub fn new(op: Op, src: &[UOp]) -> Result<UOp> {
+        let Inferred { dtype, shape, placement } = infer(&op, src)?;
+        let hash = FxBuildHasher.hash_one((&op, src));
+        let requires_grad = op != Op::Detach && dtype.is_inexact() && src.iter().any(UOp::requires_grad);
+
+        // Dropping a node takes the lock, so the ones looked at must outlive the guard.
+        let mut collisions = Vec::new();
+        let mut table = INTERNED.lock();
+        for node in table.iter_hash(hash).filter(|entry| entry.0 == hash).filter_map(|entry| entry.1.upgrade()) {
+            if node.op == op && node.src[..] == *src {
+                // A source may have come to require gradients since this node was built.
+                node.requires_grad.fetch_or(requires_grad, Relaxed);
+                return Ok(UOp(node));
+            }
+            collisions.push(node);
+        }
+        let (results, identity, requires_grad) = (OnceLock::new(), OnceLock::new(), requires_grad.into());
+        let node = Arc::new(Node { op, src: src.into(), dtype, shape, placement, hash, results, requires_grad, identity });
+        table.insert_unique(hash, (hash, Arc::downgrade(&node)), |entry| entry.0);
+        Ok(UOp(node))
+    }
+
+    /// How many nodes are alive in this process.
+    pub fn live_count() -> usize {
+        INTERNED.lock().len()
+    }
+
+    pub fn op(&self) -> &Op {
+        &self.0.op
+    }
+
+    pub fn src(&self) -> &[UOp] {
+        &self.0.src
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    pub fn shape(&self) -> &[Dim] {
+        &self.0.shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.shape.len()
+    }
+
+    /// The shape with variables at their bound values.
+    pub fn sizes(&self) -> Result<Ints> {
+        self.shape().iter().map(Dim::value).collect()
+    }
+
+    pub fn numel(&self) -> Dim {
+        Dim::product(self.shape())
+    }
+
+    pub fn placement(&self) -> &Placement {
+        &self.0.placement
+    }
+
+    /// Unique among live nodes.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    /// How many handles there are, those in other nodes included.
+    pub(crate) fn references(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    pub fn as_const(&self) -> Option<Scalar> {
+        if let Op::Const(value) = self.op() { Some(*value) } else { None }
+    }
+
+    /// The node's elements in row-major order, if it is data or has been evaluated.
+    pub fn result(&self) -> Option<&Buffer> {
+        match self.op() {
+            Op::Buffer(param) => param.buffer.as_ref(),
+            Op::Result(index) => self.src()[0].0.results.get()?.get(*index),
+            _ => self.0.results.get()?.first(),
+        }
+    }
+
+    /// Records an evaluation. If another thread was first, its equal result stays.
+    pub(crate) fn set_results(&self, buffers: impl IntoIterator<Item = Buffer>) {
+        let _ = self.0.results.set(buffers.into_iter().collect());
+    }
+
+    /// Whether a gradient could flow from this node to a tensor that requires one.
+    pub fn requires_grad(&self) -> bool {
+        self.0.requires_grad.load(Relaxed)
+    }
+
+    pub(crate) fn set_requires_grad(&self, requires_grad: bool) {
+        self.0.requires_grad.store(requires_grad, Relaxed);
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        self.0.identity.get()
+    }
+
+    /// Gives the node an identity; false if it has one already.
+    pub(crate) fn claim(&self, identity: Identity) -> bool {
+        self.0.identity.set(identity).is_ok()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut table = INTERNED.lock();
+        if let Ok(entry) = table.find_entry(self.hash, |entry| entry.0 == self.hash && entry.1.strong_count() == 0) {
+            entry.remove();
+        }
+        if table.capacity() > 4096 && table.len() < table.capacity() / 8 {
+            let keep = 2 * table.len();
+            table.shrink_to(keep, |entry| entry.0);
+        }
+        drop(table);
+
+        // A long chain would overflow the stack if each node dropped its own sources.
+        let mut pending = std::mem::take(&mut self.src);
+        while let Some(source) = pending.pop() {
+            if let Some(mut orphan) = Arc::into_inner(source.0) {
+                pending.append(&mut orphan.src);
+            }
+        }
+    }
+}
+
+impl PartialEq for UOp {
+    fn eq(&self, other: &UOp) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for UOp {}
+
+impl Hash for UOp {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}
+
+impl std::fmt::Debug for UOp {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "<{} {} {}>", self.op().name(), self.dtype(), tuple(self.shape()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_nodes_are_one_and_the_zeros_differ() {
+        let x = UOp::arange(4.into(), DType::Int32).unwrap().cast(DType::Float32).unwrap();
+        assert_eq!(x.add(0.0).unwrap(), x.add(0.0).unwrap());
+        assert_ne!(x.add(0.0).unwrap(), x.add(-0.0).unwrap());
+        assert_eq!(x.add(f64::NAN).unwrap(), x.add(f64::NAN).unwrap());
+    }
+
+    #[test]
+    fn a_long_chain_is_freed_without_recursion() {
+        let first = UOp::arange(7.into(), DType::Int32).unwrap();
+        let last = (0..300_000).fold(first.clone(), |x, _| x.add(1.0).unwrap());
+        assert_eq!(first.references(), 2);
+        drop(last);
+        assert_eq!(first.references(), 1);
+    }
+}

@@ -1,0 +1,201 @@
+//! What a node does, with its argument.
+
+use super::UOp;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::scalar::{BinaryOp, Scalar, UnaryOp};
+use crate::storage::{Buffer, Placement};
+use crate::sym::{Dim, Variable};
+use crate::view::View;
+use smallvec::SmallVec;
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub type Shape = SmallVec<[Dim; 4]>;
+pub type Axes = SmallVec<[usize; 4]>;
+
+/// An operation. Elementwise sources have the result's shape or no axes at all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    /// Data that exists.
+    Buffer(Arc<ParamArg>),
+    /// Storage with no value yet. It reads as zeros.
+    Alloc(Arc<ParamArg>),
+    /// A placeholder in a plan or a loop body.
+    Param(Arc<ParamArg>),
+    Const(Scalar),
+    Variable(Variable),
+    /// `0, 1, ..., n - 1`.
+    Arange(Dim, DType),
+
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    /// Sources: condition, value where true, value where false.
+    Where,
+    Cast(DType),
+    /// Between dtypes of one size.
+    Bitcast(DType),
+
+    Reshape(Shape),
+    Permute(Axes),
+    Expand(Shape),
+    /// Zeros before and after each axis.
+    Pad(Vec<(Dim, Dim)>),
+    /// A start and an end for each axis.
+    Shrink(Vec<(Dim, Dim)>),
+    Flip(Axes),
+    /// Each windowed axis becomes the window's position, and the offsets within windows follow as new last axes.
+    Window(Vec<Window>),
+    /// Any view of the source's row-major elements.
+    View(Arc<View>),
+
+    /// The adjoint of `Window`: adds overlapping windows into an array of this shape.
+    Fold(Vec<Window>, Shape),
+    Concat(usize),
+    /// Combines along the axes, which are sorted, and drops them.
+    Reduce(BinaryOp, Axes),
+    /// A sum of products, as the scheduler sees it.
+    Contract(Arc<Contraction>),
+    /// Sources: a table, then indices of one shape for its leading axes. An index out of range reads zeros.
+    Gather,
+    /// Sources: a table, a vector of indices into its first axis, and a row for each. Rows are combined with the
+    /// table's, or replace them with the last one winning. An index out of range is dropped.
+    Scatter(Option<BinaryOp>),
+    /// The inclusive prefix combination along the last axis.
+    Scan(BinaryOp),
+    /// The stable order of the last axis, NaN counting as greatest.
+    Argsort { descending: bool },
+
+    /// Sources: an `Alloc` and its value. This is how a computed value gets an identity.
+    Store,
+    /// Its source, which the scheduler must store.
+    Contiguous,
+    /// Its source, with no gradient.
+    Detach,
+    Copy(Placement),
+    /// Its first source, with gradients that the rule sends to the other sources instead.
+    CustomGradient(Arc<dyn GradientRule>),
+    /// Sources: the carried values' starts, then values that the body only reads. `Result` picks the outcomes.
+    Loop(Arc<LoopBody>),
+    Result(usize),
+    /// Holds several nodes as one root.
+    Sink,
+}
+
+/// The argument of a leaf that stands for storage.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ParamArg {
+    /// Tells apart leaves that are otherwise alike.
+    pub slot: u64,
+    pub dtype: DType,
+    pub shape: Shape,
+    pub placement: Placement,
+    pub buffer: Option<Buffer>,
+}
+
+impl ParamArg {
+    /// With a slot that no other leaf has had.
+    pub fn unique(dtype: DType, shape: Shape, placement: Placement, buffer: Option<Buffer>) -> Arc<ParamArg> {
+        static NEXT_SLOT: AtomicU64 = AtomicU64::new(1);
+        Arc::new(ParamArg { slot: NEXT_SLOT.fetch_add(1, Relaxed), dtype, shape, placement, buffer })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub axis: usize,
+    pub size: i64,
+    pub stride: i64,
+    pub dilation: i64,
+}
+
+impl Window {
+    /// The distance from a window's first element to just past its last.
+    pub fn reach(&self) -> i64 {
+        (self.size - 1).saturating_mul(self.dilation).saturating_add(1)
+    }
+}
+
+/// Multiplies two sources, read through unmasked views of one shape, and sums the last `summed` axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Contraction {
+    pub views: [View; 2],
+    pub summed: usize,
+}
+
+/// A closed graph from `Param` leaves, whose slots number the loop's sources, to the next carried values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LoopBody {
+    pub carried: Vec<UOp>,
+    /// A bool with no axes. The loop ends after the first trip on which it is false.
+    pub proceed: Option<UOp>,
+    pub max_trips: u64,
+}
+
+pub trait GradientRule: Any + std::fmt::Debug + Send + Sync {
+    /// The same for rules that compute the same thing, so that their nodes are shared.
+    fn id(&self) -> usize;
+    /// One gradient for each input, given the value and the gradient that reached it.
+    fn gradients(&self, gradient: &UOp, value: &UOp, inputs: &[UOp]) -> Result<Vec<Option<UOp>>>;
+}
+
+impl PartialEq for dyn GradientRule {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for dyn GradientRule {}
+
+impl std::hash::Hash for dyn GradientRule {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl Op {
+    /// The name that patterns match and messages show.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Op::Unary(op) => op.name(),
+            Op::Binary(op) => op.name(),
+            _ => self.into(),
+        }
+    }
+
+    pub fn is_elementwise(&self) -> bool {
+        matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Cast(_) | Op::Bitcast(_))
+    }
+
+    pub fn is_movement(&self) -> bool {
+        use Op::*;
+        matches!(self, Reshape(_) | Permute(_) | Expand(_) | Pad(_) | Shrink(_) | Flip(_) | Window(_) | View(_))
+    }
+
+    /// The source whose value this node has, if it exists only to say something about identity or gradients.
+    pub fn annotated_source(&self) -> Option<usize> {
+        match self {
+            Op::Store => Some(1),
+            Op::Detach | Op::CustomGradient(_) => Some(0),
+            _ => None,
+        }
+    }
+
+    /// The same operation with each size at its bound value.
+    pub fn bound(&self) -> Result<Op> {
+        let dim = |dim: &Dim| dim.value().map(Dim::Fixed);
+        let shape = |shape: &Shape| shape.iter().map(dim).collect::<Result<Shape>>();
+        let pairs = |pairs: &[(Dim, Dim)]| pairs.iter().map(|(a, b)| Ok((dim(a)?, dim(b)?))).collect::<Result<_>>();
+        Ok(match self {
+            Op::Arange(size, dtype) => Op::Arange(dim(size)?, *dtype),
+            Op::Reshape(sizes) => Op::Reshape(shape(sizes)?),
+            Op::Expand(sizes) => Op::Expand(shape(sizes)?),
+            Op::Pad(widths) => Op::Pad(pairs(widths)?),
+            Op::Shrink(ranges) => Op::Shrink(pairs(ranges)?),
+            Op::Fold(windows, sizes) => Op::Fold(windows.clone(), shape(sizes)?),
+            other => other.clone(),
+        })
+    }
+}

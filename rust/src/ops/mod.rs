@@ -1,0 +1,61 @@
+//! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
+
+use crate::dtype::DType;
+use crate::error::{Result, ensure, tuple};
+use crate::graph::{Op, Shape, UOp};
+use crate::scalar::BinaryOp;
+use crate::sym::Dim;
+
+/// Sums in the accumulator dtype, and rounds once.
+pub fn sum(x: &UOp, axes: impl IntoIterator<Item = usize>) -> Result<UOp> {
+    x.cast(x.dtype().accumulator())?.reduce(BinaryOp::Add, axes)?.cast(x.dtype())
+}
+
+/// NumPy's `matmul`. It accumulates in `dtype` if that is given, and then returns that dtype.
+pub fn matmul(a: &UOp, b: &UOp, dtype: Option<DType>) -> Result<UOp> {
+    let shapes = || format!("{} by {}", tuple(a.shape()), tuple(b.shape()));
+    ensure!(a.rank() > 0 && b.rank() > 0, Value, "matmul: cannot multiply {}: both need an axis", shapes());
+    let (a_inner, b_inner) = (&a.shape()[a.rank() - 1], &b.shape()[b.rank().saturating_sub(2)]);
+    ensure!(a_inner == b_inner, Value, "matmul: cannot multiply {}: {a_inner} != {b_inner}", shapes());
+    for (x, y) in a.shape().iter().rev().zip(b.shape().iter().rev()).skip(2) {
+        ensure!(x == y || x.is(1) || y.is(1), Value, "matmul: cannot multiply {}: the batch sizes {x} and {y} differ", shapes());
+    }
+    let result = dtype.unwrap_or(a.dtype().promote(b.dtype()));
+    let accumulator = dtype.unwrap_or(result.accumulator());
+    let (mut left, mut right) = (a.cast(accumulator)?, b.cast(accumulator)?);
+    if b.rank() > 1 {
+        let last = b.rank() - 1;
+        right = right.permute((0..last - 1).chain([last, last - 1]))?;
+        if a.rank() > 1 {
+            (left, right) = (left.keep_dims(&[a.rank() - 1])?, right.keep_dims(&[last - 1])?);
+        }
+    }
+    let product = left.mul(right)?;
+    product.reduce(BinaryOp::Add, [product.rank() - 1])?.cast(result)
+}
+
+/// The adjoint of `Gather`: zeros of the table's shape, with the rows added at the indices.
+pub fn add_at(table: &[Dim], indices: &[UOp], rows: &UOp) -> Result<UOp> {
+    let (indexed, rest) = table.split_at(indices.len());
+    let flat = |first: Dim| -> Shape { [first].iter().chain(rest).cloned().collect() };
+    let count = indices[0].numel();
+    let index = flat_index(indexed, indices)?.reshape(std::slice::from_ref(&count))?;
+    let updates = rows.cast(rows.dtype().accumulator())?.reshape(&flat(count))?;
+    let zeros = UOp::constant(crate::scalar::Number::Int(0), updates.dtype())?.broadcast_to(&flat(Dim::product(indexed)))?;
+    UOp::new(Op::Scatter(Some(BinaryOp::Add)), &[zeros, index, updates])?.reshape(table)?.cast(rows.dtype())
+}
+
+/// The row-major position of each index in `shape`, or one out of range where any of its parts is.
+pub fn flat_index(shape: &[Dim], indices: &[UOp]) -> Result<UOp> {
+    if let [only] = indices {
+        return Ok(only.clone());
+    }
+    let dtype = UOp::positions(&Dim::product(shape))?.dtype();
+    let (mut position, mut valid) = (indices[0].cast(dtype)?.const_like(0)?, indices[0].cast(DType::Bool)?.const_like(1)?);
+    for (index, size) in indices.iter().zip(shape) {
+        let (size, wide) = (UOp::from_dim(size)?, index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?);
+        valid = valid.and(UOp::binary(BinaryOp::CmpLe, 0, &wide)?)?.and(wide.less(&size)?)?;
+        position = position.mul(size)?.add(index.cast(dtype)?)?;
+    }
+    UOp::select(valid, position, -1)
+}

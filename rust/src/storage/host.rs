@@ -1,0 +1,82 @@
+//! Pooled, aligned host memory.
+
+use super::Pool;
+use crate::error::{Error, Result};
+use std::alloc::{Layout, alloc, dealloc};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// Huge-page blocks start at different multiples of this, so that a kernel's streams use different cache sets.
+const STAGGER: usize = 17 * CACHE_LINE;
+const STAGGER_STEPS: usize = 16;
+
+static POOL: Pool<Block> = Pool::new(1 << 30);
+
+struct Block {
+    base: NonNull<u8>,
+    layout: Layout,
+    start: usize,
+}
+
+// SAFETY: a block owns its allocation, and hands out only raw pointers.
+unsafe impl Send for Block {}
+unsafe impl Sync for Block {}
+
+impl Block {
+    fn new(capacity: usize) -> Option<Block> {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let (align, start) = match capacity {
+            ..HUGE_PAGE => (CACHE_LINE, 0),
+            _ => (HUGE_PAGE, COUNT.fetch_add(1, Relaxed) % STAGGER_STEPS * STAGGER),
+        };
+        let layout = Layout::from_size_align(capacity.checked_add(start)?, align).ok()?;
+        // SAFETY: capacities are never zero.
+        let base = NonNull::new(unsafe { alloc(layout) })?;
+        #[cfg(target_os = "linux")]
+        if align == HUGE_PAGE {
+            // SAFETY: the range is this allocation, and the advice does not change its contents.
+            unsafe { libc::madvise(base.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+        }
+        Some(Block { base, layout, start })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: allocated in `new` with this layout.
+        unsafe { dealloc(self.base.as_ptr(), self.layout) }
+    }
+}
+
+/// Uninitialised bytes, aligned to a cache line, that return to the pool when dropped.
+pub struct HostMemory(Option<Block>);
+
+impl HostMemory {
+    pub fn new(bytes: usize) -> Result<HostMemory> {
+        let block = Pool::<Block>::capacity_for(bytes).and_then(|capacity| {
+            POOL.take(capacity).or_else(|| Block::new(capacity)).or_else(|| {
+                POOL.clear();
+                Block::new(capacity)
+            })
+        });
+        match block {
+            None => Err(Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() }),
+            block => Ok(HostMemory(block)),
+        }
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        let block = self.0.as_ref().expect("the block is present until dropped");
+        block.base.as_ptr().wrapping_add(block.start)
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        if let Some(block) = self.0.take() {
+            POOL.put(block.layout.size() - block.start, block);
+        }
+    }
+}
