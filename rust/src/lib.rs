@@ -22,3 +22,9 @@ pub mod rewrite;
 pub mod ops;
 
 pub mod autodiff;
+
+pub mod kernel;
+
+pub mod schedule;
+
+pub mod cpu;

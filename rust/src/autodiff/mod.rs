@@ -47,8 +47,13 @@ pub fn gradients(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> boo
         let wanted = |index: usize| leads_to_target.contains(&node.src()[index].id());
         if upstream(node).iter().any(|source| leads_to_target.contains(&source.id())) {
             for (index, part) in source_gradients(node, &gradient, wanted)? {
-                let source = &node.src()[index];
-                let part = fit(&part, source)?;
+                let mut source = &node.src()[index];
+                let mut part = fit(&part, source)?;
+                // Each use of a broadcast is summed alone, so that a sum of products stays a contraction.
+                if matches!(source.op(), Op::Expand(_)) && !is_target(source) {
+                    part = structural::rule(source, 0, &part)?.unwrap_or(part);
+                    source = &source.src()[0];
+                }
                 let total = pending.get(source).map_or(Ok(part.clone()), |earlier| earlier.add(&part))?;
                 pending.insert(source.clone(), total);
             }

@@ -1,0 +1,92 @@
+//! Cuts a loop nest into tiles.
+
+use crate::view::{Ints, View};
+
+/// Chooses tile extents for `axes`, the last of which varies fastest, so that a tile has about `budget` elements. The
+/// last axes are taken whole, then part of one, then a single index of the others. Returns the tile's size.
+pub(super) fn cut(shape: &[i64], axes: &[usize], budget: i64, multiple: i64, tile: &mut [i64]) -> i64 {
+    let (mut size, mut room) = (1, budget.max(1));
+    for &axis in axes.iter().rev() {
+        let len = shape[axis];
+        tile[axis] = len;
+        if len > room {
+            // Even parts, where that keeps to the multiple.
+            let step = (1..=multiple).find(|step| step * size % multiple == 0).filter(|&step| step <= room).unwrap_or(1);
+            let parts = (len as u64).div_ceil((room / step * step) as u64);
+            tile[axis] = (len as u64).div_ceil(parts).next_multiple_of(step as u64) as i64;
+        }
+        size *= tile[axis];
+        room = if tile[axis] == len { room / len } else { 1 };
+    }
+    size
+}
+
+/// For each axis, whether different indices on it can reach one place through a store's view.
+pub(super) fn overlapping_axes(view: &View) -> Vec<bool> {
+    let mut order: Vec<_> = (0..view.rank()).filter(|&axis| view.varies(axis)).collect();
+    order.sort_by_key(|&axis| view.strides()[axis].abs());
+    let (mut span, mut overlapping) = (0, vec![false; view.rank()]);
+    for (rank, &axis) in order.iter().enumerate() {
+        let stride = view.strides()[axis].abs();
+        if stride <= span {
+            order[..=rank].iter().for_each(|&axis| overlapping[axis] = true);
+        }
+        span += stride * (view.shape()[axis] - 1);
+    }
+    overlapping
+}
+
+/// Tiles, numbered so that those which must run in sequence are consecutive: each such run is a unit.
+pub(super) struct Grid {
+    shape: Ints,
+    tile: Ints,
+    /// Each axis that has several tiles, with their count, the fastest first.
+    counts: Vec<(usize, usize)>,
+    /// The axes whose last tile is short. A tile's variant has a bit for each on which it is that last one.
+    ragged: Vec<usize>,
+    pub units: usize,
+    pub tiles_per_unit: usize,
+}
+
+impl Grid {
+    /// `order` lists every axis, the slowest first.
+    pub fn new(shape: &[i64], tile: Ints, order: &[usize], is_serial: impl Fn(usize) -> bool) -> Grid {
+        let all = order.iter().rev().map(|&axis| (axis, (shape[axis] as u64).div_ceil(tile[axis] as u64) as usize));
+        let (serial, parallel): (Vec<_>, Vec<_>) = all.filter(|count| count.1 > 1).partition(|count| is_serial(count.0));
+        let [tiles_per_unit, units] = [&serial, &parallel].map(|counts| counts.iter().map(|count| count.1).product());
+        let ragged = (0..shape.len()).filter(|&axis| shape[axis] % tile[axis] != 0).collect();
+        Grid { shape: shape.into(), tile, counts: [serial, parallel].concat(), ragged, units, tiles_per_unit }
+    }
+
+    /// The extents of each variant of the tile, the full one first.
+    pub fn variants(&self) -> impl Iterator<Item = Ints> {
+        (0..1 << self.ragged.len()).map(|variant| {
+            let mut extents = self.tile.clone();
+            for (_, &axis) in self.ragged.iter().enumerate().filter(|(bit, _)| variant >> bit & 1 == 1) {
+                extents[axis] = self.shape[axis] % self.tile[axis];
+            }
+            extents
+        })
+    }
+
+    /// Moves `origin`, which starts as zeros, to a tile's first index, and returns the tile's variant.
+    #[inline]
+    pub fn locate(&self, mut number: usize, origin: &mut [i64]) -> usize {
+        for &(axis, count) in &self.counts {
+            let at = if number < count { std::mem::take(&mut number) } else { (number % count, number /= count).0 };
+            origin[axis] = at as i64 * self.tile[axis];
+        }
+        let is_short = |axis: usize| usize::from(origin[axis] + self.tile[axis] > self.shape[axis]);
+        self.ragged.iter().enumerate().map(|(bit, &axis)| is_short(axis) << bit).sum()
+    }
+}
+
+/// Strides that lay a tile out densely with its axes in this order, and 0 on the others.
+pub(super) fn dense_strides(extents: &[i64], order: &[usize]) -> Ints {
+    let (mut strides, mut next) = (Ints::from_elem(0, extents.len()), 1);
+    for &axis in order.iter().rev() {
+        strides[axis] = next;
+        next *= extents[axis];
+    }
+    strides
+}

@@ -1,0 +1,107 @@
+//! Compiles each inner loop once for each instruction set, and picks among them when the program runs.
+
+use crate::error::{Result, ensure};
+use pulp::Simd;
+use std::sync::LazyLock;
+
+const VARIABLE: &str = "RGTENSOR_SIMD";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Isa {
+    /// What every processor of the target has: SSE2 on x86-64, NEON on AArch64.
+    Portable,
+    Avx2,
+    Avx512,
+}
+
+impl Isa {
+    fn best() -> Isa {
+        #[cfg(target_arch = "x86_64")]
+        if pulp::x86::V4::is_available() {
+            return Isa::Avx512;
+        } else if pulp::x86::V3::is_available() {
+            return Isa::Avx2;
+        }
+        Isa::Portable
+    }
+
+    fn requested() -> Option<String> {
+        std::env::var(VARIABLE).ok()
+    }
+
+    /// The best that the processor has, unless the environment asks for a lesser one.
+    pub fn current() -> Isa {
+        static CURRENT: LazyLock<Isa> =
+            LazyLock::new(|| Isa::requested().and_then(|name| name.parse().ok()).map_or(Isa::best(), |isa: Isa| isa.min(Isa::best())));
+        *CURRENT
+    }
+
+    pub(super) fn check_environment() -> Result<()> {
+        if let Some(name) = Isa::requested() {
+            ensure!(name.parse() == Ok(Isa::current()), Value, "{VARIABLE}={name}: use portable, avx2 or avx512, up to this processor's {}", Isa::best());
+        }
+        Ok(())
+    }
+
+    /// Bytes in a vector, and how many vectors wide a GEMM tile is.
+    pub(super) fn registers(self) -> (usize, usize) {
+        match self {
+            Isa::Avx512 => (64, 4),
+            Isa::Avx2 => (32, 2),
+            Isa::Portable => (16, if cfg!(target_arch = "aarch64") { 4 } else { 2 }),
+        }
+    }
+}
+
+/// An inner loop. `run` must be `#[inline(always)]`, as must all it calls, to be compiled for each instruction set.
+pub(super) trait Routine {
+    type Args;
+    /// # Safety
+    ///
+    /// The addresses in `args` must be valid for the lengths in it.
+    unsafe fn run<S: Simd>(simd: S, args: &Self::Args);
+}
+
+pub(super) type Entry<A> = unsafe fn(&A);
+
+/// The routine as compiled for the current instruction set.
+pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn avx512<R: Routine>(args: &R::Args) {
+        // SAFETY: chosen only where these features were detected.
+        unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,fma")]
+    unsafe fn avx2<R: Routine>(args: &R::Args) {
+        // SAFETY: as above.
+        unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
+    }
+
+    unsafe fn portable<R: Routine>(args: &R::Args) {
+        // SAFETY: every AArch64 processor has NEON.
+        #[cfg(target_arch = "aarch64")]
+        let simd = unsafe { pulp::aarch64::Neon::new_unchecked() };
+        #[cfg(not(target_arch = "aarch64"))]
+        let simd = pulp::Scalar128b;
+        // SAFETY: the caller's promise is the routine's.
+        unsafe { R::run(simd, args) }
+    }
+
+    match Isa::current() {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => avx512::<R>,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => avx2::<R>,
+        _ => portable::<R>,
+    }
+}
+
+/// `a * b + c`, in one instruction where there is one. Without, `mul_add` would be a slow library call.
+#[inline(always)]
+pub(super) fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
+    if S::F32_LANES > 4 || cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
+}

@@ -1,0 +1,108 @@
+//! The CPU back end. Kernels are interpreted a tile at a time, so that the cost of each dispatch is shared by hundreds
+//! of elements, with SIMD inside each instruction and threads across tiles. Contractions run on a register-tiled GEMM.
+
+mod blocks;
+mod compile;
+mod gemm;
+mod grid;
+mod isa;
+mod math;
+mod microkernel;
+mod nest;
+mod program;
+mod reduce;
+mod rows;
+mod threads;
+mod transfer;
+
+pub use isa::Isa;
+pub use threads::thread_count;
+
+use crate::error::Result;
+use crate::kernel::{Arguments, Backend, Executable, Plan, Step, Target};
+use crate::storage::{Buffer, Device, HostMemory};
+use gemm::Gemm;
+use nest::Nest;
+use program::Cursor;
+
+pub struct Cpu(Device);
+
+impl Cpu {
+    pub fn new(device: Device) -> Result<Cpu> {
+        Isa::check_environment()?;
+        threads::check_environment()?;
+        Ok(Cpu(device))
+    }
+
+    pub const TARGET: Target = Target {
+        max_buffers: 32,
+        overlapping_stores: true,
+        min_reductions: 8,
+        reduction_chunk: 1 << 14,
+        min_contraction_results: 1 << 16,
+    };
+}
+
+fn data(buffer: &Buffer) -> *mut u8 {
+    buffer.memory::<HostMemory>().as_ptr()
+}
+
+impl Backend for Cpu {
+    fn target(&self) -> Target {
+        Cpu::TARGET
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::new(self.0, bytes, HostMemory::new(bytes)?))
+    }
+
+    fn upload(&self, from: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(from.len())?;
+        // SAFETY: the buffer is new, and of this length.
+        unsafe { data(&buffer).copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        Ok(buffer)
+    }
+
+    fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()> {
+        assert_eq!(buffer.bytes(), into.len());
+        // SAFETY: the lengths are equal, and nothing writes a buffer once it has been shared.
+        unsafe { data(buffer).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
+        Ok(())
+    }
+
+    fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
+        let compile = |step: &Step| match step {
+            Step::Fused(kernel) if kernel.shape.contains(&0) => None,
+            Step::Fused(kernel) if kernel.product().is_some() => Some(Compiled::Gemm(Gemm::new(kernel.clone()).into())),
+            Step::Fused(kernel) => Some(Compiled::Nest(Nest::new(kernel.clone()).into())),
+            _ => Some(Compiled::Rows(step.clone())),
+        };
+        Ok(Box::new(Steps(plan.steps.iter().filter_map(compile).collect())))
+    }
+}
+
+enum Compiled {
+    Nest(Box<Nest>),
+    Gemm(Box<Gemm>),
+    Rows(Step),
+}
+
+struct Steps(Vec<Compiled>);
+
+impl Executable for Steps {
+    unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
+        // Addresses are integers, so that threads can share them and a masked view can start outside its buffer.
+        let buffers: Vec<_> = arguments.buffers.iter().map(|(buffer, start)| data(buffer) as usize + start).collect();
+        for step in &self.0 {
+            // SAFETY: the scheduler's views stay within the sizes that the plan lists, which the caller vouches for.
+            unsafe {
+                match step {
+                    Compiled::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, &buffers), arguments.scalars),
+                    Compiled::Gemm(gemm) => gemm.run(&buffers, arguments.scalars),
+                    Compiled::Rows(step) => rows::run(step, &buffers)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! The interpreter: the instructions for one shape of tile, and how they run.
+
+use super::blocks::{Block, Instruction};
+use super::reduce::{Reducer, Tile};
+use super::transfer::{self, Mode, Transfer};
+use crate::kernel::{BufferId, Instr, Kernel};
+use crate::view::{Ints, Ranges, View};
+use smallvec::SmallVec;
+
+pub(super) type Addresses = SmallVec<[usize; 16]>;
+
+/// An address that moves with the tile. There is one for each of a kernel's stores, and then one for each value that
+/// reads memory or the loop's position.
+pub(super) struct Cursor {
+    /// Without a buffer, the address is a plain position.
+    buffer: Option<BufferId>,
+    offset: i64,
+    byte_strides: Ints,
+}
+
+impl Cursor {
+    pub fn new(buffer: Option<BufferId>, size: usize, view: &View) -> Cursor {
+        let size = size as i64;
+        Cursor { buffer, offset: view.offset() * size, byte_strides: view.strides().iter().map(|stride| stride * size).collect() }
+    }
+
+    pub fn of_value(instr: &Instr) -> Option<Cursor> {
+        match instr {
+            Instr::Load(access) => Some(Cursor::new(Some(access.buffer), access.size, &access.view)),
+            Instr::Index(view) => Some(Cursor::new(None, 1, view)),
+            Instr::Gather { buffer, .. } => Some(Cursor::new(Some(*buffer), 0, &View::uniform(&[]))),
+            Instr::Product(_) => Some(Cursor::new(None, 0, &View::uniform(&[]))),
+            _ => None,
+        }
+    }
+
+    pub fn all(kernel: &Kernel) -> Vec<Cursor> {
+        let stores = kernel.stores.iter().map(|store| Cursor::new(Some(store.access.buffer), store.access.size, &store.access.view));
+        stores.chain(kernel.values.iter().filter_map(|value| Cursor::of_value(&value.instr))).collect()
+    }
+
+    /// The cursors' addresses at the first index.
+    pub fn starts(cursors: &[Cursor], buffers: &[usize]) -> Addresses {
+        let start = |cursor: &Cursor| cursor.buffer.map_or(0, |id| buffers[id]).wrapping_add_signed(cursor.offset as isize);
+        cursors.iter().map(start).collect()
+    }
+
+    #[inline]
+    pub fn at(&self, start: usize, origin: &[i64]) -> usize {
+        start.wrapping_add_signed(self.byte_strides.iter().zip(origin).map(|(stride, at)| stride * at).sum::<i64>() as isize)
+    }
+}
+
+/// An address, as bytes past one of the frame's bases.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Place {
+    pub base: usize,
+    pub offset: usize,
+}
+
+impl Place {
+    /// The base that is always 0, so that a place can be a plain number.
+    pub const ABSOLUTE: usize = 0;
+    pub const SCRATCH: usize = 1;
+    pub const FIRST_CURSOR: usize = 2;
+}
+
+pub(super) struct Frame<'a> {
+    pub bases: &'a [usize],
+    pub origin: &'a [i64],
+    /// Whether this tile starts its rows.
+    pub is_first: bool,
+}
+
+impl Frame<'_> {
+    #[inline]
+    fn address(&self, place: Place) -> usize {
+        self.bases[place.base].wrapping_add(place.offset)
+    }
+}
+
+pub(super) enum Action {
+    Apply { run: Instruction, result: Place, operands: [Place; 3], len: usize, scalars: u8 },
+    Reduce { run: Reducer, totals: Place, elements: Place, rows: usize, row_len: usize },
+    Transfer { transfer: Box<Transfer>, from: Place, to: Place },
+    MaskedLoad { load: Box<MaskedLoad>, from: Place, to: Place },
+    /// The cursor's position, plus a fixed step for each element.
+    Index { start: Place, steps: Vec<i64>, is_wide: bool, result: Place },
+}
+
+pub(super) struct MaskedLoad {
+    pub mask: Ranges,
+    pub extents: Ints,
+    pub from_strides: Ints,
+    pub to_strides: Ints,
+    /// Bytes in an element, in memory and in its lane.
+    pub sizes: (usize, usize),
+    pub whole: Transfer,
+}
+
+impl MaskedLoad {
+    unsafe fn run(&self, origin: &[i64], mut from: usize, mut to: usize) {
+        let (mut lens, register) = (self.extents.clone(), to);
+        for (axis, &(start, end)) in self.mask.iter().enumerate() {
+            let skipped = (start - origin[axis]).max(0);
+            lens[axis] = (end - origin[axis]).min(self.extents[axis]) - skipped;
+            from = from.wrapping_add_signed((skipped * self.from_strides[axis]) as isize * self.sizes.0 as isize);
+            to = to.wrapping_add((skipped * self.to_strides[axis]) as usize * self.sizes.1);
+        }
+        // SAFETY: only the part of the tile inside the mask is read, and the register holds the whole tile.
+        unsafe {
+            if lens == self.extents {
+                return self.whole.run(from, to);
+            }
+            let last: i64 = self.extents.iter().zip(&self.to_strides).map(|(len, stride)| (len - 1) * stride).sum();
+            (register as *mut u8).write_bytes(0, (last as usize + 1) * self.sizes.1);
+            if lens.iter().all(|&len| len > 0) {
+                Transfer::new(transfer::axes(&lens, &self.from_strides, &self.to_strides), Mode::Copy(self.sizes.0, self.sizes.1)).run(from, to);
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// The frame must be for a tile of the shape that the actions were compiled for, in buffers of the planned sizes.
+pub(super) unsafe fn run(actions: &[Action], frame: &Frame) {
+    for action in actions {
+        // SAFETY: the compiler gave each action places of the right size.
+        unsafe {
+            match action {
+                &Action::Apply { run, result, operands, len, scalars } => {
+                    run(&Block { result: frame.address(result), operands: operands.map(|place| frame.address(place)), len, scalars })
+                }
+                &Action::Reduce { run, totals, elements, rows, row_len } => {
+                    run(&Tile { totals: frame.address(totals), elements: frame.address(elements), rows, row_len, is_first: frame.is_first })
+                }
+                Action::Transfer { transfer, from, to } => transfer.run(frame.address(*from), frame.address(*to)),
+                Action::MaskedLoad { load, from, to } => load.run(frame.origin, frame.address(*from), frame.address(*to)),
+                Action::Index { start, steps, is_wide, result } => {
+                    let (start, result) = (frame.address(*start) as i64, frame.address(*result));
+                    let positions = steps.iter().map(|step| start.wrapping_add(*step)).enumerate();
+                    match is_wide {
+                        true => positions.for_each(|(at, position)| *(result as *mut i64).add(at) = position),
+                        false => positions.for_each(|(at, position)| *(result as *mut i32).add(at) = position as i32),
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Threads for kernels that last microseconds.
+//!
+//! The caller starts on its own job at once and never waits for a helper to wake, only for tasks that one has begun.
+//! Helpers spin briefly between jobs, since a plan's kernels come back to back. Each thread prefers the same share of
+//! every job, so that it finds the last kernel's output in its own cache.
+
+use crate::error::{Result, ensure};
+use parking_lot::Mutex;
+use std::cell::Cell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, LazyLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+const VARIABLE: &str = "RGTENSOR_THREADS";
+const SPIN: Duration = Duration::from_micros(200);
+/// Work is counted in simple operations on one element. Less than this is over before a helper could join in.
+const MIN_SHARED_WORK: usize = 1 << 17;
+/// More tasks than threads, so that a slow thread's share can be taken over.
+const TASKS_PER_THREAD: usize = 8;
+
+pub fn thread_count() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        let requested = std::env::var(VARIABLE).ok().and_then(|count| count.parse().ok());
+        requested.or(std::thread::available_parallelism().ok()).map_or(1, std::num::NonZero::get)
+    });
+    *COUNT
+}
+
+pub(super) fn check_environment() -> Result<()> {
+    if let Ok(count) = std::env::var(VARIABLE) {
+        ensure!(count.parse() == Ok(thread_count()), Value, "{VARIABLE}={count}: use a positive whole number");
+    }
+    Ok(())
+}
+
+struct Job {
+    /// Not really static: see `share`.
+    task: &'static (dyn Fn(usize) + Sync),
+    /// Each thread's next task, and the end of its share.
+    shares: Vec<(AtomicUsize, usize)>,
+    unfinished: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+impl Job {
+    fn work(&self, thread: usize) {
+        for (next, end) in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+            while let task = next.fetch_add(1, Relaxed)
+                && task < *end
+            {
+                if catch_unwind(AssertUnwindSafe(|| (self.task)(task))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+                self.unfinished.fetch_sub(1, AcqRel);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Board {
+    job: Mutex<Option<Arc<Job>>>,
+    posted: AtomicUsize,
+}
+
+struct Team {
+    process: u32,
+    board: Arc<Board>,
+    helpers: Vec<Thread>,
+}
+
+impl Team {
+    fn new() -> Team {
+        let board = Arc::new(Board::default());
+        let spawn = |thread: usize| {
+            let board = board.clone();
+            std::thread::Builder::new().name("rgtensor".into()).spawn(move || help(&board, thread)).ok()
+        };
+        let helpers = (1..thread_count()).filter_map(spawn).map(|helper| helper.thread().clone()).collect();
+        Team { process: std::process::id(), board, helpers }
+    }
+
+    fn post(job: Arc<Job>) {
+        static TEAM: Mutex<Option<Team>> = Mutex::new(None);
+        let mut team = TEAM.lock();
+        // A forked child has none of its parent's threads.
+        team.take_if(|team| team.process != std::process::id());
+        let team = team.get_or_insert_with(Team::new);
+        *team.board.job.lock() = Some(job);
+        team.board.posted.fetch_add(1, Release);
+        team.helpers.iter().for_each(Thread::unpark);
+    }
+}
+
+fn help(board: &Board, thread: usize) {
+    let mut seen = 0;
+    loop {
+        let idle_since = Instant::now();
+        while board.posted.load(Acquire) == seen {
+            if idle_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::park() }
+        }
+        seen = board.posted.load(Acquire);
+        let job = board.job.lock().clone();
+        job.inspect(|job| job.work(thread));
+    }
+}
+
+/// Calls `run` on ranges that together make `0..count`, on several threads if `work` is worth it.
+pub(super) fn share(count: usize, work: usize, run: impl Fn(Range<usize>) + Sync) {
+    let threads = thread_count();
+    if threads == 1 || count < 2 || work < MIN_SHARED_WORK {
+        return run(0..count);
+    }
+    let tasks = count.min(threads * (work / MIN_SHARED_WORK).min(TASKS_PER_THREAD));
+    let task: &(dyn Fn(usize) + Sync) = &|task| run(task * count / tasks..(task + 1) * count / tasks);
+    // SAFETY: a helper calls this only for a task that it has claimed, and this function outlasts every such call.
+    let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
+    let shares = (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
+    let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panicked: false.into() });
+    Team::post(job.clone());
+    job.work(0);
+    let waiting_since = Instant::now();
+    while job.unfinished.load(Acquire) > 0 {
+        if waiting_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::yield_now() }
+    }
+    assert!(!job.panicked.load(Relaxed), "a kernel failed");
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "reached through pointers")] [u8; 64]);
+
+/// Lends this thread's scratch memory, by its aligned address.
+pub(super) fn with_scratch(bytes: usize, run: impl FnOnce(usize)) {
+    thread_local!(static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
+    let mut scratch = SCRATCH.take();
+    scratch.resize(scratch.len().max(bytes.div_ceil(64)), CacheLine([0; 64]));
+    run(scratch.as_mut_ptr() as usize);
+    SCRATCH.set(scratch);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn concurrent_callers_each_cover_their_range_once() {
+        let caller = || {
+            for count in 0..200 {
+                let visits: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+                share(count, usize::MAX, |range| visits[range].iter().for_each(|visit| _ = visit.fetch_add(1, Relaxed)));
+                assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1));
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(caller)));
+    }
+}

@@ -1,0 +1,46 @@
+//! What a device must do.
+
+use super::Plan;
+use crate::error::Result;
+use crate::storage::Buffer;
+
+/// The ways in which a device wants its kernels cut.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The most buffers that one kernel may read and write.
+    pub max_buffers: usize,
+    /// Whether a store may add into places that other elements add into too.
+    pub overlapping_stores: bool,
+    /// A long reduction with fewer results than this is done in two stages, to keep the device busy.
+    pub min_reductions: i64,
+    /// How many elements the first stage then takes at a time.
+    pub reduction_chunk: i64,
+    /// Likewise, a long contraction is split until it has about this many results.
+    pub min_contraction_results: i64,
+}
+
+pub trait Backend: Send + Sync {
+    fn target(&self) -> Target;
+    /// The contents are unspecified.
+    fn allocate(&self, bytes: usize) -> Result<Buffer>;
+    fn upload(&self, data: &[u8]) -> Result<Buffer>;
+    /// `into` has the buffer's length.
+    fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()>;
+    fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>>;
+}
+
+/// What differs between runs of one plan.
+pub struct Arguments<'a> {
+    /// One for each of the plan's buffers, with the byte at which its data starts.
+    pub buffers: &'a [(Buffer, usize)],
+    /// The lane bits of each scalar parameter.
+    pub scalars: &'a [u64],
+}
+
+pub trait Executable: Send + Sync {
+    /// # Safety
+    ///
+    /// Each buffer must hold the bytes that the plan lists for it, from an aligned start, and nothing else may be using
+    /// those that are not inputs.
+    unsafe fn run(&self, arguments: &Arguments) -> Result<()>;
+}

@@ -1,0 +1,9 @@
+//! What the scheduler hands to a back end: kernels, in a plan.
+
+mod backend;
+mod form;
+mod plan;
+
+pub use backend::{Arguments, Backend, Executable, Target};
+pub use form::{Access, Instr, Kernel, ProductAxes, Store, Value, ValueId};
+pub use plan::{BufferId, Plan, Rows, Step};

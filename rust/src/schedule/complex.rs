@@ -1,0 +1,183 @@
+//! Splits complex values into their parts, so that kernels see only reals. Working from the leaves up, every complex
+//! node becomes `Complex(re, im)`. In memory a complex array is a real one with a last axis of 2.
+
+use crate::error::{Result, bail};
+use crate::graph::{Op, UOp};
+use crate::rewrite::{Pattern, Rule};
+use crate::scalar::BinaryOp::{self, *};
+use crate::scalar::UnaryOp::{self, *};
+
+#[derive(Clone)]
+struct Parts {
+    re: UOp,
+    im: UOp,
+}
+
+/// The complex array that a real one with a last axis of 2 stores.
+pub fn from_pairs(pairs: &UOp) -> Result<UOp> {
+    let last = pairs.rank() - 1;
+    let part = |index: i64| pairs.narrow(last, index.into(), (index + 1).into())?.reshape(&pairs.shape()[..last]);
+    UOp::binary(Complex, part(0)?, part(1)?)
+}
+
+/// The inverse of [`from_pairs`]; a real node is returned as it is.
+pub(super) fn to_pairs(node: &UOp) -> Result<UOp> {
+    if !node.dtype().is_complex() {
+        return Ok(node.clone());
+    }
+    let column = |part| node.unary(part)?.keep_dims(&[node.rank()]);
+    UOp::new(Op::Concat(node.rank()), &[column(Real)?, column(Imag)?])
+}
+
+impl Parts {
+    fn of(node: &UOp) -> Result<Parts> {
+        match node.op() {
+            Op::Binary(Complex) => Ok(Parts { re: node.src()[0].broadcast_to(node.shape())?, im: node.src()[1].broadcast_to(node.shape())? }),
+            _ => Ok(Parts { re: node.clone(), im: node.const_like(0)? }),
+        }
+    }
+
+    fn join(self) -> Result<UOp> {
+        UOp::binary(Complex, self.re, self.im)
+    }
+
+    fn map(&self, each: impl Fn(&UOp) -> Result<UOp>) -> Result<Parts> {
+        Ok(Parts { re: each(&self.re)?, im: each(&self.im)? })
+    }
+
+    fn polar(length: &UOp, angle: &UOp) -> Result<Parts> {
+        // A real argument gives a real result even where the length is infinite.
+        Ok(Parts { re: length.mul(angle.unary(Cos)?)?, im: UOp::select(angle.equal(0)?, angle, length.mul(angle.unary(Sin)?)?)? })
+    }
+
+    fn is_zero(&self) -> Result<UOp> {
+        self.re.equal(0)?.and(self.im.equal(0)?)
+    }
+
+    fn times(&self, other: &Parts) -> Result<Parts> {
+        let re = self.re.mul(&other.re)?.sub(self.im.mul(&other.im)?)?;
+        Ok(Parts { re, im: self.re.mul(&other.im)?.add(self.im.mul(&other.re)?)? })
+    }
+
+    /// Smith's method, which does not overflow where the quotient does not.
+    fn over(&self, other: &Parts) -> Result<Parts> {
+        let is_flat = other.im.unary(Abs)?.at_most(other.re.unary(Abs)?)?;
+        let pick = |a: &UOp, b: &UOp| UOp::select(&is_flat, a, b);
+        let (large, small) = (pick(&other.re, &other.im)?, pick(&other.im, &other.re)?);
+        let ratio = UOp::select(small.equal(0)?, 0, small.div(&large)?)?;
+        let scale = large.add(small.mul(&ratio)?)?;
+        let (first, second) = (pick(&self.re, &self.im)?, pick(&self.im, &self.re)?);
+        let im = second.sub(first.mul(&ratio)?)?;
+        Parts { re: first.add(second.mul(&ratio)?)?, im: pick(&im, &im.neg()?)? }.map(|part| part.div(&scale))
+    }
+
+    fn length(&self) -> Result<UOp> {
+        let Parts { re, im } = self.map(|part| part.unary(Abs))?;
+        let (large, small) = (UOp::binary(Max, &re, &im)?, UOp::binary(Min, &re, &im)?);
+        let ratio = UOp::select(large.equal(0)?, 0, small.div(&large)?)?;
+        let is_infinite = re.equal(f64::INFINITY)?.or(im.equal(f64::INFINITY)?)?;
+        UOp::select(is_infinite, f64::INFINITY, large.mul(ratio.mul(&ratio)?.add(1)?.unary(Sqrt)?)?)
+    }
+
+    fn angle(&self) -> Result<UOp> {
+        let slope = UOp::select(self.im.equal(0)?, &self.im, self.im.div(self.re.unary(Abs)?)?)?.unary(Atan)?;
+        let half_turn = with_sign(&slope.const_like(1)?.mul(std::f64::consts::PI)?, &self.im)?;
+        UOp::select(has_sign_bit(&self.re)?, half_turn.sub(&slope)?, slope)
+    }
+
+    fn unary(&self, op: UnaryOp) -> Result<Parts> {
+        Ok(match op {
+            Exp => Parts::polar(&self.re.unary(Exp)?, &self.im)?,
+            Log => Parts { re: self.length()?.unary(Log)?, im: self.angle()? },
+            Sqrt => {
+                let large = self.length()?.mul(0.5)?.add(self.re.unary(Abs)?.mul(0.5)?)?.unary(Sqrt)?;
+                let small = UOp::select(large.equal(0)?, 0, self.im.unary(Abs)?.div(large.mul(2)?)?)?;
+                let is_left = self.re.less(0)?;
+                Parts { re: UOp::select(&is_left, &small, &large)?, im: with_sign(&UOp::select(is_left, large, small)?, &self.im)? }
+            }
+            Sin | Cos => {
+                let (sin, cos) = (self.re.unary(Sin)?, self.re.unary(Cos)?);
+                let cosh = self.im.unary(Exp)?.add(self.im.neg()?.unary(Exp)?)?.mul(0.5)?;
+                let sinh = self.im.unary(Expm1)?.sub(self.im.neg()?.unary(Expm1)?)?.mul(0.5)?;
+                let (value, slope) = if op == Sin { (sin, cos) } else { (cos, sin.neg()?) };
+                Parts { re: value.mul(cosh)?, im: slope.mul(sinh)? }
+            }
+            _ => self.map(|part| part.unary(op))?,
+        })
+    }
+
+    fn pow(&self, exponent: &Parts) -> Result<Parts> {
+        let general = self.unary(Log)?.times(exponent)?.unary(Exp)?;
+        let vanishes = self.is_zero()?.and(UOp::binary(CmpLt, 0, &exponent.re)?)?;
+        let fix = |part: &UOp, one: i64| UOp::select(exponent.is_zero()?, one, UOp::select(&vanishes, 0, part)?);
+        Ok(Parts { re: fix(&general.re, 1)?, im: fix(&general.im, 0)? })
+    }
+}
+
+fn has_sign_bit(x: &UOp) -> Result<UOp> {
+    x.less(0)?.or(UOp::binary(FDiv, 1, x)?.less(0)?)
+}
+
+fn with_sign(magnitude: &UOp, sign: &UOp) -> Result<UOp> {
+    UOp::select(has_sign_bit(sign)?, magnitude.neg()?, magnitude)
+}
+
+/// Sums the two products in a complex product's part separately, so that each is a contraction.
+fn sum_terms(part: &UOp, sum: &Op) -> Result<UOp> {
+    match (part.op(), part.src()) {
+        (Op::Binary(op @ (Add | Sub)), [a, b]) if [a, b].iter().all(|term| *term.op() == Op::Binary(Mul) && term.rank() > 0) => {
+            UOp::binary(*op, a.apply(sum.clone())?, b.apply(sum.clone())?)
+        }
+        _ => part.apply(sum.clone()),
+    }
+}
+
+/// Products of many factors multiply lengths and add angles.
+fn product_in_polar_form(node: &UOp, with: impl Fn(BinaryOp) -> Op) -> Result<Parts> {
+    let combine = |op, part: fn(&Parts) -> Result<UOp>| {
+        let source = |source: &UOp| if source.dtype().is_complex() { part(&Parts::of(source)?) } else { Ok(source.clone()) };
+        UOp::new(with(op), &node.src().iter().map(source).collect::<Result<Vec<_>>>()?)
+    };
+    Parts::polar(&combine(Mul, Parts::length)?, &combine(Add, Parts::angle)?)
+}
+
+fn split(node: &UOp) -> Result<UOp> {
+    let operand = |index: usize| Parts::of(&node.src()[index]);
+    match node.op() {
+        Op::Binary(Complex) => return Ok(node.clone()),
+        Op::Unary(Real) => return Ok(operand(0)?.re),
+        Op::Unary(Imag) => return Ok(operand(0)?.im),
+        Op::Unary(Abs) => return operand(0)?.length(),
+        Op::Binary(op @ (CmpEq | CmpNe)) => {
+            let (a, b) = (operand(0)?, operand(1)?);
+            return UOp::binary(if *op == CmpEq { And } else { Or }, UOp::binary(*op, a.re, b.re)?, UOp::binary(*op, a.im, b.im)?);
+        }
+        Op::Cast(crate::dtype::DType::Bool) => return operand(0)?.is_zero()?.unary(Not),
+        Op::Cast(dtype) if !dtype.is_complex() => return operand(0)?.re.cast(*dtype),
+        Op::Cast(dtype) => operand(0)?.map(|part| part.cast(dtype.real()))?,
+        Op::Alloc(_) => return node.const_like(0),
+        Op::Unary(op) => operand(0)?.unary(*op)?,
+        Op::Binary(Mul) => operand(0)?.times(&operand(1)?)?,
+        Op::Binary(FDiv) => operand(0)?.over(&operand(1)?)?,
+        Op::Binary(Pow) => operand(0)?.pow(&operand(1)?)?,
+        Op::Reduce(Add, _) => operand(0)?.map(|part| sum_terms(part, node.op()))?,
+        Op::Reduce(_, axes) => product_in_polar_form(node, |op| Op::Reduce(op, axes.clone()))?,
+        Op::Scan(Mul) => product_in_polar_form(node, Op::Scan)?,
+        Op::Scatter(Some(Mul)) => product_in_polar_form(node, |op| Op::Scatter(Some(op)))?,
+        op if node.src().is_empty() => bail!(Unsupported, "{}: cannot be complex here", op.name()),
+        // The rest are linear, and act on each part alone.
+        op => {
+            let on = |part: fn(Parts) -> UOp| {
+                let source = |source: &UOp| if source.dtype().is_complex() { Parts::of(source).map(part) } else { Ok(source.clone()) };
+                UOp::new(op.clone(), &node.src().iter().map(source).collect::<Result<Vec<_>>>()?)
+            };
+            Parts { re: on(|parts| parts.re)?, im: on(|parts| parts.im)? }
+        }
+    }
+    .join()
+}
+
+pub(super) fn rules() -> Vec<Rule> {
+    let touches_complex = |node: &UOp| node.dtype().is_complex() || node.src().iter().any(|source| source.dtype().is_complex());
+    vec![Rule::new("complex -> its parts", Pattern::default().when(touches_complex), |node, _| split(node).map(Some))]
+}

@@ -1,0 +1,229 @@
+//! Turns fusion's choices into a kernel's instructions, widening narrow dtypes to their lanes.
+
+use super::fuse::{Choice, Job, Space, Use, Visit};
+use super::table::{Table, gather_table};
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::graph::{Op, UOp};
+use crate::kernel::{Access, BufferId, Instr, Kernel, Store, Value, ValueId};
+use crate::scalar::BinaryOp::{self, *};
+use crate::scalar::{Lane, Scalar, UnaryOp};
+use crate::view::{View, strides_for};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+struct Emitter {
+    values: Vec<Value>,
+    known: FxHashMap<Value, ValueId>,
+    /// The value of each use of each node.
+    uses: FxHashMap<(usize, usize), ValueId>,
+}
+
+pub(super) fn kernel(table: &mut Table, job: &Job, space: &Space, visits: &[Visit]) -> Result<Kernel> {
+    let (mut emitter, mut stores) = (Emitter::default(), Vec::new());
+    for Visit { node, choice, uses } in visits.iter().rev() {
+        let dtype = table.entries[*node].node.dtype();
+        for (number, used) in uses.iter().enumerate() {
+            let value = match choice {
+                Choice::Load => emitter.load(table.store(*node), dtype, &used.view),
+                Choice::Unravel => emitter.unravel(table, *node, &used.view),
+                Choice::Compute { .. } => emitter.compute(table, *node, used)?,
+            };
+            emitter.uses.insert((*node, number), value);
+            if *choice == (Choice::Compute { also_store: true }) {
+                stores.push(emitter.store(table.store(*node), dtype, &used.view, value));
+                table.entries[*node].is_written = true;
+            }
+        }
+    }
+    let result = emitter.store(job.buffer, table.entries[job.node].node.dtype(), &space.destination, emitter.uses[&(job.node, 0)]);
+    stores.insert(0, Store { accumulate: job.accumulate, ..result });
+
+    let (inner, outer): (Vec<_>, Vec<_>) = (0..space.is_inner.len()).partition(|&axis| space.is_inner[axis]);
+    Ok(Kernel { shape: space.result.shape().into(), outer: 0, values: emitter.values, stores }.arranged(&outer, &inner))
+}
+
+fn index_lane(reach: i64) -> Lane {
+    if reach < i32::MAX.into() { Lane::I32 } else { Lane::I64 }
+}
+
+fn is_half(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() == 2
+}
+
+impl Emitter {
+    fn push(&mut self, instr: Instr, lane: Lane) -> ValueId {
+        let value = Value { instr, lane };
+        *self.known.entry(value.clone()).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() - 1
+        })
+    }
+
+    fn int(&mut self, value: i64, lane: Lane) -> ValueId {
+        self.push(Instr::Const(Scalar::from_lane(lane.dtype(), value as u64).bits()), lane)
+    }
+
+    fn binary(&mut self, op: BinaryOp, a: ValueId, b: ValueId) -> ValueId {
+        self.push(Instr::Binary(op, a, b), if op.is_comparison() { Lane::U32 } else { self.values[a].lane })
+    }
+
+    fn with_int(&mut self, op: BinaryOp, a: ValueId, b: i64) -> ValueId {
+        let b = self.int(b, self.values[a].lane);
+        self.binary(op, a, b)
+    }
+
+    fn select_or(&mut self, condition: ValueId, value: ValueId, otherwise: i64) -> ValueId {
+        let lane = self.values[value].lane;
+        let otherwise = self.int(otherwise, lane);
+        self.push(Instr::Select(condition, value, otherwise), lane)
+    }
+
+    fn convert(&mut self, value: ValueId, lane: Lane) -> ValueId {
+        match self.values[value].lane {
+            from if from == lane => value,
+            from if from.size() == lane.size() && !from.is_float() && !lane.is_float() => self.push(Instr::Reinterpret(value), lane),
+            _ => self.push(Instr::Convert(value), lane),
+        }
+    }
+
+    /// A dtype's stored bits, from its lane.
+    fn pack(&mut self, dtype: DType, value: ValueId) -> ValueId {
+        match self.values[value].instr {
+            _ if dtype.size() >= 4 => value,
+            Instr::Unpack(from, stored) if from == dtype => stored,
+            _ => self.push(Instr::Pack(dtype, value), Lane::U32),
+        }
+    }
+
+    fn unpack(&mut self, dtype: DType, stored: ValueId) -> ValueId {
+        if dtype.size() >= 4 || Lane::of(dtype) == Lane::U32 { stored } else { self.push(Instr::Unpack(dtype, stored), Lane::of(dtype)) }
+    }
+
+    /// Rounds or wraps a lane's value to a dtype.
+    fn narrow(&mut self, dtype: DType, value: ValueId) -> ValueId {
+        let stored = self.pack(dtype, value);
+        self.unpack(dtype, stored)
+    }
+
+    fn read(&mut self, instr: Instr, dtype: DType) -> ValueId {
+        let stored = self.push(instr, if dtype.size() < 4 { Lane::U32 } else { Lane::of(dtype) });
+        self.unpack(dtype, stored)
+    }
+
+    fn load(&mut self, buffer: BufferId, dtype: DType, view: &View) -> ValueId {
+        self.read(Instr::Load(Access { buffer, size: dtype.size(), view: view.clone() }), dtype)
+    }
+
+    fn store(&mut self, buffer: BufferId, dtype: DType, view: &View, value: ValueId) -> Store {
+        let value = if is_half(dtype) { self.pack(dtype, value) } else { value };
+        Store { access: Access { buffer, size: dtype.size(), view: view.clone() }, value, accumulate: false }
+    }
+
+    fn index(&mut self, view: &View, lane: Lane) -> ValueId {
+        self.push(Instr::Index(View::new(view.shape().into(), view.strides().into(), view.offset(), None)), lane)
+    }
+
+    /// `position`, or -1 unless `start <= digit < end`.
+    fn guard(&mut self, position: ValueId, digit: ValueId, (start, end): (i64, i64)) -> ValueId {
+        let (least, below_end) = (self.int(start, self.values[digit].lane), self.with_int(CmpLt, digit, end));
+        let from_start = self.binary(CmpLe, least, digit);
+        let inside = self.binary(And, from_start, below_end);
+        self.select_or(inside, position, -1)
+    }
+
+    fn gather(&mut self, table: &mut Table, base: usize, position: ValueId) -> ValueId {
+        let (dtype, len) = (table.entries[base].node.dtype(), table.entries[base].size);
+        self.read(Instr::Gather { buffer: table.store(base), size: dtype.size(), len, position }, dtype)
+    }
+
+    /// Reads through a stack of views by taking each position apart into that view's index.
+    fn unravel(&mut self, table: &mut Table, top: usize, outer: &View) -> ValueId {
+        let (mut base, mut stack) = (top, Vec::new());
+        while let Op::View(view) = table.entries[base].node.op() {
+            stack.push(view.minify());
+            base = table.entries[base].sources[0];
+        }
+        let lane = index_lane(stack.iter().map(View::size).fold(table.entries[base].size, i64::max));
+        let mut position = self.index(outer, lane);
+        for view in &stack {
+            let (mut next, mut guards) = (self.int(view.offset(), lane), vec![(position, (0, view.size()))]);
+            for (axis, &place) in strides_for(view.shape()).iter().enumerate().filter(|(axis, _)| view.varies(*axis)) {
+                let quotient = self.with_int(CDiv, position, place);
+                let digit = self.with_int(CMod, quotient, view.shape()[axis]);
+                let step = self.with_int(Mul, digit, view.strides()[axis]);
+                next = self.binary(Add, next, step);
+                guards.extend(view.mask().map(|mask| (digit, mask[axis])));
+            }
+            position = guards.into_iter().fold(next, |next, (digit, range)| self.guard(next, digit, range));
+        }
+        self.gather(table, base, position)
+    }
+
+    fn compute(&mut self, table: &mut Table, index: usize, used: &Use) -> Result<ValueId> {
+        let (node, sources) = (table.entries[index].node.clone(), table.entries[index].sources.clone());
+        let (dtype, lane) = (node.dtype(), Lane::of(node.dtype()));
+        let operands: Vec<_> = used.sources.iter().map(|source| self.uses[source]).collect();
+        Ok(match node.op() {
+            Op::Const(value) => self.push(Instr::Const(value.bits()), lane),
+            Op::Param(param) => self.push(Instr::Scalar(param.slot as usize - table.inputs), lane),
+            Op::Arange(..) => self.index(&used.view, lane),
+            Op::View(own) => match operands.first() {
+                None => self.int(0, lane),
+                Some(&value) if own.mask().is_none() || used.derived[0].mask().is_none() => value,
+                Some(&value) if matches!(&self.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => value,
+                Some(&value) => {
+                    let mask = View::new(used.view.shape().into(), View::uniform(used.view.shape()).strides().into(), 0, used.derived[0].mask().map(Into::into));
+                    let valid = self.push(Instr::Valid(mask), Lane::U32);
+                    self.select_or(valid, value, 0)
+                }
+            },
+            Op::Reduce(op, _) => {
+                let value = self.push(Instr::Reduce(*op, operands[0]), lane);
+                self.narrow(dtype, value)
+            }
+            Op::Contract(_) => {
+                let operand = |at: usize| Access { buffer: table.store(sources[at]), size: dtype.size(), view: used.derived[at].clone() };
+                self.push(Instr::Product([0, 1].map(operand)), lane)
+            }
+            Op::Gather => {
+                let view = gather_table(&node)?.1;
+                let lane = index_lane(view.shape().iter().copied().fold(table.entries[sources[0]].size, i64::max));
+                let (mut position, mut guards) = (self.index(&used.derived[0], lane), Vec::new());
+                for (axis, &digit) in operands.iter().enumerate() {
+                    // The range is checked before narrowing, so that a huge index cannot wrap into it.
+                    let wide = self.convert(digit, if self.values[digit].lane.size() == 8 { Lane::I64 } else { lane });
+                    let narrow = self.convert(wide, lane);
+                    let step = self.with_int(Mul, narrow, view.strides()[axis]);
+                    position = self.binary(Add, position, step);
+                    guards.push((wide, (0, view.shape()[axis])));
+                }
+                let position = guards.into_iter().fold(position, |position, (digit, range)| self.guard(position, digit, range));
+                self.gather(table, sources[0], position)
+            }
+            _ => self.elementwise(&node, &operands)?,
+        })
+    }
+
+    fn elementwise(&mut self, node: &UOp, operands: &[ValueId]) -> Result<ValueId> {
+        let (dtype, lane) = (node.dtype(), Lane::of(node.dtype()));
+        let value = match (node.op(), operands) {
+            (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => return Ok(self.with_int(Xor, x, 1)),
+            (Op::Unary(op), &[x]) => self.push(Instr::Unary(*op, x), lane),
+            // These give one of their operands, or bits that fit as their operands do.
+            (Op::Binary(op), &[a, b]) if op.is_comparison() || matches!(op, Max | Min | And | Or | Xor) => return Ok(self.binary(*op, a, b)),
+            (Op::Where, &[condition, a, b]) => return Ok(self.push(Instr::Select(condition, a, b), lane)),
+            (Op::Binary(op), &[a, b]) => self.binary(*op, a, b),
+            (Op::Cast(DType::Bool), &[x]) => return Ok(self.with_int(CmpNe, x, 0)),
+            (Op::Cast(_), &[x]) if dtype.is_int() && dtype.size() < 4 => self.convert(x, Lane::I32),
+            (Op::Cast(_), &[x]) => self.convert(x, lane),
+            (Op::Bitcast(_), &[x]) if dtype.size() >= 4 => self.push(Instr::Reinterpret(x), lane),
+            (Op::Bitcast(_), &[x]) => {
+                let stored = self.pack(node.src()[0].dtype(), x);
+                if dtype == DType::Bool { stored } else { return Ok(self.unpack(dtype, stored)) }
+            }
+            (op, _) => bail!(Unsupported, "{}: cannot be evaluated", op.name()),
+        };
+        Ok(self.narrow(dtype, value))
+    }
+}

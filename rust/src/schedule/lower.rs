@@ -1,0 +1,99 @@
+//! Rules that leave fewer kinds of node for the later stages: all movement becomes `View`, and nothing is empty.
+
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::graph::{Op, UOp, Window};
+use crate::rewrite::{Pattern, Rule};
+use crate::scalar::{BinaryOp, Lane};
+use crate::sym::Dim;
+use crate::view::{Ints, View, strides_for};
+
+pub(super) fn windows_of(shape: &[i64], windows: &[Window]) -> View {
+    let (mut shape, mut strides): (Ints, _) = (shape.into(), strides_for(shape));
+    for window in windows {
+        let step = strides[window.axis];
+        shape[window.axis] = (shape[window.axis] - window.reach()) / window.stride + 1;
+        // A step that is never taken may be of any size.
+        strides[window.axis] = step.saturating_mul(window.stride);
+        shape.push(window.size);
+        strides.push(step.saturating_mul(window.dilation));
+    }
+    View::new(shape, strides, 0, None)
+}
+
+fn as_view(node: &UOp) -> Result<View> {
+    let source = View::contiguous(&node.src()[0].sizes()?);
+    let pairs = |pairs: &[(Dim, Dim)]| pairs.iter().map(|(a, b)| Ok((a.value()?, b.value()?))).collect::<Result<Vec<_>>>();
+    match node.op() {
+        Op::Permute(order) => source.permute(order),
+        Op::Expand(_) => source.expand(&node.sizes()?),
+        Op::Pad(widths) => source.pad(&pairs(widths)?),
+        Op::Shrink(ranges) => source.shrink(&pairs(ranges)?),
+        Op::Flip(axes) => source.flip(axes),
+        Op::Window(windows) => Ok(windows_of(source.shape(), windows)),
+        _ => Ok(View::contiguous(&node.sizes()?)),
+    }
+}
+
+/// A node as a view of what lies beneath it.
+pub(super) fn unwrap_view(node: &UOp) -> Result<(&UOp, View)> {
+    Ok(match node.op() {
+        Op::View(view) => (&node.src()[0], View::clone(view)),
+        _ => (node, View::contiguous(&node.sizes()?)),
+    })
+}
+
+/// Each element is `value`. The form is final, so that the rule for empty nodes leaves it alone.
+fn filled(node: &UOp, value: i64) -> Result<Option<UOp>> {
+    let constant = UOp::constant(crate::scalar::Number::Int(value.into()), node.dtype())?;
+    constant.view(View::uniform(&node.sizes()?)).map(Some)
+}
+
+fn is_empty(node: &UOp) -> bool {
+    node.shape().iter().any(|size| size.is(0))
+}
+
+/// Scans, sorts, scatters and folds run on whole lanes, with signed indices.
+fn widened(node: &UOp) -> Result<Option<UOp>> {
+    let wide = |(index, source): (usize, &UOp)| match source.dtype() {
+        DType::UInt32 | DType::UInt64 if index == 1 => source.cast(DType::Int64),
+        dtype if index == 1 => source.cast(dtype.promote(DType::Int32)),
+        dtype => source.cast(Lane::of(dtype).dtype()),
+    };
+    node.with_sources(&node.src().iter().enumerate().map(wide).collect::<Result<Vec<_>>>()?)?.cast(node.dtype()).map(Some)
+}
+
+pub(super) fn rules() -> Vec<Rule> {
+    let on_empty = |op, index: usize| Pattern::ops(&[op]).when(move |node| is_empty(&node.src()[index]));
+    vec![
+        Rule::new("an empty node needs no sources", Pattern::default().when(|node| is_empty(node) && !node.dtype().is_complex()), |node, _| filled(node, 0)),
+        Rule::new("unwritten storage reads as zeros", Pattern::ops(&["alloc"]), |node, _| filled(node, 0)),
+        Rule::new("movement -> view", Pattern::ops(&["reshape", "permute", "expand", "pad", "shrink", "flip", "window"]), |node, _| {
+            node.src()[0].view(as_view(node)?).map(Some)
+        }),
+        Rule::new("a view of a view -> one view, where they compose", Pattern::ops(&["view"]), |node, _| {
+            let (source, outer) = unwrap_view(node)?;
+            if outer.valid_count() == 0 {
+                return filled(node, 0);
+            }
+            let (base, inner) = unwrap_view(source)?;
+            inner.compose(&outer).ok().map(|view| base.view(view)).transpose()
+        }),
+        Rule::new("an empty sum is 0, and an empty product 1", on_empty("reduce", 0), |node, _| match node.op() {
+            Op::Reduce(op, _) => filled(node, (*op == BinaryOp::Mul).into()),
+            _ => Ok(None),
+        }),
+        Rule::new("an empty table reads as zeros", on_empty("gather", 0), |node, _| filled(node, 0)),
+        Rule::new("scattering no rows changes nothing", on_empty("scatter", 1), |node, _| Ok(Some(node.src()[0].clone()))),
+        Rule::new("empty pieces add nothing", Pattern::ops(&["concat"]), |node, _| {
+            match &node.src().iter().filter(|piece| !is_empty(piece)).cloned().collect::<Vec<_>>()[..] {
+                [only] => Ok(Some(only.clone())),
+                pieces => node.with_sources(pieces).map(Some),
+            }
+        }),
+        Rule::new("reducing one element -> reshape", Pattern::ops(&["reduce"]).when(|node| node.numel() == node.src()[0].numel()), |node, _| {
+            node.src()[0].reshape(node.shape()).map(Some)
+        }),
+        Rule::new("widen to a lane", Pattern::ops(&["scan", "argsort", "scatter", "fold"]), |node, _| widened(node)),
+    ]
+}

@@ -1,0 +1,124 @@
+//! From a graph to a plan: rewrite it into the few forms that kernels have, cut it into kernels, and share memory.
+
+mod complex;
+mod contraction;
+mod emit;
+mod fold;
+mod fuse;
+mod lower;
+mod memory;
+mod split;
+mod table;
+
+use crate::error::Result;
+use crate::graph::{Op, UOp};
+use crate::kernel::{Access, BufferId, Instr, Kernel, Plan, Rows, Step, Store, Target, Value};
+use crate::rewrite::{Rewriter, Rules, algebra, index};
+use crate::scalar::Lane;
+use crate::view::View;
+use fuse::Job;
+use table::Table;
+
+/// A graph with fixed sizes, whose leaves are constants and `Param` nodes.
+pub struct Request<'a> {
+    /// The size of each input. A `Param` with a later slot is a scalar, and complex inputs are pairs of reals.
+    pub input_bytes: &'a [usize],
+    pub outputs: &'a [UOp],
+    /// Nodes to keep if the plan stores them in any case.
+    pub keep_if_stored: &'a [UOp],
+}
+
+pub struct Schedule {
+    pub plan: Plan,
+    pub outputs: Vec<BufferId>,
+    pub kept: Vec<Option<BufferId>>,
+}
+
+pub use complex::from_pairs;
+
+pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
+    let rules = [complex::rules(), lower::rules(), algebra::rules(), index::rules(), fold::rules(target), contraction::rules(), split::rules(target)];
+    let rules = Rules::new(rules.concat());
+    let mut rewriter = Rewriter::new(&rules);
+    let mut outputs = Vec::new();
+    for output in request.outputs {
+        let output = rewriter.rewrite(output)?;
+        outputs.push(rewriter.rewrite(&complex::to_pairs(&output)?)?);
+    }
+
+    let mut table = Table::new(&outputs, request.input_bytes)?;
+    // Built last to first, so that a kernel knows what all later ones need from it.
+    let mut steps = Vec::new();
+    let mut outputs = outputs.iter().map(|output| output_buffer(&mut table, output, target, &mut steps)).collect::<Result<Vec<_>>>()?;
+    for node in (0..table.entries.len()).rev() {
+        if table.entries[node].awaits_kernel() {
+            build(&mut table, node, target, &mut steps)?;
+        }
+    }
+    steps.reverse();
+
+    let stored_as = |node| table.find(rewriter.settled(node)?).and_then(|entry| entry.buffer).filter(|&id| id >= request.input_bytes.len());
+    let mut kept: Vec<_> = request.keep_if_stored.iter().map(stored_as).collect();
+    let mut plan = Plan { bytes: table.bytes, inputs: request.input_bytes.len(), steps };
+    memory::share(&mut plan, outputs.iter_mut().chain(kept.iter_mut().flatten()));
+    Ok(Schedule { plan, outputs, kept })
+}
+
+/// An output that is just an input gets a copy, since an input may be part of a larger buffer.
+fn output_buffer(table: &mut Table, output: &UOp, target: Target, steps: &mut Vec<Step>) -> Result<BufferId> {
+    let node = table.index_of(output);
+    if !table.entries[node].is_input {
+        return Ok(table.store(node));
+    }
+    let copy = table.new_buffer(node);
+    fuse::kernel(table, Job::into_buffer(node, copy, View::contiguous(&output.sizes()?)), target, steps)?;
+    Ok(copy)
+}
+
+/// Pushes, last first, the steps that fill a stored node's buffer.
+fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) -> Result<()> {
+    let (uop, buffer, sources) = (table.entries[node].node.clone(), table.store(node), table.entries[node].sources.clone());
+    let whole = View::contiguous(&uop.sizes()?);
+    let rows = |table: &mut Table, index: usize, len: i64| {
+        let (source, lane) = (sources[index], Lane::of(uop.src()[index].dtype()));
+        table.close_edge(source);
+        Rows { buffer: table.store(source), lane, count: (table.entries[source].size / len) as usize, len: len as usize }
+    };
+    let last_axis = || whole.shape()[whole.rank() - 1];
+    let fill = |table: &mut Table, job: Job, steps: &mut Vec<Step>| {
+        table.close_edge(job.node);
+        fuse::kernel(table, job, target, steps)
+    };
+    match uop.op() {
+        _ if whole.size() == 0 => {}
+        Op::Scan(op) => steps.push(Step::Scan { op: *op, input: rows(table, 0, last_axis()), output: buffer }),
+        Op::Argsort { descending } => steps.push(Step::Argsort { descending: *descending, input: rows(table, 0, last_axis()), output: buffer }),
+        Op::Scatter(op) => {
+            let indices = rows(table, 1, table.entries[sources[1]].size);
+            let updates = rows(table, 2, whole.size() / whole.shape()[0]);
+            steps.push(Step::Scatter { op: *op, table: Rows { buffer, count: whole.shape()[0] as usize, ..updates }, indices, updates: updates.buffer });
+            fill(table, Job::into_buffer(sources[0], buffer, whole.clone()), steps)?;
+        }
+        Op::Concat(axis) => {
+            let mut ranges: Vec<_> = whole.shape().iter().map(|&size| (size, size)).collect();
+            ranges.iter_mut().enumerate().filter(|(at, _)| at != axis).for_each(|(_, range)| range.0 = 0);
+            for (piece, &source) in uop.src().iter().zip(&sources).rev() {
+                ranges[*axis] = (ranges[*axis].0 - piece.sizes()?[*axis], ranges[*axis].0);
+                fill(table, Job::into_buffer(source, buffer, whole.shrink(&ranges)?), steps)?;
+            }
+        }
+        Op::Fold(windows, _) => {
+            let view = lower::windows_of(whole.shape(), windows);
+            fill(table, Job { accumulate: true, ..Job::into_buffer(sources[0], buffer, view) }, steps)?;
+            steps.push(Step::Fused(zeros(buffer, Lane::of(uop.dtype()), whole.size())));
+        }
+        _ => fuse::kernel(table, Job { is_home: true, ..Job::into_buffer(node, buffer, whole) }, target, steps)?,
+    }
+    Ok(())
+}
+
+fn zeros(buffer: BufferId, lane: Lane, len: i64) -> Kernel {
+    let access = Access { buffer, size: lane.size(), view: View::contiguous(&[len]) };
+    let stores = vec![Store { access, value: 0, accumulate: false }];
+    Kernel { shape: [len][..].into(), outer: 1, values: vec![Value { instr: Instr::Const(0), lane }], stores }.arranged(&[0], &[])
+}

@@ -1,0 +1,177 @@
+//! The lowered graph as a table in topological order, with what fusion needs to know about each node.
+
+use super::lower::unwrap_view;
+use crate::error::Result;
+use crate::graph::{NodeMap, Op, UOp, toposort};
+use crate::kernel::BufferId;
+use crate::scalar::BinaryOp::*;
+use crate::scalar::UnaryOp;
+use crate::view::View;
+use smallvec::SmallVec;
+
+/// An expression of at most this many simple operations on one array is recomputed rather than stored.
+const CHEAP: u32 = 4;
+
+pub(super) struct Entry {
+    pub node: UOp,
+    pub sources: SmallVec<[usize; 3]>,
+    pub size: i64,
+    pub is_input: bool,
+    /// Set once something needs the node in memory.
+    pub buffer: Option<BufferId>,
+    /// Whether a kernel that has been built writes the buffer.
+    pub is_written: bool,
+    /// Uses by nodes that have not been given their kernel yet.
+    pub open_uses: u32,
+    /// Whether each user may as well compute it again.
+    pub is_cheap: bool,
+    /// The length of a reduction of which this is an elementwise function.
+    pub reduced_len: Option<i64>,
+    /// Whether it is an elementwise function of a contraction.
+    pub is_epilogue: bool,
+    /// Operations, and arrays of its own size read, to compute it from values that are not cheap.
+    cost: (u32, u32),
+}
+
+impl Entry {
+    pub fn awaits_kernel(&self) -> bool {
+        self.buffer.is_some() && !self.is_input && !self.is_written
+    }
+
+    /// Computed from the loop's position alone.
+    pub fn is_free(&self) -> bool {
+        self.sources.is_empty() && !self.is_input
+    }
+}
+
+pub(super) struct Table {
+    pub entries: Vec<Entry>,
+    /// The size of each buffer.
+    pub bytes: Vec<usize>,
+    pub inputs: usize,
+    index: NodeMap<usize>,
+}
+
+/// A gather's table, as an unmasked view of something to store.
+pub(super) fn gather_table(gather: &UOp) -> Result<(&UOp, View)> {
+    let table = &gather.src()[0];
+    let (base, view) = unwrap_view(table)?;
+    Ok(if view.mask().is_none() { (base, view) } else { (table, View::contiguous(view.shape())) })
+}
+
+/// Kernels read nodes by row-major position, so to them a reshape is its source.
+fn is_alias(node: &UOp) -> bool {
+    match node.op() {
+        Op::View(view) => view.is_contiguous() && node.src()[0].numel().is(view.size()),
+        op => *op == Op::Contiguous,
+    }
+}
+
+impl Table {
+    pub fn new(outputs: &[UOp], input_bytes: &[usize]) -> Result<Table> {
+        let mut table = Table { entries: Vec::new(), bytes: input_bytes.to_vec(), inputs: input_bytes.len(), index: NodeMap::default() };
+        for node in toposort(outputs, |node| node.src()) {
+            let index = if is_alias(node) { table.index[&node.src()[0]] } else { table.push(node)? };
+            table.index.insert(node.clone(), index);
+            if *node.op() == Op::Contiguous {
+                table.store(index);
+            }
+        }
+        // A view that a gather reads through is otherwise unused, and must not hold its source open.
+        let mut is_live = vec![false; table.entries.len()];
+        outputs.iter().for_each(|output| is_live[table.index[output]] = true);
+        for index in (0..is_live.len()).rev() {
+            for source in table.entries[index].sources.clone().into_iter().filter(|_| is_live[index]).collect::<Vec<_>>() {
+                is_live[source] = true;
+                table.entries[source].open_uses += 1;
+            }
+        }
+        Ok(table)
+    }
+
+    fn push(&mut self, node: &UOp) -> Result<usize> {
+        let mut sources: SmallVec<[usize; 3]> = node.src().iter().map(|source| self.index[source]).collect();
+        let in_memory = match node.op() {
+            Op::Gather => {
+                sources[0] = self.index[gather_table(node)?.0];
+                0..1
+            }
+            Op::Contract(_) | Op::Scan(_) | Op::Argsort { .. } => 0..sources.len(),
+            Op::Scatter(_) => 1..3,
+            _ => 0..0,
+        };
+        for &source in &sources[in_memory] {
+            self.store(source);
+        }
+        let size = node.numel().value()?;
+        let buffer = if let Op::Param(param) = node.op() { Some(param.slot as usize).filter(|&slot| slot < self.inputs) } else { None };
+        let alike = || sources.iter().map(|&source| &self.entries[source]).filter(|source| node.op().is_elementwise() && source.size == size);
+        let reduced_len = match node.op() {
+            Op::Reduce(..) => Some(self.entries[sources[0]].size / size),
+            _ => alike().find_map(|source| source.reduced_len),
+        };
+        let is_epilogue = matches!(node.op(), Op::Contract(_)) || alike().any(|source| source.is_epilogue && source.buffer.is_none());
+        let cost = self.cost(node, &sources, size);
+        let is_cheap = cost.is_some_and(|(operations, arrays)| size == 1 || (operations <= CHEAP && arrays <= 1));
+        let cost = cost.filter(|_| is_cheap).unwrap_or((0, 1));
+        let (is_input, node) = (buffer.is_some(), node.clone());
+        self.entries.push(Entry { node, sources, size, is_input, buffer, is_written: false, open_uses: 0, is_cheap, reduced_len, is_epilogue, cost });
+        Ok(self.entries.len() - 1)
+    }
+
+    /// `None` for what must be computed once only.
+    fn cost(&self, node: &UOp, sources: &[usize], size: i64) -> Option<(u32, u32)> {
+        let own = match node.op() {
+            Op::Const(_) | Op::Arange(..) => return Some((0, 0)),
+            Op::Param(param) => return Some((0, ((param.slot as usize) < self.inputs).into())),
+            // Padding is better stored with what is done to it, since windows cannot read through it.
+            Op::View(view) if view.mask().is_some() => CHEAP,
+            Op::View(_) => 0,
+            // A multiply-add may be fused in one kernel and not in another, and both must see one value.
+            Op::Binary(Add | Sub) if node.dtype().is_float() && node.src().iter().any(is_product) => return None,
+            Op::Unary(op) if op.is_analytic() && *op != UnaryOp::Sqrt => CHEAP + 1,
+            Op::Binary(Pow | Threefry | FloorDiv | FloorMod | CDiv | CMod) => CHEAP + 1,
+            op if op.is_elementwise() => 1,
+            _ => return None,
+        };
+        let distinct = sources.iter().enumerate().filter(|(at, source)| !sources[..*at].contains(source));
+        Some(distinct.fold((own, 0), |(operations, arrays), (_, &source)| {
+            let source = &self.entries[source];
+            // What is much smaller stays in cache, and is stored if it is not cheap.
+            if source.size.saturating_mul(4) <= size { (operations, arrays) } else { (operations.saturating_add(source.cost.0), arrays.saturating_add(source.cost.1)) }
+        }))
+    }
+
+    pub fn index_of(&self, node: &UOp) -> usize {
+        self.index[node]
+    }
+
+    pub fn find(&self, node: &UOp) -> Option<&Entry> {
+        self.index.get(node).map(|&index| &self.entries[index])
+    }
+
+    /// A buffer with room for the node.
+    pub fn new_buffer(&mut self, node: usize) -> BufferId {
+        let entry = &self.entries[node];
+        self.bytes.push(entry.size as usize * entry.node.dtype().size());
+        self.bytes.len() - 1
+    }
+
+    /// Asks for the node to be in memory.
+    pub fn store(&mut self, node: usize) -> BufferId {
+        let buffer = self.entries[node].buffer.unwrap_or_else(|| self.new_buffer(node));
+        *self.entries[node].buffer.insert(buffer)
+    }
+
+    /// Notes that one user of the node has been given its kernel.
+    pub fn close_edge(&mut self, node: usize) {
+        self.entries[node].open_uses -= 1;
+    }
+}
+
+fn is_product(mut node: &UOp) -> bool {
+    while matches!(node.op(), Op::View(_) | Op::Unary(UnaryOp::Neg)) {
+        node = &node.src()[0];
+    }
+    matches!(node.op(), Op::Binary(Mul | FDiv))
+}
