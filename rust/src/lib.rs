@@ -28,3 +28,10 @@ pub mod kernel;
 pub mod schedule;
 
 pub mod cpu;
+
+pub mod runtime;
+
+pub mod tensor;
+
+#[cfg(feature = "python")]
+mod python;

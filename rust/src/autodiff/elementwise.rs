@@ -22,7 +22,7 @@ fn unary(op: UnaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<Option<UOp>> {
     use UnaryOp::*;
     let one_minus = |value: &UOp| UOp::binary(BinaryOp::Sub, 1, value);
     Ok(Some(match op {
-        Floor | Ceil | Trunc | Round | Not => return Ok(None),
+        Floor | Ceil | Trunc | Round | Not => g.const_like(0)?,
         Neg => g.neg()?,
         Abs if x.dtype().is_complex() => UOp::select(y.equal(0)?, 0, g.mul(x.div(y)?)?)?,
         Abs => g.mul(UOp::select(x.less(0)?, -1, UOp::binary(BinaryOp::CmpLt, 0, x)?.cast(x.dtype())?)?)?,
@@ -69,6 +69,7 @@ fn binary(op: BinaryOp, index: usize, a: &UOp, b: &UOp, y: &UOp, g: &UOp) -> Res
         }
         (Complex, 0) => g.unary(UnaryOp::Real)?,
         (Complex, _) => g.unary(UnaryOp::Imag)?,
-        (FloorDiv | CDiv | CmpLt | CmpLe | CmpEq | CmpNe | And | Or | Xor | Shl | Shr | Threefry, _) => return Ok(None),
+        (FloorDiv | CDiv, _) => g.const_like(0)?,
+        (CmpLt | CmpLe | CmpEq | CmpNe | And | Or | Xor | Shl | Shr | Threefry, _) => return Ok(None),
     }))
 }

@@ -31,8 +31,7 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Window(windows) => g.cast(g.dtype().accumulator())?.apply(Op::Fold(windows.clone(), x.shape().into()))?,
         Op::Fold(windows, _) => g.apply(Op::Window(windows.clone()))?,
         Op::View(_) => {
-            // Positions count from 1, so that the zeros outside a mask become -1 and are dropped.
-            let read = UOp::positions(&x.numel())?.add(1)?.apply(y.op().clone())?.sub(1)?;
+            let read = ops::ordinals(x.shape())?.apply(y.op().clone())?.sub(1)?;
             ops::add_at(&[x.numel()], &[read], g)?.reshape(x.shape())?
         }
         Op::Reduce(op, axes) => reduce(*op, axes, x, y, g)?,

@@ -14,7 +14,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use std::any::Any;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// Marks the nodes that are one tensor's value, for gradients to be credited to. The graph only compares it.
@@ -33,6 +33,7 @@ struct Node {
     results: OnceLock<SmallVec<[Buffer; 1]>>,
     requires_grad: AtomicBool,
     identity: OnceLock<Identity>,
+    tensors_built: AtomicU8,
 }
 
 /// A shared handle to a node. Two handles are equal exactly when their nodes have equal operations and sources.
@@ -58,7 +59,7 @@ impl UOp {
             collisions.push(node);
         }
         let (results, identity, requires_grad) = (OnceLock::new(), OnceLock::new(), requires_grad.into());
-        let node = Arc::new(Node { op, src: src.into(), dtype, shape, placement, hash, results, requires_grad, identity });
+        let node = Arc::new(Node { op, src: src.into(), dtype, shape, placement, hash, results, requires_grad, identity, tensors_built: 0.into() });
         table.insert_unique(hash, (hash, Arc::downgrade(&node)), |entry| entry.0);
         Ok(UOp(node))
     }
@@ -145,6 +146,15 @@ impl UOp {
     /// Gives the node an identity; false if it has one already.
     pub(crate) fn claim(&self, identity: Identity) -> bool {
         self.0.identity.set(identity).is_ok()
+    }
+
+    pub(crate) fn note_tensor_built(&self) {
+        let _ = self.0.tensors_built.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
+    }
+
+    /// Whether separate tensors have arrived at this node, so that a gradient at it would be their sum.
+    pub(crate) fn is_shared_by_tensors(&self) -> bool {
+        self.0.tensors_built.load(Relaxed) > 1
     }
 }
 

@@ -34,6 +34,13 @@ pub fn matmul(a: &UOp, b: &UOp, dtype: Option<DType>) -> Result<UOp> {
     product.reduce(BinaryOp::Add, [product.rank() - 1])?.cast(result)
 }
 
+/// Each element's row-major position counted from 1. Once this has been moved or gathered, subtracting 1 gives the
+/// position that each element came from, or -1 where it is padding or its index was out of range.
+pub fn ordinals(shape: &[Dim]) -> Result<UOp> {
+    let end = &Dim::product(shape) + &Dim::Fixed(1);
+    UOp::positions(&end)?.narrow(0, Dim::Fixed(1), end)?.reshape(shape)
+}
+
 /// The adjoint of `Gather`: zeros of the table's shape, with the rows added at the indices.
 pub fn add_at(table: &[Dim], indices: &[UOp], rows: &UOp) -> Result<UOp> {
     let (indexed, rest) = table.split_at(indices.len());

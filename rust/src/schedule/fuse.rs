@@ -294,7 +294,7 @@ impl Walk<'_> {
             None => Ok(Choice::Load),
             Some(_) if is_reduce && self.job.accumulate => Ok(Choice::Load),
             Some(_) if is_unclaimed => Err(space.with_new_inner_axes(&summed, node)),
-            Some(_) if is_reduce && !self.is_contraction() && space.row_len() == summed.iter().product() => Ok(compute),
+            Some(_) if is_reduce && !self.is_contraction() && space.row_len() == summed.iter().product::<i64>() => Ok(compute),
             Some(_) if !is_reduce && space.claimed_by == Some(node) => Ok(compute),
             Some(_) => Ok(Choice::Load),
         }

@@ -21,7 +21,8 @@ pub(super) fn windows_of(shape: &[i64], windows: &[Window]) -> View {
     View::new(shape, strides, 0, None)
 }
 
-fn as_view(node: &UOp) -> Result<View> {
+/// A movement node as a view of its source's row-major elements.
+pub fn as_view(node: &UOp) -> Result<View> {
     let source = View::contiguous(&node.src()[0].sizes()?);
     let pairs = |pairs: &[(Dim, Dim)]| pairs.iter().map(|(a, b)| Ok((a.value()?, b.value()?))).collect::<Result<Vec<_>>>();
     match node.op() {
@@ -31,6 +32,7 @@ fn as_view(node: &UOp) -> Result<View> {
         Op::Shrink(ranges) => source.shrink(&pairs(ranges)?),
         Op::Flip(axes) => source.flip(axes),
         Op::Window(windows) => Ok(windows_of(source.shape(), windows)),
+        Op::View(view) => Ok(View::clone(view)),
         _ => Ok(View::contiguous(&node.sizes()?)),
     }
 }
@@ -63,6 +65,25 @@ fn widened(node: &UOp) -> Result<Option<UOp>> {
     node.with_sources(&node.src().iter().enumerate().map(wide).collect::<Result<Vec<_>>>()?)?.cast(node.dtype()).map(Some)
 }
 
+/// Writes find their places by reading from a range as long as the whole table, which must not be stored.
+fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
+    let ((range, view), indices) = (unwrap_view(&node.src()[0])?, &node.src()[1..]);
+    if !matches!(range.op(), Op::Arange(..)) || view.mask().is_some() {
+        return Ok(None);
+    }
+    let mut offset = indices[0].cast(node.dtype())?.const_like(0)?;
+    let mut is_valid = UOp::constant(crate::scalar::Number::Bool(true), DType::Bool)?;
+    for (axis, index) in indices.iter().enumerate() {
+        let signed = index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?;
+        is_valid = is_valid.and(UOp::binary(BinaryOp::CmpLe, 0, &signed)?.and(signed.less(view.shape()[axis])?)?)?;
+        offset = offset.add(index.cast(node.dtype())?.mul(view.strides()[axis])?)?;
+    }
+    let row = range.view(view.select(&(indices.len()..view.rank()).collect::<Vec<_>>()))?;
+    let row_axes: Vec<_> = (indices[0].rank()..node.rank()).collect();
+    let spread = |value: UOp| value.broadcast_to(indices[0].shape())?.keep_dims(&row_axes);
+    UOp::select(spread(is_valid)?, spread(offset)?.add(row)?, 0).map(Some)
+}
+
 pub(super) fn rules() -> Vec<Rule> {
     let on_empty = |op, index: usize| Pattern::ops(&[op]).when(move |node| is_empty(&node.src()[index]));
     vec![
@@ -84,6 +105,7 @@ pub(super) fn rules() -> Vec<Rule> {
             _ => Ok(None),
         }),
         Rule::new("an empty table reads as zeros", on_empty("gather", 0), |node, _| filled(node, 0)),
+        Rule::new("a gather from a range -> arithmetic", Pattern::ops(&["gather"]), |node, _| gather_from_range(node)),
         Rule::new("scattering no rows changes nothing", on_empty("scatter", 1), |node, _| Ok(Some(node.src()[0].clone()))),
         Rule::new("empty pieces add nothing", Pattern::ops(&["concat"]), |node, _| {
             match &node.src().iter().filter(|piece| !is_empty(piece)).cloned().collect::<Vec<_>>()[..] {

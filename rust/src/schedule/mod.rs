@@ -35,6 +35,7 @@ pub struct Schedule {
 }
 
 pub use complex::from_pairs;
+pub use lower::as_view;
 
 pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
     let rules = [complex::rules(), lower::rules(), algebra::rules(), index::rules(), fold::rules(target), contraction::rules(), split::rules(target)];

@@ -10,18 +10,37 @@ pub use pool::Pool;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Bytes on a device. A buffer is written once, by the plan that allocates it, and only read afterwards.
 #[derive(Clone)]
 pub struct Buffer {
     device: Device,
+    allocation: Arc<Allocation<dyn Any + Send + Sync>>,
+}
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Allocation<M: ?Sized> {
     bytes: usize,
-    memory: Arc<dyn Any + Send + Sync>,
+    memory: M,
+}
+
+impl<M: ?Sized> Drop for Allocation<M> {
+    fn drop(&mut self) {
+        LIVE_BYTES.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 impl Buffer {
     pub fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
-        Buffer { device, bytes, memory: Arc::new(memory) }
+        LIVE_BYTES.fetch_add(bytes, Relaxed);
+        Buffer { device, allocation: Arc::new(Allocation { bytes, memory }) }
+    }
+
+    /// The total size of this process's buffers, on all devices.
+    pub fn live_bytes() -> usize {
+        LIVE_BYTES.load(Relaxed)
     }
 
     pub fn device(&self) -> Device {
@@ -29,18 +48,18 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.allocation.bytes
     }
 
     /// The back end's own handle. Plans never mix devices, so another type here is a bug.
     pub fn memory<T: Any>(&self) -> &T {
-        self.memory.downcast_ref().expect("a buffer reached another device's back end")
+        self.allocation.memory.downcast_ref().expect("a buffer reached another device's back end")
     }
 }
 
 impl PartialEq for Buffer {
     fn eq(&self, other: &Buffer) -> bool {
-        Arc::ptr_eq(&self.memory, &other.memory)
+        Arc::ptr_eq(&self.allocation, &other.allocation)
     }
 }
 
@@ -48,12 +67,12 @@ impl Eq for Buffer {}
 
 impl std::hash::Hash for Buffer {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.memory).cast::<()>().hash(state);
+        Arc::as_ptr(&self.allocation).cast::<()>().hash(state);
     }
 }
 
 impl std::fmt::Debug for Buffer {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "<{} bytes on {}>", self.bytes, self.device)
+        write!(out, "<{} bytes on {}>", self.bytes(), self.device)
     }
 }

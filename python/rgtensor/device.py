@@ -1,0 +1,40 @@
+"""Device names, and the choice of a default."""
+
+import functools
+
+from . import _native
+from .helpers import DEV
+
+
+@functools.lru_cache(maxsize=64)
+def _resolve(setting: str) -> str:
+    if setting:
+        return str(_native.canonical_device(setting))
+    from .webgpu.adapters import has_hardware_adapter
+
+    return "WEBGPU" if has_hardware_adapter() else "CPU"
+
+
+def default_device() -> str:
+    return _resolve(DEV.value)
+
+
+class _Devices:
+    """`Device.DEFAULT` is where new tensors go: the `DEV` setting, or else a hardware GPU, or else the CPU."""
+
+    @property
+    def DEFAULT(self) -> str:
+        return default_device()
+
+    def canonicalize(self, device: str | None) -> str:
+        """The name as `Tensor.device` gives it: `"cpu:0"` is `"CPU"`."""
+        return default_device() if device is None else str(_native.canonical_device(device))
+
+    def get_available_devices(self) -> list[str]:
+        """The kinds of device that can hold data here."""
+        from .webgpu.adapters import adapters
+
+        return ["CPU", "WEBGPU"] if adapters() else ["CPU"]
+
+
+Device = _Devices()

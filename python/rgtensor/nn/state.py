@@ -1,0 +1,76 @@
+"""Finding and loading a model's tensors."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import Any
+
+from ..tensor import Tensor
+
+
+def _walk(obj: object, path: str, tensor_type: type, ancestors: frozenset[int]) -> Iterator[tuple[str, Any]]:
+    if isinstance(obj, tensor_type):
+        yield path.removesuffix("."), obj
+    elif id(obj) not in ancestors and not isinstance(obj, types.ModuleType):
+        children: Any
+        if isinstance(obj, list | tuple):
+            children = zip(obj._fields, obj) if hasattr(obj, "_fields") else enumerate(obj)
+        else:
+            children = (obj if isinstance(obj, Mapping) else getattr(obj, "__dict__", {})).items()
+        for name, child in children:
+            yield from _walk(child, f"{path}{name}.", tensor_type, ancestors | {id(obj)})
+
+
+def get_state_dict(obj: object, prefix: str = "", tensor_type: type = Tensor) -> dict[str, Tensor]:
+    """Every tensor reached through attributes, lists, tuples and dicts, by its dotted path.
+
+    >>> list(nn.state.get_state_dict({"layers": [nn.Linear(2, 2)]}))
+    ['layers.0.weight', 'layers.0.bias']
+    """
+    return dict(_walk(obj, prefix, tensor_type, frozenset()))
+
+
+def get_parameters(obj: object) -> list[Tensor]:
+    """The tensors of `get_state_dict`.
+
+    >>> [tensor.shape for tensor in nn.state.get_parameters(nn.Linear(2, 3))]
+    [(3, 2), (3,)]
+    """
+    return list(get_state_dict(obj).values())
+
+
+def load_state_dict(
+    model: object,
+    state_dict: MutableMapping[str, Tensor],
+    strict: bool = True,
+    verbose: bool = True,
+    consume: bool = False,
+    realize: bool = True,
+) -> list[Tensor]:
+    """Gives the model's tensors these values and dtypes, on their own devices, and returns the tensors loaded.
+
+    With `strict`, each of them must have a value. With `consume`, the values used are removed from `state_dict`. An
+    error leaves the model as it was. Nothing is printed, whatever `verbose` is.
+
+    >>> layer = nn.Linear(1, 1, bias=False)
+    >>> _ = nn.state.load_state_dict(layer, {"weight": Tensor([[3.0]])})
+    >>> layer(Tensor([2.0])).tolist()
+    [6.0]
+    """
+    targets = get_state_dict(model)
+    if strict and (missing := [name for name in targets if name not in state_dict]):
+        raise KeyError(f"load_state_dict: no value for {', '.join(missing)}")
+    values = {}
+    for name in (name for name in targets if name in state_dict):
+        value, target = Tensor(state_dict[name]), targets[name]
+        if value.shape != target.shape and {value.shape, target.shape} != {(), (1,)}:
+            raise ValueError(f"load_state_dict: {name} has shape {value.shape}, and the model's has {target.shape}")
+        values[name] = value._apply("detach")._reshape(target.shape).shard_like(target)
+    if realize and values:
+        Tensor.realize(*values.values())
+    for name, value in values.items():
+        targets[name].replace(value)
+        if consume:
+            del state_dict[name]
+    return [targets[name] for name in values]

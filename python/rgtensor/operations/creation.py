@@ -1,0 +1,223 @@
+"""Values made from nothing.
+
+The `empty` and `full` families have a device and an identity, so they can be written and can take gradients. Ranges
+and `eye` are expressions with no device: they are computed inside whichever kernel uses them.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ..device import default_device
+from ..dtype import DTypeLike, Number, dtypes, index_dtype, to_dtype
+from .activations import Activations
+from .arguments import Devices, spread
+from .core import Core
+
+
+class Creation(Activations):
+    @classmethod
+    def _positions(cls, size: int, trailing: int = 0) -> Self:
+        """`0 .. size - 1`, followed by this many axes of size 1."""
+        return cls._build("arange", size, index_dtype(size))._reshape((size, *(1,) * trailing))
+
+    def _positions_along(self, axis: int) -> Self:
+        """Each element's index on one axis, in a shape that broadcasts to this one."""
+        return self._positions(self.shape[axis], self.ndim - 1 - axis)
+
+    @classmethod
+    def _born(cls, value: Self, device: Devices, requires_grad: bool | None = None, axis: int | None = None) -> Self:
+        """The value with a device and an identity."""
+        return value._identified(device or value.device or default_device(), axis)._requiring(requires_grad)
+
+    def _requiring(self, requires_grad: bool | None) -> Self:
+        if requires_grad is not None:
+            raise TypeError("requires_grad is for tensors: a UOp's gradients are taken with gradient()")
+        return self
+
+    @classmethod
+    def empty(
+        cls, *shape: Any, device: Devices = None, dtype: DTypeLike | None = None, requires_grad: bool | None = None
+    ) -> Self:
+        """Storage to be written later. Until then it reads as zeros.
+
+        >>> Tensor.empty(2, 3).shape
+        (2, 3)
+        """
+        value = cls._allocate(spread(shape), to_dtype(dtype or dtypes.float32), device or default_device(), None)
+        return value._requiring(requires_grad)
+
+    @classmethod
+    def invalids(cls, *shape: Any, device: Devices = None, dtype: DTypeLike | None = None) -> Self:
+        """The same as `empty`.
+
+        >>> Tensor.invalids(2, dtype="int8").dtype
+        dtypes.int8
+        """
+        return cls.empty(*shape, device=device, dtype=dtype)
+
+    def empty_like(self, dtype: DTypeLike | None = None, device: Devices = None) -> Self:
+        """`empty` with this shape, and by default this dtype and device.
+
+        >>> Tensor([1, 2]).empty_like().dtype
+        dtypes.int32
+        """
+        axis = None if device else self.axis
+        return self._allocate(self.shape, to_dtype(dtype or self.dtype), device or self.device or default_device(), axis)
+
+    @classmethod
+    def full(
+        cls,
+        shape: Any,
+        fill_value: Number | Core,
+        dtype: DTypeLike | None = None,
+        device: Devices = None,
+        buffer: bool = True,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """One number, or a bound `Variable`, at every index. Without `buffer` it has no device or identity.
+
+        >>> Tensor.full((2,), 7).tolist()
+        [7, 7]
+        """
+        if isinstance(fill_value, Core):
+            value = cls.const(0)._value(fill_value)._to(to_dtype(dtype or fill_value.dtype))
+        else:
+            value = cls.const(fill_value, dtype)
+        value = value._expand(spread((shape,)))
+        return cls._born(value, device, requires_grad) if buffer else value._requiring(requires_grad)
+
+    @classmethod
+    def zeros(cls, *shape: Any, **kwargs: Any) -> Self:
+        """`full` of 0.0.
+
+        >>> Tensor.zeros(2).tolist()
+        [0.0, 0.0]
+        """
+        return cls.full(spread(shape), 0.0, **kwargs)
+
+    @classmethod
+    def ones(cls, *shape: Any, **kwargs: Any) -> Self:
+        """`full` of 1.0.
+
+        >>> Tensor.ones(2, dtype="int32").tolist()
+        [1, 1]
+        """
+        return cls.full(spread(shape), 1.0, **kwargs)
+
+    def full_like(
+        self,
+        fill_value: Number | Core,
+        dtype: DTypeLike | None = None,
+        device: Devices = None,
+        buffer: bool = True,
+        requires_grad: bool | None = None,
+    ) -> Self:
+        """`full` with this shape, and by default this dtype and device.
+
+        >>> Tensor([1.0, 2.0]).full_like(7).tolist()
+        [7.0, 7.0]
+        """
+        value = self.full(self.shape, fill_value, dtype or self.dtype, buffer=False)
+        if not buffer:
+            return value._requiring(requires_grad)
+        return self._born(value, device or self.device, requires_grad, None if device else self.axis)
+
+    def zeros_like(self, **kwargs: Any) -> Self:
+        """`full_like` of 0.
+
+        >>> Tensor([1, 2]).zeros_like().tolist()
+        [0, 0]
+        """
+        return self.full_like(0, **kwargs)
+
+    def ones_like(self, **kwargs: Any) -> Self:
+        """`full_like` of 1.
+
+        >>> Tensor([5, 6]).ones_like().tolist()
+        [1, 1]
+        """
+        return self.full_like(1, **kwargs)
+
+    @classmethod
+    def arange(cls, start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None) -> Self:
+        """From `start` up to, and without, `stop`. With one argument, from 0 up to that.
+
+        >>> Tensor.arange(5, 0, -2).tolist()
+        [5, 3, 1]
+        """
+        start, stop = (0, start) if stop is None else (start, stop)
+        start, stop, step = (end.item() if isinstance(end, np.generic) else end for end in (start, stop, step))
+        if step == 0:
+            raise ValueError("arange: the step cannot be 0")
+        is_whole = not any(isinstance(end, float) for end in (start, stop, step))
+        count = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
+        count = count if isinstance(count, Core) else max(count, 0)
+        ends = [start, start + (count - 1) * step] if count != 0 else []
+        reach = max((abs(end) for end in [*ends, (count - 1) * step, step] if isinstance(end, int)), default=0)
+        dtype = to_dtype(dtype or (index_dtype(reach) if is_whole else dtypes.float32))
+        if dtypes.is_int(dtype) and any(not dtype.min <= end <= dtype.max for end in ends if not isinstance(end, Core)):
+            raise OverflowError(f"arange: {dtype.name} cannot hold the numbers from {start} to {stop}")
+        working = index_dtype(reach) if is_whole else dtypes.float64 if dtype.itemsize >= 8 else dtypes.float32
+        values = cls._positions(count)._to(working)
+        values = values if step == 1 else values * step
+        return (values if start == 0 else values + start)._to(dtype)
+
+    @classmethod
+    def linspace(cls, start: float, stop: float, steps: int, dtype: DTypeLike | None = None) -> Self:
+        """This many evenly spaced numbers, with both ends.
+
+        >>> Tensor.linspace(0, 1, 3).tolist()
+        [0.0, 0.5, 1.0]
+        """
+        dtype = to_dtype(dtype or dtypes.float32)
+        if steps < 0 or dtype is dtypes.bool:
+            raise ValueError(f"linspace: cannot make {steps} steps in {dtype.name}")
+        index, step = cls._positions(steps), (stop - start) / max(steps - 1, 1)
+        working = dtypes.float64 if dtype in (dtypes.float64, dtypes.complex128) else dtypes.float32
+        # Each half counts from its own end, so that both ends are exact.
+        rising, falling = start + index._to(working) * step, stop - (steps - 1 - index)._to(working) * step
+        return (index < (steps + 1) // 2).where(rising, falling)._to(dtype)
+
+    @classmethod
+    def eye(cls, n: int, m: int | None = None, dtype: DTypeLike | None = None) -> Self:
+        """Ones on the diagonal of `n` rows and `m` columns.
+
+        >>> Tensor.eye(2, 3).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+        """
+        return cls._positions(n, 1).eq(cls._positions(n if m is None else m))._to(to_dtype(dtype or dtypes.float32))
+
+    def triu(self, diagonal: int = 0) -> Self:
+        """Zeroes what lies below a diagonal of the last two axes.
+
+        >>> Tensor([[1, 2], [3, 4]]).triu().tolist()
+        [[1, 2], [0, 4]]
+        """
+        return (self._diagonal_numbers("triu") >= diagonal).where(self, False)
+
+    def tril(self, diagonal: int = 0) -> Self:
+        """Zeroes what lies above a diagonal of the last two axes.
+
+        >>> Tensor([[1, 2], [3, 4]]).tril(-1).tolist()
+        [[0, 0], [3, 0]]
+        """
+        return (self._diagonal_numbers("tril") <= diagonal).where(self, False)
+
+    def _diagonal_numbers(self, name: str) -> Self:
+        if self.ndim < 2:
+            raise ValueError(f"{name}: the shape {self.shape} is not that of a matrix")
+        return self._positions(self.shape[-1]) - self._positions(self.shape[-2], 1)
+
+    def one_hot(self, num_classes: int) -> Self:
+        """A new last axis with 1 at each element's value. An element out of range gives all zeros.
+
+        >>> Tensor([2, 0]).one_hot(3).tolist()
+        [[0, 0, 1], [1, 0, 0]]
+        """
+        if not dtypes.is_int(self.dtype):
+            raise TypeError(f"one_hot: classes must be integers, not {self.dtype.name}")
+        return self._insert_axes([self.ndim]).eq(self._positions(num_classes))._to(dtypes.int32)

@@ -1,0 +1,135 @@
+"""Pooling over the last axes: two for a single kernel size, or else one for each size given."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ..dtype import least_upper_float
+from .arguments import Pairs, Sizes, per_axis, window_padding
+from .ordering import Ordering
+
+
+@dataclass
+class _Pool:
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: Pairs
+
+    @classmethod
+    def parse(cls, name: str, ndim: int, kernel_size: Sizes, stride: Sizes | None, dilation: Sizes, padding: Sizes) -> Self:
+        kernel = tuple(kernel_size) if isinstance(kernel_size, Sequence) else (kernel_size, kernel_size)
+        rank = len(kernel)
+        strides = per_axis(f"{name} stride", kernel if stride is None else stride, rank)
+        dilations = per_axis(f"{name} dilation", dilation, rank)
+        if rank > ndim or min(*kernel, *strides, *dilations, 1) < 1:
+            raise ValueError(f"{name}: cannot pool {ndim} axes with kernel {kernel}, stride {strides}, dilation {dilations}")
+        return cls(kernel, strides, dilations, window_padding(name, padding, rank))
+
+    @property
+    def reaches(self) -> list[int]:
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations)]
+
+    def overhang(self, shape: tuple[int, ...], ceil_mode: bool) -> Pairs:
+        """More padding, for a last window that starts before the padding after the input, and runs past it."""
+        widths = []
+        for size, reach, stride, (before, after) in zip(shape[-len(self.kernel) :], self.reaches, self.strides, self.padding):
+            slack = size + before + after - reach
+            last = -(-slack // stride) * stride
+            widths.append((0, last - slack if ceil_mode and last < size + before else 0))
+        return widths
+
+    def windows(self, padded: Any) -> Any:
+        axes = range(padded.ndim - len(self.kernel), padded.ndim)
+        return padded._apply("window", list(zip(axes, self.kernel, self.strides, self.dilations)))
+
+
+class Pooling(Ordering):
+    def avg_pool2d(
+        self,
+        kernel_size: Sizes = (2, 2),
+        stride: Sizes | None = None,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> Self:
+        """The mean of each window. The stride defaults to the kernel size.
+
+        >>> Tensor([[1.0, 2.0], [3.0, 6.0]]).avg_pool2d().tolist()
+        [[3.0]]
+        """
+        pool = _Pool.parse("avg_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        overhang, axes = pool.overhang(self.shape, ceil_mode), range(-len(pool.kernel), 0)
+        totals: Self = pool.windows(self._widened()._pad_last(pool.padding)._pad_last(overhang)).sum(axes)
+        counts: Any = math.prod(pool.kernel)
+        if ceil_mode or not count_include_pad:
+            counted = self.const(1)._expand(self.shape[axes.start :])._pad_last(pool.padding, int(count_include_pad))
+            counts = pool.windows(counted._pad_last(overhang)).sum(axes)
+        return (totals / counts)._to(least_upper_float(self.dtype))
+
+    def max_pool2d(
+        self,
+        kernel_size: Sizes = (2, 2),
+        stride: Sizes | None = None,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The maximum of each window, and on request its flat index in the pooled axes. A tie goes to the first
+        element, and so does its gradient.
+
+        >>> [part.tolist() for part in Tensor([[1, 9], [3, 4]]).max_pool2d(return_indices=True)]
+        [[[9]], [[1]]]
+        """
+        pool = _Pool.parse("max_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        axes = tuple(range(self.ndim, self.ndim + len(pool.kernel)))
+        widths = [(a, b + extra) for (a, b), (_, extra) in zip(pool.padding, pool.overhang(self.shape, ceil_mode))]
+        windows = pool.windows(self._pad_last(widths, self.dtype.min))
+        peaks = windows.max(axes)
+        pooled = peaks._with_gradient(_to_first_peak(axes), windows)
+        if not return_indices:
+            return pooled
+        space = self.shape[-len(axes) :]
+        positions = self._positions(math.prod(space))._reshape(space)._pad_last(widths, math.prod(space))
+        return pooled, windows._attains(peaks._insert_axes(axes)).where(pool.windows(positions), math.prod(space)).min(axes)
+
+    def max_unpool2d(
+        self,
+        indices: Self,
+        kernel_size: Sizes = (2, 2),
+        stride: Sizes | None = None,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Self:
+        """Puts pooled values back at the indices that `max_pool2d` gave, with zeros elsewhere.
+
+        >>> Tensor([[9]]).max_unpool2d(Tensor([[1]])).tolist()
+        [[0, 9], [0, 0]]
+        """
+        pool = _Pool.parse("max_unpool2d", self.ndim, kernel_size, stride, dilation, padding)
+        if indices.shape != self.shape:
+            raise ValueError(f"max_unpool2d: the indices {indices.shape} and the values {self.shape} differ in shape")
+        leading, pooled = self.shape[: -len(pool.kernel)], self.shape[-len(pool.kernel) :]
+        sides = zip(pooled, pool.strides, pool.reaches, pool.padding)
+        space = [(size - 1) * step + reach - before - after for size, step, reach, (before, after) in sides]
+        space = space if output_size is None else list(output_size[-len(space) :])
+        zeros, flat = self.const(0, self.dtype)._expand((*leading, math.prod(space))), (*leading, math.prod(pooled))
+        return zeros.scatter(-1, indices._reshape(flat), self._reshape(flat))._reshape((*leading, *space))
+
+
+@functools.cache
+def _to_first_peak(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
+    def rule(gradient: Any, peaks: Any, windows: Any) -> tuple[Any]:
+        kernel = windows.shape[axes[0] :]
+        order = windows._positions(math.prod(kernel))._reshape(kernel)
+        first = windows._attains(peaks._insert_axes(axes)).where(order, math.prod(kernel)).min(axes, True)
+        return (order.eq(first).where(gradient._insert_axes(axes), 0),)
+
+    return rule

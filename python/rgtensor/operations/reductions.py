@@ -1,0 +1,261 @@
+"""Reductions and statistics. `axis` is one axis, several, or `None` for all."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype
+from .arguments import Axes, resolve_axes, resolve_axis
+from .core import Operand
+from .creation import Creation
+
+
+class Reductions(Creation):
+    def _reduce(self, op: str, name: str, axis: Axes, keepdim: bool) -> Self:
+        axes = resolve_axes(name, axis, self.shape)
+        reduced = self._apply("reduce", (op, axes))
+        return reduced._insert_axes(axes) if keepdim else reduced
+
+    def _count(self, name: str, axis: Axes) -> int:
+        shape = self.shape
+        return math.prod(shape[at] for at in resolve_axes(name, axis, shape))
+
+    def _sum_dtype(self) -> DType:
+        return self.dtype if self.is_floating_point() else sum_acc_dtype(self.dtype)
+
+    def sum(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
+        """The sum. Small integers and bools give 32 bits, and half types accumulate in float32.
+
+        >>> Tensor([[1, 2], [3, 4]]).sum(0).tolist()
+        [4, 6]
+        """
+        if dtype is not None:
+            return self._to(to_dtype(dtype))._reduce("add", "sum", axis, keepdim)
+        return self._to(sum_acc_dtype(self.dtype))._reduce("add", "sum", axis, keepdim)._to(self._sum_dtype())
+
+    def prod(self, axis: Axes = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Self:
+        """The product.
+
+        >>> Tensor([2, 3, 4]).prod().item()
+        24
+        """
+        return self._to(to_dtype(dtype or self.dtype))._reduce("mul", "prod", axis, keepdim)
+
+    def max(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The greatest element, or NaN if there is one. Ties share the gradient.
+
+        >>> Tensor([[1, 5], [3, 4]]).max(1).tolist()
+        [5, 4]
+        """
+        return self._reduce("max", "max", axis, keepdim)
+
+    def min(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The least element, or NaN if there is one. Ties share the gradient.
+
+        >>> Tensor([[1, 5], [3, 4]]).min(1, keepdim=True).tolist()
+        [[1], [3]]
+        """
+        return self._reduce("min", "min", axis, keepdim)
+
+    def all(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """Whether every element is nonzero.
+
+        >>> Tensor([1, 0]).all().item()
+        False
+        """
+        return self._to(dtypes.bool)._reduce("mul", "all", axis, keepdim)
+
+    def any(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """Whether some element is nonzero.
+
+        >>> Tensor([1, 0]).any().item()
+        True
+        """
+        return ~self.logical_not()._reduce("mul", "any", axis, keepdim)
+
+    def allclose(self, other: Operand, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Self:
+        """Whether `isclose` holds everywhere.
+
+        >>> Tensor([1.0, 2.0]).allclose(Tensor([1.0, 2.000001])).item()
+        True
+        """
+        return self.isclose(other, rtol, atol, equal_nan).all()
+
+    def _attains(self, extreme: Self) -> Self:
+        return self.eq(extreme) | self.isnan() if self.is_floating_point() else self.eq(extreme)
+
+    def _first(self, op: str, axis: int | None, keepdim: bool) -> Self:
+        name = f"arg{op}"
+        if axis is None or not self.ndim:
+            first = self._reshape([self.numel()])._first(op, 0, False)
+            return first._reshape([1] * self.ndim) if keepdim else first
+        axis = resolve_axis(name, axis, self.shape)
+        hits = self._attains(self._reduce(op, name, axis, True))
+        return hits.where(self._positions_along(axis), self.shape[axis]).min(axis, keepdim)
+
+    def argmax(self, axis: int | None = None, keepdim: bool = False) -> Self:
+        """The first index of the greatest element, NaN counting as greatest. Without an axis, the flat index.
+
+        >>> Tensor([1, nan, inf]).argmax().item()
+        1
+        """
+        return self._first("max", axis, keepdim)
+
+    def argmin(self, axis: int | None = None, keepdim: bool = False) -> Self:
+        """The first index of the least element, NaN counting as least. Without an axis, the flat index.
+
+        >>> Tensor([[3, 1], [0, 2]]).argmin(1).tolist()
+        [1, 0]
+        """
+        return self._first("min", axis, keepdim)
+
+    def mean(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """The mean, as floats.
+
+        >>> Tensor([1, 2]).mean().item()
+        1.5
+        """
+        total = self._widened()._reduce("add", "mean", axis, keepdim)
+        return (total / self._count("mean", axis))._to(least_upper_float(self.dtype))
+
+    def _wide_var(self, axis: Axes, keepdim: bool, correction: float) -> Self:
+        wide = self._widened()
+        deviation = wide - wide.mean(axis, True)
+        squares = deviation.real**2 + deviation.imag**2 if dtypes.is_complex(self.dtype) else deviation * deviation
+        freedom = squares._value(self._count("var", axis))._to(squares.dtype) - correction
+        return squares.sum(axis, keepdim) / freedom.relu()
+
+    def _rounded_like(self, original: Reductions) -> Self:
+        return self._to(original.dtype) if original.is_floating_point() else self
+
+    def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+        """The variance: the sum of squared deviations, over the count less `correction`.
+
+        >>> Tensor([1.0, 3.0]).var().item()
+        2.0
+        """
+        return self._wide_var(axis, keepdim, correction)._rounded_like(self)
+
+    def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
+        """The square root of `var`.
+
+        >>> Tensor([1.0, 3.0]).std(correction=0).item()
+        1.0
+        """
+        return self._wide_var(axis, keepdim, correction)._norm_root(2)._rounded_like(self)
+
+    def _norm_root(self, p: float) -> Self:
+        """The `p`-th root, with gradient 0 at 0, where a norm has its kink."""
+        is_zero = self.eq(0)
+        return is_zero.where(0, is_zero.where(1, self) ** (1 / p))
+
+    def var_mean(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> tuple[Self, Self]:
+        """`var` and `mean`.
+
+        >>> [value.item() for value in Tensor([1.0, 5.0]).var_mean()]
+        [8.0, 3.0]
+        """
+        return self.var(axis, keepdim, correction), self.mean(axis, keepdim)
+
+    def std_mean(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> tuple[Self, Self]:
+        """`std` and `mean`.
+
+        >>> [value.item() for value in Tensor([1.0, 3.0, 5.0]).std_mean()]
+        [2.0, 3.0]
+        """
+        return self.std(axis, keepdim, correction), self.mean(axis, keepdim)
+
+    def _peak(self, name: str, axis: Axes) -> Self:
+        """What to subtract before `exp`. It cancels, so it takes no gradient."""
+        return self.const(0, self.dtype) if self._count(name, axis) == 0 else self._apply("detach").max(axis, True)
+
+    def logsumexp(self, axis: Axes = None, keepdim: bool = False) -> Self:
+        """`log(sum(exp(x)))`, without overflow.
+
+        >>> Tensor([100.0, 100.0]).logsumexp().numpy()
+        array(100.6931, dtype=float32)
+        """
+        wide = self._widened()
+        peak = wide._peak("logsumexp", axis)
+        peak = peak.isinf().where(0, peak)
+        total = (wide - peak).exp().sum(axis, True).log() + peak
+        return (total if keepdim else total.sum(axis))._to(least_upper_float(self.dtype))
+
+    def softmax(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
+        """`exp(x)`, scaled to sum to 1 along an axis.
+
+        >>> Tensor([1.0, 2.0]).softmax().numpy()
+        array([0.2689, 0.7311], dtype=float32)
+        """
+        x, axes = self.cast(dtype or self.dtype)._widened(), resolve_axes("softmax", axis, self.shape)
+        grown = (x - x._peak("softmax", axes)).exp()
+        shares = (grown * (1 / grown.sum(axes, True)))._with_gradient(_softmax_gradient(axes), x)
+        return shares._to(least_upper_float(to_dtype(dtype or self.dtype)))
+
+    def softmin(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
+        """`softmax(-x)`.
+
+        >>> Tensor([1.0, 2.0]).softmin().numpy()
+        array([0.7311, 0.2689], dtype=float32)
+        """
+        return (-self._to(least_upper_float(self.dtype))).softmax(axis, dtype)
+
+    def log_softmax(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
+        """`log(softmax(x))`, without underflow.
+
+        >>> Tensor([1.0, 2.0]).log_softmax().numpy()
+        array([-1.3133, -0.3133], dtype=float32)
+        """
+        x, axes = self.cast(dtype or self.dtype)._widened(), resolve_axes("log_softmax", axis, self.shape)
+        shifted = x - x._peak("log_softmax", axes)
+        logs = (shifted - shifted.exp().sum(axes, True).log())._with_gradient(_log_softmax_gradient(axes), x)
+        return logs._to(least_upper_float(to_dtype(dtype or self.dtype)))
+
+    def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
+        """Shifts and scales to mean 0 and variance 1 along these axes.
+
+        >>> Tensor([1.0, 5.0]).layernorm().numpy()
+        array([-1.,  1.], dtype=float32)
+        """
+        wide = self._widened()
+        centred = wide - wide.mean(axis, True)
+        return (centred * ((centred * centred).mean(axis, True) + eps).rsqrt())._to(least_upper_float(self.dtype))
+
+    def batchnorm(self, weight: Self | None, bias: Self | None, mean: Self, invstd: Self, axis: Axes = 1) -> Self:
+        """`(x - mean) * invstd * weight + bias`, each of which runs along `axis`.
+
+        >>> Tensor([[3.0, 8.0]]).batchnorm(None, None, Tensor([1.0, 2.0]), Tensor([0.5, 0.5])).tolist()
+        [[1.0, 3.0]]
+        """
+        axes = resolve_axes("batchnorm", axis, self.shape)
+        shape = [size if at in axes else 1 for at, size in enumerate(self.shape)]
+        scale = invstd._reshape(shape) if invstd.ndim == len(axes) else invstd
+        scaled = (self - mean._reshape(shape)) * (scale if weight is None else scale * weight._reshape(shape))
+        return scaled if bias is None else scaled + bias._reshape(shape)
+
+    def normalize(self, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Self:
+        """Divides by the `p`-norm along an axis, or by `eps` if that is greater.
+
+        >>> Tensor([[3.0, 4.0]]).normalize().numpy()
+        array([[0.6, 0.8]], dtype=float32)
+        """
+        wide = self._widened()
+        size = wide.abs()
+        if math.isinf(p):
+            norm = size.max(dim, True) if p > 0 else size.min(dim, True)
+        else:
+            norm = size.ne(0).sum(dim, True, size.dtype) if p == 0 else (size**p).sum(dim, True)._norm_root(p)
+        return (wide / norm.clamp(eps))._to(least_upper_float(self.dtype))
+
+
+@functools.cache
+def _softmax_gradient(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
+    return lambda gradient, y, _: (y * (gradient - (gradient * y).sum(axes, True)),)
+
+
+@functools.cache
+def _log_softmax_gradient(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
+    return lambda gradient, y, _: (gradient - y.exp() * gradient.sum(axes, True),)

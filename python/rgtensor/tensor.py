@@ -1,0 +1,210 @@
+"""The mutable, lazy array."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from . import _native
+from .device import default_device
+from .dtype import DTypeLike, dtypes, to_dtype
+from .operations import Operations
+from .operations.arguments import Devices
+from .operations.core import Core, Operand
+from .operations.selection import select
+from .uop.node import UOp
+
+
+def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda self, x: self.assign(operation(self, x))
+
+
+class Tensor(Operations):
+    """An array whose operations build a graph, which is computed when it is read or realized.
+
+    `data` is a number, nested lists, an array, bytes, or another tensor or a `UOp`. It is copied.
+
+    >>> x = Tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x).relu().sum().backward().item()
+    54.0
+    >>> x.grad.tolist()
+    [[7.0, 11.0], [9.0, 13.0]]
+    """
+
+    # Whether an optimiser that is given this tensor trains it.
+    is_param = True
+
+    def __init__(
+        self,
+        data: object,
+        device: Devices = None,
+        dtype: DTypeLike | None = None,
+        requires_grad: builtins.bool | None = None,
+    ) -> None:
+        dtype = None if dtype is None else to_dtype(dtype)
+        if isinstance(data, Core):
+            self._start(data.cast(dtype or data.dtype).to(device), False)
+        elif type(data) in (bool, int, float, complex):
+            # A number has no device unless it is given one, so that it can meet a tensor on any.
+            self._start(UOp.const(data, dtype)._identified(device, None), True)  # type: ignore[arg-type]
+        else:
+            self._start(UOp._from_data(data, dtype, device), True)
+        self._requiring(requires_grad)
+
+    @property
+    def uop(self) -> UOp:
+        """The node that is its present value.
+
+        >>> (Tensor.arange(3) + 1).uop is UOp.arange(3) + 1
+        True
+        """
+        return self._uop
+
+    def realize(self, *lst: Tensor) -> Self:
+        """Computes this tensor and the others together. Each forgets how it was computed, unless it depends on a
+        tensor with `requires_grad`.
+
+        >>> (Tensor([1, 2]) + 1).realize().uop.op
+        Ops.BUFFER
+        """
+        tensors = (self, *lst)
+        _native.realize(tensors, "CPU" if all(tensor.device for tensor in tensors) else default_device())
+        return self
+
+    def assign(self, x: Operand) -> Self:
+        """Writes a value, cast and broadcast to suit. Views see it; what was computed before keeps the old data.
+
+        >>> x = Tensor([1, 2, 3])
+        >>> doubled = x * 2
+        >>> _ = x[1:].assign(0)
+        >>> x.tolist(), doubled.tolist()
+        ([1, 0, 0], [2, 4, 6])
+        """
+        _native.assign(self, self._as_update(x))
+        return self
+
+    def __setitem__(self, index: Any, value: Operand) -> None:
+        selection = select(self, index)
+        if selection.arrays or selection.mask is not None:
+            self.assign(self._updated(selection, None, value))
+        else:
+            self._alias(selection.basic(self)).assign(value)
+
+    def replace(self, x: Tensor) -> Self:
+        """Takes the value, dtype and device of another tensor of the same shape.
+
+        >>> Tensor([1, 2]).replace(Tensor([0.5, 1.5])).tolist()
+        [0.5, 1.5]
+        """
+        _native.replace(self, x)
+        return self
+
+    def to_(self, device: Devices) -> Self:
+        """Moves this tensor, and its gradient, to another device.
+
+        >>> Tensor([1]).to_("NULL").device
+        'NULL'
+        """
+        self.replace(self.to(device))
+        self.grad = self.grad
+        return self
+
+    def shard_(self, devices: Sequence[str], axis: builtins.int | None = None) -> Self:
+        """`shard`, in place.
+
+        >>> Tensor.ones(4).shard_(("NULL:0", "NULL:1"), 0).axis
+        0
+        """
+        return self.replace(self.shard(devices, axis))
+
+    def backward(self, gradient: Tensor | None = None) -> Self:
+        """Adds this tensor's gradient to `grad` on each tensor with an identity that it was computed from.
+
+        >>> x = Tensor([1.0, 2.0])
+        >>> _ = (x * x).sum().backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
+        """
+        _native.backward(self, gradient, self._evaluation_device())
+        return self
+
+    @property
+    def grad(self) -> Self | None:
+        """What `backward` has added up. Set it to `None` to start again.
+
+        >>> Tensor([1.0]).grad is None
+        True
+        """
+        return _native.grad(self)
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        _native.set_grad(self, gradient)
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether it is, or depends on, a tensor that was asked to take gradients. Setting it to `False` keeps
+        `backward` and optimisers away from this tensor.
+
+        >>> (Tensor([1.0], requires_grad=True) * 2).requires_grad
+        True
+        """
+        return _native.requires_grad(self)
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: builtins.bool) -> None:
+        _native.set_requires_grad(self, bool(requires_grad), self._evaluation_device())
+        self.is_param = bool(requires_grad)
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        """Sets `requires_grad`.
+
+        >>> Tensor.arange(3.0).requires_grad_().requires_grad
+        True
+        """
+        self.requires_grad = requires_grad
+        return self
+
+    def _requiring(self, requires_grad: builtins.bool | None) -> Self:
+        return self if requires_grad is None else self.requires_grad_(requires_grad)
+
+    def is_param_(self, is_param: builtins.bool = True) -> Self:
+        """Sets `is_param`.
+
+        >>> Tensor([1.0]).is_param_(False).is_param
+        False
+        """
+        self.is_param = is_param
+        return self
+
+    def __itruediv__(self, x: Operand) -> Self:
+        if not self._is_inexact():
+            raise TypeError(f"/= cannot keep a quotient in {self.dtype.name}: use //=, or x = x / y")
+        return self.assign(self / x)
+
+    __iadd__, __isub__, __imul__ = _in_place(operator.add), _in_place(operator.sub), _in_place(operator.mul)
+    __ifloordiv__, __imod__, __ipow__ = _in_place(operator.floordiv), _in_place(operator.mod), _in_place(operator.pow)
+    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+    __imatmul__ = _in_place(operator.matmul)
+
+    def __eq__(self, x: Any) -> Any:
+        return NotImplemented if x is None or isinstance(x, str) else self.eq(x)
+
+    def __ne__(self, x: Any) -> Any:
+        return NotImplemented if x is None or isinstance(x, str) else self.ne(x)
+
+    __hash__ = object.__hash__
+
+    def __index__(self) -> builtins.int:
+        if self.ndim or not dtypes.is_int(self.dtype):
+            raise TypeError(f"only an integer tensor with no axes can be an index, not {self!r}")
+        return int(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(), self.device, None, self.requires_grad or None), vars(self)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.dtype.name} {self.shape}" + (f" on {self.device}>" if self.device else ">")

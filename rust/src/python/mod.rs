@@ -1,0 +1,54 @@
+//! The extension module `rgtensor._native`. It converts arguments and errors, and leaves the work to the crate.
+
+mod arguments;
+mod convert;
+mod patterns;
+mod tensors;
+mod value;
+mod view;
+
+use crate::error::Error;
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use std::sync::Arc;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> PyErr {
+        let message = error.to_string();
+        match error {
+            Error::Value(_) => PyValueError::new_err(message),
+            Error::Type(_) => PyTypeError::new_err(message),
+            Error::Index(_) => PyIndexError::new_err(message),
+            Error::Overflow(_) => PyOverflowError::new_err(message),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+            Error::Unsupported(_) => PyNotImplementedError::new_err(message),
+            Error::Runtime(_) => PyRuntimeError::new_err(message),
+            Error::External(source) => match source.downcast_ref::<PyErr>() {
+                Some(original) => Python::attach(|py| original.clone_ref(py)),
+                None => PyTypeError::new_err(message),
+            },
+        }
+    }
+}
+
+impl From<PyErr> for Error {
+    fn from(error: PyErr) -> Error {
+        Error::External(Arc::new(error))
+    }
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::arguments::{BufferHandle, op_names};
+    #[pymodule_export]
+    use super::convert::{canonical_device, promote};
+    #[pymodule_export]
+    use super::patterns::{Matcher, matches, substitute, toposort};
+    #[pymodule_export]
+    use super::tensors::{assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad, reset_counters, set_grad, set_requires_grad};
+    #[pymodule_export]
+    use super::value::Value;
+    #[pymodule_export]
+    use super::view::{PyView, merge_dims};
+}

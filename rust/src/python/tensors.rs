@@ -1,0 +1,156 @@
+//! Evaluation, writes and gradients.
+
+use super::convert::{self, Object};
+use super::value::{Value, node_of};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::runtime::{self, Counters, Settings};
+use crate::scalar::{Number, Scalar, unpack};
+use crate::storage::{Buffer, Device};
+use crate::tensor::{Target, Tensor};
+use crate::graph::{Op, UOp};
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+type Handle<'py> = Bound<'py, Value>;
+
+fn tensor<'a>(value: &'a Handle) -> PyResult<&'a Tensor> {
+    value.get().as_tensor().ok_or_else(|| PyTypeError::new_err("a UOp cannot be changed: wrap it in a Tensor"))
+}
+
+/// Runs work that may be long without the interpreter's lock. `device` is for values that have none.
+fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Result<T> + Send) -> Result<T> {
+    let settings = Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
+    py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings)))).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::Runtime(format!("internal error, please report it: {}", message.unwrap_or("a panic"))))
+    })
+}
+
+fn evaluate(value: &Value, settings: Settings) -> Result<Buffer> {
+    match value.as_tensor() {
+        Some(tensor) => tensor.buffer(settings),
+        None => Ok(runtime::evaluate(&[value.node()?], settings)?.remove(0)),
+    }
+}
+
+pub(super) fn bytes_of(data: &PyBuffer<u8>) -> PyResult<*mut [u8]> {
+    if !data.is_c_contiguous() {
+        return Err(PyValueError::new_err("expected contiguous bytes"));
+    }
+    let start = if data.len_bytes() == 0 { std::ptr::dangling_mut() } else { data.buf_ptr().cast() };
+    Ok(std::ptr::slice_from_raw_parts_mut(start, data.len_bytes()))
+}
+
+#[pyfunction]
+pub(super) fn realize(py: Python, values: Vec<Handle>, device: &str) -> PyResult<()> {
+    let tensors = values.iter().map(|value| tensor(value).cloned()).collect::<PyResult<Vec<_>>>()?;
+    Ok(detached(py, device, |settings| Tensor::realize(&tensors, settings))?)
+}
+
+/// Fills an array of bytes, which no other thread may be using, with the elements in row-major order.
+#[pyfunction]
+pub(super) fn read_into(value: &Handle, into: PyBuffer<u8>, device: &str) -> PyResult<()> {
+    if into.readonly() {
+        return Err(PyValueError::new_err("expected writable bytes"));
+    }
+    // SAFETY: the buffer stays exported until this function returns, and the caller has just made it.
+    let (py, value, bytes) = (value.py(), value.get(), unsafe { &mut *bytes_of(&into)? });
+    Ok(detached(py, device, |settings| {
+        let buffer = evaluate(value, settings)?;
+        crate::error::ensure!(buffer.bytes() == bytes.len(), Value, "cannot read {buffer:?} into {} bytes", bytes.len());
+        runtime::backend(buffer.device())?.download(&buffer, bytes)
+    })?)
+}
+
+#[pyfunction]
+pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'py>> {
+    let (py, value) = (value.py(), value.get());
+    let (dtype, sizes) = value.node().and_then(|node| Ok((node.dtype(), node.sizes()?)))?;
+    if sizes.iter().any(|&size| size != 1) {
+        return Err(PyValueError::new_err(format!("item: a value of shape {} is not one element", crate::error::tuple(&sizes))));
+    }
+    let bytes = detached(py, device, |settings| runtime::download(&evaluate(value, settings)?))?;
+    let part = |bytes: &[u8], dtype: DType| {
+        let stored = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        Scalar::from_lane(dtype, if dtype.size() < 4 { unpack(dtype, stored as u32).into() } else { stored }).number()
+    };
+    let (first, second) = bytes.split_at(dtype.real().size());
+    let real = part(first, dtype.real());
+    convert::from_number(py, if dtype.is_complex() { Number::Complex(real.real(), part(second, dtype.real()).real()) } else { real })
+}
+
+/// Whether it is no more than data or a constant, moved about.
+#[pyfunction]
+pub(super) fn is_known(value: &Handle) -> Result<bool> {
+    let node = value.get().node()?;
+    let beneath = std::iter::successors(Some(&node), |node| {
+        let moves = node.op().is_movement() || matches!(node.op(), Op::Copy(_) | Op::Contiguous);
+        node.op().annotated_source().or(moves.then_some(0)).map(|index| &node.src()[index])
+    });
+    Ok(beneath.last().is_some_and(|leaf| matches!(leaf.op(), Op::Buffer(_) | Op::Alloc(_) | Op::Const(_))))
+}
+
+#[pyfunction]
+pub(super) fn assign(target: &Handle, value: &Object) -> PyResult<()> {
+    Ok(tensor(target)?.assign(&node_of(value)?)?)
+}
+
+#[pyfunction]
+pub(super) fn replace(target: &Handle, value: &Object) -> PyResult<()> {
+    Ok(tensor(target)?.replace(&node_of(value)?)?)
+}
+
+#[pyfunction]
+pub(super) fn requires_grad(value: &Handle) -> PyResult<bool> {
+    Ok(tensor(value)?.requires_grad()?)
+}
+
+#[pyfunction]
+pub(super) fn set_requires_grad(value: &Handle, requires_grad: bool, device: &str) -> PyResult<()> {
+    Ok(tensor(value)?.set_requires_grad(requires_grad, Device::parse(device)?)?)
+}
+
+#[pyfunction]
+pub(super) fn grad<'py>(value: &Handle<'py>) -> PyResult<Option<Object<'py>>> {
+    tensor(value)?.grad().map(|grad| Value::for_tensor(&value.get_type(), grad)).transpose()
+}
+
+#[pyfunction]
+pub(super) fn set_grad(value: &Handle, gradient: Option<&Object>) -> PyResult<()> {
+    Ok(tensor(value)?.set_grad(gradient.map(node_of).transpose()?.as_ref())?)
+}
+
+#[pyfunction]
+pub(super) fn backward(value: &Handle, seed: Option<&Object>, device: &str) -> PyResult<()> {
+    let (root, seed) = (tensor(value)?, seed.map(node_of).transpose()?);
+    Ok(detached(value.py(), device, |settings| root.backward(seed.as_ref(), settings))?)
+}
+
+#[pyfunction]
+pub(super) fn gradients<'py>(root: &Handle<'py>, targets: Vec<Handle<'py>>, seed: Option<&Object<'py>>) -> PyResult<Vec<Object<'py>>> {
+    let as_tensor = |target: &Handle| match target.get().as_tensor() {
+        Some(tensor) => Ok(Target::Tensor(tensor.clone())),
+        None => target.get().node().map(Target::Node),
+    };
+    let targets = targets.iter().map(as_tensor).collect::<Result<Vec<_>>>()?;
+    let wrap = |node: UOp| match root.get().as_tensor() {
+        Some(_) => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[])),
+        None => Value::for_node(root.py(), node),
+    };
+    Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?.into_iter().map(wrap).collect()
+}
+
+/// Plans, kernels, operations and bytes so far, then the bytes in live buffers and the number of live nodes.
+#[pyfunction]
+pub(super) fn counters() -> (u64, u64, u64, u64, usize, usize) {
+    let Counters { plans, kernels, operations, bytes } = Counters::totals();
+    (plans, kernels, operations, bytes, Buffer::live_bytes(), UOp::live_count())
+}
+
+#[pyfunction]
+pub(super) fn reset_counters() {
+    Counters::reset();
+}

@@ -1,0 +1,83 @@
+//! Running totals of the work that this process has done.
+
+use crate::kernel::{Instr, Plan, Step};
+use crate::view::View;
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Plans compiled.
+    pub plans: u64,
+    /// Kernels run.
+    pub kernels: u64,
+    /// Arithmetic operations on single elements.
+    pub operations: u64,
+    /// Bytes read and written, counting each once for each kernel.
+    pub bytes: u64,
+}
+
+static TOTALS: Mutex<Counters> = Mutex::new(Counters { plans: 0, kernels: 0, operations: 0, bytes: 0 });
+
+impl Counters {
+    pub fn totals() -> Counters {
+        *TOTALS.lock()
+    }
+
+    pub fn reset() {
+        *TOTALS.lock() = Counters::default();
+    }
+
+    pub(super) fn record(&self) {
+        TOTALS.lock().add(self);
+    }
+
+    fn add(&mut self, other: &Counters) {
+        self.plans += other.plans;
+        self.kernels += other.kernels;
+        self.operations = self.operations.saturating_add(other.operations);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+
+    pub(super) fn for_one_run(plan: &Plan) -> Counters {
+        let mut total = Counters::default();
+        for (operations, bytes) in plan.steps.iter().map(cost) {
+            total.add(&Counters { plans: 0, kernels: 1, operations: operations as u64, bytes: bytes as u64 });
+        }
+        total
+    }
+}
+
+/// Operations and bytes.
+fn cost(step: &Step) -> (f64, f64) {
+    let kernel = match step {
+        Step::Fused(kernel) => kernel,
+        Step::Scan { input, .. } | Step::Argsort { input, .. } => {
+            let elements = (input.count * input.len) as f64;
+            return (elements, elements * 2.0 * input.lane.size() as f64);
+        }
+        Step::Scatter { table, indices, .. } => {
+            let elements = (indices.len * table.len) as f64;
+            return (elements, elements * 2.0 * table.lane.size() as f64);
+        }
+    };
+    let touched = |view: &View, size: usize| {
+        let distinct: i64 = (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product();
+        view.span().map_or(0, |(low, high)| distinct.min(high - low + 1)) as f64 * size as f64
+    };
+    let (rows, elements) = (kernel.rows() as f64, kernel.rows() as f64 * kernel.row_len() as f64);
+    let (mut operations, mut bytes) = (0.0, kernel.accesses().map(|access| touched(&access.view, access.size)).sum::<f64>());
+    for (value, per_element) in kernel.values.iter().zip(kernel.per_element()) {
+        let count = if per_element { elements } else { rows };
+        match &value.instr {
+            Instr::Unary(..) | Instr::Binary(..) | Instr::Select(..) => operations += count,
+            Instr::Reduce(..) => operations += elements,
+            Instr::Gather { size, .. } => bytes += count * *size as f64,
+            Instr::Product(operands) => {
+                operations += 2.0 * elements;
+                bytes += operands.iter().map(|operand| touched(&operand.view, operand.size)).sum::<f64>();
+            }
+            _ => {}
+        }
+    }
+    (operations, bytes)
+}

@@ -1,0 +1,79 @@
+//! The back end behind each device name, opened on first use, and the movement of bytes between them and the host.
+
+use crate::cpu::Cpu;
+use crate::error::{Error, Result, bail};
+use crate::kernel::{Arguments, Backend, Executable, Plan, Target};
+use crate::storage::{Buffer, Device, DeviceKind};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+static OPEN: Mutex<Vec<(Device, Arc<dyn Backend>)>> = Mutex::new(Vec::new());
+
+pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
+    let find = |open: &[(Device, Arc<dyn Backend>)]| open.iter().find(|entry| entry.0 == device).map(|entry| entry.1.clone());
+    if let Some(backend) = find(&OPEN.lock()) {
+        return Ok(backend);
+    }
+    // Opening may call a driver, so it is not done under the lock. If two threads race, the first one's stays.
+    let opened: Arc<dyn Backend> = match device.kind {
+        DeviceKind::Cpu => Arc::new(Cpu::new(device)?),
+        DeviceKind::WebGpu => bail!(Unsupported, "no"),
+        DeviceKind::Null => Arc::new(Null(device)),
+    };
+    let mut open = OPEN.lock();
+    Ok(find(&open).unwrap_or_else(|| {
+        open.push((device, opened.clone()));
+        opened.clone()
+    }))
+}
+
+pub fn upload(data: &[u8], device: Device) -> Result<Buffer> {
+    backend(device)?.upload(data)
+}
+
+pub fn download(buffer: &Buffer) -> Result<Vec<u8>> {
+    let mut data = Vec::new();
+    data.try_reserve_exact(buffer.bytes()).map_err(|_| Error::OutOfMemory { bytes: buffer.bytes() as u128, device: "CPU".into() })?;
+    data.resize(buffer.bytes(), 0);
+    backend(buffer.device())?.download(buffer, &mut data)?;
+    Ok(data)
+}
+
+pub(super) fn transfer(buffer: &Buffer, to: Device) -> Result<Buffer> {
+    match to.kind {
+        _ if buffer.device() == to => Ok(buffer.clone()),
+        DeviceKind::Null => backend(to)?.allocate(buffer.bytes()),
+        _ => upload(&download(buffer)?, to),
+    }
+}
+
+/// Plans as the CPU does, and runs nothing.
+struct Null(Device);
+
+impl Backend for Null {
+    fn target(&self) -> Target {
+        Cpu::TARGET
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::new(self.0, bytes, ()))
+    }
+
+    fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        self.allocate(data.len())
+    }
+
+    fn download(&self, _: &Buffer, _: &mut [u8]) -> Result<()> {
+        bail!(Runtime, "{} holds no data to read", self.0)
+    }
+
+    fn compile(&self, _: &Plan) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Null(self.0)))
+    }
+}
+
+impl Executable for Null {
+    unsafe fn run(&self, _: &Arguments) -> Result<()> {
+        Ok(())
+    }
+}

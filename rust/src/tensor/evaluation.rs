@@ -1,0 +1,46 @@
+//! Computing tensors, and what that does to their history.
+
+use super::{Source, Tensor};
+use crate::error::Result;
+use crate::graph::{Op, UOp};
+use crate::runtime::{self, Settings};
+use crate::storage::Buffer;
+
+/// Whether a gradient must still be able to pass through the node to a tensor before it.
+fn needs_history(node: &UOp) -> bool {
+    if *node.op() == Op::Store { node.src()[1].requires_grad() } else { node.requires_grad() }
+}
+
+impl Tensor {
+    /// Its elements in row-major order. It keeps its history.
+    pub fn buffer(&self, settings: Settings) -> Result<Buffer> {
+        self.0.lock().leave_unreachable_base()?;
+        Ok(runtime::evaluate(&[self.uop()?], settings)?.remove(0))
+    }
+
+    /// Computes the tensors together. Each then forgets how it was computed, unless it depends on a tensor that
+    /// requires gradients. For a view, it is the base that is computed.
+    pub fn realize(tensors: &[Tensor], settings: Settings) -> Result<()> {
+        let owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
+        let nodes = owners.iter().map(Tensor::uop).collect::<Result<Vec<_>>>()?;
+        for ((owner, node), buffer) in owners.iter().zip(&nodes).zip(runtime::evaluate(&nodes, settings)?) {
+            let mut cell = owner.0.lock();
+            // Another thread may have written it in the meantime.
+            let is_current = matches!(&cell.source, Source::Own(own) if own.node == *node);
+            if is_current && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
+                cell.move_to(UOp::from_buffer(buffer, node.dtype(), node.shape())?, false);
+            }
+        }
+        Ok(())
+    }
+
+    /// The tensor that holds this one's data.
+    pub(super) fn owner(&self) -> Result<Tensor> {
+        let mut cell = self.0.lock();
+        cell.leave_unreachable_base()?;
+        Ok(match &cell.source {
+            Source::Own(_) => self.clone(),
+            Source::Alias(alias) => alias.base.clone(),
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Credits gradients, which autodiff finds at nodes, to tensors.
+
+use super::{Cell, Source, Tensor, placement_or};
+use crate::autodiff::gradients;
+use crate::error::{Result, bail, ensure, tuple};
+use crate::graph::{Op, UOp};
+use crate::runtime::{self, Settings};
+use crate::storage::Device;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, Weak};
+
+/// Marks the nodes that are one tensor's value.
+pub(super) struct Token {
+    cell: Weak<Mutex<Cell>>,
+    /// Counts the writes that kept history. A value may flow into its successor, and must not be credited twice.
+    version: u64,
+}
+
+impl Token {
+    pub fn first(tensor: &Tensor) -> Arc<Token> {
+        Arc::new(Token { cell: Arc::downgrade(&tensor.0), version: 0 })
+    }
+
+    pub fn next(&self) -> Arc<Token> {
+        Arc::new(Token { cell: self.cell.clone(), version: self.version + 1 })
+    }
+
+    fn of(node: &UOp) -> Option<&Token> {
+        node.identity()?.downcast_ref()
+    }
+
+    fn tensor(&self) -> Option<Tensor> {
+        self.cell.upgrade().map(Tensor)
+    }
+}
+
+/// For each tensor, the sum of the gradients at the latest version of it that has any.
+fn by_tensor(found: &[(UOp, UOp)]) -> Result<Vec<(Tensor, UOp)>> {
+    let (mut totals, mut position) = (Vec::<(Tensor, u64, UOp)>::new(), FxHashMap::default());
+    for (node, gradient) in found {
+        let Some((tensor, version)) = Token::of(node).and_then(|token| Some((token.tensor()?, token.version))) else { continue };
+        let at = *position.entry(Arc::as_ptr(&tensor.0)).or_insert(totals.len());
+        match totals.get_mut(at) {
+            None => totals.push((tensor, version, gradient.clone())),
+            Some(total) if total.1 < version => *total = (tensor, version, gradient.clone()),
+            Some(total) if total.1 == version => total.2 = total.2.add(gradient)?,
+            Some(_) => {}
+        }
+    }
+    Ok(totals.into_iter().map(|(tensor, _, gradient)| (tensor, gradient)).collect())
+}
+
+impl Tensor {
+    /// Whether it was asked to take gradients, or depends on a tensor that was.
+    pub fn requires_grad(&self) -> Result<bool> {
+        Ok(self.uop()?.requires_grad())
+    }
+
+    /// With `true`, a tensor that lacks an identity gets one, on `device` if it has none, and a view stops being one.
+    pub fn set_requires_grad(&self, requires_grad: bool, device: Device) -> Result<()> {
+        let mut cell = self.0.lock();
+        let mut node = cell.node()?;
+        if requires_grad && cell.identity.is_none() {
+            node = node.with_identity(placement_or(&node, device))?;
+            (cell.identity, cell.is_read_only) = (Some(Token::first(self)), false);
+            cell.move_to(node.clone(), false);
+        }
+        cell.requires_grad = Some(requires_grad);
+        if cell.identity.is_some() {
+            let inherited = *node.op() == Op::Store && node.src()[1].requires_grad();
+            node.set_requires_grad((requires_grad && node.dtype() != crate::dtype::DType::Bool) || inherited);
+        }
+        Ok(())
+    }
+
+    pub fn grad(&self) -> Option<Tensor> {
+        self.0.lock().grad.clone()
+    }
+
+    /// Stores a gradient, without its history.
+    pub fn set_grad(&self, gradient: Option<&UOp>) -> Result<()> {
+        let grad = gradient.map(|gradient| self.as_grad(gradient)).transpose()?;
+        let _dropped_after_the_lock = std::mem::replace(&mut self.0.lock().grad, grad);
+        Ok(())
+    }
+
+    fn as_grad(&self, gradient: &UOp) -> Result<Tensor> {
+        let own = self.uop()?;
+        ensure!(gradient.shape() == own.shape(), Value, "grad: a gradient of shape {} for a tensor of shape {}", tuple(gradient.shape()), tuple(own.shape()));
+        let placed = if own.placement().devices().is_empty() { gradient.clone() } else { gradient.apply(Op::Copy(own.placement().clone()))? };
+        let grad = Tensor::with_source(Source::own(placed.apply(Op::Detach)?, true), false);
+        grad.0.lock().requires_grad = Some(false);
+        Ok(grad)
+    }
+
+    /// Adds this tensor's gradient to `grad` on each tensor with an identity that it depends on.
+    pub fn backward(&self, seed: Option<&UOp>, settings: Settings) -> Result<()> {
+        let takes_grad = |node: &UOp| {
+            Token::of(node).and_then(Token::tensor).is_some_and(|tensor| tensor.0.lock().requires_grad != Some(false))
+        };
+        let root = self.uop()?;
+        let totals = by_tensor(&gradients(&root, seed, takes_grad)?)?;
+        if totals.is_empty() {
+            bail!(Runtime, "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the inputs before using them");
+        }
+        // Earlier gradients are computed now, or a tensor whose gradient nobody reads would hold every step's graph.
+        let earlier: Vec<_> = totals.iter().filter_map(|(tensor, _)| tensor.grad()).collect();
+        runtime::evaluate(&earlier.iter().map(Tensor::uop).collect::<Result<Vec<_>>>()?, settings)?;
+
+        let summed = |(tensor, gradient): &(Tensor, UOp)| match tensor.grad() {
+            Some(earlier) => tensor.as_grad(&earlier.uop()?.add(gradient)?),
+            None => tensor.as_grad(gradient),
+        };
+        for (grad, (tensor, _)) in totals.iter().map(summed).collect::<Result<Vec<_>>>()?.into_iter().zip(&totals) {
+            let _dropped_after_the_lock = tensor.0.lock().grad.replace(grad);
+        }
+        Ok(())
+    }
+
+    /// The gradient of `root` at each target. Gradients keep their history, so they can be differentiated again.
+    pub fn gradient(root: &UOp, targets: &[Target], seed: Option<&UOp>) -> Result<Vec<UOp>> {
+        let targets = targets.iter().map(Target::resolved).collect::<Result<Vec<_>>>()?;
+        let found = gradients(root, seed, |node| targets.iter().any(|target| target.is_at(node)))?;
+        let totals = by_tensor(&found)?;
+        let total = |target: &Target| match target {
+            Target::Tensor(tensor) => match totals.iter().find(|total| Arc::ptr_eq(&total.0.0, &tensor.0)) {
+                Some(total) => Ok(total.1.clone()),
+                None => tensor.uop()?.const_like(0),
+            },
+            Target::Node(node) => found.iter().find(|found| found.0 == *node).map_or_else(|| node.const_like(0), |found| Ok(found.1.clone())),
+        };
+        targets.iter().map(total).collect()
+    }
+}
+
+/// What a gradient is taken with respect to.
+#[derive(Clone)]
+pub enum Target {
+    Tensor(Tensor),
+    Node(UOp),
+}
+
+impl Target {
+    /// A tensor without an identity is known by its node.
+    fn resolved(&self) -> Result<Target> {
+        let Target::Tensor(tensor) = self else { return Ok(self.clone()) };
+        if tensor.0.lock().identity.is_some() {
+            return Ok(self.clone());
+        }
+        let node = tensor.uop()?;
+        ensure!(
+            !node.is_shared_by_tensors(),
+            Runtime,
+            "gradient: two tensors were built as the same value {node:?}, so their gradients cannot be told apart; \
+             clone() the one to differentiate by before using it"
+        );
+        Ok(Target::Node(node))
+    }
+
+    fn is_at(&self, node: &UOp) -> bool {
+        match self {
+            Target::Tensor(tensor) => Token::of(node).is_some_and(|token| token.cell.as_ptr() == Arc::as_ptr(&tensor.0)),
+            Target::Node(own) => node == own,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Tensors: mutable names for the graph's immutable values.
+//!
+//! A tensor is a cell that holds a node, or a view of such a cell. A write puts a new node in the cell, so whatever
+//! was computed from the old one keeps the old data.
+
+mod alias;
+mod evaluation;
+mod gradient;
+
+pub use gradient::Target;
+
+use crate::error::{Result, ensure, tuple};
+use crate::graph::{NodeMap, Op, UOp};
+use crate::runtime;
+use crate::storage::{Device, Placement};
+use alias::Alias;
+use gradient::Token;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// A handle to a cell. Its clones are the same tensor.
+#[derive(Clone)]
+pub struct Tensor(Arc<Mutex<Cell>>);
+
+struct Cell {
+    source: Source,
+    /// Present if gradients are credited to this tensor. Each node that is its value carries the token too.
+    identity: Option<Arc<Token>>,
+    /// With `None` it takes a gradient if it is of a float dtype and has an identity.
+    requires_grad: Option<bool>,
+    grad: Option<Tensor>,
+    is_read_only: bool,
+}
+
+enum Source {
+    Own(Own),
+    /// Its base is never a view itself. A view's lock is taken before its base's.
+    Alias(Alias),
+}
+
+struct Own {
+    node: UOp,
+    /// No gradient passes through the node, so its sources can be let go as soon as it has been evaluated.
+    is_cut: bool,
+    /// What each live view's path gives on this node.
+    derived: NodeMap<UOp>,
+}
+
+impl Source {
+    fn own(node: UOp, is_cut: bool) -> Source {
+        Source::Own(Own { node, is_cut, derived: NodeMap::default() })
+    }
+}
+
+impl Tensor {
+    fn with_source(source: Source, is_read_only: bool) -> Tensor {
+        Tensor(Arc::new(Mutex::new(Cell { source, identity: None, requires_grad: None, grad: None, is_read_only })))
+    }
+
+    /// A tensor for the result of an operation on these nodes.
+    pub fn computed(node: UOp, operands: &[UOp]) -> Tensor {
+        if !operands.contains(&node) {
+            node.note_tensor_built();
+        }
+        Tensor::with_source(Source::own(node, false), false)
+    }
+
+    /// A tensor with an identity, for a node that was made for it alone.
+    pub fn leaf(node: UOp) -> Tensor {
+        let tensor = Tensor::with_source(Source::own(node.clone(), false), false);
+        let token = Token::first(&tensor);
+        tensor.0.lock().identity = node.claim(token.clone()).then_some(token);
+        tensor
+    }
+
+    /// Its present value.
+    pub fn uop(&self) -> Result<UOp> {
+        self.0.lock().node()
+    }
+
+    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change.
+    pub fn assign(&self, value: &UOp) -> Result<()> {
+        let mut cell = self.0.lock();
+        ensure!(!cell.is_read_only, Value, "assignment destination is read-only: expand and unfold repeat elements, so clone() it first");
+        let old = cell.node()?;
+        if *value == old {
+            return Ok(());
+        }
+        let extra = value.rank().saturating_sub(old.rank());
+        let value = if value.shape()[..extra].iter().all(|size| size.is(1)) { value.reshape(&value.shape()[extra..])? } else { value.clone() };
+        let fitted = value.cast(old.dtype())?.broadcast_to(old.shape());
+        ensure!(fitted.is_ok(), Value, "assign: could not broadcast a value of shape {} into shape {}", tuple(value.shape()), tuple(old.shape()));
+        match &cell.source {
+            Source::Own(_) => cell.write(fitted?),
+            Source::Alias(alias) => alias.write(fitted?),
+        }
+    }
+
+    /// Makes it another value of the same shape, with that value's dtype and device. A view stops being one.
+    pub fn replace(&self, value: &UOp) -> Result<()> {
+        let mut cell = self.0.lock();
+        let old = cell.node()?;
+        ensure!(old.shape() == value.shape(), Value, "replace: the shapes {} and {} differ", tuple(old.shape()), tuple(value.shape()));
+        let placement = if *value.placement() == Placement::Anywhere { old.placement() } else { value.placement() };
+        cell.is_read_only = false;
+        cell.put(value.clone(), placement.clone())
+    }
+}
+
+impl Cell {
+    fn node(&mut self) -> Result<UOp> {
+        if let Source::Own(Own { node, is_cut: true, .. }) = &self.source
+            && let Some(buffer) = runtime::evaluated(node)
+        {
+            self.move_to(UOp::from_buffer(buffer.clone(), node.dtype(), node.shape())?, false);
+        }
+        match &self.source {
+            Source::Own(own) => Ok(own.node.clone()),
+            Source::Alias(alias) => alias.node(),
+        }
+    }
+
+    /// Holds a node that, if the cell has an identity, was made for it alone.
+    fn move_to(&mut self, node: UOp, is_cut: bool) {
+        if let Some(token) = &self.identity {
+            node.claim(token.clone());
+            if self.requires_grad == Some(true) {
+                node.set_requires_grad(true);
+            }
+        }
+        self.source = Source::own(node, is_cut);
+    }
+
+    /// Takes a value of the same shape and dtype.
+    fn write(&mut self, value: UOp) -> Result<()> {
+        let (here, there) = (self.node()?.placement().clone(), value.placement().clone());
+        let fits = here.devices() == there.devices() || here == Placement::Anywhere || there == Placement::Anywhere;
+        ensure!(fits, Value, "assign: the tensor is on {here} and the value on {there}; move it with to()");
+        self.put(value, if here == Placement::Anywhere { there } else { here })
+    }
+
+    fn put(&mut self, value: UOp, placement: Placement) -> Result<()> {
+        // A parameter starts anew with each write, and so does state that no gradient can reach.
+        let is_cut = self.requires_grad == Some(true) || (self.requires_grad == Some(false) && !value.requires_grad());
+        let mut node = if is_cut { value.apply(Op::Detach)? } else { value };
+        if self.identity.is_some() || *node.placement() != placement {
+            node = node.with_identity(placement)?;
+        }
+        if !is_cut {
+            self.identity = self.identity.as_deref().map(Token::next);
+        }
+        self.move_to(node, is_cut);
+        Ok(())
+    }
+}
+
+/// The node's own placement, or else the device.
+pub fn placement_or(node: &UOp, device: Device) -> Placement {
+    if *node.placement() == Placement::Anywhere { Placement::On(device) } else { node.placement().clone() }
+}
