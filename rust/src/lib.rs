@@ -29,6 +29,10 @@ pub mod schedule;
 
 pub mod cpu;
 
+pub mod wgsl;
+
+pub mod gpu;
+
 pub mod runtime;
 
 pub mod tensor;

@@ -86,7 +86,7 @@ class Losses(Reductions):
         """
         p = self._widened()
         target = Y._to(p.dtype)
-        losses = (target - 1) * (-p).log1p().clamp(-100) - target * p.log().clamp(-100)
+        losses = 0 - target * p.log().clamp(-100) - (1 - target) * (-p).log1p().clamp(-100)
         losses = losses._with_gradient(_binary_gradient, p._expand(losses.shape), target._expand(losses.shape))
         return losses._to(least_upper_float(self.dtype))._reduced_loss("binary_crossentropy", reduction)
 

@@ -5,7 +5,7 @@ use super::compile::offsets;
 use super::grid::{Grid, cut, dense_strides, overlapping_axes};
 use super::isa::{Entry, Isa};
 use super::microkernel::{Product, ROWS, multiplier};
-use super::nest::{Nest, by_stride};
+use super::nest::Nest;
 use super::program::{Addresses, Cursor};
 use super::threads::{share, thread_count, with_scratch};
 use super::transfer::{self, Axis, Mode, Transfer};
@@ -68,7 +68,7 @@ impl Sides {
     fn of(kernel: &Kernel, packed: usize) -> Sides {
         let views = operands(kernel, packed).map(|access| &access.view);
         let ProductAxes { batch, own: [rows, columns] } = ProductAxes::of(views, kernel.outer);
-        Sides { batch, rows: by_stride(rows, views[0]), columns: by_stride(columns, views[1]), depth: by_stride(kernel.outer..kernel.shape.len(), views[0]) }
+        Sides { batch, rows: views[0].by_stride(rows), columns: views[1].by_stride(columns), depth: views[0].by_stride(kernel.outer..kernel.shape.len()) }
     }
 
     /// Roughly the cycles for one matrix of the batch.

@@ -6,7 +6,7 @@ use super::program::{self, Action, Addresses, Cursor, Frame, Place};
 use super::threads::{share, thread_count, with_scratch};
 use crate::kernel::{Instr, Kernel};
 use crate::scalar::Lane;
-use crate::view::{Ints, View};
+use crate::view::Ints;
 use std::ops::Range;
 
 /// Elements in a tile: enough to hide dispatch, and few enough for a kernel's registers to stay in the first cache.
@@ -33,23 +33,10 @@ pub(super) struct Nest {
     work: usize,
 }
 
-/// Sorts axes so that the view's shortest steps come last. Broadcast axes come first.
-pub(super) fn by_stride(axes: impl IntoIterator<Item = usize>, view: &View) -> Vec<usize> {
-    let mut axes: Vec<_> = axes.into_iter().collect();
-    axes.sort_by_key(|&axis| (view.strides()[axis] != 0, -view.strides()[axis].abs(), view.shape()[axis]));
-    axes
-}
-
-/// The access that touches the most memory. Of equals, the first store.
-fn heaviest(kernel: &Kernel) -> &View {
-    let touched = |view: &&View| (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product::<i64>();
-    kernel.accesses().map(|access| &access.view).min_by_key(|view| -touched(view)).expect("a kernel has a store")
-}
-
 /// Returns the kernel with its axes in loop order, its tile, and whether a tile's rows are interleaved.
 fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
-    let view = heaviest(&kernel);
-    let (outer, inner) = (by_stride(0..kernel.outer, view), by_stride(kernel.outer..view.rank(), view));
+    let view = kernel.heaviest();
+    let (outer, inner) = (view.by_stride(0..kernel.outer), view.by_stride(kernel.outer..view.rank()));
     let kernel = kernel.arranged(&outer, &inner);
     let (shape, mut tile) = (&kernel.shape, kernel.shape.clone());
     let (outer, inner): (Vec<_>, Vec<_>) = (0..shape.len()).partition(|&axis| axis < kernel.outer);
@@ -68,7 +55,7 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
         return (kernel, tile, false);
     }
 
-    let (len, view) = (kernel.row_len(), heaviest(&kernel));
+    let (len, view) = (kernel.row_len(), kernel.heaviest());
     let shortest_step = |axes: &[usize]| axes.iter().map(|&axis| view.strides()[axis].abs()).filter(|&stride| stride != 0).min().unwrap_or(i64::MAX);
     let contiguous_run = |axes: &[usize]| axes.last().map_or(1, |&axis| shape[axis]);
     let runs_across_rows = shortest_step(&outer) < shortest_step(&inner) || (contiguous_run(&inner) < 8 && shortest_step(&outer) <= 2);

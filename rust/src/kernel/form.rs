@@ -173,6 +173,12 @@ impl Kernel {
         self.stores.iter().map(|store| &store.access).chain(loads)
     }
 
+    /// The view of the access that touches the most memory. Of equals, the first store's.
+    pub fn heaviest(&self) -> &View {
+        let touched = |view: &&View| (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product::<i64>();
+        self.accesses().map(|access| &access.view).min_by_key(|view| -touched(view)).expect("a kernel has a store")
+    }
+
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
         let read = self.values.iter_mut().flat_map(|value| -> SmallVec<[&mut View; 2]> {
             match &mut value.instr {

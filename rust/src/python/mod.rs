@@ -2,6 +2,7 @@
 
 mod arguments;
 mod convert;
+mod driver;
 mod patterns;
 mod tensors;
 mod value;
@@ -51,4 +52,10 @@ mod _native {
     use super::value::Value;
     #[pymodule_export]
     use super::view::{PyView, merge_dims};
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::runtime::set_gpu_opener(super::driver::open);
+        Ok(())
+    }
 }

@@ -2,12 +2,23 @@
 
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, bail};
+use crate::gpu::{Driver, Gpu};
 use crate::kernel::{Arguments, Backend, Executable, Plan, Target};
 use crate::storage::{Buffer, Device, DeviceKind};
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 static OPEN: Mutex<Vec<(Device, Arc<dyn Backend>)>> = Mutex::new(Vec::new());
+
+static GPU_OPENER: OnceLock<GpuOpener> = OnceLock::new();
+
+/// Opens the adapter with this index.
+pub type GpuOpener = fn(u16) -> Result<Arc<dyn Driver>>;
+
+/// Says how to reach a GPU. Only the first call counts.
+pub fn set_gpu_opener(opener: GpuOpener) {
+    let _ = GPU_OPENER.set(opener);
+}
 
 pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     let find = |open: &[(Device, Arc<dyn Backend>)]| open.iter().find(|entry| entry.0 == device).map(|entry| entry.1.clone());
@@ -17,7 +28,10 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     // Opening may call a driver, so it is not done under the lock. If two threads race, the first one's stays.
     let opened: Arc<dyn Backend> = match device.kind {
         DeviceKind::Cpu => Arc::new(Cpu::new(device)?),
-        DeviceKind::WebGpu => bail!(Unsupported, "no"),
+        DeviceKind::WebGpu => match GPU_OPENER.get() {
+            Some(open) => Arc::new(Gpu::new(device, open(device.index)?)),
+            None => bail!(Unsupported, "{device}: no driver has been given to set_gpu_opener"),
+        },
         DeviceKind::Null => Arc::new(Null(device)),
     };
     let mut open = OPEN.lock();

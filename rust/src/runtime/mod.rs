@@ -8,7 +8,7 @@ mod held;
 mod loops;
 
 pub use counters::Counters;
-pub use devices::{backend, download, upload};
+pub use devices::{GpuOpener, backend, download, set_gpu_opener, upload};
 
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp, toposort};

@@ -166,6 +166,13 @@ impl View {
         })
     }
 
+    /// Sorts axes so that the shortest steps come last. Broadcast axes come first.
+    pub(crate) fn by_stride(&self, axes: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut axes: Vec<_> = axes.into_iter().collect();
+        axes.sort_by_key(|&axis| (self.strides[axis] != 0, -self.strides[axis].abs(), self.shape[axis]));
+        axes
+    }
+
     /// The same view over only these axes, in this order, with the others held at index 0.
     pub(crate) fn select(&self, axes: &[usize]) -> View {
         View::new(

@@ -1,0 +1,29 @@
+"""Finds the GPUs that `WEBGPU:n` numbers."""
+
+import functools
+import glob
+import sys
+from typing import Any
+
+HOW_TO_GET_ONE = (
+    "install a Vulkan, Metal or DirectX 12 driver; without a GPU, Debian's mesa-vulkan-drivers has a software one"
+)
+_BEST_FIRST = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_LINUX_GPU_NODES = ("/dev/dri/render*", "/dev/nvidia*", "/dev/dxg", "/dev/mali*", "/dev/kgsl*")
+
+
+@functools.cache
+def adapters() -> list[Any]:
+    """Hardware before software. OpenGL lists the same GPUs again, with less to offer, so it is left out."""
+    import wgpu
+
+    found = [adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if "GL" not in adapter.info["backend_type"]]
+    ranks = {kind: rank for rank, kind in enumerate(_BEST_FIRST)}
+    return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], ranks["Unknown"]))
+
+
+def has_hardware_adapter() -> bool:
+    # Loading the drivers takes half a second, which a machine with no GPU at all need not spend.
+    if sys.platform == "linux" and not any(map(glob.glob, _LINUX_GPU_NODES)):
+        return False
+    return any(adapter.info["adapter_type"] != "CPU" for adapter in adapters())

@@ -1,0 +1,81 @@
+"""Carries out the Rust back end's requests on one wgpu device. `rust/src/gpu/driver.rs` describes each."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import wgpu
+
+from .adapters import HOW_TO_GET_ONE, adapters
+
+# Shaders count bytes and elements in 32 bits.
+_MAX_BINDING_BYTES = (1 << 31) - 256
+_MAX_BINDINGS = 16
+# Work that is queued holds memory, so the host may get only this far ahead.
+_MAX_QUEUED_PASSES = 64
+
+
+class Driver:
+    def __init__(self, index: int) -> None:
+        if index >= len(found := adapters()):
+            raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
+        limits = found[index].limits
+        size = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MAX_BINDING_BYTES)
+        self.binding_bytes: int = size // 256 * 256
+        self.bindings: int = min(limits["max-storage-buffers-per-shader-stage"], _MAX_BINDINGS)
+        self._device = found[index].request_device_sync()
+        self._lock = threading.Lock()
+        self._queued_passes = 0
+        self._layouts = functools.lru_cache(maxsize=256)(self._create_layouts)
+
+    def create_buffer(self, size: int, is_uniform: bool) -> Any:
+        usage = "UNIFORM|COPY_DST" if is_uniform else "STORAGE|COPY_DST|COPY_SRC"
+        try:
+            return self._device.create_buffer(size=size, usage=usage)
+        except wgpu.GPUError as error:
+            raise MemoryError(f"cannot allocate {size} bytes on WEBGPU") from error
+
+    def write(self, buffer: Any, offset: int, data: bytes) -> None:
+        self._device.queue.write_buffer(buffer, offset, data)
+
+    def read(self, buffer: Any, offset: int, size: int) -> Any:
+        self._queued_passes = 0
+        return self._device.queue.read_buffer(buffer, offset, (size + 3) // 4 * 4)[:size]
+
+    def _create_layouts(self, writable: tuple[bool, ...]) -> tuple[Any, Any]:
+        kinds = ["uniform", *("storage" if flag else "read-only-storage" for flag in writable)]
+        entries = [{"binding": at, "visibility": "COMPUTE", "buffer": {"type": kind}} for at, kind in enumerate(kinds)]
+        layout = self._device.create_bind_group_layout(entries=entries)
+        return layout, self._device.create_pipeline_layout(bind_group_layouts=[layout])
+
+    def create_pipeline(self, source: str, writable: Sequence[bool]) -> tuple[Any, Any]:
+        group_layout, layout = self._layouts(tuple(writable))
+        stage = {"module": self._device.create_shader_module(code=source), "entry_point": "main"}
+        return self._device.create_compute_pipeline(layout=layout, compute=stage), group_layout
+
+    def create_bind_group(self, pipeline: tuple[Any, Any], params: tuple[Any, int, int], buffers: Sequence[Any]) -> Any:
+        ranges = [params, *((buffer, 0, buffer.size) for buffer in buffers)]
+        entries = [
+            {"binding": at, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for at, (buffer, offset, size) in enumerate(ranges)
+        ]
+        return self._device.create_bind_group(layout=pipeline[1], entries=entries)
+
+    def submit(self, params: Any, words: bytes, calls: Sequence[tuple[tuple[Any, Any], Any, int, int]]) -> None:
+        encoder = self._device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        for (pipeline, _), bind_group, columns, rows in calls:
+            compute.set_pipeline(pipeline)
+            compute.set_bind_group(0, bind_group)
+            compute.dispatch_workgroups(columns, rows)
+        compute.end()
+        # An invalid command buffer raises here, whereas submitting it would abort the process.
+        commands = encoder.finish()
+        with self._lock:
+            self._device.queue.write_buffer(params, 0, words)
+            self._device.queue.submit([commands])
+            self._queued_passes += 1
+        if self._queued_passes >= _MAX_QUEUED_PASSES:
+            self._queued_passes = 0
+            self._device.queue.on_submitted_work_done_sync()

@@ -1,0 +1,40 @@
+//! The little that the GPU back end needs from a WebGPU implementation.
+
+use crate::error::Result;
+use std::any::Any;
+use std::sync::Arc;
+
+/// One of the driver's own objects.
+pub type Handle = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Bytes in one storage binding.
+    pub binding_bytes: usize,
+    /// Storage buffers in one shader.
+    pub bindings: usize,
+}
+
+pub struct Call<'a> {
+    pub pipeline: &'a Handle,
+    pub bind_group: Handle,
+    pub groups: [u32; 2],
+}
+
+/// One device and its queue. Sizes are never zero, and are multiples of 4.
+pub trait Driver: Send + Sync {
+    fn limits(&self) -> Limits;
+    /// A storage buffer that can be copied to and from, or a uniform buffer.
+    fn create_buffer(&self, bytes: usize, is_uniform: bool) -> Result<Handle>;
+    /// Frees a buffer's memory once the work already submitted is done, though bind groups may still name it.
+    fn destroy_buffer(&self, buffer: &Handle);
+    fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()>;
+    /// Waits for the work submitted so far. `into` may have any length but zero.
+    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()>;
+    /// Binding 0 is uniform, and the storage bindings that follow are writable or not as listed.
+    fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle>;
+    /// `params` is a uniform buffer, with the offset and size of the part to bind.
+    fn create_bind_group(&self, pipeline: &Handle, params: (&Handle, usize, usize), buffers: &[&Handle]) -> Result<Handle>;
+    /// Writes the parameters and submits the calls as one pass, with no other thread's in between.
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call]) -> Result<()>;
+}

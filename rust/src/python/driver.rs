@@ -1,0 +1,90 @@
+//! The GPU driver of the wheel, which forwards to `rgtensor.webgpu.driver`.
+
+use super::convert::Object;
+use crate::error::Result;
+use crate::gpu::{Call, Driver, Handle, Limits};
+use parking_lot::Mutex;
+use pyo3::buffer::PyBuffer;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use std::sync::Arc;
+
+/// Bounds the copy that each transfer makes on its way through Python.
+const TRANSFER_BYTES: usize = 16 << 20;
+
+struct PythonDriver {
+    object: Py<PyAny>,
+    limits: Limits,
+    doomed: Mutex<Vec<Handle>>,
+}
+
+pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
+    Python::attach(|py| {
+        let object = py.import("rgtensor.webgpu.driver")?.getattr("Driver")?.call1((index,))?;
+        let limits = Limits { binding_bytes: object.getattr("binding_bytes")?.extract()?, bindings: object.getattr("bindings")?.extract()? };
+        Ok(Arc::new(PythonDriver { object: object.unbind(), limits, doomed: Mutex::default() }) as Arc<dyn Driver>)
+    })
+}
+
+fn object(handle: &Handle) -> &Py<PyAny> {
+    handle.downcast_ref().expect("a handle reached another driver")
+}
+
+fn handle(object: Object) -> Handle {
+    Arc::new(object.unbind())
+}
+
+impl PythonDriver {
+    fn with<T>(&self, call: impl FnOnce(&Object) -> PyResult<T>) -> Result<T> {
+        let doomed = std::mem::take(&mut *self.doomed.lock());
+        Ok(Python::attach(|py| {
+            doomed.iter().try_for_each(|buffer| object(buffer).call_method0(py, "destroy").map(drop))?;
+            call(self.object.bind(py))
+        })?)
+    }
+}
+
+impl Driver for PythonDriver {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn create_buffer(&self, bytes: usize, is_uniform: bool) -> Result<Handle> {
+        self.with(|driver| driver.call_method1("create_buffer", (bytes, is_uniform)).map(handle))
+    }
+
+    /// A buffer may be dropped under any lock, so no Python runs here: the driver destroys it on its next call.
+    fn destroy_buffer(&self, buffer: &Handle) {
+        self.doomed.lock().push(buffer.clone());
+    }
+
+    fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()> {
+        self.with(|driver| {
+            let mut pieces = (offset..).step_by(TRANSFER_BYTES).zip(data.chunks(TRANSFER_BYTES));
+            pieces.try_for_each(|(at, piece)| driver.call_method1("write", (object(buffer), at, PyBytes::new(driver.py(), piece))).map(drop))
+        })
+    }
+
+    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()> {
+        self.with(|driver| {
+            (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES)).try_for_each(|(at, piece): (usize, _)| {
+                PyBuffer::<u8>::get(&driver.call_method1("read", (object(buffer), at, piece.len()))?)?.copy_to_slice(driver.py(), piece)
+            })
+        })
+    }
+
+    fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle> {
+        self.with(|driver| driver.call_method1("create_pipeline", (source, writable.to_vec())).map(handle))
+    }
+
+    fn create_bind_group(&self, pipeline: &Handle, params: (&Handle, usize, usize), buffers: &[&Handle]) -> Result<Handle> {
+        let (params, buffers) = ((object(params.0), params.1, params.2), buffers.iter().copied().map(object).collect::<Vec<_>>());
+        self.with(|driver| driver.call_method1(intern!(driver.py(), "create_bind_group"), (object(pipeline), params, buffers)).map(handle))
+    }
+
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call]) -> Result<()> {
+        let calls: Vec<_> = calls.iter().map(|call| (object(call.pipeline), object(&call.bind_group), call.groups[0], call.groups[1])).collect();
+        self.with(|driver| driver.call_method1(intern!(driver.py(), "submit"), (object(params.0), PyBytes::new(driver.py(), params.1), calls)).map(drop))
+    }
+}

@@ -1,0 +1,129 @@
+//! Scan, sort and scatter: the templates in `shaders/`, given their constants and the functions that reach their data.
+
+use super::Program;
+use super::shader::{Shader, Word, put, type_of};
+use super::values::{binary, suffix};
+use crate::error::Result;
+use crate::kernel::{BufferId, Rows};
+use crate::scalar::{BinaryOp, Lane};
+
+const GROUP_SIZE: usize = 64;
+/// How many elements one invocation scans, sorts or scatters at a time.
+const SCAN_CHUNK: usize = 64;
+const SORT_RUN: usize = 16;
+const SCATTER_FAN: usize = 256;
+
+impl Shader {
+    fn template(source: &str, lane: Lane, numbers: &[(&str, usize)], flags: &[(&str, bool)]) -> Shader {
+        let mut shader = Shader::new();
+        put!(shader.head, "{source}alias Lane = {};", type_of(lane));
+        shader.head.extend(numbers.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
+        shader.head.extend(flags.iter().map(|(name, value)| format!("const {name} = {value};\n")));
+        put!(shader.body, "run(group * {GROUP_SIZE}u + local);");
+        shader
+    }
+
+    /// Without a buffer, the function is one that this variant of the template never calls.
+    fn reader(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane) {
+        let (size, kind) = (lane.size(), type_of(lane));
+        let body = buffer.into().map_or(format!("return {kind}();"), |buffer| {
+            format!("let at = {} + position; return {};", self.word(Word::Start { buffer, size, offset: 0 }), self.load(buffer, size, lane, "at"))
+        });
+        put!(self.head, "fn {name}(position: u32) -> {kind} {{ {body} }}");
+    }
+
+    fn writer(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane) {
+        let body = buffer.into().map_or(String::new(), |buffer| self.store(buffer, lane.size(), lane, "at", "value"));
+        put!(self.head, "fn {name}(at: u32, value: {}) {{ {body} }}", type_of(lane));
+    }
+
+    /// Without an operation, the later value wins.
+    fn combiner(&mut self, op: Option<BinaryOp>, lane: Lane) -> Result<()> {
+        put!(self.head, "fn combine(a: Lane, b: Lane) -> Lane {{ return {}; }}", op.map_or(Ok("b".into()), |op| binary(op, lane, "a", "b"))?);
+        Ok(())
+    }
+
+    fn sort_key(&mut self, lane: Lane) -> Result<()> {
+        binary(BinaryOp::CmpLt, lane, "", "")?;
+        put!(self.head, "fn sort_key(x: {}) -> vec2u {{ return sort_key_{}(x); }}", type_of(lane), suffix(lane));
+        Ok(())
+    }
+}
+
+impl Program {
+    fn push(&mut self, shader: Shader, invocations: usize) -> Result<()> {
+        self.dispatches.push(shader.finish(invocations.div_ceil(GROUP_SIZE) as u64, GROUP_SIZE as i64)?);
+        Ok(())
+    }
+
+    pub(super) fn scan(&mut self, op: BinaryOp, input: Rows, output: BufferId) -> Result<()> {
+        let (Rows { lane, count, len, .. }, chunks) = (input, input.len.div_ceil(SCAN_CHUNK));
+        let pass = |program: &mut Program, stores_totals, before: Option<BufferId>, output| {
+            let numbers = [("LEN", len), ("CHUNK", SCAN_CHUNK), ("CHUNKS", chunks), ("COUNT", count)];
+            let mut shader = Shader::template(include_str!("../../../shaders/scan.wgsl"), lane, &numbers, &[("STORES_TOTALS", stores_totals)]);
+            shader.combiner(Some(op), lane)?;
+            shader.reader("input", input.buffer, lane);
+            shader.reader("before", before, lane);
+            shader.writer("output", output, lane);
+            program.push(shader, count * chunks)
+        };
+        if chunks == 1 {
+            return pass(self, false, None, output);
+        }
+        let [totals, scanned] = [(); 2].map(|()| self.scratch(count * chunks * lane.size()));
+        pass(self, true, None, totals)?;
+        self.scan(op, Rows { buffer: totals, len: chunks, ..input }, scanned)?;
+        pass(self, false, Some(scanned), output)
+    }
+
+    pub(super) fn argsort(&mut self, descending: bool, input: Rows, output: BufferId) -> Result<()> {
+        let runs = input.len.div_ceil(SORT_RUN);
+        let merges = runs.next_power_of_two().ilog2() as usize;
+        // Passes write the two buffers in turn, and end on the output.
+        let buffers = [output, if merges == 0 { output } else { self.scratch(input.count * input.len * 4) }];
+        for pass in 0..=merges {
+            let numbers = [("LEN", input.len), ("RUN", SORT_RUN), ("RUNS", runs), ("COUNT", input.count)];
+            let flags = [("IS_FIRST", pass == 0), ("DESCENDING", descending)];
+            let mut shader = Shader::template(include_str!("../../../shaders/sort.wgsl"), input.lane, &numbers, &flags);
+            put!(shader.head, "fn width() -> u32 {{ return {}; }}", shader.word(Word::Fixed((SORT_RUN << pass >> 1) as u32)));
+            shader.sort_key(input.lane)?;
+            shader.reader("input", input.buffer, input.lane);
+            shader.reader("order", (pass > 0).then(|| buffers[(merges - pass + 1) % 2]), Lane::U32);
+            shader.writer("output", buffers[(merges - pass) % 2], Lane::U32);
+            self.push(shader, input.count * runs)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn scatter(&mut self, op: Option<BinaryOp>, table: Rows, indices: Rows, updates: BufferId) -> Result<()> {
+        let (count, lane) = (indices.len, table.lane);
+        let [order, ranks] = [(); 2].map(|()| self.scratch(4 * count));
+        self.argsort(false, indices, order)?;
+        let mut shader = Shader::template(include_str!("../../../shaders/rank.wgsl"), indices.lane, &[("COUNT", count)], &[]);
+        shader.sort_key(indices.lane)?;
+        shader.reader("index", indices.buffer, indices.lane);
+        shader.reader("order", order, Lane::U32);
+        shader.writer("output", ranks, Lane::U32);
+        self.push(shader, count)?;
+
+        let partials = (count > SCATTER_FAN).then(|| self.scratch(count * table.len * lane.size()));
+        for stride in std::iter::successors(Some(1), |stride| Some(stride * SCATTER_FAN).filter(|&next| next < count)) {
+            let is_last = stride * SCATTER_FAN >= count;
+            let numbers = [("COUNT", count), ("LEN", table.len), ("ROWS", table.count), ("FAN", SCATTER_FAN), ("STRIDE", stride)];
+            let mut shader = Shader::template(include_str!("../../../shaders/scatter.wgsl"), lane, &numbers, &[("IS_LAST", is_last)]);
+            shader.combiner(op, lane)?;
+            let widened = if indices.lane == Lane::I32 { "i32_to_u64(x)" } else { "x" };
+            put!(shader.head, "fn widen(x: {}) -> vec2u {{ return {widened}; }}", type_of(indices.lane));
+            shader.reader("index", indices.buffer, indices.lane);
+            shader.reader("order", order, Lane::U32);
+            shader.reader("rank", ranks, Lane::U32);
+            shader.reader("update", updates, lane);
+            shader.reader("partial", partials, lane);
+            shader.writer("keep_partial", partials, lane);
+            shader.reader("table", table.buffer, lane);
+            shader.writer("output", table.buffer, lane);
+            self.push(shader, count * table.len)?;
+        }
+        Ok(())
+    }
+}

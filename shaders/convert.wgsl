@@ -1,0 +1,114 @@
+// Conversions between lanes, and to and from the narrow dtypes' stored bits. Floats saturate, and NaN becomes 0.
+
+fn i32_to_f32(x: i32) -> f32 { return opaque(f32(x)); }
+
+fn u32_to_f32(x: u32) -> f32 { return opaque(f32(x)); }
+
+fn i32_to_u64(x: i32) -> vec2u { return vec2u(u32(x), u32(x >> 31u)); }
+
+fn u32_to_u64(x: u32) -> vec2u { return vec2u(x, 0u); }
+
+fn u64_to_i32(x: vec2u) -> i32 { return i32(x.x); }
+
+fn u64_to_u32(x: vec2u) -> u32 { return x.x; }
+
+// Drops this many low bits, rounding to the nearest and ties to even.
+fn rounded_off(bits: u32, count: u32) -> u32 {
+    return select(0u, (bits + (1u << (count - 1u)) - 1u + ((bits >> count) & 1u)) >> count, count < 32u);
+}
+
+// The leading 31 bits of a number whose top bit is set, the last of which also stands for all the rest.
+fn leading_bits(x: vec2u) -> u32 { return (x.y >> 1u) | u32(((x.y & 1u) | x.x) != 0u); }
+
+fn u64_to_f32(x: vec2u) -> f32 {
+    let zeros = leading_zeros(x);
+    let digits = rounded_off(leading_bits(shl_u64(x, vec2u(zeros, 0u))), 7u);
+    return from_bits(select(((189u - zeros) << 23u) + digits, 0u, zeros == 64u));
+}
+
+fn i64_to_f32(x: vec2u) -> f32 { return copy_sign(u64_to_f32(abs_i64(x)), from_bits(x.y)); }
+
+fn f32_to_i32(x: f32) -> i32 {
+    let saturated = select(0x7fffffff, i32(-0x80000000), has_sign(x));
+    return select(select(saturated, i32(x), magnitude(x) < 0x4f000000u), 0, is_nan(x));
+}
+
+fn f32_to_u32(x: f32) -> u32 {
+    return select(select(0xffffffffu, u32(x), magnitude(x) < 0x4f800000u), 0u, has_sign(x) | is_nan(x));
+}
+
+// The whole part of a magnitude below 2^64.
+fn whole_part(x: f32) -> vec2u {
+    let digits = vec2u(0u, significand(magnitude(x)) << 8u);
+    return shr_u64(digits, vec2u(190u - exponent(magnitude(x)), 0u));
+}
+
+fn f32_to_u64(x: f32) -> vec2u {
+    return select(select(vec2u(0xffffffffu), whole_part(x), magnitude(x) < 0x5f800000u), vec2u(0u), has_sign(x) | is_nan(x));
+}
+
+fn f32_to_i64(x: f32) -> vec2u {
+    let saturated = select(vec2u(0xffffffffu, 0x7fffffffu), vec2u(0u, 0x80000000u), has_sign(x));
+    return select(select(saturated, negated_if(whole_part(x), has_sign(x)), magnitude(x) < 0x5f000000u), vec2u(0u), is_nan(x));
+}
+
+fn f64_to_f32(x: vec2u) -> f32 {
+    let biased = i32((x.y >> 20u) & 0x7ffu) - 896;
+    let digits = leading_bits(shl_u64(x, vec2u(11u, 0u)) | vec2u(0u, 0x80000000u));
+    let finite = (u32(clamp(biased, 1, 255) - 1) << 23u) + rounded_off(digits, u32(8 - min(biased, 1)));
+    let was_nan = cmplt_u64(vec2u(0u, 0x7ff00000u), x & vec2u(0xffffffffu, 0x7fffffffu));
+    return from_bits(select(min(finite, 0x7f800000u), 0x7fc00000u, was_nan) | (x.y & 0x80000000u));
+}
+
+// The float64 nearest to `x * 2^scale`.
+fn scaled_to_f64(x: vec2u, scale: i32, is_minus: bool) -> vec2u {
+    let zeros = leading_zeros(x);
+    let top = shl_u64(x, vec2u(zeros, 0u));
+    let digits = add_u64(shr_u64(top, vec2u(11u, 0u)), vec2u(rounded_off(top.x & 0xfffu, 11u) - ((top.x >> 11u) & 1u), 0u));
+    let size = select(digits + vec2u(0u, u32(1085 + scale - i32(zeros)) << 20u), vec2u(0u), zeros == 64u);
+    return size | vec2u(0u, u32(is_minus) << 31u);
+}
+
+fn f32_to_f64(x: f32) -> vec2u {
+    let finite = scaled_to_f64(vec2u(significand(magnitude(x)), 0u), i32(exponent(magnitude(x))) - 150, has_sign(x));
+    return select(vec2u(0u, (bitcast<u32>(x) & 0x80000000u) | 0x7ff00000u | (u32(is_nan(x)) << 19u)), finite, is_finite(x));
+}
+
+fn u64_to_f64(x: vec2u) -> vec2u { return scaled_to_f64(x, 0, false); }
+
+fn i64_to_f64(x: vec2u) -> vec2u { return scaled_to_f64(abs_i64(x), 0, is_negative(x)); }
+
+fn u32_to_f64(x: u32) -> vec2u { return u64_to_f64(u32_to_u64(x)); }
+
+fn i32_to_f64(x: i32) -> vec2u { return i64_to_f64(i32_to_u64(x)); }
+
+fn pack_float16(lane: u32) -> u32 {
+    let size = lane & 0x7fffffffu;
+    let biased = i32(size >> 23u) - 112;
+    let finite = (u32(max(biased, 1) - 1) << 10u) + rounded_off(significand(size), u32(14 - min(biased, 1)));
+    return select(min(finite, 0x7c00u), 0x7e00u, size > 0x7f800000u) | ((lane >> 16u) & 0x8000u);
+}
+
+fn unpack_float16(stored: u32) -> f32 {
+    let size = stored & 0x7fffu;
+    let normal = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
+    return from_bits(select(normal, bitcast<u32>(f32(size) * 5.9604644775390625e-8), size < 0x400u) | ((stored & 0x8000u) << 16u));
+}
+
+fn pack_bfloat16(lane: u32) -> u32 { return select(rounded_off(lane, 16u), (lane >> 16u) | 0x40u, is_nan(from_bits(lane))); }
+
+fn unpack_bfloat16(stored: u32) -> f32 { return from_bits(stored << 16u); }
+
+fn pack_bool(lane: u32) -> u32 { return u32(lane != 0u); }
+
+fn pack_int8(lane: u32) -> u32 { return lane & 0xffu; }
+
+fn pack_uint8(lane: u32) -> u32 { return lane & 0xffu; }
+
+fn pack_int16(lane: u32) -> u32 { return lane & 0xffffu; }
+
+fn pack_uint16(lane: u32) -> u32 { return lane & 0xffffu; }
+
+fn unpack_int8(stored: u32) -> i32 { return i32(stored << 24u) >> 24u; }
+
+fn unpack_int16(stored: u32) -> i32 { return i32(stored << 16u) >> 16u; }

@@ -1,0 +1,6 @@
+"""Every operation, beside a reference written with NumPy and its counterpart in PyTorch."""
+
+from . import elementwise, networks, reductions, structure
+from .case import CASES
+
+__all__ = ["CASES", "elementwise", "networks", "reductions", "structure"]

@@ -1,0 +1,48 @@
+"""Comparisons with NumPy and with finite differences."""
+
+import numpy as np
+
+from rgtensor import Tensor
+
+
+def assert_close(ours, expected, tolerance=2e-5):
+    """Integers and bools must be equal. Floats must agree on NaN and infinities, and be near elsewhere."""
+    ours, expected = ours.numpy() if isinstance(ours, Tensor) else np.asarray(ours), np.asarray(expected)
+    assert ours.shape == expected.shape
+    if ours.dtype.kind in "biu":
+        np.testing.assert_array_equal(ours, expected)
+    else:
+        ours = ours.astype(np.result_type(expected.dtype, np.complex128 if ours.dtype.kind == "c" else np.float64))
+        np.testing.assert_allclose(ours, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_same(ours, expected):
+    """The same dtype, shape and values, with the same signs on zeros."""
+    ours, expected = ours.numpy(), np.asarray(expected)
+    assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
+    if ours.dtype.kind not in "biuc":
+        ours, expected = ours.astype(np.float64), expected.astype(np.float64)
+        np.testing.assert_array_equal(np.signbit(ours) & (ours == 0), np.signbit(expected) & (expected == 0))
+    np.testing.assert_array_equal(ours, expected)
+
+
+def finite_differences(function, arrays, which, step=1e-6):
+    """The gradient of a real function of float64 or complex128 arrays, with respect to one of them."""
+    gradient = np.zeros_like(arrays[which])
+    for index in np.ndindex(gradient.shape):
+        for direction in (1, 1j) if gradient.dtype.kind == "c" else (1,):
+            ends = []
+            for sign in (1, -1):
+                moved = [array.copy() for array in arrays]
+                moved[which][index] += sign * step * direction
+                ends.append(function(*moved))
+            gradient[index] += direction * (ends[0] - ends[1]) / (2 * step)
+    return gradient
+
+
+def widened(array):
+    return array.astype({"f": np.float64, "c": np.complex128}.get(array.dtype.kind, array.dtype))
+
+
+def outputs(result):
+    return list(result) if isinstance(result, tuple | list) else [result]

@@ -1,0 +1,42 @@
+import os
+
+import numpy as np
+import pytest
+
+from rgtensor import Context, Tensor
+from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
+
+
+
+def require_adapter():
+    if not adapters():
+        # CI sets this, so that a broken driver cannot pass as a machine without one.
+        (pytest.fail if os.environ.get("REQUIRE_WEBGPU") else pytest.skip)(f"no WebGPU adapter: {HOW_TO_GET_ONE}")
+
+
+@pytest.fixture(autouse=True)
+def seeded_on_cpu():
+    Tensor.manual_seed(0)
+    with Context(DEV="CPU"), np.errstate(all="ignore"):
+        yield
+
+
+@pytest.fixture(params=["CPU", "WEBGPU"])
+def device(request, seeded_on_cpu):
+    """Runs the test with each device as the default."""
+    if request.param == "WEBGPU":
+        require_adapter()
+    with Context(DEV=request.param):
+        yield request.param
+
+
+@pytest.fixture
+def webgpu(seeded_on_cpu):
+    require_adapter()
+    with Context(DEV="WEBGPU"):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,36 @@
+import doctest
+import importlib
+import inspect
+import math
+import pkgutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rgtensor
+from rgtensor import Tensor
+from rgtensor.shape.view import View
+from rgtensor.uop import ops
+
+MODULES = [module.name for module in pkgutil.walk_packages(rgtensor.__path__, "rgtensor.")]
+PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_examples_run(name):
+    names = {**vars(rgtensor), **vars(ops), "View": View, "nan": math.nan, "inf": math.inf}
+    with np.printoptions(precision=4):
+        assert doctest.testmod(importlib.import_module(name), extraglobs=names).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_manual_examples_run(page):
+    examples = doctest.DocTestParser().get_doctest(page.read_text().replace("```", "\n"), {}, page.name, str(page), 0)
+    assert doctest.DocTestRunner().run(examples).failed == 0
+
+
+def test_every_public_operation_has_an_example():
+    members = {name: inspect.getattr_static(Tensor, name) for name in dir(Tensor) if not name.startswith("_")}
+    operations = {name: member for name, member in members.items() if not inspect.isgetsetdescriptor(member)}
+    assert [name for name, member in operations.items() if ">>>" not in member.__doc__] == ["is_param"]
