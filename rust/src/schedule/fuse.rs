@@ -88,7 +88,7 @@ pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Ve
     let start = Space { is_inner: vec![false; result.rank()], result, destination: job.view.clone(), claimed_by: None };
     let (mut space, mut refused) = (start.clone(), Vec::new());
     let (visits, closed) = loop {
-        let mut walk = Walk { table, job: &job, target, space: &space, refused: &refused, pending: BTreeMap::new(), closed: FxHashMap::default(), visits: Vec::new(), buffers: 1, uses: 0 };
+        let mut walk = Walk { table, job: &job, target, space: &space, refused: &refused, pending: BTreeMap::new(), closed: FxHashMap::default(), in_memory: Vec::new(), visits: Vec::new(), buffers: 1, uses: 0 };
         match walk.run()? {
             None => break (walk.visits, walk.closed),
             Some(Restart::With(finer)) => space = finer,
@@ -183,6 +183,8 @@ struct Walk<'a> {
     pending: BTreeMap<usize, Vec<View>>,
     /// How many of each node's open uses this kernel closes.
     closed: FxHashMap<usize, u32>,
+    /// The gathers' tables and the contraction's operands. They must be whole before this kernel starts.
+    in_memory: Vec<usize>,
     visits: Vec<Visit>,
     /// An upper bound on the buffers needed if every pending node were loaded.
     buffers: usize,
@@ -217,6 +219,7 @@ impl Walk<'_> {
             }
             if let Choice::Compute { also_store } = choice {
                 reduces |= matches!(entry.node.op(), Op::Reduce(..) | Op::Contract(_));
+                self.in_memory.extend(&entry.sources[..in_memory(entry)]);
                 self.buffers = self.buffers + usize::from(also_store) + in_memory(entry) - usize::from(!entry.is_free());
                 if is_last_user && (is_root || also_store || entry.buffer.is_none()) {
                     entry.sources.iter().for_each(|&source| *self.closed.entry(source).or_default() += 1);
@@ -259,7 +262,7 @@ impl Walk<'_> {
         let unseen = entry.sources.iter().filter(|source| !self.pending.contains_key(source) && !self.table.entries[**source].is_free());
         let buffers = self.buffers + usize::from(is_stored) + unseen.count().max(in_memory(entry)) + in_memory(entry).min(1) - 1;
         let has_room = buffers <= self.target.max_buffers && self.uses + views.len() <= MAX_USES;
-        if !is_root && !(can_fuse && has_room && !self.refused.contains(&node)) {
+        if !is_root && !(can_fuse && has_room && !self.refused.contains(&node) && !self.in_memory.contains(&node)) {
             return Ok(Choice::Load);
         }
 

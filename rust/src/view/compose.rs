@@ -53,7 +53,7 @@ impl View {
         let mut values: SmallVec<[Affine; 6]> = SmallVec::new();
         for (place, digit) in digits.iter().enumerate() {
             let is_last = place + 1 == digits.len();
-            values.push(if is_last { rest.clone() } else { rest.peel(digit.radix, &indices)? });
+            values.push(if is_last { rest.clone() } else { rest.peel(digit.radix, &indices, &outer.shape)? });
         }
 
         let masked = || digits.iter().zip(&values).filter(|(digit, _)| digit.valid != (0, digit.radix));
@@ -108,7 +108,7 @@ impl View {
 
 impl Affine {
     /// Returns `self % radix` and leaves `self / radix`, if both are affine over the box.
-    fn peel(&mut self, radix: i64, indices: &[(i64, i64)]) -> Result<Affine, Obstacle> {
+    fn peel(&mut self, radix: i64, indices: &[(i64, i64)], shape: &[i64]) -> Result<Affine, Obstacle> {
         let at_corner = |slopes: &[i64]| indices.iter().zip(slopes).map(|(range, slope)| range.0 * slope).sum::<i64>();
         let first = (self.constant + at_corner(&self.slopes)).rem_euclid(radix);
         let slopes: Ints = self.slopes.iter().map(|slope| (first + slope).rem_euclid(radix) - first).collect();
@@ -117,7 +117,7 @@ impl Affine {
         if low < 0 || high >= radix {
             let periodic = self.slopes.iter().zip(indices).enumerate().find_map(|(axis, (slope, &(start, end)))| {
                 let period = radix.checked_div(slope.abs()).filter(|period| period * slope.abs() == radix)?;
-                (period > 1 && end - start > period && start % period == 0 && end % period == 0)
+                (period > 1 && end - start > period && [start, end, shape[axis]].iter().all(|edge| edge % period == 0))
                     .then_some(Obstacle::Carry { axis, period })
             });
             return Err(periodic.unwrap_or(Obstacle::Irregular));

@@ -70,3 +70,9 @@ fn a_carry_names_the_split_that_removes_it() {
     assert_eq!(transposed.compose(&View::contiguous(&[24])), Err(Obstacle::Carry { axis: 0, period: 4 }));
     assert_eq!(transposed.compose(&View::contiguous(&[6, 4])), Ok(transposed));
 }
+
+#[test]
+fn a_split_divides_the_whole_axis_and_not_just_its_valid_part() {
+    let transposed = View::contiguous(&[2, 5]).permute(&[1, 0]).unwrap();
+    assert_eq!(transposed.compose(&View::contiguous(&[10]).pad(&[(0, 1)]).unwrap()), Err(Obstacle::Irregular));
+}
