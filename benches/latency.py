@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-
 from rgtensor import Context, Tensor, nn
 
 
@@ -60,7 +59,9 @@ def indexing(rng: np.random.Generator) -> None:
 
     for name, timed, size in [("reading 1,000 rows", read_rows, 10**6), ("writing one element", write_one, 16 * 10**6)]:
         small, large = timed(size), timed(10 * size)
-        print(f"{name}: {1e6 * small:.0f} us of {size:,}, {1e6 * large:.0f} us of ten times that ({large / small:.2f}x)")
+        print(
+            f"{name}: {1e6 * small:.0f} us of {size:,}, {1e6 * large:.0f} us of ten times that ({large / small:.2f}x)"
+        )
 
 
 if __name__ == "__main__":

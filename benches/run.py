@@ -54,7 +54,9 @@ def take_turn() -> float:
 
 def measure(workload: str, processes: dict[str, ProcessPoolExecutor], rounds: int) -> dict[str, tuple[float, float]]:
     """Each library's time and first call's time."""
-    started = {name: found for name, pool in processes.items() if (found := pool.submit(start, name, workload).result())}
+    started = {
+        name: found for name, pool in processes.items() if (found := pool.submit(start, name, workload).result())
+    }
     for name, (_, results) in started.items():
         for result, expected in zip(results, started["numpy"][1], strict=True):
             if not np.linalg.norm(result - expected) <= 1e-3 * np.linalg.norm(expected):
@@ -83,7 +85,9 @@ def main() -> None:
     names, ratios = list(dict.fromkeys(["rgtensor", "numpy", *installed])), {}
     # Without compiled code from an earlier run, so that first calls are really first.
     with tempfile.TemporaryDirectory() as caches:
-        os.environ.update(DEV="CPU", JAX_PLATFORMS="cpu", TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tinygrad.db")
+        os.environ.update(
+            DEV="CPU", JAX_PLATFORMS="cpu", TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tinygrad.db"
+        )
         processes = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
         print(f"{'ms (first call)':16}{''.join(f'{name:>17}' for name in names)}  over fastest peer")
         for workload in options.workloads or everything:
@@ -94,7 +98,8 @@ def main() -> None:
         for process in processes.values():
             process.shutdown()
     if ratios.keys() >= set(workloads.CORE):
-        print(f"geometric mean of the first nine: {statistics.geometric_mean(ratios[name] for name in workloads.CORE):.2f}")
+        mean = statistics.geometric_mean(ratios[name] for name in workloads.CORE)
+        print(f"geometric mean of the first nine: {mean:.2f}")
 
 
 if __name__ == "__main__":

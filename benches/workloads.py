@@ -6,7 +6,17 @@ import numpy.typing as npt
 Array = npt.NDArray[np.generic]
 
 # The headline figure is the geometric mean over these.
-CORE = ["elementwise", "total", "softmax", "layer_norm", "transposed_add", "matmul", "conv_relu", "mlp_gradients", "cnn_gradients"]
+CORE = [
+    "elementwise",
+    "total",
+    "softmax",
+    "layer_norm",
+    "transposed_add",
+    "matmul",
+    "conv_relu",
+    "mlp_gradients",
+    "cnn_gradients",
+]
 INDEXING = ["gather", "scatter_add"]
 
 
@@ -33,7 +43,13 @@ def inputs(name: str) -> list[Array]:
         "matmul": lambda: [data(1024, 1024), data(1024, 1024)],
         "conv_relu": lambda: [data(8, 64, 56, 56), layer(64, 64, 3, 3)[0]],
         "mlp_gradients": lambda: [data(256, 784), below(10, 256), *layer(512, 784), *layer(512, 512), *layer(10, 512)],
-        "cnn_gradients": lambda: [data(64, 1, 28, 28), below(10, 64), *layer(32, 1, 3, 3), *layer(64, 32, 3, 3), *layer(10, 1600)],
+        "cnn_gradients": lambda: [
+            data(64, 1, 28, 28),
+            below(10, 64),
+            *layer(32, 1, 3, 3),
+            *layer(64, 32, 3, 3),
+            *layer(10, 1600),
+        ],
         "gather": lambda: [data(million), below(million, million)],
         "scatter_add": lambda: [data(million), below(million, million), data(million)],
     }[name]()

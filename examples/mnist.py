@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-
 from rgtensor import Context, Device, Tensor, nn
 from rgtensor.helpers import trange
 

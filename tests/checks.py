@@ -1,7 +1,6 @@
 """Comparisons with NumPy and with finite differences."""
 
 import numpy as np
-
 from rgtensor import Tensor
 
 

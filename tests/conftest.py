@@ -2,10 +2,8 @@ import os
 
 import numpy as np
 import pytest
-
 from rgtensor import Context, Tensor
 from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
-
 
 
 def require_adapter():

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from catalogue import CASES
 from checks import assert_close, outputs, widened
-
 from rgtensor import Tensor
 
 torch = pytest.importorskip("torch", reason="PyTorch is optional: run make test-peers")
@@ -19,14 +18,22 @@ def compare(ours, theirs, arrays, order=1):
     results, expected = outputs(ours(*tensors)), [torch.as_tensor(y) for y in outputs(theirs(*peers))]
     for level in range(order + 1):
         for result, wanted in zip(results, expected, strict=True):
-            assert_close(result, (wanted.float() if wanted.dtype == torch.bfloat16 else wanted).numpy(force=True), 2e-5 * 10**level)
-        pairs = [(y, peer, np.asarray(rng.normal(size=y.shape))) for y, peer in zip(results, expected) if peer.requires_grad]
+            assert_close(
+                result,
+                (wanted.float() if wanted.dtype == torch.bfloat16 else wanted).numpy(force=True),
+                2e-5 * 10**level,
+            )
+        pairs = [
+            (y, peer, np.asarray(rng.normal(size=y.shape))) for y, peer in zip(results, expected) if peer.requires_grad
+        ]
         if not pairs or level == order:
             break
         loss = sum((y * Tensor(seed, dtype="float32")).real.sum() for y, _, seed in pairs)
         peer_loss = sum((peer * torch.tensor(seed)).real.sum() for _, peer, seed in pairs)
         results = loss.gradient(*(tensors[at] for at in inexact))
-        expected = torch.autograd.grad(peer_loss, [peers[at] for at in inexact], create_graph=True, materialize_grads=True)
+        expected = torch.autograd.grad(
+            peer_loss, [peers[at] for at in inexact], create_graph=True, materialize_grads=True
+        )
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -41,7 +48,24 @@ F = torch.nn.functional
 KINKS = np.float32([-6, -3, -1, -0.0, 0, 0, 1, 1, 3, 6, 6, 100, -100])
 
 
-@pytest.mark.parametrize("name", "relu relu6 leaky_relu hardtanh hardsigmoid hardswish elu celu softplus logsigmoid silu mish softsign".split())
+@pytest.mark.parametrize(
+    "name",
+    [
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "hardtanh",
+        "hardsigmoid",
+        "hardswish",
+        "elu",
+        "celu",
+        "softplus",
+        "logsigmoid",
+        "silu",
+        "mish",
+        "softsign",
+    ],
+)
 def test_activations_at_their_kinks(name):
     compare(getattr(Tensor, name), getattr(F, name), [KINKS])
 
@@ -59,9 +83,15 @@ def test_activations_at_their_kinks(name):
         (lambda x: x.floor() + x.sign() + x.round(), None),
         (lambda x: x[3:9] ** x[8], None),
         (lambda x: x[4:9] ** x[3:8], None),
-        (lambda x: x[3:7].reshape(1, 2, 2).relu().max_pool2d(), lambda x: F.max_pool2d(x[3:7].reshape(1, 2, 2).relu(), 2)),
+        (
+            lambda x: x[3:7].reshape(1, 2, 2).relu().max_pool2d(),
+            lambda x: F.max_pool2d(x[3:7].reshape(1, 2, 2).relu(), 2),
+        ),
         (lambda x: x[3:11].reshape(1, 2, 4).max_pool2d(), lambda x: F.max_pool2d(x[3:11].reshape(1, 2, 4), 2)),
-        (lambda x: x[4:8].binary_crossentropy(x[[4, 6, 4, 6]].detach()), lambda x: F.binary_cross_entropy(x[4:8], x[[4, 6, 4, 6]].detach())),
+        (
+            lambda x: x[4:8].binary_crossentropy(x[[4, 6, 4, 6]].detach()),
+            lambda x: F.binary_cross_entropy(x[4:8], x[[4, 6, 4, 6]].detach()),
+        ),
     ],
 )
 def test_ties_zeros_and_boundaries(ours, theirs):

@@ -5,7 +5,6 @@ import hashlib
 import numpy as np
 import pytest
 from checks import assert_close, finite_differences
-
 from rgtensor import Context, GlobalCounters, Tensor
 from rgtensor.uop.ops import Ops
 
@@ -49,7 +48,9 @@ def test_keccak_is_hashlibs(device, rng, name):
     for length in (0, rate - 1, rate, 2 * rate + 5):
         messages = rng.integers(256, size=(2, length), dtype=np.uint8)
         size = [int(name[-3:]) // 8] * name.startswith("shake")
-        assert [bytes(row) for row in Tensor(messages).keccak(name).tolist()] == [hashlib.new(name, row).digest(*size) for row in messages]
+        assert [bytes(row) for row in Tensor(messages).keccak(name).tolist()] == [
+            hashlib.new(name, row).digest(*size) for row in messages
+        ]
 
 
 def test_hash_is_a_tree_of_shake(rng):
@@ -70,8 +71,23 @@ def test_loops_keep_graphs_small():
 
 def matrices(rng):
     tall = rng.normal(size=(12, 7))
-    yield from (tall, tall.T, tall * 1e25, tall * 1e-25, tall[:, :2] @ tall[:2], np.zeros((3, 3)), np.eye(4), np.ones((5, 5)))
-    yield from (np.array([[0.0, 1], [0, 2]]), np.array([[-3.0]]), tall[:, :1], tall * 10.0 ** -np.arange(7), rng.normal(size=(2, 3, 4, 3)))
+    yield from (
+        tall,
+        tall.T,
+        tall * 1e25,
+        tall * 1e-25,
+        tall[:, :2] @ tall[:2],
+        np.zeros((3, 3)),
+        np.eye(4),
+        np.ones((5, 5)),
+    )
+    yield from (
+        np.array([[0.0, 1], [0, 2]]),
+        np.array([[-3.0]]),
+        tall[:, :1],
+        tall * 10.0 ** -np.arange(7),
+        rng.normal(size=(2, 3, 4, 3)),
+    )
 
 
 def test_factors_are_orthogonal_and_multiply_back(device, rng):
@@ -104,12 +120,17 @@ def test_the_spare_columns_have_the_gradient_of_their_span(rng):
             return (basis[:, 2:] @ basis[:, 2:].T * weights).sum()
 
         x = Tensor(matrix)
-        assert_close(loss(ours(x)[0]).gradient(x)[0], finite_differences(lambda x, f=theirs: loss(f(x)[0]), [matrix], 0))
+        assert_close(
+            loss(ours(x)[0]).gradient(x)[0], finite_differences(lambda x, f=theirs: loss(f(x)[0]), [matrix], 0)
+        )
 
 
 def test_winograd_multiplies_less_and_image_packs_in_fours():
     def convolved(**settings):
-        x, w = Tensor.empty(4, 128, 34, 34, device="NULL").realize(), Tensor.empty(128, 128, 3, 3, device="NULL").realize()
+        x, w = (
+            Tensor.empty(4, 128, 34, 34, device="NULL").realize(),
+            Tensor.empty(128, 128, 3, 3, device="NULL").realize(),
+        )
         with Context(**settings):
             return x.conv2d(w)
 

@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 from checks import assert_same
-
 from rgtensor import Context, Tensor, UOp, Variable, nn
 
 ones = Tensor.ones
@@ -80,7 +79,14 @@ def test_arrays_as_users_have_them(device, tmp_path):
     np.save(tmp_path / "saved.npy", clean)
     unaligned = np.frombuffer(b"\0" + clean.tobytes(), np.float32, offset=1).reshape(4, 6)
     mapped = np.load(tmp_path / "saved.npy", mmap_mode="r")
-    for array in (np.asfortranarray(clean), clean.astype(">f4"), clean[::-1].copy()[::-1], unaligned, mapped, list(clean)):
+    for array in (
+        np.asfortranarray(clean),
+        clean.astype(">f4"),
+        clean[::-1].copy()[::-1],
+        unaligned,
+        mapped,
+        list(clean),
+    ):
         assert_same(Tensor(array), clean)
     assert_same(clean + Tensor(clean), clean * 2)
     assert Tensor([2**63, 1]).tolist() == [2**63, 1]
@@ -90,7 +96,9 @@ def test_arrays_as_users_have_them(device, tmp_path):
 def test_a_bad_environment_variable_is_named(setting):
     name, value = setting.split("=")
     script = "from rgtensor import Tensor; Tensor([1]).tolist()"
-    run = subprocess.run([sys.executable, "-c", script], env={**os.environ, "DEV": "CPU", name: value}, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "DEV": "CPU", name: value}, capture_output=True, text=True
+    )
     assert run.returncode == 1
     assert "ValueError" in run.stderr
     assert value in run.stderr.splitlines()[-1]

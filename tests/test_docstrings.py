@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import rgtensor
 from rgtensor import Tensor
 from rgtensor.shape.view import View

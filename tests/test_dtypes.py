@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 from checks import assert_close, assert_same
-
 from rgtensor import Tensor, dtypes
 from rgtensor.dtype import to_numpy_dtype
 
@@ -28,7 +27,26 @@ def edge_values(dtype):
     if dtype is dtypes.bool:
         return np.array([False, True])
     if dtypes.is_int(dtype):
-        values = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, 100, -1, -2, -7, dtype.min, dtype.min + 1, dtype.max, dtype.max // 3]
+        values = [
+            0,
+            1,
+            2,
+            3,
+            7,
+            8,
+            31,
+            32,
+            63,
+            64,
+            100,
+            -1,
+            -2,
+            -7,
+            dtype.min,
+            dtype.min + 1,
+            dtype.max,
+            dtype.max // 3,
+        ]
         return np.array([value for value in values if dtype.min <= value], to_numpy_dtype(dtype))
     values = np.array([0, -0.0, 1, -1, 0.5, -1.5, 2.5, 2, -2, 3, 7, -7, 0.125, 1000, inf, -inf, nan])
     return (values + 1j * values[::-1] if dtypes.is_complex(dtype) else values).astype(to_numpy_dtype(dtype))
@@ -68,9 +86,19 @@ def test_arithmetic_is_numpys(device, dtype):
     for op in COMPARISONS + ARITHMETIC + (bitwise if dtypes.is_int(dtype) else []):
         assert_same(op(x, y), op(*wide).astype(bool if op in COMPARISONS else a.dtype))
     assert_same(x.fmod(y), np.fmod(a, b))
-    for ours, theirs in [(x.maximum(y), np.maximum(a, b)), (x.minimum(y), np.minimum(a, b)), (x.relu(), np.maximum(a, 0))]:
+    for ours, theirs in [
+        (x.maximum(y), np.maximum(a, b)),
+        (x.minimum(y), np.minimum(a, b)),
+        (x.relu(), np.maximum(a, 0)),
+    ]:
         assert_close(ours, theirs, 0)
-    for ours, theirs in [(-x, -a), (abs(x), abs(a)), (x.floor(), np.floor(a)), (x.ceil(), np.ceil(a)), (x.round(), np.round(a))]:
+    for ours, theirs in [
+        (-x, -a),
+        (abs(x), abs(a)),
+        (x.floor(), np.floor(a)),
+        (x.ceil(), np.ceil(a)),
+        (x.round(), np.round(a)),
+    ]:
         assert_same(ours, theirs.astype(a.dtype))
     assert_close(x.sign(), np.sign(a), 0)
 
@@ -123,7 +151,13 @@ def test_wide_numbers_round_to_nearest_even(device, rng):
 @each(dtypes.float16, dtypes.bfloat16)
 def test_half_types_accumulate_in_float32(device, dtype):
     ones = Tensor.ones(4096, dtype=dtype)
-    for total in (ones.sum(), ones @ ones, ones.cumsum()[-1], ones.mean() * 4096, (ones.expand(8, -1) @ ones.expand(8, -1).T)[1, 2]):
+    for total in (
+        ones.sum(),
+        ones @ ones,
+        ones.cumsum()[-1],
+        ones.mean() * 4096,
+        (ones.expand(8, -1) @ ones.expand(8, -1).T)[1, 2],
+    ):
         assert (total.dtype, total.item()) == (dtype, 4096)
 
 
@@ -165,14 +199,23 @@ def test_complex_numbers(device, rng, dtype):
     skip_doubles_on_webgpu(device, dtype)
     a, b = (rng.normal(size=(2, 20, 20)) + 1j * rng.normal(size=(2, 20, 20))).astype(to_numpy_dtype(dtype))
     x, y, tolerance = Tensor(a), Tensor(b), 2e-5 if dtype is dtypes.complex64 else 1e-13
-    assert_close((x @ y.conj() / y + x.exp()) * abs(x) - 2j, (a @ b.conj() / b + np.exp(a)) * abs(a) - 2j, 10 * tolerance)
+    assert_close(
+        (x @ y.conj() / y + x.exp()) * abs(x) - 2j, (a @ b.conj() / b + np.exp(a)) * abs(a) - 2j, 10 * tolerance
+    )
     assert_close(abs(x * 1e30) / 1e30, abs(a), tolerance)
     assert_close((x * 1e30) / (y * 1e30), a / b, tolerance)
 
 
 def test_float64_arithmetic_on_webgpu_names_the_way_out(webgpu):
     x = Tensor(np.arange(3.0))
-    for result in (x + 1, x.exp(), x.sum(), x.argsort(), x.expand(16, 16, 3) @ x.expand(16, 3).T, x.cast("complex128") * 2j):
+    for result in (
+        x + 1,
+        x.exp(),
+        x.sum(),
+        x.argsort(),
+        x.expand(16, 16, 3) @ x.expand(16, 3).T,
+        x.cast("complex128") * 2j,
+    ):
         with pytest.raises(NotImplementedError, match=r"shader-f64.*DEV=CPU"):
             result.realize()
     assert x.float().sum().item() == 3
@@ -233,7 +276,9 @@ def test_rewrites_and_compilers_keep_special_values(device):
     assert_close(Tensor([[inf, 1.0] * 16] * 16) @ Tensor.zeros(32, 16), np.full((16, 16), nan))
 
 
-@pytest.mark.parametrize("function", [lambda x: 1 / x, Tensor.log, Tensor.exp, lambda x: x + 1, lambda x: x == 0, Tensor.cumsum])
+@pytest.mark.parametrize(
+    "function", [lambda x: 1 / x, Tensor.log, Tensor.exp, lambda x: x + 1, lambda x: x == 0, Tensor.cumsum]
+)
 def test_padding_is_zero_whatever_came_before_it(device, function):
     inner = function(Tensor([2.0, 4.0])).numpy()
     assert_same(function(Tensor([2.0, 4.0])).pad((1, 1)), np.pad(inner, 1))
@@ -271,5 +316,5 @@ def test_reference_values(device):
     ],
 )
 def test_gradients_at_singular_points(device, function, at, expected):
-    inputs = [Tensor(float(value)) .clone() for value in at]
+    inputs = [Tensor(float(value)).clone() for value in at]
     assert [gradient.item() for gradient in function(*inputs).gradient(*inputs)] == list(expected)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from catalogue.networks import convolution, windows
 from numpy.lib.stride_tricks import sliding_window_view
-
 from rgtensor import GlobalCounters, Tensor
 
 PROGRAMS = int(os.environ.get("FUSION_PROGRAMS", 300))
@@ -29,8 +28,15 @@ def random_step(rng, shapes):
     axis = int(rng.integers(max(rank, 1)))
     axes = tuple(int(axis) for axis in np.flatnonzero(rng.random(rank) < 0.4))
     twin = int(rng.choice([other for other, own in enumerate(shapes) if own == shape]))
-    order, new_shape, width = tuple(map(int, rng.permutation(rank))), factors(rng, math.prod(shape)), int(rng.choice([1, 3, 16, 37]))
-    cuts = tuple(slice(int(rng.integers(n // 3 + 1)), n - int(rng.integers(n // 3 + 1)), int(rng.choice([1, 1, 2, 3]))) for n in shape)
+    order, new_shape, width = (
+        tuple(map(int, rng.permutation(rank))),
+        factors(rng, math.prod(shape)),
+        int(rng.choice([1, 3, 16, 37])),
+    )
+    cuts = tuple(
+        slice(int(rng.integers(n // 3 + 1)), n - int(rng.integers(n // 3 + 1)), int(rng.choice([1, 1, 2, 3])))
+        for n in shape
+    )
     pads = [tuple(map(int, rng.choice([0, 0, 1, 2], 2))) for _ in shape]
     thin = [1 if at in axes else size for at, size in enumerate(shape)]
 
@@ -46,7 +52,10 @@ def random_step(rng, shapes):
         (lambda x, y, new: (x - y * 0.3).tanh() * y, lambda x, y, new: np.tanh(x - y * 0.3) * y),
         (lambda x, y, new: (x + 0.1).relu(), lambda x, y, new: np.maximum(x + 0.1, 0)),
         (lambda x, y, new: y - x.mean(axes, True), lambda x, y, new: y - x.mean(axes, keepdims=True)),
-        (lambda x, y, new: x - (x + new(shape)).max(axes, True), lambda x, y, new: x - (x + new(shape)).max(axes, keepdims=True)),
+        (
+            lambda x, y, new: x - (x + new(shape)).max(axes, True),
+            lambda x, y, new: x - (x + new(shape)).max(axes, keepdims=True),
+        ),
         (lambda x, y, new: x.permute(order), lambda x, y, new: x.transpose(order)),
         (lambda x, y, new: x.flip(axes), lambda x, y, new: np.flip(x, axes)),
     ]
@@ -60,14 +69,28 @@ def random_step(rng, shapes):
             both(lambda x, y, new: x.cumsum(axis) / shape[axis]),
             (lambda x, y, new: x.pad(pads), lambda x, y, new: np.pad(x, pads)),
             (lambda x, y, new: x.cat(y * 2, dim=axis), lambda x, y, new: np.concatenate([x, y * 2], axis)),
-            (lambda x, y, new: x.tanh().softmax(axis), lambda x, y, new: np.exp(np.tanh(x)) / np.exp(np.tanh(x)).sum(axis, keepdims=True)),
-            (lambda x, y, new: x.unfold(axis, size, step), lambda x, y, new: sliding_window_view(x, size, axis)[(slice(None),) * axis + (slice(None, None, step),)]),
+            (
+                lambda x, y, new: x.tanh().softmax(axis),
+                lambda x, y, new: np.exp(np.tanh(x)) / np.exp(np.tanh(x)).sum(axis, keepdims=True),
+            ),
+            (
+                lambda x, y, new: x.unfold(axis, size, step),
+                lambda x, y, new: sliding_window_view(x, size, axis)[
+                    (slice(None),) * axis + (slice(None, None, step),)
+                ],
+            ),
         ]
     if rank == 4 and min(shape[2:]) >= 3 and shape[1] < 100:
         options, weight = {"stride": step, "padding": size // 2}, [width, shape[1], 3, 2]
         steps += 4 * [
-            (lambda x, y, new: x.conv2d(new(weight), new([width]), **options) / 4, lambda x, y, new: convolution(x, new(weight), new([width]), **options) / 4),
-            (lambda x, y, new: (x + new(shape)).max_pool2d(size // 2 + 1, step), lambda x, y, new: windows(x + new(shape), (size // 2 + 1,) * 2, step).max(0)),
+            (
+                lambda x, y, new: x.conv2d(new(weight), new([width]), **options) / 4,
+                lambda x, y, new: convolution(x, new(weight), new([width]), **options) / 4,
+            ),
+            (
+                lambda x, y, new: (x + new(shape)).max_pool2d(size // 2 + 1, step),
+                lambda x, y, new: windows(x + new(shape), (size // 2 + 1,) * 2, step).max(0),
+            ),
         ]
     return at, twin, steps[rng.integers(len(steps))]
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from catalogue import CASES
 from checks import assert_close, outputs
-
 from rgtensor import Context, GlobalCounters, Tensor, Variable
 
 
@@ -24,7 +23,9 @@ def test_nothing_runs_until_it_is_read_and_then_only_once(device):
     assert GlobalCounters.kernel_count == 1
 
 
-@pytest.mark.parametrize("start", [lambda: Tensor.ones(50), lambda: Tensor.arange(50.0), lambda: Tensor.ones(9, 1) + Tensor.ones(9)])
+@pytest.mark.parametrize(
+    "start", [lambda: Tensor.ones(50), lambda: Tensor.arange(50.0), lambda: Tensor.ones(9, 1) + Tensor.ones(9)]
+)
 def test_a_loop_that_reads_its_error_takes_linear_work(device, start):
     def work(steps):
         x = start()
@@ -49,7 +50,10 @@ def test_numbers_and_row_offsets_that_vary_share_a_plan(device, rng):
     array = rng.random((20, 5), np.float32)
     x = Tensor(array)
     for step in range(2, 12):
-        assert_close(x[step : step + 4] * (step + 0.5) + Variable("n", 0, 99).bind(step), array[step : step + 4] * (step + 0.5) + step)
+        assert_close(
+            x[step : step + 4] * (step + 0.5) + Variable("n", 0, 99).bind(step),
+            array[step : step + 4] * (step + 0.5) + step,
+        )
         if step == 2:
             GlobalCounters.reset()
     assert GlobalCounters.plan_count == 0
@@ -59,15 +63,40 @@ def test_sizes_that_depend_on_a_variable(device, rng):
     array = rng.random((10, 4), np.float32)
     for count in (1, 3, 10):
         rows = Tensor(array)[: Variable("n", 1, 10).bind(count)]
-        assert_close((rows @ rows.T).softmax().mean(0)[-1], Tensor(array[:count] @ array[:count].T).softmax().numpy().mean(0)[-1])
+        assert_close(
+            (rows @ rows.T).softmax().mean(0)[-1], Tensor(array[:count] @ array[:count].T).softmax().numpy().mean(0)[-1]
+        )
         assert_close(rows.cat(rows * 2).flatten().cumsum(), np.concatenate([array[:count], array[:count] * 2]).cumsum())
         assert_close(Tensor.full((2,), Variable("n", 1, 10).bind(count)), [count] * 2)
 
 
-VIEWS = "T as_strided chunk contiguous detach expand flatten flip permute rearrange reshape shrink shrink_to split squeeze transpose unflatten unfold unsqueeze view".split()
+VIEWS = [
+    "T",
+    "as_strided",
+    "chunk",
+    "contiguous",
+    "detach",
+    "expand",
+    "flatten",
+    "flip",
+    "permute",
+    "rearrange",
+    "reshape",
+    "shrink",
+    "shrink_to",
+    "split",
+    "squeeze",
+    "transpose",
+    "unflatten",
+    "unfold",
+    "unsqueeze",
+    "view",
+]
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.name.split()[0] not in VIEWS], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.name.split()[0] not in VIEWS], ids=lambda case: case.name
+)
 def test_results_share_no_writes_with_their_inputs(case):
     arrays = case.arrays("dense")
     inputs = [Tensor(array) for array in arrays]
@@ -79,7 +108,19 @@ def test_results_share_no_writes_with_their_inputs(case):
 
 @pytest.mark.parametrize(
     "unchanged",
-    [lambda x: x.sum(()), lambda x: x.pad((0, 0)), lambda x: x.repeat(1), lambda x: x.roll(0, 0), lambda x: x.cat(), lambda x: x**1, lambda x: +x, Tensor.dropout, Tensor.conj, Tensor, copy.deepcopy],
+    [
+        lambda x: x.sum(()),
+        lambda x: x.pad((0, 0)),
+        lambda x: x.repeat(1),
+        lambda x: x.roll(0, 0),
+        lambda x: x.cat(),
+        lambda x: x**1,
+        lambda x: +x,
+        Tensor.dropout,
+        Tensor.conj,
+        Tensor,
+        copy.deepcopy,
+    ],
 )
 def test_an_operation_that_changes_nothing_still_gives_a_new_tensor(unchanged):
     x = Tensor([1.0, 2.0])
@@ -141,6 +182,8 @@ assert "wgpu" not in sys.modules
 """
 
 
-@pytest.mark.parametrize("settings", [{"RGTENSOR_SIMD": "portable"}, {"RGTENSOR_THREADS": "1"}, {"RGTENSOR_THREADS": "5"}])
+@pytest.mark.parametrize(
+    "settings", [{"RGTENSOR_SIMD": "portable"}, {"RGTENSOR_THREADS": "1"}, {"RGTENSOR_THREADS": "5"}]
+)
 def test_other_instruction_sets_and_thread_counts(settings):
     subprocess.run([sys.executable, "-c", SCRIPT], env={**os.environ, "DEV": "CPU", **settings}, check=True)

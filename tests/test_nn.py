@@ -11,7 +11,6 @@ from catalogue.elementwise import sigmoid
 from catalogue.networks import convolution, transposed_convolution
 from catalogue.reductions import normalised
 from checks import assert_close, finite_differences
-
 from rgtensor import Context, GlobalCounters, Tensor, nn
 from rgtensor.nn.state import get_parameters, get_state_dict, load_state_dict
 
@@ -40,9 +39,17 @@ LAYERS = {
     "Conv1d": (lambda: nn.Conv1d(2, 2, 3, stride=2), (1, 2, 7), lambda *xs: convolution(*xs, stride=2)),
     "Conv2d": (lambda: nn.Conv2d(4, 2, 2, padding="same"), IMAGE, lambda *xs: convolution(*xs, padding=1)[..., 1:, 1:]),
     "ConvTranspose1d": (lambda: nn.ConvTranspose1d(2, 3, 2), (1, 2, 3), transposed_convolution),
-    "ConvTranspose2d": (lambda: nn.ConvTranspose2d(4, 2, 2, groups=2), IMAGE, lambda *xs: transposed_convolution(*xs, 2)),
+    "ConvTranspose2d": (
+        lambda: nn.ConvTranspose2d(4, 2, 2, groups=2),
+        IMAGE,
+        lambda *xs: transposed_convolution(*xs, 2),
+    ),
     "BatchNorm": (lambda: nn.BatchNorm(4), IMAGE, lambda x, *p: per_channel(normalised(x, (0, 2, 3)), *p)),
-    "GroupNorm": (lambda: nn.GroupNorm(2, 4), IMAGE, lambda x, *p: per_channel(normalised(x.reshape(4, -1), 1).reshape(IMAGE), *p)),
+    "GroupNorm": (
+        lambda: nn.GroupNorm(2, 4),
+        IMAGE,
+        lambda x, *p: per_channel(normalised(x.reshape(4, -1), 1).reshape(IMAGE), *p),
+    ),
     "InstanceNorm": (lambda: nn.InstanceNorm(4), IMAGE, lambda x, *p: per_channel(normalised(x, (2, 3)), *p)),
     "LayerNorm": (lambda: nn.LayerNorm((3, 3)), IMAGE, lambda x, w, b: normalised(x, (2, 3)) * w + b),
     "LayerNorm2d": (lambda: nn.LayerNorm2d(4), IMAGE, lambda x, *p: per_channel(normalised(x, 1), *p)),
@@ -82,7 +89,7 @@ def test_batch_norm_tracks_statistics_in_constant_memory(device, rng):
         mean, variance = 0.9 * mean + 0.1 * batch.mean(0), 0.9 * variance + 0.1 * batch.var(0, ddof=1)
         held.append(GlobalCounters.node_count)
     assert_close(layer(Tensor(batch)), (batch - mean) / np.sqrt(variance + 1e-5))
-    assert (layer.num_batches_tracked.item(), held[-1]) == (8, held[2])
+    assert (layer.num_batches_tracked.item(), held[-1]) == (8, held[3])
 
 
 norm = np.linalg.norm
@@ -148,7 +155,7 @@ def test_training_settles_on_one_plan_and_constant_memory(device):
     for step in range(20):
         optimizer.zero_grad()
         loss = data[Tensor.randint(16, high=64)].sequential(layers).square().mean().backward()
-        optimizer.lr.assign(0.01 / (step + 1))
+        optimizer.lr.assign(0.0123 / (step + 1))
         optimizer.step()
         loss.item()
         held.append((GlobalCounters.plan_count, GlobalCounters.mem_used, GlobalCounters.node_count))

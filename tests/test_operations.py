@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from catalogue import CASES
 from checks import assert_close, finite_differences, outputs, widened
-
 from rgtensor import Tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-
 from rgtensor import Context, Tensor, dtypes
 
 # From Random123's kat_vectors for threefry2x32 with 20 rounds: counter, key, result.

@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 from catalogue import CASES
 from checks import outputs
-
 from rgtensor import GlobalCounters, Tensor, Variable, _native, dtypes
 from rgtensor.shape.view import View, merge_dims
 from rgtensor.uop.ops import Ops, ParamArg, PatternMatcher, UOp, UPat, graph_rewrite
@@ -18,7 +17,7 @@ def test_ops_lists_every_primitive():
 
 def test_every_node_is_rebuilt_from_its_fields():
     roots = [y for case in CASES for y in outputs(case.ours(*(Tensor(x).uop for x in case.arrays("dense"))))]
-    roots += [UOp.empty(4)[: Variable("n", 1, 4)].to("NULL"), UOp.arange(4).as_strided((2,), (2,))]
+    roots += [UOp.empty(4)[: Variable("n", 1, 4).bind(2)].to("NULL"), UOp.arange(4).as_strided((2,), (2,)).at[0].set(1)]
     for node in UOp.sink(*roots).toposort():
         assert UOp(node.op, node.dtype, node.src, node.arg) is node is node.replace()
 
@@ -139,7 +138,9 @@ def test_a_deep_graph_is_rewritten_shown_and_freed():
 def positions(view):
     ranges = view.mask or [(0, size) for size in view.shape]
     return [
-        view.offset + sum(map(int.__mul__, index, view.strides)) if all(low <= at < high for at, (low, high) in zip(index, ranges)) else None
+        view.offset + sum(map(int.__mul__, index, view.strides))
+        if all(low <= at < high for at, (low, high) in zip(index, ranges))
+        else None
         for index in itertools.product(*map(range, view.shape))
     ]
 
@@ -156,7 +157,10 @@ def test_views_move_as_arrays_do():
 
 def test_views_have_one_canonical_form():
     assert View.create((3, 4), mask=((1, 2), (-5, 9))) == View((3, 4), (0, 1), 4, ((1, 2), (0, 4)))
-    nothing, empty = View.create((3, 4), offset=7, mask=((2, 2), (0, 4))), View.create((0, 4), (9, 9), 7, ((0, 0), (1, 2)))
+    nothing, empty = (
+        View.create((3, 4), offset=7, mask=((2, 2), (0, 4))),
+        View.create((0, 4), (9, 9), 7, ((0, 0), (1, 2))),
+    )
     assert (nothing.strides, nothing.offset, nothing.mask) == ((0, 0), 0, ((0, 0), (0, 0)))
     assert (empty.mask, empty.contiguous) == (None, True)
     assert nothing + View.create(()) is None

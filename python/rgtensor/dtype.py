@@ -146,7 +146,8 @@ def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype is dtypes.bfloat16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(dtype.name)
 
 

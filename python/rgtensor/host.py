@@ -35,7 +35,7 @@ def to_array(data: object, dtype: DType | None) -> Array:
 
 
 def _default_for(array: Array) -> Any:
-    if array.dtype == np.int64 and (array.size == 0 or (-(1 << 31) <= array.min() and array.max() < 1 << 31)):
+    if array.dtype == np.int64 and (array.size == 0 or (array.min() >= -(1 << 31) and array.max() < 1 << 31)):
         return "int32"
     return {"d": "float32", "D": "complex64"}.get(array.dtype.char, array.dtype)
 

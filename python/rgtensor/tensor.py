@@ -69,7 +69,7 @@ class Tensor(Operations):
         >>> (Tensor([1, 2]) + 1).realize().uop.op
         Ops.BUFFER
         """
-        tensors = (self, *lst)
+        tensors: tuple[Tensor, ...] = (self, *lst)
         _native.realize(tensors, "CPU" if all(tensor.device for tensor in tensors) else default_device())
         return self
 
@@ -82,7 +82,7 @@ class Tensor(Operations):
         >>> x.tolist(), doubled.tolist()
         ([1, 0, 0], [2, 4, 6])
         """
-        _native.assign(self, self._as_update(x))
+        _native.assign(self, self._as_update(x), self._evaluation_device())
         return self
 
     def __setitem__(self, index: Any, value: Operand) -> None:

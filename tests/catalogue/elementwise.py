@@ -13,13 +13,31 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-for name in "abs ceil floor trunc round sign square exp exp2 expm1 sin cos atan sinh cosh tanh asinh".split():
+for name in [
+    "abs",
+    "ceil",
+    "floor",
+    "trunc",
+    "round",
+    "sign",
+    "square",
+    "exp",
+    "exp2",
+    "expm1",
+    "sin",
+    "cos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+]:
     method(name, getattr(np, name), x)
-for name in "sqrt log log2 log10 log1p reciprocal".split():
+for name in ["sqrt", "log", "log2", "log10", "log1p", "reciprocal"]:
     method(name, getattr(np, name), p)
-for name in "tan asin acos atanh".split():
+for name in ["tan", "asin", "acos", "atanh"]:
     method(name, getattr(np, name), unit)
-for name in "isnan isinf isfinite logical_not".split():
+for name in ["isnan", "isinf", "isfinite", "logical_not"]:
     method(name, getattr(np, name), x)
 method("acosh", np.acosh, floats(ANY, low=1.1, high=4))
 method("neg", np.negative, x)
@@ -61,9 +79,9 @@ for name, reference in {"add": np.add, "sub": np.subtract, "mul": np.multiply, "
     method(name, reference, x, p)
     case(f"{name} broadcast", lambda a, b, name=name: getattr(a, name)(b), reference, floats(N, 1), positive(5))
     case(f"{name} complex", lambda a, b, name=name: getattr(a, name)(b), reference, z, z)
-for name in "maximum minimum logaddexp copysign fmod".split():
+for name in ["maximum", "minimum", "logaddexp", "copysign", "fmod"]:
     method(name, getattr(np, name), x, x)
-for name in "bitwise_and bitwise_or bitwise_xor".split():
+for name in ["bitwise_and", "bitwise_or", "bitwise_xor"]:
     method(name, getattr(np, name), i, i)
 nonzero, count = ints(ANY, low=1, high=5), ints(ANY, low=0, high=8)
 method("mod", np.mod, x, x, torch=named("remainder"))
@@ -85,7 +103,7 @@ case("div floor", lambda a, b: a.div(b, rounding_mode="floor"), np.floor_divide,
 for name, formula, *inputs in [
     ("operators", lambda a, b: (1 - a) * -b / 3 + 2 / b - abs(a) ** 3 + 2**a + b**-1 + b**0.5 + b**1.7, x, p),
     ("operators on integers", lambda a, b: (a // b, a % b, 7 // b, 7 % -b, a**2, a / b, a & 3 | ~b ^ 1), i, nonzero),
-    ("operators that compare", lambda a, b: (a < b, a <= b, a > b, a >= b, 3 < a), count, count),
+    ("operators that compare", lambda a, b: (a < b, a <= b, a > b, a >= b, a > 3), count, count),
     ("real", lambda a: a.real * 2, z),
     ("imag", lambda a: a.imag * 2, z),
     ("conj", lambda a, b: a.conj() * b, z, z),
@@ -94,15 +112,17 @@ for name, formula, *inputs in [
     ("mul real by complex", lambda a, b: a * b * 2j, x, z),
 ]:
     case(name, formula, formula, *inputs)
-for name in "exp log sqrt sin cos".split():
+for name in ["exp", "log", "sqrt", "sin", "cos"]:
     case(f"{name} complex", lambda a, name=name: getattr(a, name)(), getattr(np, name), z)
 case("cast", lambda x: (x * 3).cast("int16"), lambda x: (x * 3).astype(np.int16), x, torch=lambda _, x: (x * 3).short())
 for name, dtype in {"int": np.int32, "short": np.int16, "long": np.int64, "bool": bool}.items():
     method(name, lambda x, dtype=dtype: x.astype(dtype), wide)
-for name in "half bfloat16 float double".split():
+for name in ["half", "bfloat16", "float", "double"]:
     method(name, np.float64, i)
-for name in "contiguous clone".split():
+for name in ["contiguous", "clone"]:
     method(name, np.copy, x)
 method("contiguous_backward", np.copy, x, torch=named("clone"))
 case("detach", lambda x: x.detach() > 0, lambda x: x > 0, x)
-case("sequential", lambda x: x.sequential([abs, lambda y: y + 1]), lambda x: abs(x) + 1, x, torch=lambda _, x: abs(x) + 1)
+case(
+    "sequential", lambda x: x.sequential([abs, lambda y: y + 1]), lambda x: abs(x) + 1, x, torch=lambda _, x: abs(x) + 1
+)

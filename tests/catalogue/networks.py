@@ -1,5 +1,4 @@
 import numpy as np
-
 from rgtensor import Context
 
 from .case import N, bools, case, floats, functional, ints, method, positive
@@ -11,13 +10,19 @@ def taps(shape, kernel, stride, dilation):
     """For each offset within a window, the slices that hold that element of every window."""
     counts = [(size - (k - 1) * dilation - 1) // stride + 1 for size, k in zip(shape, kernel)]
     for offset in np.ndindex(*kernel):
-        yield offset, tuple(slice(at * dilation, at * dilation + (n - 1) * stride + 1, stride) for at, n in zip(offset, counts))
+        yield (
+            offset,
+            tuple(slice(at * dilation, at * dilation + (n - 1) * stride + 1, stride) for at, n in zip(offset, counts)),
+        )
 
 
 def convolution(x, w, b, groups=1, stride=1, dilation=1, padding=0):
     x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * (x.ndim - 2))
     parts = [
-        sum(np.einsum("bc...,oc->bo...", xs[:, :, *at], ws[:, :, *k]) for k, at in taps(x.shape[2:], w.shape[2:], stride, dilation))
+        sum(
+            np.einsum("bc...,oc->bo...", xs[:, :, *at], ws[:, :, *k])
+            for k, at in taps(x.shape[2:], w.shape[2:], stride, dilation)
+        )
         for xs, ws in zip(np.split(x, groups, 1), np.split(w, groups))
     ]
     return np.concatenate(parts, 1) + b.reshape(-1, *[1] * (x.ndim - 2))
@@ -81,7 +86,13 @@ for options in [
     {"kernel_size": (3, 2), "stride": 1, "padding": 1},
     {"kernel_size": (3, 3), "stride": 2, "padding": 1, "ceil_mode": True},
 ]:
-    case(f"max_pool2d {options}", lambda x, o=options: x.max_pool2d(**o), lambda x, o=options: np.nanmax(windows(x, **o), 0), image, torch=functional("max_pool2d", **options))
+    case(
+        f"max_pool2d {options}",
+        lambda x, o=options: x.max_pool2d(**o),
+        lambda x, o=options: np.nanmax(windows(x, **o), 0),
+        image,
+        torch=functional("max_pool2d", **options),
+    )
     for counts in (True, False):
         case(
             f"avg_pool2d {options} {counts}",
@@ -90,8 +101,20 @@ for options in [
             image,
             torch=functional("avg_pool2d", **options, count_include_pad=counts),
         )
-case("max_pool2d dilated", lambda x: x.max_pool2d(2, 1, 2), lambda x: windows(x, stride=1, dilation=2).max(0), image, torch=functional("max_pool2d", 2, 1, 0, 2))
-case("max_pool2d indices", lambda x: x.max_pool2d(return_indices=True), lambda x: (windows(x).max(0), peak_indices(x)), image, torch=functional("max_pool2d", 2, return_indices=True))
+case(
+    "max_pool2d dilated",
+    lambda x: x.max_pool2d(2, 1, 2),
+    lambda x: windows(x, stride=1, dilation=2).max(0),
+    image,
+    torch=functional("max_pool2d", 2, 1, 0, 2),
+)
+case(
+    "max_pool2d indices",
+    lambda x: x.max_pool2d(return_indices=True),
+    lambda x: (windows(x).max(0), peak_indices(x)),
+    image,
+    torch=functional("max_pool2d", 2, return_indices=True),
+)
 case(
     "max_unpool2d",
     lambda x: type(x).max_unpool2d(*x.max_pool2d(return_indices=True)),
@@ -123,7 +146,13 @@ def class_losses(logs, classes, smoothing=0.0):
 
 
 scores, classes, share = floats(N, 4), ints(N, low=0, high=4), floats(N, 4, low=0.1, high=0.9)
-method("cross_entropy", lambda x, y: class_losses(np.log(softmax(x)), y).mean(), scores, classes, torch=functional("cross_entropy"))
+method(
+    "cross_entropy",
+    lambda x, y: class_losses(np.log(softmax(x)), y).mean(),
+    scores,
+    classes,
+    torch=functional("cross_entropy"),
+)
 case(
     "cross_entropy smoothed",
     lambda x, y: x.cross_entropy(y, "none", 0.2),
@@ -153,11 +182,19 @@ case(
     *(floats(9, 4), ints(9, low=0, high=4), positive(4)),
     torch=lambda _, x, y, w: -(x[range(9), y] * w[y] * (y != 2)).sum() / (w[y] * (y != 2)).sum(),
 )
-method("binary_crossentropy", lambda p, y: -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)), share, share, torch=functional("binary_cross_entropy"))
+method(
+    "binary_crossentropy",
+    lambda p, y: -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)),
+    share,
+    share,
+    torch=functional("binary_cross_entropy"),
+)
 case(
     "binary_crossentropy_logits",
     lambda x, y: x.binary_crossentropy_logits(y, "none", x.const(2.0)),
     lambda x, y: -(2 * y * np.log(sigmoid(x)) + (1 - y) * np.log(sigmoid(-x))),
     *(scores, share),
-    torch=lambda t, x, y: t.nn.functional.binary_cross_entropy_with_logits(x, y, reduction="none", pos_weight=t.tensor(2.0)),
+    torch=lambda t, x, y: t.nn.functional.binary_cross_entropy_with_logits(
+        x, y, reduction="none", pos_weight=t.tensor(2.0)
+    ),
 )

@@ -13,7 +13,7 @@ def normalised(x, axis, eps=1e-5):
     return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + eps)
 
 
-for name in "sum prod max min mean argmax argmin".split():
+for name in ["sum", "prod", "max", "min", "mean", "argmax", "argmin"]:
     method(name, getattr(np, name), x)
     case(
         f"{name} along an axis",
@@ -22,9 +22,14 @@ for name in "sum prod max min mean argmax argmin".split():
         cube,
         torch=lambda torch, x, name=name: getattr(torch, {"max": "amax", "min": "amin"}.get(name, name))(x, 1, True),
     )
-for name in "all any".split():
+for name in ["all", "any"]:
     method(name, getattr(np, name), bools(ANY))
-    case(f"{name} along an axis", lambda x, name=name: getattr(x, name)(0), lambda x, name=name: getattr(x, name)(0), bools(N, 9))
+    case(
+        f"{name} along an axis",
+        lambda x, name=name: getattr(x, name)(0),
+        lambda x, name=name: getattr(x, name)(0),
+        bools(N, 9),
+    )
 case("sum of two axes", lambda x: x.sum((0, -1)), lambda x: x.sum((0, -1)), cube)
 case("sum complex", lambda x: x.sum(0), lambda x: x.sum(0), complexes(N, 4))
 case("prod complex", lambda x: x.prod(0), lambda x: x.prod(0), complexes(N, 4))
@@ -33,8 +38,20 @@ method("allclose", np.allclose, x, x)
 method("var", lambda x: x.var(ddof=1), x)
 case("var complex", lambda x: x.var(1), lambda x: x.var(1, ddof=1), complexes(N, 4))
 case("std", lambda x: x.std(1, correction=0), lambda x: x.std(1), cube)
-case("var_mean", lambda x: x.var_mean(2), lambda x: (x.var(2, ddof=1), x.mean(2)), cube, torch=lambda t, x: t.var_mean(x, 2))
-case("std_mean", lambda x: x.std_mean(2), lambda x: (x.std(2, ddof=1), x.mean(2)), cube, torch=lambda t, x: t.std_mean(x, 2))
+case(
+    "var_mean",
+    lambda x: x.var_mean(2),
+    lambda x: (x.var(2, ddof=1), x.mean(2)),
+    cube,
+    torch=lambda t, x: t.var_mean(x, 2),
+)
+case(
+    "std_mean",
+    lambda x: x.std_mean(2),
+    lambda x: (x.std(2, ddof=1), x.mean(2)),
+    cube,
+    torch=lambda t, x: t.std_mean(x, 2),
+)
 case("logsumexp", lambda x: x.logsumexp(0), lambda x: np.log(np.exp(x).sum(0)), x)
 case("softmax", lambda x: x.softmax(-1), softmax, x)
 case("softmax of columns", lambda x: x.softmax(0), lambda x: softmax(x, 0), cube)
@@ -42,7 +59,13 @@ case("log_softmax", lambda x: x.log_softmax(-1), lambda x: np.log(softmax(x)), x
 method("softmin", lambda x: softmax(-x), x, torch=functional("softmin", -1))
 method("layernorm", lambda x: normalised(x, -1), cube, torch=functional("layer_norm", (5,)))
 method("normalize", lambda x: x / np.sqrt((x * x).sum(1, keepdims=True)), cube, torch=functional("normalize"))
-case("normalize 1", lambda x: x.normalize(1, 2), lambda x: x / abs(x).sum(2, keepdims=True), cube, torch=functional("normalize", 1, 2))
+case(
+    "normalize 1",
+    lambda x: x.normalize(1, 2),
+    lambda x: x / abs(x).sum(2, keepdims=True),
+    cube,
+    torch=functional("normalize", 1, 2),
+)
 method(
     "batchnorm",
     lambda x, w, b, mean, scale: (x - mean[:, None]) * (scale * w)[:, None] + b[:, None],
@@ -134,4 +157,10 @@ for shape in [(N, 3, 3), (5, 3), (2, 4)]:
         floats(*shape),
         torch=lambda torch, x: without_signs(*torch.linalg.svd(x)),
     )
-case("newton_schulz", lambda x: x.newton_schulz(2, (2, -1.5, 0.5)), polynomial, floats(4, 3), torch=lambda _, x: polynomial(x))
+case(
+    "newton_schulz",
+    lambda x: x.newton_schulz(2, (2, -1.5, 0.5)),
+    polynomial,
+    floats(4, 3),
+    torch=lambda _, x: polynomial(x),
+)

@@ -23,7 +23,12 @@ same("diagonal", lambda x: (x.diagonal(1, 2, 1), x.diagonal(-3, 1, 2), x.diagona
 spelled("view", lambda x: x.view(6, x.shape[0], 4), lambda x: x.reshape(6, x.shape[0], 4), cube)
 spelled("shrink", lambda x: x.shrink((None, (1, 3), (2, 2))), lambda x: x[:, 1:3, 2:2], cube)
 spelled("shrink_to", lambda x: x.shrink_to(None, 2, 5), lambda x: x[:, :2, :5], cube)
-spelled("rearrange", lambda x: x.rearrange("... h (a b) -> ... (b h) 1 a", a=2), lambda x: x.reshape(-1, 4, 2, 3).swapaxes(1, 3).swapaxes(2, 3).reshape(-1, 12, 1, 2), cube)
+spelled(
+    "rearrange",
+    lambda x: x.rearrange("... h (a b) -> ... (b h) 1 a", a=2),
+    lambda x: x.reshape(-1, 4, 2, 3).swapaxes(1, 3).swapaxes(2, 3).reshape(-1, 12, 1, 2),
+    cube,
+)
 case("expand", lambda x: x.expand(2, -1, 4), lambda x: np.broadcast_to(x, (2, len(x), 4)), floats(N, 1))
 case("permute", lambda x: x.permute(2, 0, 1), lambda x: x.transpose(2, 0, 1), cube)
 case("transpose", lambda x: x.transpose(-1, 0), lambda x: x.swapaxes(-1, 0), cube)
@@ -43,12 +48,42 @@ case("triu", lambda x: x.triu(1), lambda x: np.triu(x, 1), cube)
 case("tril", lambda x: x.tril(-1), lambda x: np.tril(x, -1), matrix)
 method("diag", np.diag, floats(N))
 method("stack", lambda *xs: np.stack(xs), x, x, torch=lambda torch, *xs: torch.stack(xs))
-method("cat", lambda *xs: np.concatenate(xs), matrix, floats(2, 5), floats(0, 5), torch=lambda torch, *xs: torch.cat(xs))
-case("cat complex", lambda a, b: a.cat(b, dim=1), lambda *xs: np.hstack(xs), complexes(N, 2), matrix, torch=lambda t, *xs: t.hstack(xs))
-case("meshgrid", lambda a, b: a.meshgrid(b, indexing="xy"), np.meshgrid, floats(N), floats(4), torch=lambda t, *xs: t.meshgrid(*xs, indexing="xy"))
-case("one_hot", lambda x: x.one_hot(4), lambda x: np.eye(4)[x], ints(ANY, low=0, high=4), torch=functional("one_hot", 4))
-case("bitcast", lambda x: x.bitcast("int16"), lambda x: np.float32(x).view(np.int16), matrix, torch=lambda t, x: x.float().view(t.int16))
-case("pad_to", lambda x: x.pad_to(4, 7, value=2), lambda x: np.pad(x, ((0, 4 - len(x)), (0, 2)), constant_values=2), matrix, torch=functional("pad", (0, 2, 0, 1), value=2))
+method(
+    "cat", lambda *xs: np.concatenate(xs), matrix, floats(2, 5), floats(0, 5), torch=lambda torch, *xs: torch.cat(xs)
+)
+case(
+    "cat complex",
+    lambda a, b: a.cat(b, dim=1),
+    lambda *xs: np.hstack(xs),
+    complexes(N, 2),
+    matrix,
+    torch=lambda t, *xs: t.hstack(xs),
+)
+case(
+    "meshgrid",
+    lambda a, b: a.meshgrid(b, indexing="xy"),
+    np.meshgrid,
+    floats(N),
+    floats(4),
+    torch=lambda t, *xs: t.meshgrid(*xs, indexing="xy"),
+)
+case(
+    "one_hot", lambda x: x.one_hot(4), lambda x: np.eye(4)[x], ints(ANY, low=0, high=4), torch=functional("one_hot", 4)
+)
+case(
+    "bitcast",
+    lambda x: x.bitcast("int16"),
+    lambda x: np.float32(x).view(np.int16),
+    matrix,
+    torch=lambda t, x: x.float().view(t.int16),
+)
+case(
+    "pad_to",
+    lambda x: x.pad_to(4, 7, value=2),
+    lambda x: np.pad(x, ((0, 4 - len(x)), (0, 2)), constant_values=2),
+    matrix,
+    torch=functional("pad", (0, 2, 0, 1), value=2),
+)
 for mode, numpy_mode in {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}.items():
     case(
         f"pad {mode}",
@@ -66,9 +101,21 @@ case(
 )
 
 for name in ("zeros_like", "ones_like"):
-    case(name, lambda x, name=name: getattr(x, name)(), getattr(np, name), ints(ANY), torch=lambda t, x, name=name: getattr(t, name)(x))
+    case(
+        name,
+        lambda x, name=name: getattr(x, name)(),
+        getattr(np, name),
+        ints(ANY),
+        torch=lambda t, x, name=name: getattr(t, name)(x),
+    )
 for name in ("full_like", "const_like"):
-    case(name, lambda x, name=name: getattr(x, name)(7), lambda x: np.full_like(x, 7), ints(ANY), torch=lambda t, x: t.full_like(x, 7))
+    case(
+        name,
+        lambda x, name=name: getattr(x, name)(7),
+        lambda x: np.full_like(x, 7),
+        ints(ANY),
+        torch=lambda t, x: t.full_like(x, 7),
+    )
 for name, *arguments in [
     ("zeros", (2, 3)),
     ("ones", (0, 3)),
@@ -109,7 +156,14 @@ case(
     lambda x, i, v: scattered(lambda all: all[-1])(x, i.argsort(kind="stable")[:, :3], v),
     *(matrix, ints(N, 5, high=1000), floats(N, 3)),
 )
-case("scatter a number", lambda x, i: x.scatter(1, i, 2.0, reduce="multiply"), lambda x, i: scattered(np.prod)(x, i, i * 0 + 2), matrix, index, torch=lambda _, x, i: x.scatter_reduce(1, i, i.double() * 0 + 2, "prod"))
+case(
+    "scatter a number",
+    lambda x, i: x.scatter(1, i, 2.0, reduce="multiply"),
+    lambda x, i: scattered(np.prod)(x, i, i * 0 + 2),
+    matrix,
+    index,
+    torch=lambda _, x, i: x.scatter_reduce(1, i, i.double() * 0 + 2, "prod"),
+)
 for how, combine in {"sum": np.sum, "prod": np.prod, "mean": np.mean, "amax": np.max, "amin": np.min}.items():
     for include_self in (True, False):
         case(
@@ -127,13 +181,21 @@ case(
     *(x, bools(ANY)),
     torch=lambda torch, x, mask: torch.cat([x[mask], -torch.ones(20)])[:20],
 )
-case("nonzero of a fixed size", lambda x: x.nonzero(30, -1), lambda x: np.vstack([np.argwhere(x), -np.ones((30, 2))])[:30], bools(N, 5), torch=lambda _, x: x.nonzero_static(size=30))
+case(
+    "nonzero of a fixed size",
+    lambda x: x.nonzero(30, -1),
+    lambda x: np.vstack([np.argwhere(x), -np.ones((30, 2))])[:30],
+    bools(N, 5),
+    torch=lambda _, x: x.nonzero_static(size=30),
+)
 
 
 def resampled(source, is_linear):
     def along(x, axis, new):
         at = source(np.arange(new), x.shape[axis], new)
-        weights = [np.interp(at if is_linear else np.floor(at), np.arange(len(unit)), unit) for unit in np.eye(x.shape[axis])]
+        weights = [
+            np.interp(at if is_linear else np.floor(at), np.arange(len(unit)), unit) for unit in np.eye(x.shape[axis])
+        ]
         return np.moveaxis(np.moveaxis(x, axis, -1) @ np.array(weights), -1, axis)
 
     return lambda x: along(along(x, 2, 7), 3, 4)

@@ -43,7 +43,9 @@ class _Convolution:
     def _named_padding(self, name: str) -> tuple[int, ...]:
         rank = len(self.kernel_size)
         if name.lower() != "same" or set(per_axis("stride", self.stride, rank)) != {1}:
-            raise ValueError(f"padding must be numbers, or 'same' with stride 1; not {name!r} with stride {self.stride}")
+            raise ValueError(
+                f"padding must be numbers, or 'same' with stride 1; not {name!r} with stride {self.stride}"
+            )
         totals = [(size - 1) * step for size, step in zip(self.kernel_size, per_axis("dilation", self.dilation, rank))]
         return tuple(width for total in reversed(totals) for width in (total // 2, total - total // 2))
 

@@ -65,8 +65,6 @@ class BatchNorm(_Affine):
     def _track(self, mean: Tensor, variance: Tensor, x: Tensor) -> None:
         if (count := x.shape[0] * math.prod(x.shape[2:])) in (0, 1):
             raise ValueError(f"BatchNorm: training needs more than one value for each channel, not the shape {x.shape}")
-        # If no optimiser computed the last update, it would hold that step's whole graph.
-        Tensor.realize(self.running_mean, self.running_var, self.num_batches_tracked)
         self.running_mean += (mean - self.running_mean) * self.momentum
         self.running_var += (variance * count / (count - 1) - self.running_var) * self.momentum
         self.num_batches_tracked += 1

@@ -13,7 +13,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from ..dtype import DType, dtypes, least_upper_dtype
 from ..helpers import TRAINING
@@ -176,7 +175,9 @@ def Muon(
     fused: bool = False,
 ) -> LARS:
     """Momentum descent whose update, as a matrix, is made nearly orthogonal."""
-    return LARS(params, lr, momentum, weight_decay, ns_steps, ns_coefficients, nesterov, False, False, 0.0, device, fused)
+    return LARS(
+        params, lr, momentum, weight_decay, ns_steps, ns_coefficients, nesterov, False, False, 0.0, device, fused
+    )
 
 
 class LAMB(Optimizer):
@@ -212,7 +213,7 @@ class LAMB(Optimizer):
         writes += [(self.m[index], mean), (self.v[index], square)]
         update = mean * first / ((square * second).sqrt() + self.eps)
         update = update + self.wd * value if self.wd else update
-        rate: Any = self.lr._reshape(())
+        rate = self.lr._reshape(())
         if not self.adam:
             size, step = _norm(value), _norm(update)
             rate = rate * ((size > 0) & (step > 0)).where(size / step, 1)

@@ -15,5 +15,7 @@ from .rearranging import Rearranging
 from .shorthands import CastShorthands
 
 
-class Operations(Attention, Convolution, Pooling, Losses, LinearAlgebra, Hashing, Indexing, Rearranging, CastShorthands):
+class Operations(
+    Attention, Convolution, Pooling, Losses, LinearAlgebra, Hashing, Indexing, Rearranging, CastShorthands
+):
     pass

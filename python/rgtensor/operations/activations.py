@@ -113,7 +113,11 @@ class Activations(Functions):
         one_of("gelu: approximate", approximate, ("tanh", "none"))
         x, scale = self._widened(), 2 * math.sqrt(2 / math.pi)
         # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
-        share = (x * (scale + scale * 0.044715 * x * x)).sigmoid() if approximate == "tanh" else 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
+        share = (
+            (x * (scale + scale * 0.044715 * x * x)).sigmoid()
+            if approximate == "tanh"
+            else 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
+        )
         return (x * share)._to(least_upper_float(self.dtype))
 
     def quick_gelu(self) -> Self:
@@ -156,4 +160,3 @@ class Activations(Functions):
         array([-0.5   ,  0.6667], dtype=float32)
         """
         return self / (1 + self.abs())
-

@@ -30,7 +30,10 @@ class Attention(Products, Random):
         [[2.0], [3.0]]
         """
         error = f"scaled_dot_product_attention: queries {self.shape}, keys {key.shape} and values {value.shape}"
-        if min(self.ndim, key.ndim, value.ndim) < 2 + enable_gqa or (self.shape[-1], key.shape[-2]) != (key.shape[-1], value.shape[-2]):
+        if min(self.ndim, key.ndim, value.ndim) < 2 + enable_gqa or (self.shape[-1], key.shape[-2]) != (
+            key.shape[-1],
+            value.shape[-2],
+        ):
             raise ValueError(f"{error} do not agree")
         if is_causal and attn_mask is not None:
             raise ValueError("scaled_dot_product_attention: give attn_mask or is_causal, not both")

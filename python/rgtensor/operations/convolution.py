@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 from ..dtype import DTypeLike
 from ..helpers import IMAGE, WINO, Context
@@ -12,16 +12,22 @@ from .products import Products
 
 
 class Convolution(Products):
-    def _check_filters(self, name: str, weight: Self, bias: Self | None, groups: int, channels: tuple[int, int]) -> None:
+    def _check_filters(
+        self, name: str, weight: Self, bias: Self | None, groups: int, channels: tuple[int, int]
+    ) -> None:
         inputs, outputs = channels
         if groups < 1 or self.shape[1] != inputs or weight.shape[0] % groups:
-            raise ValueError(f"{name}: the weight {weight.shape} in {groups} groups does not suit the input {self.shape}")
+            raise ValueError(
+                f"{name}: the weight {weight.shape} in {groups} groups does not suit the input {self.shape}"
+            )
         if bias is not None and bias.shape != (outputs,):
             raise ValueError(f"{name}: the bias {bias.shape} does not suit {outputs} output channels")
 
     def _spatial_rank(self, name: str, weight: Self) -> int:
         if self.ndim != weight.ndim or self.ndim < 3:
-            raise ValueError(f"{name}: the input {self.shape} and the weight {weight.shape} need one rank, of 3 or more")
+            raise ValueError(
+                f"{name}: the input {self.shape} and the weight {weight.shape} need one rank, of 3 or more"
+            )
         return self.ndim - 2
 
     def _with_bias(self, bias: Self | None) -> Self:
@@ -49,7 +55,11 @@ class Convolution(Products):
         self._check_filters("conv2d", weight, bias, groups, (inputs * groups, outputs))
         strides, dilations = per_axis("conv2d stride", stride, rank), per_axis("conv2d dilation", dilation, rank)
         working, result = self._product_dtypes(weight, dtype)
-        x = self._to(working)._pad_last(window_padding("conv2d", padding, rank))._replace_axes(1, 2, [groups, 1, inputs])
+        x = (
+            self._to(working)
+            ._pad_last(window_padding("conv2d", padding, rank))
+            ._replace_axes(1, 2, [groups, 1, inputs])
+        )
         if any(isinstance(n, int) and n <= (k - 1) * d for n, k, d in zip(x.shape[4:], kernel, dilations)):
             raise ValueError(f"conv2d: the weight {weight.shape} reaches beyond the input {self.shape} and its padding")
         filters = weight._to(working)._replace_axes(0, 1, [groups, outputs // groups])
@@ -66,14 +76,23 @@ class Convolution(Products):
             y = product._apply("reduce", ("add", (*range(3, first), *range(x.ndim, x.ndim + rank))))
         return y._replace_axes(1, 3, [outputs])._to(result)._with_bias(bias)
 
-    def image_conv2d(self, weight: Self, *args: Any, **kwargs: Any) -> Self:
+    def image_conv2d(
+        self,
+        weight: Self,
+        bias: Self | None = None,
+        groups: int = 1,
+        stride: Sizes = 1,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        dtype: DTypeLike | None = None,
+    ) -> Self:
         """`conv2d` on operands stored with their channels packed in fours, as under `Context(IMAGE=1)`.
 
         >>> Tensor([[[1.0, 2.0, 3.0]]]).image_conv2d(Tensor([[[1.0, 10.0]]])).tolist()
         [[[21.0, 32.0]]]
         """
         with Context(IMAGE=1):
-            return self.conv2d(weight, *args, **kwargs)
+            return self.conv2d(weight, bias, groups, stride, dilation, padding, dtype)
 
     def _transformed(self, rank: int, transform: Callable[..., list[Self]]) -> Self:
         """Applies a linear map, given on the slices of one axis, to each of the first `rank` axes."""
@@ -126,7 +145,9 @@ class Convolution(Products):
         x = self._to(working)._reshape((self.shape[0], groups, inputs // groups, 1, *self.shape[2:], *(1,) * rank))
         windows = (x * weight._to(working)._reshape((groups, inputs // groups, outputs, *(1,) * rank, *kernel))).sum(2)
         sizes = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in zip(self.shape[2:], kernel, strides, dilations)]
-        y = windows._apply("fold", (list(zip(range(3, 3 + rank), kernel, strides, dilations)), (*windows.shape[:3], *sizes)))
+        y = windows._apply(
+            "fold", (list(zip(range(3, 3 + rank), kernel, strides, dilations)), (*windows.shape[:3], *sizes))
+        )
         widths = zip(window_padding(name, padding, rank), per_axis(f"{name} output_padding", output_padding, rank))
         y = y._pad_last([(-before, extra - after) for (before, after), extra in widths])
         return y._replace_axes(1, 3, [outputs * groups])._to(result)._with_bias(bias)

@@ -126,12 +126,13 @@ class Core(_native.Value):
         return self if (dtype := to_dtype(dtype)) is self.dtype else self._apply("cast", dtype)
 
     def contiguous(self) -> Self:
-        """The same value, which is stored in row-major order and not fused into its users.
+        """The same value, which is stored in row-major order and not fused into its users. It is a view if the
+        elements are in that order already.
 
         >>> Tensor([[1, 2], [3, 4]]).T.contiguous().tolist()
         [[1, 3], [2, 4]]
         """
-        return self if self._op in ("buffer", "alloc", "store", "contiguous") else self._apply("contiguous")
+        return self._alias(self._apply("contiguous"))
 
     def contiguous_backward(self) -> Self:
         """The same value, whose gradient is stored and not fused into its users.

@@ -66,7 +66,9 @@ class Creation(Activations):
         dtypes.int32
         """
         axis = None if device else self.axis
-        return self._allocate(self.shape, to_dtype(dtype or self.dtype), device or self.device or default_device(), axis)
+        return self._allocate(
+            self.shape, to_dtype(dtype or self.dtype), device or self.device or default_device(), axis
+        )
 
     @classmethod
     def full(
@@ -154,8 +156,8 @@ class Creation(Activations):
         if step == 0:
             raise ValueError("arange: the step cannot be 0")
         is_whole = not any(isinstance(end, float) for end in (start, stop, step))
-        count = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
-        count = count if isinstance(count, Core) else max(count, 0)
+        count: Any = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
+        count = max(count, 0) if isinstance(count, int) else count
         ends = [start, start + (count - 1) * step] if count != 0 else []
         reach = max((abs(end) for end in [*ends, (count - 1) * step, step] if isinstance(end, int)), default=0)
         dtype = to_dtype(dtype or (index_dtype(reach) if is_whole else dtypes.float32))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Self
+from typing import Self
 
 from ..dtype import dtypes, least_upper_dtype, least_upper_float, of_kind
 from .arguments import one_of
-from .core import Core, Operand
+from .core import Operand
 from .movement import Movement
 
 
@@ -488,4 +488,3 @@ class Elementwise(Movement):
 
     def __invert__(self) -> Self:
         return self._unary("not")
-

@@ -255,4 +255,3 @@ class Functions(Elementwise):
         # Equal infinities have no difference.
         total = a.maximum(b) + a.eq(b).where(0, -(a - b).abs()).exp().log1p()
         return total._with_gradient(_logaddexp_gradient, a._expand(total.shape), b._expand(total.shape))._to(dtype)
-

@@ -53,7 +53,9 @@ class Gathering(Joining):
         """Writes or combines values, which broadcast to the shape of their row-major positions."""
         count = positions.numel()
         rows = values._to(self.dtype)._expand(positions.shape)._reshape([count])
-        return self._reshape([self.numel()])._apply("scatter", op, positions._reshape([count]), rows)._reshape(self.shape)
+        return (
+            self._reshape([self.numel()])._apply("scatter", op, positions._reshape([count]), rows)._reshape(self.shape)
+        )
 
     def _scatter_operands(self, name: str, dim: int, index: Self, src: Self | Number) -> tuple[Self, Self]:
         axis, index = self._checked_index(name, dim, index)
@@ -148,7 +150,11 @@ class Gathering(Joining):
             if mode != "linear":
                 x = x._take(axis, (2 * index + (mode == "nearest-exact")) * old // (2 * new))
                 continue
-            top, bottom = (index * (old - 1), max(new - 1, 1)) if align_corners else (((2 * index + 1) * old - new).relu(), 2 * new)
+            top, bottom = (
+                (index * (old - 1), max(new - 1, 1))
+                if align_corners
+                else (((2 * index + 1) * old - new).relu(), 2 * new)
+            )
             weight = ((top % bottom)._to(x.real.dtype) / bottom)._reshape((new, *(1,) * (self.ndim - 1 - axis)))
             low, high = x._take(axis, top // bottom), x._take(axis, (top // bottom + 1).minimum(old - 1))
             x = weight.eq(0).where(low, low * (1 - weight) + high * weight)

@@ -47,7 +47,9 @@ def _round(state: Any, trip: Any, blocks: Any, sources: Any, rotations: Any, con
     state = state ^ blocks._apply("gather", None, (trip % _ROUNDS).eq(0).where(trip // _ROUNDS, -1))
     rows = state._reshape((5, 5, count))
     parity = functools.reduce(lambda total, y: total ^ rows._pick(0, y), range(1, 5), rows._pick(0, 0))
-    mixed = state._take(0, sources) ^ parity._take(0, (sources + 4) % 5) ^ _rotated(parity._take(0, (sources + 1) % 5), 1)
+    mixed = (
+        state._take(0, sources) ^ parity._take(0, (sources + 4) % 5) ^ _rotated(parity._take(0, (sources + 1) % 5), 1)
+    )
     moved = _rotated(mixed, rotations._reshape((25, 1)))
     near, far = (moved._take(0, lane // 5 * 5 + (lane + step) % 5) for step in (1, 2))
     constant = lane.eq(0).where(constants._apply("gather", None, trip % _ROUNDS), 0)._reshape((25, 1))

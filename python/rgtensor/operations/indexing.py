@@ -54,19 +54,18 @@ class Indexing(Gathering):
 
     def _updated(self, selection: Selection, op: str | None, update: Operand) -> Self:
         values = self._as_update(update)
-        if selection.mask is not None:
-            values, op = selection.basic(self)._updated_where(selection, op, values), None
-        is_whole = selection.ranges == [(0, size) for size in self.shape] and tuple(selection.shape) == self.shape
-        if is_whole and not (selection.flipped or selection.offsets or selection.steps):
-            if not selection.arrays:
-                values = values._fitted(self.shape)
-                return self._binary(op, values) if op else values if values.device else self.const(True).where(values, self)
-            if list(selection.arrays) == list(range(len(selection.arrays))):
-                return self._updated_rows(list(selection.arrays.values()), op, values)
+        if not selection.arrays:
+            part: Self = selection.basic(self)
+            if selection.mask is not None:
+                return self._written(part, part._updated_where(selection, op, values))
+            values = values._fitted(part.shape)
+            return self._written(part, part._binary(op, values) if op else values)
+        if selection.basic(self)._uop is self._uop and list(selection.arrays) == list(range(len(selection.arrays))):
+            return self._updated_rows(list(selection.arrays.values()), op, values)
         count = self.numel()
         # Positions count from 1, so that the zero which an index out of range reads becomes -1, and is dropped.
         ordinals = self._positions(count + 1)._narrow(0, 1, count + 1)._reshape(self.shape)
-        positions = (selection.read(ordinals) if selection.mask is None else selection.basic(ordinals)) - 1
+        positions = selection.read(ordinals) - 1
         return self._scatter_flat(op, positions, values._fitted(positions.shape))
 
     def _updated_rows(self, indices: list[Self], op: str | None, values: Self) -> Self:
@@ -127,6 +126,7 @@ class Indexing(Gathering):
             raise TypeError(f"{name}: each start must be one integer")
         moving = [axis for axis, start in enumerate(corners) if not isinstance(start, int)]
         index: list[Any] = []
+        first: Any
         for axis, (start, size, own) in enumerate(zip(corners, sizes, self.shape)):
             if isinstance(start, int):
                 first = min(max(start + own if start < 0 else start, 0), own - size)

@@ -32,8 +32,8 @@ class Joining(Reductions):
         [[1, 3], [2, 4]]
         """
         pieces = _pieces("stack", self, args)
-        if other := next((piece.shape for piece in pieces if piece.shape != pieces[0].shape), None):
-            raise ValueError(f"stack: the shapes {pieces[0].shape} and {other} differ")
+        if len(shapes := dict.fromkeys(piece.shape for piece in pieces)) > 1:
+            raise ValueError(f"stack: the shapes {' and '.join(map(str, shapes))} differ")
         axis = resolve_axis("stack", dim, pieces[0].shape, 1)
         stacked: Self = Joining.cat(*(piece._insert_axes([axis]) for piece in pieces), dim=axis)
         return stacked
@@ -63,6 +63,11 @@ class Joining(Reductions):
 
     def _cut(self, widths: Pairs) -> Self:
         """Applies the negative widths."""
+        if any(
+            isinstance(slack := size - _gain(-a) - _gain(-b), int) and slack < 0
+            for size, (a, b) in zip(self.shape, widths)
+        ):
+            raise ValueError(f"pad: the widths {tuple(widths)} cut more than the shape {self.shape} has")
         return self._apply("shrink", [(_gain(-a), size - _gain(-b)) for size, (a, b) in zip(self.shape, widths)])
 
     def _pad_last(self, widths: Pairs, value: Number = 0) -> Self:

@@ -126,7 +126,12 @@ def _householder(a: Any, width: int) -> tuple[Any, Any]:
     if steps < 1 or 0 in batch:
         return q, a.triu()
     r, normals, _ = loop(_eliminate_column, steps, [a, _columns(a, 0, steps).const_like(0), a.const(0)])
-    q, _ = loop(lambda q, at, normals: [_reflected(q, _column_at(normals, at)), at - 1], steps, [q, a.const(steps - 1)], [normals])
+    q, _ = loop(
+        lambda q, at, normals: [_reflected(q, _column_at(normals, at)), at - 1],
+        steps,
+        [q, a.const(steps - 1)],
+        [normals],
+    )
     return q, r.triu()
 
 
@@ -172,7 +177,9 @@ def _jacobi_round(size: int) -> Callable[..., list[Any]]:
         alpha, beta, gamma = ((x * y).sum(-1, True) for x, y in ((left, left), (right, right), (left, right)))
         exponent, mantissa = dtypes.finfo(top.dtype)
         # Below the second bound, the squares have lost their digits to underflow.
-        turns = (gamma.abs() > 2.0**-mantissa * 2 * alpha.sqrt() * beta.sqrt()) & (alpha.minimum(beta) > 2.0 ** (mantissa + 2 - 2 ** (exponent - 1)))
+        turns = (gamma.abs() > 2.0**-mantissa * 2 * alpha.sqrt() * beta.sqrt()) & (
+            alpha.minimum(beta) > 2.0 ** (mantissa + 2 - 2 ** (exponent - 1))
+        )
         zeta = (beta - alpha) / (2 * gamma)
         tangent = turns.where((1 / (zeta.abs() + (1 + zeta * zeta).sqrt())).copysign(zeta), 0)
         cosine = (1 + tangent * tangent).rsqrt()
@@ -196,7 +203,9 @@ def _jacobi_svd(a: Any, width: int) -> tuple[Any, Any, Any]:
     q, r = _householder(a / scale, width)
     # Each row is a column of R, beside the combination of the original columns that it has become.
     work, half = _t(_rows(r, 0, size)).cat(identity, dim=-1)._pad_axis(a.ndim - 2, 0, size % 2), (size + 1) // 2
-    halves = loop(_jacobi_round(size), _MAX_SWEEPS * 2 * half, [_rows(work, 0, half), _rows(work, half, 2 * half), a.const(0)])
+    halves = loop(
+        _jacobi_round(size), _MAX_SWEEPS * 2 * half, [_rows(work, 0, half), _rows(work, half, 2 * half), a.const(0)]
+    )
     work = halves[0].cat(halves[1], dim=-2)
 
     # Dividing by V's lengths undoes the drift of many rotations. An odd size's spare row has none, and sorts last.

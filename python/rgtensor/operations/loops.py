@@ -9,9 +9,7 @@ from .core import Core
 V = TypeVar("V", bound=Core)
 
 
-def loop(
-    body: Callable[..., Sequence[Any]], max_trips: int, carried: Sequence[V], fixed: Sequence[V] = ()
-) -> list[V]:
+def loop(body: Callable[..., Sequence[Any]], max_trips: int, carried: Sequence[V], fixed: Sequence[V] = ()) -> list[V]:
     """Runs `body(*carried, *fixed)`, which returns the next carried values, and may use no other tensors. If it
     returns one more value, a bool, the loop ends once that is false. No gradient passes through."""
     sources, first = [value._apply("detach") for value in (*carried, *fixed)], carried[0]

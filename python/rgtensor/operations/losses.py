@@ -45,7 +45,9 @@ class Losses(Reductions):
         logs = self.log_softmax(axis)
         if Y.shape != self.shape:
             return logs._class_loss("cross_entropy", axis, Y, label_smoothing)._reduced_loss("cross_entropy", reduction)
-        target = Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis] if label_smoothing else Y
+        target = (
+            Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis] if label_smoothing else Y
+        )
         return (-(logs * target).sum(axis))._reduced_loss("cross_entropy", reduction)
 
     def sparse_categorical_crossentropy(

@@ -15,20 +15,25 @@ from .ordering import Ordering
 
 @dataclass
 class _Pool:
+    name: str
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     padding: Pairs
 
     @classmethod
-    def parse(cls, name: str, ndim: int, kernel_size: Sizes, stride: Sizes | None, dilation: Sizes, padding: Sizes) -> Self:
+    def parse(
+        cls, name: str, ndim: int, kernel_size: Sizes, stride: Sizes | None, dilation: Sizes, padding: Sizes
+    ) -> Self:
         kernel = tuple(kernel_size) if isinstance(kernel_size, Sequence) else (kernel_size, kernel_size)
         rank = len(kernel)
         strides = per_axis(f"{name} stride", kernel if stride is None else stride, rank)
         dilations = per_axis(f"{name} dilation", dilation, rank)
         if rank > ndim or min(*kernel, *strides, *dilations, 1) < 1:
-            raise ValueError(f"{name}: cannot pool {ndim} axes with kernel {kernel}, stride {strides}, dilation {dilations}")
-        return cls(kernel, strides, dilations, window_padding(name, padding, rank))
+            raise ValueError(
+                f"{name}: cannot pool {ndim} axes with kernel {kernel}, stride {strides}, dilation {dilations}"
+            )
+        return cls(name, kernel, strides, dilations, window_padding(name, padding, rank))
 
     @property
     def reaches(self) -> list[int]:
@@ -37,8 +42,14 @@ class _Pool:
     def overhang(self, shape: tuple[int, ...], ceil_mode: bool) -> Pairs:
         """More padding, for a last window that starts before the padding after the input, and runs past it."""
         widths = []
-        for size, reach, stride, (before, after) in zip(shape[-len(self.kernel) :], self.reaches, self.strides, self.padding):
+        for size, reach, stride, (before, after) in zip(
+            shape[-len(self.kernel) :], self.reaches, self.strides, self.padding
+        ):
             slack = size + before + after - reach
+            if isinstance(slack, int) and slack <= (-stride if ceil_mode else -1):
+                raise ValueError(
+                    f"{self.name}: the kernel {self.kernel} reaches beyond the input {shape} and its padding"
+                )
             last = -(-slack // stride) * stride
             widths.append((0, last - slack if ceil_mode and last < size + before else 0))
         return widths
@@ -70,7 +81,7 @@ class Pooling(Ordering):
         if ceil_mode or not count_include_pad:
             counted = self.const(1)._expand(self.shape[axes.start :])._pad_last(pool.padding, int(count_include_pad))
             counts = pool.windows(counted._pad_last(overhang)).sum(axes)
-        return (totals / counts)._to(least_upper_float(self.dtype))
+        return totals.div(counts)._to(least_upper_float(self.dtype))
 
     def max_pool2d(
         self,
@@ -97,7 +108,9 @@ class Pooling(Ordering):
             return pooled
         space = self.shape[-len(axes) :]
         positions = self._positions(math.prod(space))._reshape(space)._pad_last(widths, math.prod(space))
-        return pooled, windows._attains(peaks._insert_axes(axes)).where(pool.windows(positions), math.prod(space)).min(axes)
+        return pooled, windows._attains(peaks._insert_axes(axes)).where(pool.windows(positions), math.prod(space)).min(
+            axes
+        )
 
     def max_unpool2d(
         self,

@@ -95,7 +95,9 @@ class Products(Ordering):
             wanted = output if len(terms) == 2 else kept(*pair)
             labels = list(dict.fromkeys([*wanted, *terms[pair[0]][1], *terms[pair[1]][1]]))
             left, right = (terms[at][0]._aligned(terms[at][1], labels) for at in pair)
-            terms = [term for at, term in enumerate(terms) if at not in pair] + [(left * right)._summed_to(labels, wanted)]
+            terms = [term for at, term in enumerate(terms) if at not in pair] + [
+                (left * right)._summed_to(labels, wanted)
+            ]
         return terms[0][0]._aligned(terms[0][1], output)._to(result)
 
     def _labelled(self, labels: list[str]) -> tuple[Self, list[str]]:

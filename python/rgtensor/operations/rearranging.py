@@ -46,13 +46,17 @@ class Rearranging(Joining):
             return self
         old, new, last = self.dtype.itemsize, dtype.itemsize, self.ndim - 1
         if old != new and (not self.ndim or self.shape[-1] * old % new):
-            raise ValueError(f"bitcast: the last axis of {self.dtype.name} {self.shape} is not a whole number of {dtype.name}")
+            raise ValueError(
+                f"bitcast: the last axis of {self.dtype.name} {self.shape} is not a whole number of {dtype.name}"
+            )
         if not self.ndim and "complex" in (self.dtype.kind, dtype.kind):
             return self._reshape([1]).bitcast(dtype)._reshape(())
         if dtypes.is_complex(self.dtype):
             return self.real.stack(self.imag, dim=-1).flatten(-2).bitcast(dtype)
         if dtypes.is_complex(dtype):
-            parts = self.bitcast(of_kind("float", new // 2))._replace_axes(last, last + 1, [self.shape[-1] * old // new, 2])
+            parts = self.bitcast(of_kind("float", new // 2))._replace_axes(
+                last, last + 1, [self.shape[-1] * old // new, 2]
+            )
             return parts._pick(last + 1, 0)._binary("complex", parts._pick(last + 1, 1))
         if old == new:
             return self._apply("bitcast", dtype)

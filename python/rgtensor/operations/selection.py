@@ -75,7 +75,9 @@ def _normalised(item: Any) -> Any:
         try:
             array = np.asarray(item)
         except ValueError:
-            raise IndexError("a list is one index array, and this one is ragged: use a tuple for several axes") from None
+            raise IndexError(
+                "a list is one index array, and this one is ragged: use a tuple for several axes"
+            ) from None
         if array.dtype.kind in "iu" and not array.ndim:
             return int(array)
         if array.dtype.kind in "biu":

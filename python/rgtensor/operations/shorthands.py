@@ -70,4 +70,3 @@ class CastShorthands(Core):
         [True, False]
         """
         return self.cast(dtypes.bool)
-

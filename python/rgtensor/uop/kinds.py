@@ -83,6 +83,7 @@ class Ops(enum.StrEnum):
     CONTRACT = enum.auto()
     GATHER = enum.auto()
     SCATTER = enum.auto()
+    UPDATE = enum.auto()
     SCAN = enum.auto()
     ARGSORT = enum.auto()
 

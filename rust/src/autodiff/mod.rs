@@ -29,7 +29,13 @@ pub fn gradients(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> boo
     let seed = match seed {
         None => root.const_like(1)?,
         Some(seed) => {
-            ensure!(seed.shape() == root.shape(), Value, "gradient: a seed of shape {} for a value of shape {}", tuple(seed.shape()), tuple(root.shape()));
+            ensure!(
+                seed.shape() == root.shape(),
+                Value,
+                "gradient: a seed of shape {} for a value of shape {}",
+                tuple(seed.shape()),
+                tuple(root.shape())
+            );
             seed.cast(root.dtype())?
         }
     };
@@ -69,8 +75,17 @@ fn source_gradients(node: &UOp, gradient: &UOp, wanted: impl Fn(usize) -> bool) 
     if let Op::CustomGradient(rule) = node.op() {
         let inputs = &node.src()[1..];
         let parts = rule.gradients(gradient, node, inputs)?;
-        ensure!(parts.len() == inputs.len(), Value, "gradient: a rule gave {} gradients for {} inputs", parts.len(), inputs.len());
-        return Ok((1..).zip(parts).filter_map(|(index, part)| Some((index, part?)).filter(|_| wanted(index))).collect());
+        ensure!(
+            parts.len() == inputs.len(),
+            Value,
+            "gradient: a rule gave {} gradients for {} inputs",
+            parts.len(),
+            inputs.len()
+        );
+        return Ok((1..)
+            .zip(parts)
+            .filter_map(|(index, part)| Some((index, part?)).filter(|_| wanted(index)))
+            .collect());
     }
     if let Op::Concat(axis) = node.op() {
         return structural::pieces(node, *axis, gradient, wanted);

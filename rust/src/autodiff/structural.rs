@@ -7,6 +7,7 @@ use crate::ops;
 use crate::scalar::BinaryOp::{self, Add, Max, Min, Mul};
 use crate::storage::Placement;
 use crate::sym::Dim;
+use crate::view::View;
 
 const ZERO: Dim = Dim::Fixed(0);
 
@@ -21,15 +22,16 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Reshape(_) => g.reshape(x.shape())?,
         Op::Permute(order) => g.permute(axes().filter_map(|axis| order.iter().position(|&from| from == axis)))?,
         Op::Expand(shape) => ops::sum(g, axes().filter(|&axis| shape[axis] != x.shape()[axis]))?.reshape(x.shape())?,
-        Op::Pad(widths) => {
-            g.apply(Op::Shrink(widths.iter().zip(x.shape()).map(|((before, _), size)| (before.clone(), before + size)).collect()))?
-        }
-        Op::Shrink(ranges) => {
-            g.apply(Op::Pad(ranges.iter().zip(x.shape()).map(|((start, end), size)| (start.clone(), size - end)).collect()))?
-        }
+        Op::Pad(widths) => g.apply(Op::Shrink(
+            widths.iter().zip(x.shape()).map(|((before, _), size)| (before.clone(), before + size)).collect(),
+        ))?,
+        Op::Shrink(ranges) => g.apply(Op::Pad(
+            ranges.iter().zip(x.shape()).map(|((start, end), size)| (start.clone(), size - end)).collect(),
+        ))?,
         Op::Flip(_) => g.apply(y.op().clone())?,
         Op::Window(windows) => g.cast(g.dtype().accumulator())?.apply(Op::Fold(windows.clone(), x.shape().into()))?,
         Op::Fold(windows, _) => g.apply(Op::Window(windows.clone()))?,
+        Op::View(view) if view.is_injective() => UOp::new(Op::Update(view.clone()), &[x.const_like(0)?, g.clone()])?,
         Op::View(_) => {
             let read = ops::ordinals(x.shape())?.apply(y.op().clone())?.sub(1)?;
             ops::add_at(&[x.numel()], &[read], g)?.reshape(x.shape())?
@@ -37,6 +39,8 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Reduce(op, axes) => reduce(*op, axes, x, y, g)?,
         Op::Gather if index == 0 => ops::add_at(x.shape(), &y.src()[1..], g)?,
         Op::Scatter(op) if index != 1 => scatter(*op, index, y, g)?,
+        Op::Update(view) if index == 1 => g.view(View::clone(view))?,
+        Op::Update(_) => y.with_sources(&[g.clone(), y.src()[1].const_like(0)?])?,
         Op::Gather | Op::Scatter(_) => return Ok(None),
         Op::Scan(op) => scan(*op, x, y, g)?,
         op => bail!(Unsupported, "gradient: {} has no gradient", op.name()),
@@ -68,7 +72,11 @@ fn reduce(op: BinaryOp, axes: &[usize], x: &UOp, y: &UOp, g: &UOp) -> Result<UOp
         Add => spread(g),
         Mul => {
             let factors = Factors::of(x)?;
-            factors.gradient(&spread(g)?, &spread(&over_axes(Mul, &factors.nonzero)?)?, &spread(&over_axes(Add, &factors.zeros)?)?)
+            factors.gradient(
+                &spread(g)?,
+                &spread(&over_axes(Mul, &factors.nonzero)?)?,
+                &spread(&over_axes(Add, &factors.zeros)?)?,
+            )
         }
         // Ties share the gradient equally.
         _ => {
@@ -138,7 +146,11 @@ fn scan(op: BinaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
             let is_first_zero = zero_count.equal(1)?.and(factors.zeros.equal(1)?)?;
             let without_it = UOp::select(&is_first_zero, 1, x)?.apply(Op::Scan(Mul))?;
             let before = suffix_sum(&g.mul(y.conj()?)?)?.div(factors.nonzero.conj()?)?;
-            UOp::select(zero_count.equal(0)?, before, UOp::select(is_first_zero, suffix_sum(&g.mul(without_it.conj()?)?)?, 0)?)
+            UOp::select(
+                zero_count.equal(0)?,
+                before,
+                UOp::select(is_first_zero, suffix_sum(&g.mul(without_it.conj()?)?)?, 0)?,
+            )
         }
         // Each running extreme credits the latest element that attained it.
         Max | Min => {

@@ -166,15 +166,21 @@ pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
 pub(super) fn binary(op: BinaryOp, lane: Lane) -> Instruction {
     use BinaryOp::*;
     match (lane, op) {
-        (_, CmpLt | CmpLe | CmpEq | CmpNe) => with_lane!(lane, T => choose!(op, BinaryOp: CmpLt | CmpLe | CmpEq | CmpNe, Compare<T>)),
+        (_, CmpLt | CmpLe | CmpEq | CmpNe) => {
+            with_lane!(lane, T => choose!(op, BinaryOp: CmpLt | CmpLe | CmpEq | CmpNe, Compare<T>))
+        }
         // The sign makes no difference to these, so each is compiled for one type of each width.
-        (Lane::I32 | Lane::U32, Add | Sub | Mul | And | Or | Xor | Shl) => choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl, Binary<u32>),
+        (Lane::I32 | Lane::U32, Add | Sub | Mul | And | Or | Xor | Shl) => {
+            choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl, Binary<u32>)
+        }
         (Lane::I64 | Lane::U64, Add | Sub | Mul | And | Or | Xor | Shl | Threefry) => {
             choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl | Threefry, Binary<u64>)
         }
         (Lane::F32, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f32>),
         (Lane::F64, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f64>),
-        _ => with_lane!(lane, T => choose!(op, BinaryOp: FloorDiv | FloorMod | CDiv | CMod | Pow | Max | Min | Shr, Binary<T>)),
+        _ => {
+            with_lane!(lane, T => choose!(op, BinaryOp: FloorDiv | FloorMod | CDiv | CMod | Pow | Max | Min | Shr, Binary<T>))
+        }
     }
 }
 

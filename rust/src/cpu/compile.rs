@@ -52,15 +52,25 @@ fn passes(kernel: &Kernel, rows_fit: bool) -> Vec<Pass> {
     let mut passes = Vec::new();
     for stage in 0..=before.iter().copied().max().unwrap_or(0) {
         let stores = |per_tile: bool| -> Vec<usize> {
-            let here = |&at: &usize| before[kernel.stores[at].value] == stage && kernel.varies_within_rows(&kernel.stores[at].access.view) == per_tile;
+            let here = |&at: &usize| {
+                before[kernel.stores[at].value] == stage
+                    && kernel.varies_within_rows(&kernel.stores[at].access.view) == per_tile
+            };
             all_stores.clone().filter(here).collect()
         };
-        let values = (0..before.len()).filter(|&id| before[id] == stage && !per_element[id] && !is_reduce(id)).collect();
+        let values =
+            (0..before.len()).filter(|&id| before[id] == stage && !per_element[id] && !is_reduce(id)).collect();
         passes.push(Pass { per_tile: false, values, stores: stores(false) });
 
         let ends_here = |id: ValueId| is_reduce(id) && before[id] == stage + 1;
-        let roots = (0..before.len()).filter(|&id| ends_here(id)).chain(stores(true).into_iter().map(|at| kernel.stores[at].value));
-        passes.push(Pass { per_tile: true, values: kernel.needed_for(roots, |id| per_element[id] || ends_here(id)), stores: stores(true) });
+        let roots = (0..before.len())
+            .filter(|&id| ends_here(id))
+            .chain(stores(true).into_iter().map(|at| kernel.stores[at].value));
+        passes.push(Pass {
+            per_tile: true,
+            values: kernel.needed_for(roots, |id| per_element[id] || ends_here(id)),
+            stores: stores(true),
+        });
     }
     passes.retain(|pass| !pass.values.is_empty() || !pass.stores.is_empty());
     passes
@@ -69,19 +79,31 @@ fn passes(kernel: &Kernel, rows_fit: bool) -> Vec<Pass> {
 impl<'a> Layout<'a> {
     pub fn new(kernel: &'a Kernel, tile: &[i64], interleaved: bool) -> Self {
         let (count, rank) = (kernel.values.len(), tile.len());
-        let order = if interleaved { (kernel.outer..rank).chain(0..kernel.outer).collect() } else { (0..rank).collect() };
+        let order =
+            if interleaved { (kernel.outer..rank).chain(0..kernel.outer).collect() } else { (0..rank).collect() };
         let rows_fit = tile[kernel.outer..] == kernel.shape[kernel.outer..];
         let per_element = kernel.per_element();
 
         let mut cursors = Place::FIRST_CURSOR + kernel.stores.len()..;
-        let cursor_of = kernel.values.iter().map(|value| Cursor::of_value(&value.instr).and_then(|_| cursors.next()).unwrap_or(0)).collect();
+        let cursor_of = kernel
+            .values
+            .iter()
+            .map(|value| Cursor::of_value(&value.instr).and_then(|_| cursors.next()).unwrap_or(0))
+            .collect();
 
         let mut readers = vec![0; count];
-        kernel.values.iter().flat_map(|value| value.instr.operands()).chain(kernel.stores.iter().map(|store| store.value)).for_each(|id| readers[id] += 1);
+        kernel
+            .values
+            .iter()
+            .flat_map(|value| value.instr.operands())
+            .chain(kernel.stores.iter().map(|store| store.value))
+            .for_each(|id| readers[id] += 1);
         let mut absorbed = vec![false; count];
         for (id, value) in kernel.values.iter().enumerate().filter(|(_, value)| value.lane == Lane::F32) {
             let is_own_product = |&term: &ValueId| {
-                matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..)) && readers[term] == 1 && per_element[term] == per_element[id]
+                matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..))
+                    && readers[term] == 1
+                    && per_element[term] == per_element[id]
             };
             if let Instr::Binary(BinaryOp::Add, a, b) = value.instr
                 && let Some(product) = [a, b].into_iter().find(is_own_product)
@@ -97,16 +119,36 @@ impl<'a> Layout<'a> {
         let home = (0..count).map(|id| (!rows_fit && !per_element[id]).then(&mut keep)).collect();
         // One line more keeps registers of a power-of-two size from sharing cache sets.
         let register_bytes = bytes(tile) + 64;
-        Layout { kernel, order, interleaved, passes: passes(kernel, rows_fit), cursor_of, absorbed, home, register_bytes, registers_start }
+        Layout {
+            kernel,
+            order,
+            interleaved,
+            passes: passes(kernel, rows_fit),
+            cursor_of,
+            absorbed,
+            home,
+            register_bytes,
+            registers_start,
+        }
     }
 
     /// The actions of each pass for a tile of these extents, and the scratch bytes that they need.
     pub fn compile(&self, extents: &[i64]) -> (Vec<Vec<Action>>, usize) {
         let outer: Vec<_> = (0..self.kernel.outer).collect();
-        let shape = |order: &[usize]| Lanes { count: order.iter().map(|&axis| extents[axis] as usize).product(), strides: dense_strides(extents, order) };
+        let shape = |order: &[usize]| Lanes {
+            count: order.iter().map(|&axis| extents[axis] as usize).product(),
+            strides: dense_strides(extents, order),
+        };
         let (one, row, element) = (shape(&[]), shape(&outer), shape(&self.order));
         let held = vec![Held::default(); self.kernel.values.len()];
-        let mut compiler = Compiler { layout: self, extents, lanes: [&one, &row, &element], held, readers: Vec::new(), actions: Vec::new() };
+        let mut compiler = Compiler {
+            layout: self,
+            extents,
+            lanes: [&one, &row, &element],
+            held,
+            readers: Vec::new(),
+            actions: Vec::new(),
+        };
         let (mut programs, mut registers) = (Vec::new(), 0);
         for pass in &self.passes {
             compiler.pass(pass);
@@ -182,7 +224,10 @@ impl Compiler<'_> {
             stores_of(id).for_each(|at| self.store(at));
             self.release(self.held[id]);
         }
-        pass.stores.iter().filter(|&&at| !pass.values.contains(&kernel.stores[at].value)).for_each(|&at| self.store(at));
+        pass.stores
+            .iter()
+            .filter(|&&at| !pass.values.contains(&kernel.stores[at].value))
+            .for_each(|&at| self.store(at));
     }
 
     fn hold(&mut self, held: Held, reads: usize) {
@@ -196,7 +241,11 @@ impl Compiler<'_> {
     fn free_register(&mut self, width: Width) -> Held {
         let register = self.readers.iter().position(|&reads| reads == 0).unwrap_or(self.readers.len());
         self.readers.resize(self.readers.len().max(register + 1), 0);
-        Held { place: scratch(self.layout.registers_start + register * self.layout.register_bytes), width, register: Some(register) }
+        Held {
+            place: scratch(self.layout.registers_start + register * self.layout.register_bytes),
+            width,
+            register: Some(register),
+        }
     }
 
     fn lanes(&self, width: Width) -> &Lanes {
@@ -210,15 +259,26 @@ impl Compiler<'_> {
 
     /// The extents that a register of this width spans.
     fn extents_of(&self, width: Width) -> Ints {
-        self.extents.iter().zip(&self.lanes(width).strides).map(|(&len, &stride)| if stride == 0 { 1 } else { len }).collect()
+        self.extents
+            .iter()
+            .zip(&self.lanes(width).strides)
+            .map(|(&len, &stride)| if stride == 0 { 1 } else { len })
+            .collect()
     }
 
     fn is_laid_out_as(&self, view: &View, width: Width) -> bool {
         let strides = &self.lanes(width).strides;
-        view.mask().is_none() && (0..view.rank()).all(|axis| self.extents[axis] == 1 || view.strides()[axis] == strides[axis])
+        view.mask().is_none()
+            && (0..view.rank()).all(|axis| self.extents[axis] == 1 || view.strides()[axis] == strides[axis])
     }
 
-    fn transfer(&mut self, width: Width, (from, from_strides): (Place, &[i64]), (to, to_strides): (Place, &[i64]), mode: Mode) {
+    fn transfer(
+        &mut self,
+        width: Width,
+        (from, from_strides): (Place, &[i64]),
+        (to, to_strides): (Place, &[i64]),
+        mode: Mode,
+    ) {
         let transfer = Transfer::new(transfer::axes(&self.extents_of(width), from_strides, to_strides), mode).into();
         self.actions.push(Action::Transfer { transfer, from, to });
     }
@@ -228,7 +288,12 @@ impl Compiler<'_> {
         let (mut held, lanes) = (self.held[id], self.lanes);
         if self.lanes(held.width).count != self.lanes(width).count {
             let (wide, size) = (self.free_register(width), self.layout.kernel.values[id].lane.size());
-            self.transfer(width, (held.place, &lanes[held.width as usize].strides), (wide.place, &lanes[width as usize].strides), Mode::Copy(size, size));
+            self.transfer(
+                width,
+                (held.place, &lanes[held.width as usize].strides),
+                (wide.place, &lanes[width as usize].strides),
+                Mode::Copy(size, size),
+            );
             held = wide;
         }
         self.hold(held, 1);
@@ -240,7 +305,9 @@ impl Compiler<'_> {
         let kernel = self.layout.kernel;
         let is_direct = |&at: &usize| {
             let store = &kernel.stores[at];
-            !store.accumulate && store.access.size == kernel.values[id].lane.size() && self.is_laid_out_as(&store.access.view, width)
+            !store.accumulate
+                && store.access.size == kernel.values[id].lane.size()
+                && self.is_laid_out_as(&store.access.view, width)
         };
         let place = match (self.layout.home[id], stores.find(is_direct)) {
             (Some(home), _) => scratch(home),
@@ -253,15 +320,32 @@ impl Compiler<'_> {
 
     fn store(&mut self, at: usize) {
         let (store, lanes) = (&self.layout.kernel.stores[at], self.lanes);
-        let (held, lane, to) = (self.held[store.value], self.layout.kernel.values[store.value].lane, cursor(Place::FIRST_CURSOR + at));
-        let mode = if store.accumulate { Mode::Add { size: lane.size(), float: lane.is_float() } } else { Mode::Copy(lane.size(), store.access.size) };
+        let (held, lane, to) =
+            (self.held[store.value], self.layout.kernel.values[store.value].lane, cursor(Place::FIRST_CURSOR + at));
+        let mode = if store.accumulate {
+            Mode::Add { size: lane.size(), float: lane.is_float() }
+        } else {
+            Mode::Copy(lane.size(), store.access.size)
+        };
         if held.place != to {
             let view = &store.access.view;
-            self.transfer(self.width_of(view), (held.place, &lanes[held.width as usize].strides), (to, view.strides()), mode);
+            self.transfer(
+                self.width_of(view),
+                (held.place, &lanes[held.width as usize].strides),
+                (to, view.strides()),
+                mode,
+            );
         }
     }
 
-    fn load(&mut self, id: ValueId, from: Place, size: usize, view: &View, stores: impl Iterator<Item = usize>) -> Held {
+    fn load(
+        &mut self,
+        id: ValueId,
+        from: Place,
+        size: usize,
+        view: &View,
+        stores: impl Iterator<Item = usize>,
+    ) -> Held {
         let (width, sizes) = (self.width_of(view), (size, self.layout.kernel.values[id].lane.size()));
         if sizes.0 == sizes.1 && self.is_laid_out_as(view, width) {
             return Held { place: from, width, register: None };
@@ -273,7 +357,14 @@ impl Compiler<'_> {
             Some(mask) => {
                 let extents = self.extents_of(width);
                 let whole = Transfer::new(transfer::axes(&extents, view.strides(), &to_strides), mode);
-                let load = MaskedLoad { mask: mask.into(), extents, from_strides: view.strides().into(), to_strides, sizes, whole };
+                let load = MaskedLoad {
+                    mask: mask.into(),
+                    extents,
+                    from_strides: view.strides().into(),
+                    to_strides,
+                    sizes,
+                    whole,
+                };
                 self.actions.push(Action::MaskedLoad { load: load.into(), from, to });
             }
         }
@@ -283,23 +374,38 @@ impl Compiler<'_> {
     fn value(&mut self, id: ValueId, stores: impl Iterator<Item = usize>) -> Held {
         static TRUE: u32 = 1;
         let values = &self.layout.kernel.values;
-        let (lane, own_cursor, operands) = (values[id].lane, cursor(self.layout.cursor_of[id]), self.layout.operands(id));
+        let (lane, own_cursor, operands) =
+            (values[id].lane, cursor(self.layout.cursor_of[id]), self.layout.operands(id));
         let mut extra = [Place::default(); 3];
         let run: Instruction = match &values[id].instr {
             Instr::Const(_) | Instr::Scalar(_) => return Held { place: scratch(scalar_offset(id)), ..Held::default() },
             Instr::Reinterpret(x) => return self.held[*x],
             Instr::Load(access) => return self.load(id, own_cursor, access.size, &access.view, stores),
-            Instr::Valid(view) => return self.load(id, Place { base: Place::ABSOLUTE, offset: &raw const TRUE as usize }, 4, view, stores),
+            Instr::Valid(view) => {
+                return self.load(
+                    id,
+                    Place { base: Place::ABSOLUTE, offset: &raw const TRUE as usize },
+                    4,
+                    view,
+                    stores,
+                );
+            }
             Instr::Index(view) => {
                 let held = self.destination(id, self.width_of(view), stores);
                 let steps = offsets(&self.extents_of(held.width), view.strides(), &self.layout.order);
-                self.actions.push(Action::Index { start: own_cursor, steps, is_wide: lane.size() == 8, result: held.place });
+                self.actions.push(Action::Index {
+                    start: own_cursor,
+                    steps,
+                    is_wide: lane.size() == 8,
+                    result: held.place,
+                });
                 return held;
             }
             Instr::Reduce(op, x) => {
                 let elements = self.spread(*x, Width::Element);
                 let (held, rows) = (self.destination(id, Width::Row, stores), self.lanes(Width::Row).count);
-                let (run, row_len) = (reducer(*op, lane, self.layout.interleaved), self.lanes(Width::Element).count / rows);
+                let (run, row_len) =
+                    (reducer(*op, lane, self.layout.interleaved), self.lanes(Width::Element).count / rows);
                 self.actions.push(Action::Reduce { run, totals: held.place, elements: elements.place, rows, row_len });
                 self.release(elements);
                 return held;
@@ -335,5 +441,7 @@ impl Compiler<'_> {
 
 /// The offset of each element of a box, with the axes in this order.
 pub(super) fn offsets(extents: &[i64], strides: &[i64], order: &[usize]) -> Vec<i64> {
-    order.iter().fold(vec![0], |offsets, &axis| offsets.iter().flat_map(|offset| (0..extents[axis]).map(move |at| offset + at * strides[axis])).collect())
+    order.iter().fold(vec![0], |offsets, &axis| {
+        offsets.iter().flat_map(|offset| (0..extents[axis]).map(move |at| offset + at * strides[axis])).collect()
+    })
 }

@@ -68,7 +68,12 @@ impl Sides {
     fn of(kernel: &Kernel, packed: usize) -> Sides {
         let views = operands(kernel, packed).map(|access| &access.view);
         let ProductAxes { batch, own: [rows, columns] } = ProductAxes::of(views, kernel.outer);
-        Sides { batch, rows: views[0].by_stride(rows), columns: views[1].by_stride(columns), depth: views[0].by_stride(kernel.outer..kernel.shape.len()) }
+        Sides {
+            batch,
+            rows: views[0].by_stride(rows),
+            columns: views[1].by_stride(columns),
+            depth: views[0].by_stride(kernel.outer..kernel.shape.len()),
+        }
     }
 
     /// Roughly the cycles for one matrix of the batch.
@@ -85,7 +90,9 @@ impl Sides {
             transfer::cost(axes.iter().map(|&axis| all[axis]).collect())
         };
         let pack = n * k * moving(&[&self.depth[..], &self.columns].concat(), &operand.view, true);
-        multiply + pack + m * n * moving(&[&self.rows[..], &self.columns].concat(), &kernel.stores[0].access.view, false)
+        multiply
+            + pack
+            + m * n * moving(&[&self.rows[..], &self.columns].concat(), &kernel.stores[0].access.view, false)
     }
 
     fn block(&self, shape: &[i64], element_size: usize) -> Ints {
@@ -100,7 +107,8 @@ impl Sides {
         let columns = cut(shape, &self.columns, budget, panel, &mut block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
         let result_bytes = if depth < size(shape, &self.depth) { 3 * RESULT_BYTES } else { RESULT_BYTES };
-        let budget = (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1)).max(4 * ROWS as i64);
+        let budget =
+            (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1)).max(4 * ROWS as i64);
         cut(shape, &self.rows, budget, ROWS as i64, &mut block);
         block
     }
@@ -141,7 +149,11 @@ impl Block {
             let panel_step = if split.is_some() { size(depth, &sides.depth) as usize * panel } else { panel };
             if let Some(&axis) = split {
                 axes[axis].len = panel as isize;
-                axes.push(Axis { len: (columns / panel) as isize, from: axes[axis].from * panel as isize, to: panel_step as isize });
+                axes.push(Axis {
+                    len: (columns / panel) as isize,
+                    from: axes[axis].from * panel as isize,
+                    to: panel_step as isize,
+                });
             }
             (Transfer::new(axes, Mode::Copy(operand.size, operand.size)), (step / lanes, panel_step / lanes))
         };
@@ -159,24 +171,29 @@ impl Gemm {
         let packed = usize::from(second <= first);
         let sides = Sides::of(&kernel, packed);
         let kernel = kernel.arranged(&[sides.batch, sides.columns, sides.rows].concat(), &sides.depth);
-        let (sides, [direct, operand], rank) = (Sides::of(&kernel, packed), operands(&kernel, packed), kernel.shape.len());
+        let (sides, [direct, operand], rank) =
+            (Sides::of(&kernel, packed), operands(&kernel, packed), kernel.shape.len());
 
         let block = sides.block(&kernel.shape, operand.size);
-        let only = |inner: bool, sizes: &[i64]| (0..rank).map(|axis| if (axis >= kernel.outer) == inner { sizes[axis] } else { 1 }).collect::<Ints>();
+        let only = |inner: bool, sizes: &[i64]| {
+            (0..rank).map(|axis| if (axis >= kernel.outer) == inner { sizes[axis] } else { 1 }).collect::<Ints>()
+        };
         let overlapping = overlapping_axes(&kernel.stores[0].access.view);
         // Rows vary fastest, so that consecutive blocks share what was packed.
         let order = [&sides.batch[..], &sides.columns, &sides.rows].concat();
         let grid = Grid::new(&only(false, &kernel.shape), only(false, &block), &order, |axis| overlapping[axis]);
         let depth_grid = Grid::new(&only(true, &kernel.shape), only(true, &block), &sides.depth, |_| true);
         let depths: Vec<_> = depth_grid.variants().collect();
-        let blocks: Vec<_> = grid.variants().map(|extents| Block::new(&kernel, packed, &sides, &extents, &depths)).collect();
+        let blocks: Vec<_> =
+            grid.variants().map(|extents| Block::new(&kernel, packed, &sides, &extents, &depths)).collect();
 
         let (product, _) = kernel.product().expect("only contractions come here");
         let row_bytes = (blocks[0].vectors * Isa::current().registers().0).next_multiple_of(64);
         Gemm {
             operands: [direct, operand].map(|access| Cursor::new(Some(access.buffer), access.size, &access.view)),
             cursors: Cursor::all(&kernel),
-            product_cursor: kernel.stores.len() + kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count(),
+            product_cursor: kernel.stores.len()
+                + kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count(),
             depth_offsets: depths.iter().map(|depth| offsets(depth, direct.view.strides(), &sides.depth)).collect(),
             multiply: multiplier(kernel.values[product].lane),
             packed_bytes: size(&block, &sides.depth) as usize * row_bytes,
@@ -205,7 +222,8 @@ impl Gemm {
 
     unsafe fn run_blocks(&self, numbers: Range<usize>, buffers: &[usize], scalars: &[u64], packed: usize) {
         let result = packed + self.packed_bytes;
-        let (operand_starts, starts) = (Cursor::starts(&self.operands, buffers), Cursor::starts(&self.cursors, buffers));
+        let (operand_starts, starts) =
+            (Cursor::starts(&self.operands, buffers), Cursor::starts(&self.cursors, buffers));
         let mut origin = Ints::from_elem(0, self.rank);
         let (tile_vectors, mut holds) = (Isa::current().registers().1, None);
         for number in numbers {
@@ -213,19 +231,32 @@ impl Gemm {
             for step in 0..self.depth_grid.tiles_per_unit {
                 let mut depth_origin = Ints::from_elem(0, self.rank);
                 let variant = self.depth_grid.locate(step, &mut depth_origin);
-                let [direct, source] = [0, 1].map(|at| self.operands[at].at(self.operands[at].at(operand_starts[at], &origin), &depth_origin));
+                let [direct, source] = [0, 1]
+                    .map(|at| self.operands[at].at(self.operands[at].at(operand_starts[at], &origin), &depth_origin));
                 let (pack, packed_steps) = &block.packs[variant];
-                let (row_offsets, depth_offsets) = (&raw const block.row_offsets[..], &raw const self.depth_offsets[variant][..]);
+                let (row_offsets, depth_offsets) =
+                    (&raw const block.row_offsets[..], &raw const self.depth_offsets[variant][..]);
                 // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
                 unsafe {
                     if holds.replace((source, variant, block.columns)) != holds {
                         pack.run(source, packed);
                     }
                     let (vectors, packed_steps, continues) = (block.vectors, *packed_steps, step > 0);
-                    (self.multiply)(&Product { direct, row_offsets, depth_offsets, packed, vectors, tile_vectors, packed_steps, result, continues });
+                    (self.multiply)(&Product {
+                        direct,
+                        row_offsets,
+                        depth_offsets,
+                        packed,
+                        vectors,
+                        tile_vectors,
+                        packed_steps,
+                        result,
+                        continues,
+                    });
                 }
             }
-            let mut addresses: Addresses = self.cursors.iter().zip(&starts).map(|(cursor, &start)| cursor.at(start, &origin)).collect();
+            let mut addresses: Addresses =
+                self.cursors.iter().zip(&starts).map(|(cursor, &start)| cursor.at(start, &origin)).collect();
             addresses[self.product_cursor] = result;
             // SAFETY: the epilogue was compiled for this variant of the block.
             unsafe { block.epilogue.run_here(&addresses, scalars, result + self.result_bytes) };

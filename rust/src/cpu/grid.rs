@@ -11,7 +11,8 @@ pub(super) fn cut(shape: &[i64], axes: &[usize], budget: i64, multiple: i64, til
         tile[axis] = len;
         if len > room {
             // Even parts, where that keeps to the multiple.
-            let step = (1..=multiple).find(|step| step * size % multiple == 0).filter(|&step| step <= room).unwrap_or(1);
+            let step =
+                (1..=multiple).find(|step| step * size % multiple == 0).filter(|&step| step <= room).unwrap_or(1);
             let parts = (len as u64).div_ceil((room / step * step) as u64);
             tile[axis] = (len as u64).div_ceil(parts).next_multiple_of(step as u64) as i64;
         }
@@ -52,7 +53,8 @@ impl Grid {
     /// `order` lists every axis, the slowest first.
     pub fn new(shape: &[i64], tile: Ints, order: &[usize], is_serial: impl Fn(usize) -> bool) -> Grid {
         let all = order.iter().rev().map(|&axis| (axis, (shape[axis] as u64).div_ceil(tile[axis] as u64) as usize));
-        let (serial, parallel): (Vec<_>, Vec<_>) = all.filter(|count| count.1 > 1).partition(|count| is_serial(count.0));
+        let (serial, parallel): (Vec<_>, Vec<_>) =
+            all.filter(|count| count.1 > 1).partition(|count| is_serial(count.0));
         let [tiles_per_unit, units] = [&serial, &parallel].map(|counts| counts.iter().map(|count| count.1).product());
         let ragged = (0..shape.len()).filter(|&axis| shape[axis] % tile[axis] != 0).collect();
         Grid { shape: shape.into(), tile, counts: [serial, parallel].concat(), ragged, units, tiles_per_unit }

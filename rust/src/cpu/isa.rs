@@ -32,14 +32,20 @@ impl Isa {
 
     /// The best that the processor has, unless the environment asks for a lesser one.
     pub fn current() -> Isa {
-        static CURRENT: LazyLock<Isa> =
-            LazyLock::new(|| Isa::requested().and_then(|name| name.parse().ok()).map_or(Isa::best(), |isa: Isa| isa.min(Isa::best())));
+        static CURRENT: LazyLock<Isa> = LazyLock::new(|| {
+            Isa::requested().and_then(|name| name.parse().ok()).map_or(Isa::best(), |isa: Isa| isa.min(Isa::best()))
+        });
         *CURRENT
     }
 
     pub(super) fn check_environment() -> Result<()> {
         if let Some(name) = Isa::requested() {
-            ensure!(name.parse() == Ok(Isa::current()), Value, "{VARIABLE}={name}: use portable, avx2 or avx512, up to this processor's {}", Isa::best());
+            ensure!(
+                name.parse() == Ok(Isa::current()),
+                Value,
+                "{VARIABLE}={name}: use portable, avx2 or avx512, up to this processor's {}",
+                Isa::best()
+            );
         }
         Ok(())
     }

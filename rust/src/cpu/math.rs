@@ -66,7 +66,10 @@ pub fn exp<S: Simd>(x: f32) -> f32 {
 pub fn exp2<S: Simd>(x: f32) -> f32 {
     let x = clamp(x, -151.0, 129.0);
     let shifted = x + ROUNDER;
-    scale::<S>(small_expm1::<S>((x - (shifted - ROUNDER)) * LN_2), shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32)
+    scale::<S>(
+        small_expm1::<S>((x - (shifted - ROUNDER)) * LN_2),
+        shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32,
+    )
 }
 
 /// For `x` small enough that `2^n` is finite.
@@ -105,18 +108,32 @@ fn logarithm<S: Simd>(x: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let s = f / (2.0 + f);
     let tail = s * s * polynomial::<S, 4>(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
     let value = combine((n - if is_subnormal { 23 } else { 0 }) as f32, mul_add::<S>(s, tail - f, f));
-    let special = if x == 0.0 { f32::NEG_INFINITY } else if x < 0.0 { f32::NAN } else { x };
+    let special = if x == 0.0 {
+        f32::NEG_INFINITY
+    } else if x < 0.0 {
+        f32::NAN
+    } else {
+        x
+    };
     if (x > 0.0) & (x < f32::INFINITY) { value } else { special }
 }
 
 #[inline(always)]
 pub fn log<S: Simd>(x: f32) -> f32 {
-    logarithm::<S>(x, #[inline(always)] |n, mantissa| mul_add::<S>(n, LN_2_HIGH, mul_add::<S>(n, LN_2_LOW, mantissa)))
+    logarithm::<S>(
+        x,
+        #[inline(always)]
+        |n, mantissa| mul_add::<S>(n, LN_2_HIGH, mul_add::<S>(n, LN_2_LOW, mantissa)),
+    )
 }
 
 #[inline(always)]
 pub fn log2<S: Simd>(x: f32) -> f32 {
-    logarithm::<S>(x, #[inline(always)] |n, mantissa| mul_add::<S>(mantissa, LOG2_E, n))
+    logarithm::<S>(
+        x,
+        #[inline(always)]
+        |n, mantissa| mul_add::<S>(mantissa, LOG2_E, n),
+    )
 }
 
 /// `ln(1 + x)`, corrected by what rounding `1 + x` lost.
@@ -150,8 +167,12 @@ mod tests {
                 let (got, want) = (ours(x), exact(x.into()));
                 let rounded = want as f32;
                 let ulp = f64::from(rounded.abs().next_up() - rounded.abs());
-                let close = (f64::from(got) - want).abs() <= allowed_ulps * ulp && got.is_sign_negative() == rounded.is_sign_negative();
-                assert!(close || got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()), "{name}({x:e}) = {got:e}, not {want:e}");
+                let close = (f64::from(got) - want).abs() <= allowed_ulps * ulp
+                    && got.is_sign_negative() == rounded.is_sign_negative();
+                assert!(
+                    close || got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()),
+                    "{name}({x:e}) = {got:e}, not {want:e}"
+                );
             }
         }
     }

@@ -43,8 +43,11 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
 
     if inner.is_empty() {
         // An access that is contiguous along another axis wants a tile that is long both ways.
-        let across = kernel.accesses().filter(|access| access.view.strides().last().is_some_and(|stride| stride.abs() > 2));
-        let across = across.filter_map(|access| outer.iter().position(|&axis| access.view.strides()[axis] == 1 && shape[axis] >= 8)).min();
+        let across =
+            kernel.accesses().filter(|access| access.view.strides().last().is_some_and(|stride| stride.abs() > 2));
+        let across = across
+            .filter_map(|access| outer.iter().position(|&axis| access.view.strides()[axis] == 1 && shape[axis] >= 8))
+            .min();
         match across {
             Some(axis) => {
                 let along = cut(shape, &outer[axis + 1..], TRANSPOSE_SIDE, VECTOR, &mut tile);
@@ -56,17 +59,30 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
     }
 
     let (len, view) = (kernel.row_len(), kernel.heaviest());
-    let shortest_step = |axes: &[usize]| axes.iter().map(|&axis| view.strides()[axis].abs()).filter(|&stride| stride != 0).min().unwrap_or(i64::MAX);
+    let shortest_step = |axes: &[usize]| {
+        axes.iter().map(|&axis| view.strides()[axis].abs()).filter(|&stride| stride != 0).min().unwrap_or(i64::MAX)
+    };
     let contiguous_run = |axes: &[usize]| axes.last().map_or(1, |&axis| shape[axis]);
-    let runs_across_rows = shortest_step(&outer) < shortest_step(&inner) || (contiguous_run(&inner) < 8 && shortest_step(&outer) <= 2);
+    let runs_across_rows =
+        shortest_step(&outer) < shortest_step(&inner) || (contiguous_run(&inner) < 8 && shortest_step(&outer) <= 2);
     let interleaved = kernel.rows() >= 4 && (len < VECTOR || runs_across_rows);
     if interleaved {
         let for_each_thread = (kernel.rows() / thread_count() as i64).max(4 * VECTOR);
         let rows = cut(shape, &outer, (REDUCTION_TILE / len.min(16)).min(for_each_thread), VECTOR, &mut tile);
         cut(shape, &inner, REDUCTION_TILE / rows, 1, &mut tile);
     } else {
-        let has_later_pass = kernel.per_element().iter().zip(kernel.passes_before()).any(|(&per_element, before)| per_element && before > 0);
-        let held = cut(shape, &inner, if has_later_pass && len <= MAX_WHOLE_ROW { len } else { REDUCTION_TILE }, VECTOR, &mut tile);
+        let has_later_pass = kernel
+            .per_element()
+            .iter()
+            .zip(kernel.passes_before())
+            .any(|(&per_element, before)| per_element && before > 0);
+        let held = cut(
+            shape,
+            &inner,
+            if has_later_pass && len <= MAX_WHOLE_ROW { len } else { REDUCTION_TILE },
+            VECTOR,
+            &mut tile,
+        );
         // With one row in a tile, row values are scalars and need no spreading.
         cut(shape, &outer, if held >= TILE / 4 { 1 } else { TILE / held }, 1, &mut tile);
     }
@@ -78,9 +94,16 @@ impl Nest {
         let (kernel, tile, interleaved) = plan(kernel);
         let (layout, rank) = (Layout::new(&kernel, &tile, interleaved), tile.len());
         let overlapping = overlapping_axes(&kernel.stores[0].access.view);
-        let grid = Grid::new(&kernel.shape, tile, &(0..rank).collect::<Vec<_>>(), |axis| axis >= kernel.outer || overlapping[axis]);
-        let (programs, scratch_bytes): (Vec<_>, Vec<_>) = grid.variants().map(|extents| layout.compile(&extents)).unzip();
-        let constants = kernel.values.iter().enumerate().filter(|(_, value)| matches!(value.instr, Instr::Const(_) | Instr::Scalar(_)));
+        let grid = Grid::new(&kernel.shape, tile, &(0..rank).collect::<Vec<_>>(), |axis| {
+            axis >= kernel.outer || overlapping[axis]
+        });
+        let (programs, scratch_bytes): (Vec<_>, Vec<_>) =
+            grid.variants().map(|extents| layout.compile(&extents)).unzip();
+        let constants = kernel
+            .values
+            .iter()
+            .enumerate()
+            .filter(|(_, value)| matches!(value.instr, Instr::Const(_) | Instr::Scalar(_)));
         let weight = |instr: &Instr| match instr {
             Instr::Const(_) | Instr::Scalar(_) => 0,
             Instr::Unary(op, _) if op.is_analytic() => 8,
@@ -125,7 +148,13 @@ impl Nest {
                 _ => continue,
             };
             // SAFETY: each value has eight aligned bytes of scratch memory.
-            unsafe { if lane.size() == 8 { *((scratch + offset) as *mut u64) = bits } else { *((scratch + offset) as *mut u32) = bits as u32 } }
+            unsafe {
+                if lane.size() == 8 {
+                    *((scratch + offset) as *mut u64) = bits
+                } else {
+                    *((scratch + offset) as *mut u32) = bits as u32
+                }
+            }
         }
         let mut bases = Addresses::from_elem(0, Place::FIRST_CURSOR + starts.len());
         bases[Place::SCRATCH] = scratch;
@@ -135,11 +164,15 @@ impl Nest {
             for (pass, &per_tile) in self.per_tile.iter().enumerate() {
                 for tile in 0..if per_tile { self.grid.tiles_per_unit } else { 1 } {
                     let variant = self.grid.locate(unit * self.grid.tiles_per_unit + tile, origin);
-                    for ((base, cursor), &start) in bases[Place::FIRST_CURSOR..].iter_mut().zip(&self.cursors).zip(starts) {
+                    for ((base, cursor), &start) in
+                        bases[Place::FIRST_CURSOR..].iter_mut().zip(&self.cursors).zip(starts)
+                    {
                         *base = cursor.at(start, origin);
                     }
                     // SAFETY: the frame is for this variant's tile.
-                    unsafe { program::run(&self.programs[variant][pass], &Frame { bases, origin, is_first: tile == 0 }) };
+                    unsafe {
+                        program::run(&self.programs[variant][pass], &Frame { bases, origin, is_first: tile == 0 })
+                    };
                 }
             }
         }

@@ -21,7 +21,11 @@ pub(super) struct Cursor {
 impl Cursor {
     pub fn new(buffer: Option<BufferId>, size: usize, view: &View) -> Cursor {
         let size = size as i64;
-        Cursor { buffer, offset: view.offset() * size, byte_strides: view.strides().iter().map(|stride| stride * size).collect() }
+        Cursor {
+            buffer,
+            offset: view.offset() * size,
+            byte_strides: view.strides().iter().map(|stride| stride * size).collect(),
+        }
     }
 
     pub fn of_value(instr: &Instr) -> Option<Cursor> {
@@ -35,19 +39,25 @@ impl Cursor {
     }
 
     pub fn all(kernel: &Kernel) -> Vec<Cursor> {
-        let stores = kernel.stores.iter().map(|store| Cursor::new(Some(store.access.buffer), store.access.size, &store.access.view));
+        let stores = kernel
+            .stores
+            .iter()
+            .map(|store| Cursor::new(Some(store.access.buffer), store.access.size, &store.access.view));
         stores.chain(kernel.values.iter().filter_map(|value| Cursor::of_value(&value.instr))).collect()
     }
 
     /// The cursors' addresses at the first index.
     pub fn starts(cursors: &[Cursor], buffers: &[usize]) -> Addresses {
-        let start = |cursor: &Cursor| cursor.buffer.map_or(0, |id| buffers[id]).wrapping_add_signed(cursor.offset as isize);
+        let start =
+            |cursor: &Cursor| cursor.buffer.map_or(0, |id| buffers[id]).wrapping_add_signed(cursor.offset as isize);
         cursors.iter().map(start).collect()
     }
 
     #[inline]
     pub fn at(&self, start: usize, origin: &[i64]) -> usize {
-        start.wrapping_add_signed(self.byte_strides.iter().zip(origin).map(|(stride, at)| stride * at).sum::<i64>() as isize)
+        start.wrapping_add_signed(
+            self.byte_strides.iter().zip(origin).map(|(stride, at)| stride * at).sum::<i64>() as isize
+        )
     }
 }
 
@@ -80,12 +90,37 @@ impl Frame<'_> {
 }
 
 pub(super) enum Action {
-    Apply { run: Instruction, result: Place, operands: [Place; 3], len: usize, scalars: u8 },
-    Reduce { run: Reducer, totals: Place, elements: Place, rows: usize, row_len: usize },
-    Transfer { transfer: Box<Transfer>, from: Place, to: Place },
-    MaskedLoad { load: Box<MaskedLoad>, from: Place, to: Place },
+    Apply {
+        run: Instruction,
+        result: Place,
+        operands: [Place; 3],
+        len: usize,
+        scalars: u8,
+    },
+    Reduce {
+        run: Reducer,
+        totals: Place,
+        elements: Place,
+        rows: usize,
+        row_len: usize,
+    },
+    Transfer {
+        transfer: Box<Transfer>,
+        from: Place,
+        to: Place,
+    },
+    MaskedLoad {
+        load: Box<MaskedLoad>,
+        from: Place,
+        to: Place,
+    },
     /// The cursor's position, plus a fixed step for each element.
-    Index { start: Place, steps: Vec<i64>, is_wide: bool, result: Place },
+    Index {
+        start: Place,
+        steps: Vec<i64>,
+        is_wide: bool,
+        result: Place,
+    },
 }
 
 pub(super) struct MaskedLoad {
@@ -115,7 +150,11 @@ impl MaskedLoad {
             let last: i64 = self.extents.iter().zip(&self.to_strides).map(|(len, stride)| (len - 1) * stride).sum();
             (register as *mut u8).write_bytes(0, (last as usize + 1) * self.sizes.1);
             if lens.iter().all(|&len| len > 0) {
-                Transfer::new(transfer::axes(&lens, &self.from_strides, &self.to_strides), Mode::Copy(self.sizes.0, self.sizes.1)).run(from, to);
+                Transfer::new(
+                    transfer::axes(&lens, &self.from_strides, &self.to_strides),
+                    Mode::Copy(self.sizes.0, self.sizes.1),
+                )
+                .run(from, to);
             }
         }
     }
@@ -129,14 +168,23 @@ pub(super) unsafe fn run(actions: &[Action], frame: &Frame) {
         // SAFETY: the compiler gave each action places of the right size.
         unsafe {
             match action {
-                &Action::Apply { run, result, operands, len, scalars } => {
-                    run(&Block { result: frame.address(result), operands: operands.map(|place| frame.address(place)), len, scalars })
-                }
-                &Action::Reduce { run, totals, elements, rows, row_len } => {
-                    run(&Tile { totals: frame.address(totals), elements: frame.address(elements), rows, row_len, is_first: frame.is_first })
-                }
+                &Action::Apply { run, result, operands, len, scalars } => run(&Block {
+                    result: frame.address(result),
+                    operands: operands.map(|place| frame.address(place)),
+                    len,
+                    scalars,
+                }),
+                &Action::Reduce { run, totals, elements, rows, row_len } => run(&Tile {
+                    totals: frame.address(totals),
+                    elements: frame.address(elements),
+                    rows,
+                    row_len,
+                    is_first: frame.is_first,
+                }),
                 Action::Transfer { transfer, from, to } => transfer.run(frame.address(*from), frame.address(*to)),
-                Action::MaskedLoad { load, from, to } => load.run(frame.origin, frame.address(*from), frame.address(*to)),
+                Action::MaskedLoad { load, from, to } => {
+                    load.run(frame.origin, frame.address(*from), frame.address(*to))
+                }
                 Action::Index { start, steps, is_wide, result } => {
                     let (start, result) = (frame.address(*start) as i64, frame.address(*result));
                     let positions = steps.iter().map(|step| start.wrapping_add(*step)).enumerate();

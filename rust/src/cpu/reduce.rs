@@ -84,7 +84,8 @@ impl<T: Arithmetic, const OP: usize> Routine for AlongRows<T, OP> {
             for chunk in narrow {
                 combine_into::<T, OP>(&mut partial, chunk);
             }
-            let [mut result] = halve::<T, OP, 2, 1>(halve::<T, OP, 4, 2>(halve::<T, OP, 8, 4>(halve::<T, OP, 16, 8>(partial))));
+            let [mut result] =
+                halve::<T, OP, 2, 1>(halve::<T, OP, 4, 2>(halve::<T, OP, 8, 4>(halve::<T, OP, 16, 8>(partial))));
             for &element in rest {
                 result = T::binary(op, result, element);
             }
@@ -104,5 +105,10 @@ fn halve<T: Arithmetic, const OP: usize, const N: usize, const HALF: usize>(valu
 #[inline(always)]
 unsafe fn slices<'a, T>(tile: &Tile) -> (&'a mut [T], &'a [T]) {
     // SAFETY: the caller's promise.
-    unsafe { (from_raw_parts_mut(tile.totals as *mut T, tile.rows), from_raw_parts(tile.elements as *const T, tile.rows * tile.row_len)) }
+    unsafe {
+        (
+            from_raw_parts_mut(tile.totals as *mut T, tile.rows),
+            from_raw_parts(tile.elements as *const T, tile.rows * tile.row_len),
+        )
+    }
 }

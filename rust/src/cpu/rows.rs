@@ -46,28 +46,42 @@ pub(super) unsafe fn run(step: &Step, buffers: &[usize]) -> Result<()> {
             Step::Argsort { descending, input, output } => with_lane!(input.lane, T => {
                 each_row(input, buffers[input.buffer], buffers[output], 256, |row, out| argsort::<T>(row, out, descending))
             }),
-            Step::Scatter { op, table, indices, updates } => with_lane!(table.lane, T => {
-                let rows = from_raw_parts_mut(buffers[table.buffer] as *mut T, table.count * table.len);
-                let (updates, at) = (from_raw_parts(buffers[updates] as *const T, indices.len * table.len), buffers[indices.buffer]);
-                let index = |row: usize| if indices.lane == Lane::I32 { *(at as *const i32).add(row) as usize } else { *(at as *const i64).add(row) as usize };
-                match op {
-                    None => scatter(rows, table.len, index, updates, |_, new| new),
-                    Some(op) => with_reducer!(op, T, combine => scatter(rows, table.len, index, updates, combine)),
+            Step::Scatter { op, table, indices, updates } => {
+                let addresses = [table.buffer, indices.buffer, updates].map(|id| buffers[id]);
+                match (op, table.size) {
+                    (None, 1) => scatter::<u8>(table, indices, addresses, |_, new| new),
+                    (None, 2) => scatter::<u16>(table, indices, addresses, |_, new| new),
+                    (None, 4) => scatter::<u32>(table, indices, addresses, |_, new| new),
+                    (None, _) => scatter::<u64>(table, indices, addresses, |_, new| new),
+                    (Some(op), _) => {
+                        with_lane!(table.lane, T => with_reducer!(op, T, combine => scatter::<T>(table, indices, addresses, combine)))
+                    }
                 }
                 Ok(())
-            }),
+            }
             Step::Fused(_) => unreachable!("fused kernels are compiled"),
         }
     }
 }
 
 /// `weight` is the work for each element.
-unsafe fn each_row<T, R>(rows: Rows, input: usize, output: usize, weight: usize, run: impl Fn(&[T], &mut [R]) -> Result<()> + Sync) -> Result<()> {
+unsafe fn each_row<T, R>(
+    rows: Rows,
+    input: usize,
+    output: usize,
+    weight: usize,
+    run: impl Fn(&[T], &mut [R]) -> Result<()> + Sync,
+) -> Result<()> {
     let outcome = Mutex::new(Ok(()));
     share(rows.count, rows.count * rows.len * weight, |numbers| {
         for start in numbers.map(|row| row * rows.len) {
             // SAFETY: each row goes to one thread.
-            let (row, out) = unsafe { (from_raw_parts((input as *const T).add(start), rows.len), from_raw_parts_mut((output as *mut R).add(start), rows.len)) };
+            let (row, out) = unsafe {
+                (
+                    from_raw_parts((input as *const T).add(start), rows.len),
+                    from_raw_parts_mut((output as *mut R).add(start), rows.len),
+                )
+            };
             if let Err(error) = run(row, out) {
                 *outcome.lock() = Err(error);
             }
@@ -107,7 +121,11 @@ fn sort_key<T: Arithmetic>(value: T) -> u64 {
 
 /// Each key has its position in its low bits, which makes the order stable and the positions easy to read off.
 fn argsort<T: Arithmetic>(row: &[T], out: &mut [u32], descending: bool) -> Result<()> {
-    fn sorted<K: Ord + Copy>(keys: impl Iterator<Item = K>, out: &mut [u32], position: impl Fn(K) -> u32) -> Result<()> {
+    fn sorted<K: Ord + Copy>(
+        keys: impl Iterator<Item = K>,
+        out: &mut [u32],
+        position: impl Fn(K) -> u32,
+    ) -> Result<()> {
         let memory = HostMemory::new(out.len() * size_of::<K>())?;
         let start = memory.as_ptr().cast::<K>();
         // SAFETY: there is aligned room for a key for each position, and each is written before the slice is made.
@@ -127,7 +145,23 @@ fn argsort<T: Arithmetic>(row: &[T], out: &mut [u32], descending: bool) -> Resul
 }
 
 /// In order and on one thread, so that the result is always the same.
-fn scatter<T: Copy>(table: &mut [T], len: usize, index: impl Fn(usize) -> usize, updates: &[T], combine: impl Fn(T, T) -> T) {
+unsafe fn scatter<T: Copy>(
+    Rows { count, len, .. }: Rows,
+    indices: Rows,
+    [table, at, updates]: [usize; 3],
+    combine: impl Fn(T, T) -> T,
+) {
+    // SAFETY: these are whole buffers, and there is an index for each row of updates.
+    let (table, updates) = unsafe {
+        (from_raw_parts_mut(table as *mut T, count * len), from_raw_parts(updates as *const T, indices.len * len))
+    };
+    let index = |row: usize| unsafe {
+        if indices.lane == Lane::I32 {
+            *(at as *const i32).add(row) as usize
+        } else {
+            *(at as *const i64).add(row) as usize
+        }
+    };
     if len == 1 {
         for (row, &update) in updates.iter().enumerate() {
             table.get_mut(index(row)).into_iter().for_each(|slot| *slot = combine(*slot, update));

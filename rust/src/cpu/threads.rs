@@ -119,7 +119,8 @@ pub(super) fn share(count: usize, work: usize, run: impl Fn(Range<usize>) + Sync
     let task: &(dyn Fn(usize) + Sync) = &|task| run(task * count / tasks..(task + 1) * count / tasks);
     // SAFETY: a helper calls this only for a task that it has claimed, and this function outlasts every such call.
     let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
-    let shares = (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
+    let shares =
+        (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
     let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panicked: false.into() });
     Team::post(job.clone());
     job.work(0);
@@ -152,7 +153,9 @@ mod tests {
         let caller = || {
             for count in 0..200 {
                 let visits: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-                share(count, usize::MAX, |range| visits[range].iter().for_each(|visit| _ = visit.fetch_add(1, Relaxed)));
+                share(count, usize::MAX, |range| {
+                    visits[range].iter().for_each(|visit| _ = visit.fetch_add(1, Relaxed))
+                });
                 assert!(visits.iter().all(|visit| visit.load(Relaxed) == 1));
             }
         };

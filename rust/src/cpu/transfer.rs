@@ -130,9 +130,15 @@ impl Transfer {
     unsafe fn run_from(&self, outer: &[Axis], from: usize, to: usize) {
         // SAFETY: each part of the box is in the box.
         unsafe {
-            let Some((axis, rest)) = outer.split_first() else { return (self.run)(&Core { axes: self.core, from, to }) };
+            let Some((axis, rest)) = outer.split_first() else {
+                return (self.run)(&Core { axes: self.core, from, to });
+            };
             for at in 0..axis.len {
-                self.run_from(rest, from.wrapping_add_signed(at * axis.from * self.sizes.0), to.wrapping_add_signed(at * axis.to * self.sizes.1));
+                self.run_from(
+                    rest,
+                    from.wrapping_add_signed(at * axis.from * self.sizes.0),
+                    to.wrapping_add_signed(at * axis.to * self.sizes.1),
+                );
             }
         }
     }
@@ -209,11 +215,18 @@ impl<M: Mover, const STEP: usize> Runs<M, STEP> {
                 0 => [*from; N],
                 1 => from.cast::<[M::From; N]>().read(),
                 _ => {
-                    let (low, high) = (from.cast::<[M::From; N]>().read(), from.add(N - 1).cast::<[M::From; N]>().read());
-                    std::array::from_fn(#[inline(always)] |i| if 2 * i < N { low[2 * i] } else { high[2 * i + 1 - N] })
+                    let (low, high) =
+                        (from.cast::<[M::From; N]>().read(), from.add(N - 1).cast::<[M::From; N]>().read());
+                    std::array::from_fn(
+                        #[inline(always)]
+                        |i| if 2 * i < N { low[2 * i] } else { high[2 * i + 1 - N] },
+                    )
                 }
             };
-            to.cast::<[M::To; N]>().write(std::array::from_fn(#[inline(always)] |i| M::moved(values[i], || *to.add(i))));
+            to.cast::<[M::To; N]>().write(std::array::from_fn(
+                #[inline(always)]
+                |i| M::moved(values[i], || *to.add(i)),
+            ));
         }
     }
 }
@@ -226,25 +239,29 @@ impl<M: Mover, const STEP: usize> Routine for Runs<M, STEP> {
         let len = core.axes[2].len as usize;
         // SAFETY: the pieces partition the row, by the bits of its length.
         unsafe {
-            for_each_row::<M>(core, #[inline(always)] |from, to| {
-                for at in (0..len & !15).step_by(16) {
-                    Self::piece::<16>(from, to, at);
-                    // Keeps the compiler from making this loop a call to `memcpy`, which costs more than a short row.
-                    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-                }
-                if len & 8 != 0 {
-                    Self::piece::<8>(from, to, len & !15);
-                }
-                if len & 4 != 0 {
-                    Self::piece::<4>(from, to, len & !7);
-                }
-                if len & 2 != 0 {
-                    Self::piece::<2>(from, to, len & !3);
-                }
-                if len & 1 != 0 {
-                    Self::piece::<1>(from, to, len & !1);
-                }
-            })
+            for_each_row::<M>(
+                core,
+                #[inline(always)]
+                |from, to| {
+                    for at in (0..len & !15).step_by(16) {
+                        Self::piece::<16>(from, to, at);
+                        // Keeps the compiler from making this loop a call to `memcpy`, which costs more than a short row.
+                        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+                    }
+                    if len & 8 != 0 {
+                        Self::piece::<8>(from, to, len & !15);
+                    }
+                    if len & 4 != 0 {
+                        Self::piece::<4>(from, to, len & !7);
+                    }
+                    if len & 2 != 0 {
+                        Self::piece::<2>(from, to, len & !3);
+                    }
+                    if len & 1 != 0 {
+                        Self::piece::<1>(from, to, len & !1);
+                    }
+                },
+            )
         }
     }
 }
@@ -259,14 +276,18 @@ impl<M: Mover> Routine for Scalars<M> {
         let axis = core.axes[2];
         // SAFETY: every element is in the box.
         unsafe {
-            for_each_row::<M>(core, #[inline(always)] |from, to| {
-                for at in 0..axis.len {
-                    let to = to.offset(at * axis.to);
-                    *to = M::moved(*from.offset(at * axis.from), || *to);
-                    // Vector gathers and scatters are slower than this loop on most processors.
-                    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-                }
-            })
+            for_each_row::<M>(
+                core,
+                #[inline(always)]
+                |from, to| {
+                    for at in 0..axis.len {
+                        let to = to.offset(at * axis.to);
+                        *to = M::moved(*from.offset(at * axis.from), || *to);
+                        // Vector gathers and scatters are slower than this loop on most processors.
+                        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+                    }
+                },
+            )
         }
     }
 }
@@ -305,9 +326,15 @@ unsafe fn transpose_square<S: Simd>(from: *const f32, from_stride: isize, to: *m
         unsafe {
             for half in [0, 4] {
                 // Rows `i` and `i + 4` share a register, which leaves a 4×4 transpose within each 128-bit half.
-                let [a, b, c, d] = [0, 1, 2, 3].map(#[inline(always)] |i| {
-                    _mm256_loadu2_m128(from.offset((i + 4) * from_stride + half), from.offset(i * from_stride + half))
-                });
+                let [a, b, c, d] = [0, 1, 2, 3].map(
+                    #[inline(always)]
+                    |i| {
+                        _mm256_loadu2_m128(
+                            from.offset((i + 4) * from_stride + half),
+                            from.offset(i * from_stride + half),
+                        )
+                    },
+                );
                 let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
                 let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
                 _mm256_storeu_ps(to.offset(half * to_stride), _mm256_shuffle_ps::<0x44>(ab_low, cd_low));

@@ -34,7 +34,13 @@ pub trait Driver: Send + Sync {
     /// Binding 0 is uniform, and the storage bindings that follow are writable or not as listed.
     fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle>;
     /// `params` is a uniform buffer, with the offset and size of the part to bind.
-    fn create_bind_group(&self, pipeline: &Handle, params: (&Handle, usize, usize), buffers: &[&Handle]) -> Result<Handle>;
-    /// Writes the parameters and submits the calls as one pass, with no other thread's in between.
-    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call]) -> Result<()>;
+    fn create_bind_group(
+        &self,
+        pipeline: &Handle,
+        params: (&Handle, usize, usize),
+        buffers: &[&Handle],
+    ) -> Result<Handle>;
+    /// Writes the parameters and submits the calls as one pass, with no other thread's in between. If it
+    /// `overwrites` data, then an error must mean that nothing was submitted.
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()>;
 }

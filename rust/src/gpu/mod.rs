@@ -70,7 +70,11 @@ fn block(buffer: &Buffer) -> &Block {
 }
 
 /// Looks in a cache, and fills it. The driver is never called under the lock, nor is one of its objects dropped there.
-fn cached<K: std::hash::Hash + Eq>(cache: &Mutex<LruCache<K, Handle>>, key: K, create: impl FnOnce() -> Result<Handle>) -> Result<Handle> {
+fn cached<K: std::hash::Hash + Eq>(
+    cache: &Mutex<LruCache<K, Handle>>,
+    key: K,
+    create: impl FnOnce() -> Result<Handle>,
+) -> Result<Handle> {
     if let Some(handle) = cache.lock().get(&key) {
         return Ok(handle.clone());
     }
@@ -89,7 +93,11 @@ impl Gpu {
     /// A forked child would hang in the driver.
     fn driver(&self) -> Result<&Arc<dyn Driver>> {
         let device = self.0.device;
-        ensure!(self.0.process == std::process::id(), Runtime, "{device} cannot be used after fork: start processes with the spawn method");
+        ensure!(
+            self.0.process == std::process::id(),
+            Runtime,
+            "{device} cannot be used after fork: start processes with the spawn method"
+        );
         Ok(&self.0.driver)
     }
 
@@ -105,7 +113,10 @@ impl Gpu {
     fn check_size(&self, bytes: usize) -> Result<()> {
         let (device, limit) = (self.0.device, self.0.limits.binding_bytes);
         if bytes > limit {
-            return Err(Error::OutOfMemory { bytes: bytes as u128, device: format!("{device}, whose buffers hold {limit} bytes at most") });
+            return Err(Error::OutOfMemory {
+                bytes: bytes as u128,
+                device: format!("{device}, whose buffers hold {limit} bytes at most"),
+            });
         }
         Ok(())
     }
@@ -114,7 +125,13 @@ impl Gpu {
 impl Backend for Gpu {
     fn target(&self) -> Target {
         let max_buffers = self.0.limits.bindings;
-        Target { max_buffers, overlapping_stores: false, min_reductions: 256, reduction_chunk: 2048, min_contraction_results: 1 << 16 }
+        Target {
+            max_buffers,
+            overlapping_stores: false,
+            min_reductions: 256,
+            reduction_chunk: 2048,
+            min_contraction_results: 1 << 16,
+        }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
@@ -147,7 +164,8 @@ impl Backend for Gpu {
         let (Program { dispatches, scratch_bytes, .. }, driver) = (Program::of(plan)?, self.driver()?);
         let (mut stages, mut params_bytes) = (Vec::new(), 0);
         for mut dispatch in dispatches {
-            let (source, writable): (_, Vec<_>) = (std::mem::take(&mut dispatch.source), dispatch.buffers.iter().map(|binding| binding.1).collect());
+            let (source, writable): (_, Vec<_>) =
+                (std::mem::take(&mut dispatch.source), dispatch.buffers.iter().map(|binding| binding.1).collect());
             let pipeline = cached(&self.0.pipelines, source.clone(), || driver.create_pipeline(&source, &writable))?;
             let params = params_bytes..params_bytes + (4 * dispatch.words.len()).next_multiple_of(PARAMS_ALIGNMENT);
             params_bytes = params.end;
@@ -176,22 +194,29 @@ struct Pass {
 impl Executable for Pass {
     unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
         let (driver, mut params, mut calls) = (self.gpu.driver()?, Vec::new(), Vec::new());
-        let scratch = self.scratch_bytes.iter().map(|&bytes| Ok((self.gpu.allocate(bytes)?, 0))).collect::<Result<Vec<_>>>()?;
+        let scratch =
+            self.scratch_bytes.iter().map(|&bytes| Ok((self.gpu.allocate(bytes)?, 0))).collect::<Result<Vec<_>>>()?;
         let buffer = |id: usize| arguments.buffers.get(id).unwrap_or_else(|| &scratch[id - arguments.buffers.len()]);
         for Stage { number, pipeline, dispatch, params: range } in &self.stages {
-            params.extend(dispatch.words.iter().flat_map(|word| u32::to_le_bytes(match *word {
-                Word::Fixed(value) => value,
-                Word::Scalar { slot, is_high } => (arguments.scalars[slot] >> (32 * u32::from(is_high))) as u32,
-                Word::Start { buffer: id, size, offset } => ((buffer(id).1 / size) as i64 + offset) as u32,
-            })));
+            params.extend(dispatch.words.iter().flat_map(|word| {
+                u32::to_le_bytes(match *word {
+                    Word::Fixed(value) => value,
+                    Word::Scalar { slot, is_high } => (arguments.scalars[slot] >> (32 * u32::from(is_high))) as u32,
+                    Word::Start { buffer: id, size, offset } => ((buffer(id).1 / size) as i64 + offset) as u32,
+                })
+            }));
             params.resize(range.end, 0);
             let blocks = || dispatch.buffers.iter().map(|binding| block(&buffer(binding.0).0));
             let key = std::iter::once(*number).chain(blocks().map(|block| block.number)).collect();
             let bind_group = cached(&self.gpu.0.bind_groups, key, || {
-                driver.create_bind_group(pipeline, (&self.params, range.start, range.len()), &blocks().map(|block| &block.handle).collect::<Vec<_>>())
+                driver.create_bind_group(
+                    pipeline,
+                    (&self.params, range.start, range.len()),
+                    &blocks().map(|block| &block.handle).collect::<Vec<_>>(),
+                )
             })?;
             calls.push(Call { pipeline, bind_group, groups: dispatch.groups });
         }
-        if calls.is_empty() { Ok(()) } else { driver.submit((&self.params, &params), &calls) }
+        if calls.is_empty() { Ok(()) } else { driver.submit((&self.params, &params), &calls, arguments.overwrites) }
     }
 }

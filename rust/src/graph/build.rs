@@ -55,7 +55,10 @@ impl UOp {
             }
             Op::Flip(axes) | Op::Reduce(_, axes) => axes.is_empty(),
             Op::Window(windows) => windows.is_empty(),
-            Op::View(view) => view.is_contiguous() && view.shape().iter().map(|&size| Some(size)).eq(self.shape().iter().map(Dim::fixed)),
+            Op::View(view) => {
+                view.is_contiguous()
+                    && view.shape().iter().map(|&size| Some(size)).eq(self.shape().iter().map(Dim::fixed))
+            }
             Op::Bitcast(dtype) => *dtype == self.dtype(),
             Op::Detach => *self.op() == Op::Detach,
             Op::Contiguous => *self.op() == Op::Contiguous || self.has_buffer_identity(),
@@ -70,7 +73,8 @@ impl UOp {
         let mut sizes: Shape = shape.into();
         if let Some(axis) = shape.iter().position(|size| size.is(-1)) {
             sizes[axis] = Dim::Fixed(1);
-            let inferred = self.numel().exact_div(&Dim::product(&sizes)).filter(|_| !sizes.iter().any(|size| size.is(-1)));
+            let inferred =
+                self.numel().exact_div(&Dim::product(&sizes)).filter(|_| !sizes.iter().any(|size| size.is(-1)));
             ensure!(inferred.is_some(), Value, "reshape: cannot reshape {} to {}", tuple(self.shape()), tuple(shape));
             sizes[axis] = inferred.unwrap_or(Dim::Fixed(0));
         }
@@ -83,7 +87,8 @@ impl UOp {
 
     /// Adds leading axes and repeats axes of size 1, as NumPy broadcasts.
     pub fn broadcast_to(&self, shape: &[Dim]) -> Result<UOp> {
-        let fits = shape.len() >= self.rank() && self.shape().iter().rev().zip(shape.iter().rev()).all(|(old, new)| old == new || old.is(1));
+        let fits = shape.len() >= self.rank()
+            && self.shape().iter().rev().zip(shape.iter().rev()).all(|(old, new)| old == new || old.is(1));
         ensure!(fits, Value, "expand: cannot expand {} to {}", tuple(self.shape()), tuple(shape));
         let ones = std::iter::repeat_n(Dim::Fixed(1), shape.len() - self.rank());
         self.apply(Op::Reshape(ones.chain(self.shape().iter().cloned()).collect()))?.apply(Op::Expand(shape.into()))
@@ -129,14 +134,18 @@ impl UOp {
         let source = |index: usize| self.src()[index].as_dim_within(depth.checked_sub(1)?);
         match self.op() {
             _ if !self.dtype().is_signed() => None,
-            Op::Const(value) => Some(Dim::Fixed(if let Number::Int(value) = value.number() { value as i64 } else { return None })),
+            Op::Const(value) => {
+                Some(Dim::Fixed(if let Number::Int(value) = value.number() { value as i64 } else { return None }))
+            }
             Op::Variable(variable) => Some(Factor::Variable(variable.clone()).into()),
             Op::Cast(DType::Int64) => source(0),
             Op::Unary(UnaryOp::Neg) => Some(&Dim::Fixed(0) - &source(0)?),
             Op::Binary(BinaryOp::Add) => Some(&source(0)? + &source(1)?),
             Op::Binary(BinaryOp::Sub) => Some(&source(0)? - &source(1)?),
             Op::Binary(BinaryOp::Mul) => Some(&source(0)? * &source(1)?),
-            Op::Binary(BinaryOp::FloorDiv) => Some(source(0)?.floor_div(source(1)?.fixed().filter(|&divisor| divisor > 0)?)),
+            Op::Binary(BinaryOp::FloorDiv) => {
+                Some(source(0)?.floor_div(source(1)?.fixed().filter(|&divisor| divisor > 0)?))
+            }
             _ => None,
         }
     }
@@ -151,7 +160,9 @@ impl UOp {
         let term = |(factors, &coefficient): (&Vec<Factor>, &i64)| {
             let factors = factors.iter().map(|factor| match factor {
                 Factor::Variable(variable) => UOp::new(Op::Variable(variable.clone()), &[]),
-                Factor::Quotient(dividend, divisor) => UOp::binary(BinaryOp::FloorDiv, UOp::from_dim(dividend)?, number(*divisor)?),
+                Factor::Quotient(dividend, divisor) => {
+                    UOp::binary(BinaryOp::FloorDiv, UOp::from_dim(dividend)?, number(*divisor)?)
+                }
             });
             let scale = (coefficient != 1).then(|| number(coefficient));
             factors.chain(scale).reduce(|a, b| a?.mul(b?)).unwrap_or_else(|| number(1))

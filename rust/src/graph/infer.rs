@@ -38,7 +38,7 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
     use Op::*;
     match op {
         Buffer(_) | Alloc(_) | Param(_) | Const(_) | Variable(_) | Arange(..) => 0..=0,
-        Binary(_) | Contract(_) | Store => 2..=2,
+        Binary(_) | Contract(_) | Update(_) | Store => 2..=2,
         Where | Scatter(_) => 3..=3,
         Gather => 2..=usize::MAX,
         Concat(_) | CustomGradient(_) | Loop(_) => 1..=usize::MAX,
@@ -58,7 +58,8 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
         Some(other) => bail!(Type, "{name}: indices must be integers, not {}", other.dtype()),
         None => Ok(()),
     };
-    let reducer = |combine: &BinaryOp| combine.result(src[0].dtype()).filter(|_| combine.is_reducer()).ok_or_else(undefined);
+    let reducer =
+        |combine: &BinaryOp| combine.result(src[0].dtype()).filter(|_| combine.is_reducer()).ok_or_else(undefined);
     Ok(match op {
         Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => param.dtype,
         Op::Const(value) => value.dtype(),
@@ -85,8 +86,11 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             *dtype
         }
         Op::Reduce(combine, _) | Op::Scan(combine) => reducer(combine)?,
-        Op::Contract(_) => common(&[&src[0], &src[1]]).ok().filter(|dtype| dtype.is_float() && dtype.size() >= 4).ok_or_else(undefined)?,
-        Op::Concat(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
+        Op::Contract(_) => common(&[&src[0], &src[1]])
+            .ok()
+            .filter(|dtype| dtype.is_float() && dtype.size() >= 4)
+            .ok_or_else(undefined)?,
+        Op::Concat(_) | Op::Update(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
         Op::Gather => indices(&src[1..]).map(|()| src[0].dtype())?,
         Op::Scatter(combine) => {
             indices(&src[1..2])?;
@@ -124,7 +128,15 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             let fits = param.buffer.as_ref().is_some_and(|buffer| {
                 buffer.bytes() as i64 == bytes && param.placement == Placement::On(buffer.device())
             });
-            ensure!(fits, Value, "buffer: {:?} does not hold {} {} on {}", param.buffer, param.dtype, tuple(&param.shape), param.placement);
+            ensure!(
+                fits,
+                Value,
+                "buffer: {:?} does not hold {} {} on {}",
+                param.buffer,
+                param.dtype,
+                tuple(&param.shape),
+                param.placement
+            );
             param.shape.clone()
         }
         Op::Alloc(param) | Op::Param(param) => param.shape.clone(),
@@ -139,11 +151,23 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             shape.into()
         }
         Op::Reshape(shape) => {
-            ensure!(Dim::product(shape) == Dim::product(from), Value, "reshape: cannot reshape {} to {}", tuple(from), tuple(shape));
+            ensure!(
+                Dim::product(shape) == Dim::product(from),
+                Value,
+                "reshape: cannot reshape {} to {}",
+                tuple(from),
+                tuple(shape)
+            );
             shape.clone()
         }
         Op::Permute(order) => {
-            ensure!(is_permutation(order, from.len()), Value, "permute: {} does not order the axes of {}", tuple(order), tuple(from));
+            ensure!(
+                is_permutation(order, from.len()),
+                Value,
+                "permute: {} does not order the axes of {}",
+                tuple(order),
+                tuple(from)
+            );
             order.iter().map(|&axis| from[axis].clone()).collect()
         }
         Op::Expand(shape) => {
@@ -157,7 +181,9 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             from.iter().zip(widths).map(|(size, (before, after))| &(size + before) + after).collect()
         }
         Op::Shrink(ranges) => {
-            let inside = |(size, (start, end)): (&Dim, &(Dim, Dim))| ZERO.at_most(start) && start.at_most(end) && end.at_most(size);
+            let inside = |(size, (start, end)): (&Dim, &(Dim, Dim))| {
+                ZERO.at_most(start) && start.at_most(end) && end.at_most(size)
+            };
             let fits = ranges.len() == from.len() && from.iter().zip(ranges).all(inside);
             ensure!(fits, Value, "shrink: cannot shrink {} to {}", tuple(from), pairs(ranges));
             ranges.iter().map(|(start, end)| end - start).collect()
@@ -172,7 +198,13 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             view.shape().iter().map(|&size| size.into()).collect()
         }
         Op::Fold(windows, shape) => {
-            ensure!(windowed(shape, windows)?[..] == *from, Value, "fold: {} are not windows of {}", tuple(from), tuple(shape));
+            ensure!(
+                windowed(shape, windows)?[..] == *from,
+                Value,
+                "fold: {} are not windows of {}",
+                tuple(from),
+                tuple(shape)
+            );
             shape.clone()
         }
         Op::Concat(axis) => {
@@ -187,27 +219,49 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         }
         Op::Reduce(combine, axes) => {
             ensure!(sorted_axes(axes), Value, "reduce: {} are not distinct axes of {}", tuple(axes), tuple(from));
-            let has_value = matches!(combine, BinaryOp::Add | BinaryOp::Mul) || !axes.iter().any(|&axis| from[axis].is(0));
+            let has_value =
+                matches!(combine, BinaryOp::Add | BinaryOp::Mul) || !axes.iter().any(|&axis| from[axis].is(0));
             ensure!(has_value, Value, "{}: an empty axis of {} has no such element", combine.name(), tuple(from));
             (0..from.len()).filter(|axis| !axes.contains(axis)).map(|axis| from[axis].clone()).collect()
         }
         Op::Contract(contraction) => {
             let [a, b] = &contraction.views;
             let readable = |view: &View, source| view.mask().is_none() && within_source(view, source);
-            let fits = a.shape() == b.shape() && contraction.summed <= a.rank() && readable(a, &src[0]) && readable(b, &src[1]);
+            let fits = a.shape() == b.shape()
+                && contraction.summed <= a.rank()
+                && readable(a, &src[0])
+                && readable(b, &src[1]);
             ensure!(fits, Value, "contract: the views do not suit the sources");
             a.shape()[..a.rank() - contraction.summed].iter().map(|&size| size.into()).collect()
         }
         Op::Gather => {
             let (indexed, indices) = (src.len() - 1, src[1].shape());
             let fits = indexed <= from.len() && src[1..].iter().all(|index| index.shape() == indices);
-            ensure!(fits, Value, "gather: the indices must share a shape, and number no more than the axes of {}", tuple(from));
+            ensure!(
+                fits,
+                Value,
+                "gather: the indices must share a shape, and number no more than the axes of {}",
+                tuple(from)
+            );
             indices.iter().chain(&from[indexed..]).cloned().collect()
         }
         Op::Scatter(_) => {
             let (indices, rows) = (src[1].shape(), src[2].shape());
             let fits = !from.is_empty() && indices.len() == 1 && rows.iter().eq(indices.iter().chain(&from[1..]));
-            ensure!(fits, Value, "scatter: cannot put {} at {} indices of {}", tuple(rows), tuple(indices), tuple(from));
+            ensure!(
+                fits,
+                Value,
+                "scatter: cannot put {} at {} indices of {}",
+                tuple(rows),
+                tuple(indices),
+                tuple(from)
+            );
+            from.into()
+        }
+        Op::Update(view) => {
+            let is_alike = view.shape().iter().map(|&size| Some(size)).eq(src[1].shape().iter().map(Dim::fixed));
+            let fits = is_alike && view.is_injective() && within_source(view, &src[0]);
+            ensure!(fits, Value, "update: cannot put {} at {view:?} of {}", tuple(src[1].shape()), tuple(from));
             from.into()
         }
         Op::Scan(_) | Op::Argsort { .. } => {
@@ -231,7 +285,11 @@ fn windowed(from: &[Dim], windows: &[Window]) -> Result<Shape> {
     ensure!(windows.is_sorted_by(|a, b| a.axis < b.axis), Value, "window: the axes must increase");
     for window in windows {
         let Window { axis, size, stride, dilation } = *window;
-        ensure!(size >= 1 && stride >= 1 && dilation >= 1, Value, "window: size {size}, stride {stride} and dilation {dilation} must be positive");
+        ensure!(
+            size >= 1 && stride >= 1 && dilation >= 1,
+            Value,
+            "window: size {size}, stride {stride} and dilation {dilation} must be positive"
+        );
         let reach = Dim::Fixed(window.reach());
         let fits = from.get(axis).is_some_and(|length| reach.at_most(length));
         ensure!(fits, Value, "window: a window that spans {reach} does not fit axis {axis} of {}", tuple(from));
@@ -270,7 +328,13 @@ fn placement(op: &Op, src: &[UOp], shape: &[Dim]) -> Result<Placement> {
     let mut placed = src.iter().filter(|source| *source.placement() != Placement::Anywhere);
     let Some(first) = placed.next() else { return Ok(Placement::Anywhere) };
     if let Some(other) = placed.find(|other| other.placement().devices() != first.placement().devices()) {
-        bail!(Value, "{}: one operand is on {} and another on {}; move one with to()", op.name(), first.placement(), other.placement());
+        bail!(
+            Value,
+            "{}: one operand is on {} and another on {}; move one with to()",
+            op.name(),
+            first.placement(),
+            other.placement()
+        );
     }
     let axis = src.iter().find_map(|source| sharded_axis(op, source.placement().axis()?, source.shape(), shape));
     Ok(Placement::over(first.placement().devices(), axis))
@@ -283,7 +347,7 @@ fn sharded_axis(op: &Op, axis: usize, from: &[Dim], to: &[Dim]) -> Option<usize>
         Op::Reduce(_, axes) if axes.contains(&axis) => None,
         Op::Reduce(_, axes) => Some(axis - axes.iter().filter(|&&reduced| reduced < axis).count()),
         Op::Reshape(_) => (0..to.len()).rfind(|&at| Dim::product(&to[..at]) == Dim::product(&from[..axis])),
-        Op::View(_) | Op::Gather | Op::Scatter(_) | Op::Contract(_) | Op::Loop(_) => None,
+        Op::View(_) | Op::Gather | Op::Scatter(_) | Op::Update(_) | Op::Contract(_) | Op::Loop(_) => None,
         _ => (to.get(axis) == from.get(axis)).then_some(axis),
     }
 }

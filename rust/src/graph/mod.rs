@@ -3,6 +3,7 @@
 mod build;
 mod elementwise;
 mod infer;
+mod movement;
 mod node;
 mod op;
 mod walk;

@@ -45,7 +45,10 @@ impl UOp {
     pub fn new(op: Op, src: &[UOp]) -> Result<UOp> {
         let Inferred { dtype, shape, placement } = infer(&op, src)?;
         let hash = FxBuildHasher.hash_one((&op, src));
-        let requires_grad = op != Op::Detach && dtype.is_inexact() && src.iter().any(UOp::requires_grad);
+        let passes_gradient = |source: &UOp| {
+            source.requires_grad() && (dtype.is_inexact() || (dtype.is_int() && source.dtype().is_int()))
+        };
+        let requires_grad = op != Op::Detach && src.iter().any(passes_gradient);
 
         // Dropping a node takes the lock, so the ones looked at must outlive the guard.
         let mut collisions = Vec::new();
@@ -59,7 +62,18 @@ impl UOp {
             collisions.push(node);
         }
         let (results, identity, requires_grad) = (OnceLock::new(), OnceLock::new(), requires_grad.into());
-        let node = Arc::new(Node { op, src: src.into(), dtype, shape, placement, hash, results, requires_grad, identity, tensors_built: 0.into() });
+        let node = Arc::new(Node {
+            op,
+            src: src.into(),
+            dtype,
+            shape,
+            placement,
+            hash,
+            results,
+            requires_grad,
+            identity,
+            tensors_built: 0.into(),
+        });
         table.insert_unique(hash, (hash, Arc::downgrade(&node)), |entry| entry.0);
         Ok(UOp(node))
     }

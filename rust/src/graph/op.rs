@@ -63,10 +63,14 @@ pub enum Op {
     /// Sources: a table, a vector of indices into its first axis, and a row for each. Rows are combined with the
     /// table's, or replace them with the last one winning. An index out of range is dropped.
     Scatter(Option<BinaryOp>),
+    /// Sources: a table, and values to replace what this view, which reads no element twice, reads from it.
+    Update(Arc<View>),
     /// The inclusive prefix combination along the last axis.
     Scan(BinaryOp),
     /// The stable order of the last axis, NaN counting as greatest.
-    Argsort { descending: bool },
+    Argsort {
+        descending: bool,
+    },
 
     /// Sources: an `Alloc` and its value. This is how a computed value gets an identity.
     Store,

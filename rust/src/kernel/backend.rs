@@ -35,12 +35,14 @@ pub struct Arguments<'a> {
     pub buffers: &'a [(Buffer, usize)],
     /// The lane bits of each scalar parameter.
     pub scalars: &'a [u64],
+    /// Whether an input is changed in place, so that a run which has begun must not be reported as failed.
+    pub overwrites: bool,
 }
 
 pub trait Executable: Send + Sync {
     /// # Safety
     ///
     /// Each buffer must hold the bytes that the plan lists for it, from an aligned start, and nothing else may be using
-    /// those that are not inputs.
+    /// those that it writes.
     unsafe fn run(&self, arguments: &Arguments) -> Result<()>;
 }

@@ -18,6 +18,7 @@ pub struct Access {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "a kernel has few values, and they are built once")]
 pub enum Instr {
     /// Lane bits.
     Const(u64),
@@ -30,7 +31,12 @@ pub enum Instr {
     /// 0 outside the view's mask.
     Load(Access),
     /// The element at a computed position, or 0 unless `0 <= position < len`.
-    Gather { buffer: BufferId, size: usize, len: i64, position: ValueId },
+    Gather {
+        buffer: BufferId,
+        size: usize,
+        len: i64,
+        position: ValueId,
+    },
     Unary(UnaryOp, ValueId),
     Binary(BinaryOp, ValueId, ValueId),
     Select(ValueId, ValueId, ValueId),
@@ -52,7 +58,13 @@ impl Instr {
         use Instr::*;
         match *self {
             Const(_) | Scalar(_) | Index(_) | Valid(_) | Load(_) | Product(_) => smallvec![],
-            Gather { position: x, .. } | Unary(_, x) | Convert(x) | Reinterpret(x) | Pack(_, x) | Unpack(_, x) | Reduce(_, x) => smallvec![x],
+            Gather { position: x, .. }
+            | Unary(_, x)
+            | Convert(x)
+            | Reinterpret(x)
+            | Pack(_, x)
+            | Unpack(_, x)
+            | Reduce(_, x) => smallvec![x],
             Binary(_, a, b) => smallvec![a, b],
             Select(condition, a, b) => smallvec![condition, a, b],
         }
@@ -104,7 +116,8 @@ pub struct ProductAxes {
 
 impl ProductAxes {
     pub fn of(views: [&View; 2], outer: usize) -> ProductAxes {
-        let with = |first, second| (0..outer).filter(move |&axis| views.map(|view| view.varies(axis)) == [first, second]);
+        let with =
+            |first, second| (0..outer).filter(move |&axis| views.map(|view| view.varies(axis)) == [first, second]);
         let mut own: [Vec<_>; 2] = [with(true, false).collect(), with(false, true).collect()];
         let size = |axes: &[usize]| axes.iter().map(|&axis| views[0].shape()[axis]).product::<i64>();
         // An axis that neither uses helps most on the smaller side.
@@ -138,7 +151,8 @@ impl Kernel {
     pub fn per_element(&self) -> Vec<bool> {
         let mut flags = Vec::with_capacity(self.values.len());
         for Value { instr, .. } in &self.values {
-            let inherits = !matches!(instr, Instr::Reduce(..)) && instr.operands().iter().any(|&operand| flags[operand]);
+            let inherits =
+                !matches!(instr, Instr::Reduce(..)) && instr.operands().iter().any(|&operand| flags[operand]);
             flags.push(inherits || instr.view().is_some_and(|view| self.varies_within_rows(view)));
         }
         flags
@@ -155,7 +169,11 @@ impl Kernel {
     }
 
     /// In order, the values that `roots` are computed from, going no further back than where `follow` holds.
-    pub fn needed_for(&self, roots: impl IntoIterator<Item = ValueId>, follow: impl Fn(ValueId) -> bool) -> Vec<ValueId> {
+    pub fn needed_for(
+        &self,
+        roots: impl IntoIterator<Item = ValueId>,
+        follow: impl Fn(ValueId) -> bool,
+    ) -> Vec<ValueId> {
         let mut needed = vec![false; self.values.len()];
         roots.into_iter().for_each(|root| needed[root] = true);
         for id in (0..needed.len()).rev() {
@@ -169,13 +187,18 @@ impl Kernel {
 
     /// The stores and loads, a product's apart.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        let loads = self.values.iter().filter_map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None });
+        let loads = self
+            .values
+            .iter()
+            .filter_map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None });
         self.stores.iter().map(|store| &store.access).chain(loads)
     }
 
     /// The view of the access that touches the most memory. Of equals, the first store's.
     pub fn heaviest(&self) -> &View {
-        let touched = |view: &&View| (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product::<i64>();
+        let touched = |view: &&View| {
+            (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product::<i64>()
+        };
         self.accesses().map(|access| &access.view).min_by_key(|view| -touched(view)).expect("a kernel has a store")
     }
 
@@ -213,7 +236,11 @@ impl Kernel {
                     view.strides()[before] == old[axis] * view.strides()[axis] && unmasked(axis)
                 };
                 match shape.last_mut() {
-                    Some(size) if previous.is_some_and(|before| self.views_mut().all(|view| continues(view, before))) => *size *= old[axis],
+                    Some(size)
+                        if previous.is_some_and(|before| self.views_mut().all(|view| continues(view, before))) =>
+                    {
+                        *size *= old[axis]
+                    }
                     _ => shape.push(old[axis]),
                 }
                 order.push(axis);

@@ -10,6 +10,8 @@ pub type BufferId = usize;
 pub struct Rows {
     pub buffer: BufferId,
     pub lane: Lane,
+    /// Bytes in an element. It is less than the lane's only in a scatter that replaces rows.
+    pub size: usize,
     pub count: usize,
     pub len: usize,
 }
@@ -18,11 +20,24 @@ pub struct Rows {
 pub enum Step {
     Fused(Kernel),
     /// The prefix combination of each row.
-    Scan { op: BinaryOp, input: Rows, output: BufferId },
+    Scan {
+        op: BinaryOp,
+        input: Rows,
+        output: BufferId,
+    },
     /// The stable order of each row, as `int32`.
-    Argsort { descending: bool, input: Rows, output: BufferId },
+    Argsort {
+        descending: bool,
+        input: Rows,
+        output: BufferId,
+    },
     /// Updates `table` in place, with one row of `updates` for each element of the single row `indices`.
-    Scatter { op: Option<BinaryOp>, table: Rows, indices: Rows, updates: BufferId },
+    Scatter {
+        op: Option<BinaryOp>,
+        table: Rows,
+        indices: Rows,
+        updates: BufferId,
+    },
 }
 
 impl Step {

@@ -1,5 +1,9 @@
 //! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
 
+mod write;
+
+pub use write::{replay, steps_between, write_through};
+
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};
 use crate::graph::{Op, Shape, UOp};
@@ -18,7 +22,12 @@ pub fn matmul(a: &UOp, b: &UOp, dtype: Option<DType>) -> Result<UOp> {
     let (a_inner, b_inner) = (&a.shape()[a.rank() - 1], &b.shape()[b.rank().saturating_sub(2)]);
     ensure!(a_inner == b_inner, Value, "matmul: cannot multiply {}: {a_inner} != {b_inner}", shapes());
     for (x, y) in a.shape().iter().rev().zip(b.shape().iter().rev()).skip(2) {
-        ensure!(x == y || x.is(1) || y.is(1), Value, "matmul: cannot multiply {}: the batch sizes {x} and {y} differ", shapes());
+        ensure!(
+            x == y || x.is(1) || y.is(1),
+            Value,
+            "matmul: cannot multiply {}: the batch sizes {x} and {y} differ",
+            shapes()
+        );
     }
     let result = dtype.unwrap_or(a.dtype().promote(b.dtype()));
     let accumulator = dtype.unwrap_or(result.accumulator());
@@ -48,7 +57,8 @@ pub fn add_at(table: &[Dim], indices: &[UOp], rows: &UOp) -> Result<UOp> {
     let count = indices[0].numel();
     let index = flat_index(indexed, indices)?.reshape(std::slice::from_ref(&count))?;
     let updates = rows.cast(rows.dtype().accumulator())?.reshape(&flat(count))?;
-    let zeros = UOp::constant(crate::scalar::Number::Int(0), updates.dtype())?.broadcast_to(&flat(Dim::product(indexed)))?;
+    let zeros =
+        UOp::constant(crate::scalar::Number::Int(0), updates.dtype())?.broadcast_to(&flat(Dim::product(indexed)))?;
     UOp::new(Op::Scatter(Some(BinaryOp::Add)), &[zeros, index, updates])?.reshape(table)?.cast(rows.dtype())
 }
 
@@ -58,9 +68,13 @@ pub fn flat_index(shape: &[Dim], indices: &[UOp]) -> Result<UOp> {
         return Ok(only.clone());
     }
     let dtype = UOp::positions(&Dim::product(shape))?.dtype();
-    let (mut position, mut valid) = (indices[0].cast(dtype)?.const_like(0)?, indices[0].cast(DType::Bool)?.const_like(1)?);
+    let (mut position, mut valid) =
+        (indices[0].cast(dtype)?.const_like(0)?, indices[0].cast(DType::Bool)?.const_like(1)?);
     for (index, size) in indices.iter().zip(shape) {
-        let (size, wide) = (UOp::from_dim(size)?, index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?);
+        let (size, wide) = (
+            UOp::from_dim(size)?,
+            index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?,
+        );
         valid = valid.and(UOp::binary(BinaryOp::CmpLe, 0, &wide)?)?.and(wide.less(&size)?)?;
         position = position.mul(size)?.add(index.cast(dtype)?)?;
     }

@@ -9,10 +9,10 @@ use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, UOp, Windo
 use crate::scalar::{BinaryOp, UnaryOp};
 use crate::storage::Buffer;
 use crate::sym::{Dim, Variable};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use pyo3::IntoPyObjectExt;
 use std::any::Any;
 use std::sync::Arc;
 use strum::{VariantArray, VariantNames};
@@ -40,7 +40,8 @@ impl GradientRule for PythonRule {
 
     fn gradients(&self, gradient: &UOp, value: &UOp, inputs: &[UOp]) -> Result<Vec<Option<UOp>>> {
         Ok(Python::attach(|py| {
-            let arguments = to_tuple(py, [gradient, value].into_iter().chain(inputs), |node| Value::for_node(py, node.clone()))?;
+            let arguments =
+                to_tuple(py, [gradient, value].into_iter().chain(inputs), |node| Value::for_node(py, node.clone()))?;
             each(&self.0.bind(py).call1(arguments.cast::<PyTuple>()?)?, optional_node)
         })?)
     }
@@ -54,7 +55,10 @@ fn optional_node(object: &Object) -> PyResult<Option<UOp>> {
 #[pyfunction]
 pub(super) fn op_names() -> Vec<&'static str> {
     let structural = <Op as VariantNames>::VARIANTS.iter().copied().filter(|name| !["unary", "binary"].contains(name));
-    structural.chain(UnaryOp::VARIANTS.iter().map(|op| op.name())).chain(BinaryOp::VARIANTS.iter().map(|op| op.name())).collect()
+    structural
+        .chain(UnaryOp::VARIANTS.iter().map(|op| op.name()))
+        .chain(BinaryOp::VARIANTS.iter().map(|op| op.name()))
+        .collect()
 }
 
 fn param(arg: &Object) -> PyResult<Arc<ParamArg>> {
@@ -102,6 +106,7 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "flip" => Op::Flip(each(arg, index)?),
         "window" => Op::Window(windows(arg)?),
         "view" => Op::View(Arc::new(arg.cast::<PyView>()?.get().0.clone())),
+        "update" => Op::Update(Arc::new(arg.cast::<PyView>()?.get().0.clone())),
         "fold" => two().and_then(|(each, shape)| Ok(Op::Fold(windows(&each)?, convert::shape(&shape)?)))?,
         "bitcast" => Op::Bitcast(target()?),
         "concat" => Op::Concat(index(arg)?),
@@ -121,16 +126,23 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         }
         "loop" => {
             let (carried, proceed, max_trips): (Object, Object, _) = arg.extract()?;
-            Op::Loop(Arc::new(LoopBody { carried: each(&carried, node_of)?, proceed: optional_node(&proceed)?, max_trips }))
+            Op::Loop(Arc::new(LoopBody {
+                carried: each(&carried, node_of)?,
+                proceed: optional_node(&proceed)?,
+                max_trips,
+            }))
         }
         "contract" => {
             let (a, b, summed): (Bound<PyView>, Bound<PyView>, _) = arg.extract()?;
             Op::Contract(Arc::new(Contraction { views: [a, b].map(|view| view.get().0.clone()), summed }))
         }
         _ => {
-            let plain = [Op::Where, Op::Gather, Op::Store, Op::Contiguous, Op::Detach, Op::Sink].into_iter().find(|op| op.name() == name);
+            let plain = [Op::Where, Op::Gather, Op::Store, Op::Contiguous, Op::Detach, Op::Sink]
+                .into_iter()
+                .find(|op| op.name() == name);
             let op = plain.or_else(|| name.parse().ok().map(Op::Unary)).or_else(|| name.parse().ok().map(Op::Binary));
-            op.filter(|_| arg.is_none()).ok_or_else(|| PyTypeError::new_err(format!("{name}: cannot take the argument {arg:?}")))?
+            op.filter(|_| arg.is_none())
+                .ok_or_else(|| PyTypeError::new_err(format!("{name}: cannot take the argument {arg:?}")))?
         }
     })
 }
@@ -139,7 +151,8 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
     let kind = |name| py.import("rgtensor.uop.kinds")?.getattr(name);
     let combiner = |op: &BinaryOp| kind("Ops")?.call1((op.name(),));
     let axes = |axes: &[usize]| PyTuple::new(py, axes).map(Bound::into_any);
-    let windows = |windows: &[Window]| to_tuple(py, windows, |w| (w.axis, w.size, w.stride, w.dilation).into_bound_py_any(py));
+    let windows =
+        |windows: &[Window]| to_tuple(py, windows, |w| (w.axis, w.size, w.stride, w.dilation).into_bound_py_any(py));
     let node = |node: &UOp| Value::for_node(py, node.clone());
     match op {
         Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => kind("ParamArg")?.call1((
@@ -151,14 +164,18 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
             param.buffer.clone().map(BufferHandle),
         )),
         Op::Const(value) => convert::from_number(py, value.number()),
-        Op::Variable(variable) => (variable.name(), variable.bounds().0, variable.bounds().1, variable.value().ok()).into_bound_py_any(py),
+        Op::Variable(variable) => {
+            (variable.name(), variable.bounds().0, variable.bounds().1, variable.value().ok()).into_bound_py_any(py)
+        }
         Op::Arange(size, _) => convert::from_dim(py, size),
         Op::Cast(dtype) | Op::Bitcast(dtype) => convert::from_dtype(py, *dtype),
         Op::Reshape(shape) | Op::Expand(shape) => convert::from_shape(py, shape),
         Op::Permute(order) | Op::Flip(order) => axes(order),
-        Op::Pad(pairs) | Op::Shrink(pairs) => to_tuple(py, pairs, |(a, b)| convert::from_shape(py, &[a.clone(), b.clone()])),
+        Op::Pad(pairs) | Op::Shrink(pairs) => {
+            to_tuple(py, pairs, |(a, b)| convert::from_shape(py, &[a.clone(), b.clone()]))
+        }
         Op::Window(each) => windows(each),
-        Op::View(view) => PyView((**view).clone()).into_bound_py_any(py),
+        Op::View(view) | Op::Update(view) => PyView((**view).clone()).into_bound_py_any(py),
         Op::Fold(each, shape) => (windows(each)?, convert::from_shape(py, shape)?).into_bound_py_any(py),
         Op::Concat(index) | Op::Result(index) => index.into_bound_py_any(py),
         Op::Reduce(op, reduced) => (combiner(op)?, axes(reduced)?).into_bound_py_any(py),
@@ -169,10 +186,21 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         Op::Scatter(Some(op)) | Op::Scan(op) => combiner(op),
         Op::Argsort { descending } => descending.into_bound_py_any(py),
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
-        Op::CustomGradient(rule) => (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py),
-        Op::Loop(body) => (to_tuple(py, &body.carried, node)?, body.proceed.as_ref().map(node).transpose()?, body.max_trips).into_bound_py_any(py),
-        Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Gather | Op::Scatter(None) | Op::Store | Op::Contiguous | Op::Detach | Op::Sink => {
-            Ok(py.None().into_bound(py))
+        Op::CustomGradient(rule) => {
+            (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py)
         }
+        Op::Loop(body) => {
+            (to_tuple(py, &body.carried, node)?, body.proceed.as_ref().map(node).transpose()?, body.max_trips)
+                .into_bound_py_any(py)
+        }
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Where
+        | Op::Gather
+        | Op::Scatter(None)
+        | Op::Store
+        | Op::Contiguous
+        | Op::Detach
+        | Op::Sink => Ok(py.None().into_bound(py)),
     }
 }

@@ -24,7 +24,9 @@ pub(super) fn number(object: &Object) -> PyResult<Option<Number>> {
     } else if object.is_instance_of::<PyInt>() {
         match object.extract::<i64>() {
             Ok(value) => Number::Int(value.into()),
-            Err(_) => Number::Int(object.extract().map_err(|_| PyOverflowError::new_err("an integer is too large for any dtype"))?),
+            Err(_) => Number::Int(
+                object.extract().map_err(|_| PyOverflowError::new_err("an integer is too large for any dtype"))?,
+            ),
         }
     } else if let Ok(value) = object.cast::<PyComplex>() {
         Number::Complex(value.real(), value.imag())
@@ -48,7 +50,9 @@ pub(super) fn dim(object: &Object) -> PyResult<Dim> {
         Err(_) if object.hasattr(intern!(object.py(), "__index__"))? => Some(Dim::Fixed(object.extract()?)),
         Err(_) => None,
     };
-    dim.ok_or_else(|| PyTypeError::new_err(format!("a size must be an integer or an expression of Variables, not {object:?}")))
+    dim.ok_or_else(|| {
+        PyTypeError::new_err(format!("a size must be an integer or an expression of Variables, not {object:?}"))
+    })
 }
 
 pub(super) fn from_dim<'py>(py: Python<'py>, dim: &Dim) -> PyResult<Object<'py>> {
@@ -59,11 +63,18 @@ pub(super) fn from_dim<'py>(py: Python<'py>, dim: &Dim) -> PyResult<Object<'py>>
 }
 
 /// Converts each item of an iterable.
-pub(super) fn each<'py, T, All: FromIterator<T>>(items: &Object<'py>, convert: impl Fn(&Object<'py>) -> PyResult<T>) -> PyResult<All> {
+pub(super) fn each<'py, T, All: FromIterator<T>>(
+    items: &Object<'py>,
+    convert: impl Fn(&Object<'py>) -> PyResult<T>,
+) -> PyResult<All> {
     items.try_iter()?.map(|item| convert(&item?)).collect()
 }
 
-pub(super) fn to_tuple<'py, T>(py: Python<'py>, items: impl IntoIterator<Item = T>, convert: impl Fn(T) -> PyResult<Object<'py>>) -> PyResult<Object<'py>> {
+pub(super) fn to_tuple<'py, T>(
+    py: Python<'py>,
+    items: impl IntoIterator<Item = T>,
+    convert: impl Fn(T) -> PyResult<Object<'py>>,
+) -> PyResult<Object<'py>> {
     Ok(PyTuple::new(py, items.into_iter().map(convert).collect::<PyResult<Vec<_>>>()?)?.into_any())
 }
 
@@ -112,7 +123,9 @@ pub(super) fn from_placement<'py>(py: Python<'py>, placement: &Placement) -> PyR
     match placement {
         Placement::Anywhere => Ok(py.None().into_bound(py)),
         Placement::On(device) => device.to_string().into_bound_py_any(py),
-        Placement::Sharded { devices, .. } => to_tuple(py, devices.iter(), |device| device.to_string().into_bound_py_any(py)),
+        Placement::Sharded { devices, .. } => {
+            to_tuple(py, devices.iter(), |device| device.to_string().into_bound_py_any(py))
+        }
     }
 }
 

@@ -5,9 +5,10 @@ use crate::error::Result;
 use crate::gpu::{Call, Driver, Handle, Limits};
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 use std::sync::Arc;
 
 /// Bounds the copy that each transfer makes on its way through Python.
@@ -22,7 +23,10 @@ struct PythonDriver {
 pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
     Python::attach(|py| {
         let object = py.import("rgtensor.webgpu.driver")?.getattr("Driver")?.call1((index,))?;
-        let limits = Limits { binding_bytes: object.getattr("binding_bytes")?.extract()?, bindings: object.getattr("bindings")?.extract()? };
+        let limits = Limits {
+            binding_bytes: object.getattr("binding_bytes")?.extract()?,
+            bindings: object.getattr("bindings")?.extract()?,
+        };
         Ok(Arc::new(PythonDriver { object: object.unbind(), limits, doomed: Mutex::default() }) as Arc<dyn Driver>)
     })
 }
@@ -62,15 +66,20 @@ impl Driver for PythonDriver {
     fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()> {
         self.with(|driver| {
             let mut pieces = (offset..).step_by(TRANSFER_BYTES).zip(data.chunks(TRANSFER_BYTES));
-            pieces.try_for_each(|(at, piece)| driver.call_method1("write", (object(buffer), at, PyBytes::new(driver.py(), piece))).map(drop))
+            pieces.try_for_each(|(at, piece)| {
+                driver.call_method1("write", (object(buffer), at, PyBytes::new(driver.py(), piece))).map(drop)
+            })
         })
     }
 
     fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()> {
         self.with(|driver| {
-            (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES)).try_for_each(|(at, piece): (usize, _)| {
-                PyBuffer::<u8>::get(&driver.call_method1("read", (object(buffer), at, piece.len()))?)?.copy_to_slice(driver.py(), piece)
-            })
+            (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES)).try_for_each(
+                |(at, piece): (usize, _)| {
+                    PyBuffer::<u8>::get(&driver.call_method1("read", (object(buffer), at, piece.len()))?)?
+                        .copy_to_slice(driver.py(), piece)
+                },
+            )
         })
     }
 
@@ -78,13 +87,52 @@ impl Driver for PythonDriver {
         self.with(|driver| driver.call_method1("create_pipeline", (source, writable.to_vec())).map(handle))
     }
 
-    fn create_bind_group(&self, pipeline: &Handle, params: (&Handle, usize, usize), buffers: &[&Handle]) -> Result<Handle> {
-        let (params, buffers) = ((object(params.0), params.1, params.2), buffers.iter().copied().map(object).collect::<Vec<_>>());
-        self.with(|driver| driver.call_method1(intern!(driver.py(), "create_bind_group"), (object(pipeline), params, buffers)).map(handle))
+    fn create_bind_group(
+        &self,
+        pipeline: &Handle,
+        params: (&Handle, usize, usize),
+        buffers: &[&Handle],
+    ) -> Result<Handle> {
+        let (params, buffers) =
+            ((object(params.0), params.1, params.2), buffers.iter().copied().map(object).collect::<Vec<_>>());
+        self.with(|driver| {
+            driver
+                .call_method1(intern!(driver.py(), "create_bind_group"), (object(pipeline), params, buffers))
+                .map(handle)
+        })
     }
 
-    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call]) -> Result<()> {
-        let calls: Vec<_> = calls.iter().map(|call| (object(call.pipeline), object(&call.bind_group), call.groups[0], call.groups[1])).collect();
-        self.with(|driver| driver.call_method1(intern!(driver.py(), "submit"), (object(params.0), PyBytes::new(driver.py(), params.1), calls)).map(drop))
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()> {
+        let calls: Vec<_> = calls
+            .iter()
+            .map(|call| (object(call.pipeline), object(&call.bind_group), call.groups[0], call.groups[1]))
+            .collect();
+        self.with(|driver| {
+            let submit = || {
+                driver
+                    .call_method1(
+                        intern!(driver.py(), "submit"),
+                        (object(params.0), PyBytes::new(driver.py(), params.1), calls),
+                    )
+                    .map(drop)
+            };
+            if overwrites { without_interruption(driver.py(), submit) } else { submit() }
+        })
     }
+}
+
+/// Holds Ctrl-C back until Python code next runs after `work`. Only the main thread can be interrupted, or set handlers.
+fn without_interruption(py: Python, work: impl FnOnce() -> PyResult<()>) -> PyResult<()> {
+    let (signal, caught) = (py.import("_signal")?, PyDict::new(py));
+    let (sigint, set_handler) = (signal.getattr("SIGINT")?, signal.getattr("signal")?);
+    let previous = match set_handler.call1((&sigint, caught.getattr("__setitem__")?)) {
+        Err(error) if error.is_instance_of::<PyValueError>(py) => return work(),
+        previous => previous?,
+    };
+    let outcome = work();
+    set_handler.call1((sigint, previous))?;
+    if !caught.is_empty() {
+        py.import("_thread")?.call_method0("interrupt_main")?;
+    }
+    outcome
 }

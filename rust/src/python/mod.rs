@@ -9,7 +9,9 @@ mod value;
 mod view;
 
 use crate::error::Error;
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyIndexError, PyMemoryError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 use std::sync::Arc;
 
@@ -47,7 +49,10 @@ mod _native {
     #[pymodule_export]
     use super::patterns::{Matcher, matches, substitute, toposort};
     #[pymodule_export]
-    use super::tensors::{assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad, reset_counters, set_grad, set_requires_grad};
+    use super::tensors::{
+        assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad,
+        reset_counters, set_grad, set_requires_grad,
+    };
     #[pymodule_export]
     use super::value::Value;
     #[pymodule_export]

@@ -17,13 +17,17 @@ const MAX_DEPTH: usize = 200;
 
 fn op_name(op: &Object) -> PyResult<&'static str> {
     let name: &str = op.extract()?;
-    arguments::op_names().into_iter().find(|known| *known == name).ok_or_else(|| PyValueError::new_err(format!("UPat: unknown op {op:?}")))
+    arguments::op_names()
+        .into_iter()
+        .find(|known| *known == name)
+        .ok_or_else(|| PyValueError::new_err(format!("UPat: unknown op {op:?}")))
 }
 
 /// The argument is converted here, once, so that matching never calls Python.
 fn with_argument(pattern: Pattern, arg: &Object) -> PyResult<Pattern> {
     let names = if pattern.ops.is_empty() { arguments::op_names() } else { pattern.ops.clone() };
-    let (number, ops): (_, Vec<_>) = (convert::number(arg)?, names.iter().filter_map(|name| arguments::op(name, arg, None).ok()).collect());
+    let (number, ops): (_, Vec<_>) =
+        (convert::number(arg)?, names.iter().filter_map(|name| arguments::op(name, arg, None).ok()).collect());
     Ok(pattern.when(move |node| match (node.op(), number) {
         // In an integer dtype 1.5 would truncate to 1, and must not match it.
         (Op::Const(value), Some(number)) => Scalar::new(number, value.dtype()).is_ok_and(|wanted| {
@@ -38,7 +42,9 @@ fn compile(upat: &Object, depth: usize) -> PyResult<Pattern> {
     if depth > MAX_DEPTH {
         return Err(PyValueError::new_err(format!("UPat: patterns nest {MAX_DEPTH} deep at most")));
     }
-    let (src, arg, all) = (upat.getattr("src")?, upat.getattr("arg")?, |patterns: &Object| each(patterns, |upat| compile(upat, depth + 1)));
+    let (src, arg, all) = (upat.getattr("src")?, upat.getattr("arg")?, |patterns: &Object| {
+        each(patterns, |upat| compile(upat, depth + 1))
+    });
     let sources = match &src {
         _ if src.is_none() => Sources::Any,
         _ if src.is_instance_of::<PyList>() => Sources::Unordered(all(&src)?),
@@ -83,7 +89,9 @@ impl Matcher {
             Ok(Rule::new(&name.clone(), compile(&upat, 0)?, move |_, captures| {
                 Python::attach(|py| match callback.bind(py).call((), Some(&to_dict(py, captures)?))? {
                     answer if answer.is_none() => Ok(None),
-                    answer => node_of(&answer).map(Some).map_err(|_| Error::External(Arc::new(NotANode { rule: name.clone(), answer: answer.unbind() }))),
+                    answer => node_of(&answer).map(Some).map_err(|_| {
+                        Error::External(Arc::new(NotANode { rule: name.clone(), answer: answer.unbind() }))
+                    }),
                 })
             }))
         };
@@ -116,11 +124,14 @@ pub(super) fn matches<'py>(upat: &Object<'py>, node: &Object<'py>) -> PyResult<V
 #[pyfunction]
 pub(super) fn toposort<'py>(root: &Object<'py>, gate: Option<&Object<'py>>) -> PyResult<Vec<Object<'py>>> {
     let (py, root, mut admitted) = (root.py(), node_of(root)?, NodeMap::<Result<bool>>::default());
-    let admits = |node: &UOp| gate.map_or(Ok(true), |gate| Ok(gate.call1((Value::for_node(py, node.clone())?,))?.is_truthy()?));
-    let order = crate::graph::toposort([&root], |node| match admitted.entry(node.clone()).or_insert_with(|| admits(node)) {
-        Ok(true) => node.src(),
-        _ => &[],
-    });
+    let admits = |node: &UOp| {
+        gate.map_or(Ok(true), |gate| Ok(gate.call1((Value::for_node(py, node.clone())?,))?.is_truthy()?))
+    };
+    let order =
+        crate::graph::toposort([&root], |node| match admitted.entry(node.clone()).or_insert_with(|| admits(node)) {
+            Ok(true) => node.src(),
+            _ => &[],
+        });
     let mut nodes = Vec::new();
     for node in order {
         if admitted[node].clone()? {
@@ -131,7 +142,11 @@ pub(super) fn toposort<'py>(root: &Object<'py>, gate: Option<&Object<'py>>) -> P
 }
 
 #[pyfunction]
-pub(super) fn substitute<'py>(root: &Object<'py>, replacements: Vec<(Object<'py>, Object<'py>)>) -> PyResult<Object<'py>> {
-    let replacements = replacements.iter().map(|(old, new)| Ok((node_of(old)?, node_of(new)?))).collect::<PyResult<_>>()?;
+pub(super) fn substitute<'py>(
+    root: &Object<'py>,
+    replacements: Vec<(Object<'py>, Object<'py>)>,
+) -> PyResult<Object<'py>> {
+    let replacements =
+        replacements.iter().map(|(old, new)| Ok((node_of(old)?, node_of(new)?))).collect::<PyResult<_>>()?;
     Value::for_node(root.py(), node_of(root)?.substitute(&replacements)?)
 }

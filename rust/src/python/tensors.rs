@@ -4,11 +4,11 @@ use super::convert::{self, Object};
 use super::value::{Value, node_of};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::graph::{Op, UOp};
 use crate::runtime::{self, Counters, Settings};
 use crate::scalar::{Number, Scalar, unpack};
 use crate::storage::{Buffer, Device};
 use crate::tensor::{Target, Tensor};
-use crate::graph::{Op, UOp};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -22,7 +22,8 @@ fn tensor<'a>(value: &'a Handle) -> PyResult<&'a Tensor> {
 
 /// Runs work that may be long without the interpreter's lock. `device` is for values that have none.
 fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Result<T> + Send) -> Result<T> {
-    let settings = Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
+    let settings =
+        Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
     py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings)))).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Error::Runtime(format!("internal error, please report it: {}", message.unwrap_or("a panic"))))
@@ -60,7 +61,12 @@ pub(super) fn read_into(value: &Handle, into: PyBuffer<u8>, device: &str) -> PyR
     let (py, value, bytes) = (value.py(), value.get(), unsafe { &mut *bytes_of(&into)? });
     Ok(detached(py, device, |settings| {
         let buffer = evaluate(value, settings)?;
-        crate::error::ensure!(buffer.bytes() == bytes.len(), Value, "cannot read {buffer:?} into {} bytes", bytes.len());
+        crate::error::ensure!(
+            buffer.bytes() == bytes.len(),
+            Value,
+            "cannot read {buffer:?} into {} bytes",
+            bytes.len()
+        );
         runtime::backend(buffer.device())?.download(&buffer, bytes)
     })?)
 }
@@ -70,7 +76,10 @@ pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'p
     let (py, value) = (value.py(), value.get());
     let (dtype, sizes) = value.node().and_then(|node| Ok((node.dtype(), node.sizes()?)))?;
     if sizes.iter().any(|&size| size != 1) {
-        return Err(PyValueError::new_err(format!("item: a value of shape {} is not one element", crate::error::tuple(&sizes))));
+        return Err(PyValueError::new_err(format!(
+            "item: a value of shape {} is not one element",
+            crate::error::tuple(&sizes)
+        )));
     }
     let bytes = detached(py, device, |settings| runtime::download(&evaluate(value, settings)?))?;
     let part = |bytes: &[u8], dtype: DType| {
@@ -79,7 +88,10 @@ pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'p
     };
     let (first, second) = bytes.split_at(dtype.real().size());
     let real = part(first, dtype.real());
-    convert::from_number(py, if dtype.is_complex() { Number::Complex(real.real(), part(second, dtype.real()).real()) } else { real })
+    convert::from_number(
+        py,
+        if dtype.is_complex() { Number::Complex(real.real(), part(second, dtype.real()).real()) } else { real },
+    )
 }
 
 /// Whether it is no more than data or a constant, moved about.
@@ -94,8 +106,9 @@ pub(super) fn is_known(value: &Handle) -> Result<bool> {
 }
 
 #[pyfunction]
-pub(super) fn assign(target: &Handle, value: &Object) -> PyResult<()> {
-    Ok(tensor(target)?.assign(&node_of(value)?)?)
+pub(super) fn assign(target: &Handle, value: &Object, device: &str) -> PyResult<()> {
+    let (py, target, value) = (target.py(), tensor(target)?, node_of(value)?);
+    Ok(detached(py, device, |settings| target.assign(&value, settings.device))?)
 }
 
 #[pyfunction]
@@ -130,7 +143,11 @@ pub(super) fn backward(value: &Handle, seed: Option<&Object>, device: &str) -> P
 }
 
 #[pyfunction]
-pub(super) fn gradients<'py>(root: &Handle<'py>, targets: Vec<Handle<'py>>, seed: Option<&Object<'py>>) -> PyResult<Vec<Object<'py>>> {
+pub(super) fn gradients<'py>(
+    root: &Handle<'py>,
+    targets: Vec<Handle<'py>>,
+    seed: Option<&Object<'py>>,
+) -> PyResult<Vec<Object<'py>>> {
     let as_tensor = |target: &Handle| match target.get().as_tensor() {
         Some(tensor) => Ok(Target::Tensor(tensor.clone())),
         None => target.get().node().map(Target::Node),
@@ -140,7 +157,10 @@ pub(super) fn gradients<'py>(root: &Handle<'py>, targets: Vec<Handle<'py>>, seed
         Some(_) => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[])),
         None => Value::for_node(root.py(), node),
     };
-    Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?.into_iter().map(wrap).collect()
+    Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?
+        .into_iter()
+        .map(wrap)
+        .collect()
 }
 
 /// Plans, kernels, operations and bytes so far, then the bytes in live buffers and the number of live nodes.

@@ -76,8 +76,16 @@ impl Value {
     }
 
     /// An object of this class for a node: if it is a tensor, the one that `tensor` makes.
-    fn of_class<'py>(class: &Bound<'py, PyType>, node: UOp, tensor: impl FnOnce(UOp) -> Tensor) -> PyResult<Object<'py>> {
-        if class.is_subclass(node_class(class.py())?)? { Value::for_node(class.py(), node) } else { Value::for_tensor(class, tensor(node)) }
+    fn of_class<'py>(
+        class: &Bound<'py, PyType>,
+        node: UOp,
+        tensor: impl FnOnce(UOp) -> Tensor,
+    ) -> PyResult<Object<'py>> {
+        if class.is_subclass(node_class(class.py())?)? {
+            Value::for_node(class.py(), node)
+        } else {
+            Value::for_tensor(class, tensor(node))
+        }
     }
 }
 
@@ -202,7 +210,13 @@ impl Value {
     /// Any node, exactly as given.
     #[classmethod]
     #[pyo3(signature = (name, arg, dtype, src=Vec::new()))]
-    fn _build<'py>(class: &Bound<'py, PyType>, name: &str, arg: &Object<'py>, dtype: &Object<'py>, src: Vec<Object<'py>>) -> PyResult<Object<'py>> {
+    fn _build<'py>(
+        class: &Bound<'py, PyType>,
+        name: &str,
+        arg: &Object<'py>,
+        dtype: &Object<'py>,
+        src: Vec<Object<'py>>,
+    ) -> PyResult<Object<'py>> {
         let dtype = (!dtype.is_none()).then(|| convert::dtype(dtype)).transpose()?;
         let src = src.iter().map(node_of).collect::<PyResult<Vec<_>>>()?;
         let node = match (name, convert::number(arg)?) {
@@ -213,14 +227,26 @@ impl Value {
     }
 
     #[classmethod]
-    fn _allocate<'py>(class: &Bound<'py, PyType>, shape: &Object<'py>, dtype: &Object<'py>, device: &Object<'py>, axis: Option<usize>) -> PyResult<Object<'py>> {
+    fn _allocate<'py>(
+        class: &Bound<'py, PyType>,
+        shape: &Object<'py>,
+        dtype: &Object<'py>,
+        device: &Object<'py>,
+        axis: Option<usize>,
+    ) -> PyResult<Object<'py>> {
         let node = UOp::alloc(convert::dtype(dtype)?, &convert::shape(shape)?, convert::placement(device, axis)?)?;
         Value::of_class(class, node, Tensor::leaf)
     }
 
     /// `data` is a contiguous array of bytes.
     #[classmethod]
-    fn _upload<'py>(class: &Bound<'py, PyType>, data: PyBuffer<u8>, shape: &Object<'py>, dtype: &Object<'py>, device: &str) -> PyResult<Object<'py>> {
+    fn _upload<'py>(
+        class: &Bound<'py, PyType>,
+        data: PyBuffer<u8>,
+        shape: &Object<'py>,
+        dtype: &Object<'py>,
+        device: &str,
+    ) -> PyResult<Object<'py>> {
         let (dtype, shape, device) = (convert::dtype(dtype)?, convert::shape(shape)?, Device::parse(device)?);
         // SAFETY: the buffer stays exported until this function returns, and is only read.
         let buffer = runtime::upload(unsafe { &*super::tensors::bytes_of(&data)? }, device)?;
@@ -242,10 +268,30 @@ impl Value {
         }
     }
 
+    /// This value, with `values` in place of `moved`, a chain of movements of it.
+    fn _written<'py>(this: &Bound<'py, Self>, moved: &Object<'py>, values: &Object<'py>) -> PyResult<Object<'py>> {
+        let mut operands = Operands::starting_with(this)?;
+        let (moved, values) = (node_of(moved)?, operands.node(values)?);
+        let table = &operands.nodes[0];
+        let written = ops::write_through(&ops::steps_between(table, &moved), table, &values)?;
+        let node = if written.placement().devices().is_empty() && !table.placement().devices().is_empty() {
+            written.apply(Op::Copy(table.placement().clone()))
+        } else {
+            Ok(written)
+        };
+        operands.result(node)
+    }
+
     /// A primitive with this value as its first source. One that changes nothing builds no node.
     #[pyo3(signature = (name, arg=None, *others))]
-    fn _apply<'py>(this: &Bound<'py, Self>, name: &str, arg: Option<Object<'py>>, others: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
-        let (mut operands, arg) = (Operands::starting_with(this)?, arg.unwrap_or_else(|| this.py().None().into_bound(this.py())));
+    fn _apply<'py>(
+        this: &Bound<'py, Self>,
+        name: &str,
+        arg: Option<Object<'py>>,
+        others: &Bound<'py, PyTuple>,
+    ) -> PyResult<Object<'py>> {
+        let (mut operands, arg) =
+            (Operands::starting_with(this)?, arg.unwrap_or_else(|| this.py().None().into_bound(this.py())));
         let mut src = operands.nodes.clone();
         for other in others {
             src.push(operands.node(&other)?);
@@ -291,7 +337,11 @@ impl Value {
         operands.result(node)
     }
 
-    fn _matmul<'py>(this: &Bound<'py, Self>, other: &Object<'py>, dtype: Option<&Object<'py>>) -> PyResult<Object<'py>> {
+    fn _matmul<'py>(
+        this: &Bound<'py, Self>,
+        other: &Object<'py>,
+        dtype: Option<&Object<'py>>,
+    ) -> PyResult<Object<'py>> {
         let mut operands = Operands::starting_with(this)?;
         let other = operands.node(other)?;
         let node = ops::matmul(&operands.nodes[0], &other, dtype.map(convert::dtype).transpose()?);
@@ -300,7 +350,11 @@ impl Value {
 
     /// The row-major position in `shape` of this index and the others, or one out of range if any of them is.
     #[pyo3(signature = (shape, *others))]
-    fn _flat_index<'py>(this: &Bound<'py, Self>, shape: &Object<'py>, others: &Bound<'py, PyTuple>) -> PyResult<Object<'py>> {
+    fn _flat_index<'py>(
+        this: &Bound<'py, Self>,
+        shape: &Object<'py>,
+        others: &Bound<'py, PyTuple>,
+    ) -> PyResult<Object<'py>> {
         let mut operands = Operands::starting_with(this)?;
         for other in others {
             operands.push(other.cast()?)?;

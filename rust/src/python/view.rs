@@ -20,7 +20,13 @@ impl PyView {
     /// `contiguous` follows from the rest, and is accepted so that a view's repr can be evaluated.
     #[new]
     #[pyo3(signature = (shape, strides=None, offset=0, mask=None, contiguous=None))]
-    fn new(shape: Vec<i64>, strides: Option<Vec<i64>>, offset: i64, mask: Option<Pairs>, contiguous: Option<bool>) -> Result<Self> {
+    fn new(
+        shape: Vec<i64>,
+        strides: Option<Vec<i64>>,
+        offset: i64,
+        mask: Option<Pairs>,
+        contiguous: Option<bool>,
+    ) -> Result<Self> {
         let _ = contiguous;
         Self::create(shape, strides, offset, mask)
     }
@@ -103,14 +109,24 @@ impl PyView {
     /// The one view that reads as `outer` does when applied to this view's elements, or `None` if there is none.
     fn __add__(&self, outer: &Self) -> PyResult<Option<Self>> {
         if outer.0.span().is_some_and(|(low, high)| low < 0 || high >= self.0.size()) {
-            return Err(PyValueError::new_err(format!("the second view reads outside the first's {} elements", self.0.size())));
+            return Err(PyValueError::new_err(format!(
+                "the second view reads outside the first's {} elements",
+                self.0.size()
+            )));
         }
         Ok(self.0.compose(&outer.0).ok().map(PyView))
     }
 
     fn __repr__(this: &Bound<Self>) -> PyResult<String> {
         let field = |name| Ok(format!("{name}={:?}", this.getattr(name)?));
-        Ok(format!("View({})", ["shape", "strides", "offset", "mask", "contiguous"].map(field).into_iter().collect::<PyResult<Vec<_>>>()?.join(", ")))
+        Ok(format!(
+            "View({})",
+            ["shape", "strides", "offset", "mask", "contiguous"]
+                .map(field)
+                .into_iter()
+                .collect::<PyResult<Vec<_>>>()?
+                .join(", ")
+        ))
     }
 }
 
@@ -119,5 +135,8 @@ impl PyView {
 #[pyo3(signature = (shape, strides, mask=None))]
 pub(super) fn merge_dims(py: Python<'_>, shape: Vec<i64>, strides: Vec<i64>, mask: Option<Pairs>) -> Tuple<'_> {
     View::create(&shape, Some(&strides), 0, mask.as_deref())?;
-    PyTuple::new(py, crate::view::merge_dims(&shape, &strides, mask.as_deref()).iter().map(|run| (run.size, run.stride, run.walked)))
+    PyTuple::new(
+        py,
+        crate::view::merge_dims(&shape, &strides, mask.as_deref()).iter().map(|run| (run.size, run.stride, run.walked)),
+    )
 }

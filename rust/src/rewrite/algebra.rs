@@ -20,13 +20,18 @@ pub fn rules() -> Vec<Rule> {
     let (x, any) = (|| Pattern::var("x"), Pattern::default);
     let integer = || x().when(|node| !node.dtype().is_inexact());
     let constant = |name| Pattern::ops(&["const"]).named(name);
-    let neutral = |name, op: BinaryOp, operand: Pattern, value| Rule::new(name, Pattern::binary(op, operand, Pattern::constant(value)), just_x);
+    let neutral = |name, op: BinaryOp, operand: Pattern, value| {
+        Rule::new(name, Pattern::binary(op, operand, Pattern::constant(value)), just_x)
+    };
     let twice = |name, op: UnaryOp| Rule::new(name, Pattern::op(op.name(), [Pattern::op(op.name(), [x()])]), just_x);
     let exact = [Add, Sub, Mul, FloorDiv, FloorMod, Max, Min, CmpLt, CmpLe, CmpEq, CmpNe, And, Or, Xor, Shl, Shr];
-    let on_constants = Pattern { ops: exact.map(BinaryOp::name).to_vec(), ..Pattern::op("", [constant("a"), constant("b")]) };
+    let on_constants =
+        Pattern { ops: exact.map(BinaryOp::name).to_vec(), ..Pattern::op("", [constant("a"), constant("b")]) };
     vec![
         Rule::new("fold constants", on_constants, |root, found| {
-            let (Op::Binary(op), Some(a), Some(b)) = (root.op(), found["a"].as_const(), found["b"].as_const()) else { return Ok(None) };
+            let (Op::Binary(op), Some(a), Some(b)) = (root.op(), found["a"].as_const(), found["b"].as_const()) else {
+                return Ok(None);
+            };
             a.binary(*op, b).map(|value| UOp::new(Op::Const(value), &[])).transpose()
         }),
         neutral("x * 1 -> x", Mul, x(), 1.0),
@@ -52,11 +57,15 @@ pub fn rules() -> Vec<Rule> {
             Pattern::op("where", [Pattern::op("not", [Pattern::var("c")]), Pattern::var("a"), Pattern::var("b")]),
             |_, found| UOp::select(&found["c"], &found["b"], &found["a"]).map(Some),
         ),
-        Rule::new("narrow(widen(x)) -> x", Pattern::op("cast", [Pattern::op("cast", [x()]).named("wide")]), |root, found| {
-            let (narrow, wide) = (found["x"].dtype(), found["wide"].dtype());
-            let lossless = narrow.promote(wide) == wide && narrow.is_inexact() == wide.is_inexact();
-            Ok((lossless && root.dtype() == narrow).then(|| found["x"].clone()))
-        }),
+        Rule::new(
+            "narrow(widen(x)) -> x",
+            Pattern::op("cast", [Pattern::op("cast", [x()]).named("wide")]),
+            |root, found| {
+                let (narrow, wide) = (found["x"].dtype(), found["wide"].dtype());
+                let lossless = narrow.promote(wide) == wide && narrow.is_inexact() == wide.is_inexact();
+                Ok((lossless && root.dtype() == narrow).then(|| found["x"].clone()))
+            },
+        ),
     ]
 }
 

@@ -43,7 +43,9 @@ impl Rules {
     pub fn new(rules: impl IntoIterator<Item = Rule>) -> Rules {
         let rules: Vec<_> = rules.into_iter().collect();
         let applicable = |op: &'static str| {
-            (0..rules.len()).filter(|&at| rules[at].pattern.ops.is_empty() || rules[at].pattern.ops.contains(&op)).collect()
+            (0..rules.len())
+                .filter(|&at| rules[at].pattern.ops.is_empty() || rules[at].pattern.ops.contains(&op))
+                .collect()
         };
         let by_op = rules.iter().flat_map(|rule| &rule.pattern.ops).map(|&op| (op, applicable(op))).collect();
         Rules { by_op, for_any_op: applicable(""), rules }

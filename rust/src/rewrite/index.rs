@@ -62,12 +62,14 @@ pub fn rules() -> Vec<Rule> {
         digit("b % n -> b, when 0 <= b < n", FloorMod, b(), Some("b")),
         digit("(a * n + b) // n -> a, when 0 <= b < n", FloorDiv, two_digits(), Some("a")),
         digit("(a * n + b) % n -> b, when 0 <= b < n", FloorMod, two_digits(), Some("b")),
-        Rule::new("a < b -> a constant, when the ranges do not overlap", Pattern::binary(CmpLt, a(), b()), |root, found| {
-            match bounds(&found["a"]).zip(bounds(&found["b"])) {
+        Rule::new(
+            "a < b -> a constant, when the ranges do not overlap",
+            Pattern::binary(CmpLt, a(), b()),
+            |root, found| match bounds(&found["a"]).zip(bounds(&found["b"])) {
                 Some((a, b)) if a.1 < b.0 || a.0 >= b.1 => root.const_like((a.1 < b.0).into()).map(Some),
                 _ => Ok(None),
-            }
-        }),
+            },
+        ),
     ]
 }
 

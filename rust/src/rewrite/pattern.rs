@@ -113,7 +113,9 @@ impl Pattern {
             Sources::Any => vec![captures],
             Sources::Ordered(patterns) if patterns.len() == src.len() => in_order(patterns.iter().zip(src), captures)?,
             Sources::Prefix(patterns) if patterns.len() <= src.len() => in_order(patterns.iter().zip(src), captures)?,
-            Sources::Unordered(patterns) if patterns.len() == src.len() => in_any_order(patterns, &src.iter().collect::<Vec<_>>(), captures)?,
+            Sources::Unordered(patterns) if patterns.len() == src.len() => {
+                in_any_order(patterns, &src.iter().collect::<Vec<_>>(), captures)?
+            }
             Sources::Each(pattern) => in_order(std::iter::repeat(&**pattern).zip(src), captures)?,
             _ => Vec::new(),
         };

@@ -23,6 +23,7 @@ pub(super) struct Compiled {
     bytes: Vec<usize>,
     outputs: Vec<BufferId>,
     kept: Vec<Option<BufferId>>,
+    overwritten: Vec<BufferId>,
     cost: Counters,
 }
 
@@ -75,13 +76,25 @@ fn compile(key: &Key) -> Result<Compiled> {
             }
         });
     }
-    let [outputs, keep] = [&key.outputs, &key.keep].map(|entries| entries.iter().map(|&at| nodes[at as usize].clone()).collect::<Vec<_>>());
+    let [outputs, keep] = [&key.outputs, &key.keep]
+        .map(|entries| entries.iter().map(|&at| nodes[at as usize].clone()).collect::<Vec<_>>());
     let backend = backend(key.device)?;
-    let schedule = schedule(&Request { input_bytes: &input_bytes, outputs: &outputs, keep_if_stored: &keep }, backend.target())?;
+    let schedule = schedule(
+        &Request { input_bytes: &input_bytes, outputs: &outputs, keep_if_stored: &keep, donated: &key.donated },
+        backend.target(),
+    )?;
     let executable = backend.compile(&schedule.plan)?;
     Counters { plans: 1, ..Counters::default() }.record();
     let (bytes, cost) = (schedule.plan.bytes[inputs..].to_vec(), Counters::for_one_run(&schedule.plan));
-    Ok(Compiled { backend, executable, bytes, outputs: schedule.outputs, kept: schedule.kept, cost })
+    Ok(Compiled {
+        backend,
+        executable,
+        bytes,
+        outputs: schedule.outputs,
+        kept: schedule.kept,
+        overwritten: schedule.overwritten,
+        cost,
+    })
 }
 
 impl Compiled {
@@ -91,8 +104,11 @@ impl Compiled {
         for &bytes in &self.bytes {
             buffers.push((self.backend.allocate(bytes)?, 0));
         }
-        // SAFETY: the key gave the plan each input's size, and the other buffers are new.
-        unsafe { self.executable.run(&Arguments { buffers: &buffers, scalars })? };
+        // SAFETY: the key gave the plan each input's size, the other buffers are new, and donors have no other use.
+        unsafe {
+            self.executable.run(&Arguments { buffers: &buffers, scalars, overwrites: !self.overwritten.is_empty() })?
+        };
+        self.overwritten.iter().for_each(|&id| buffers[id].0 = buffers[id].0.successor());
         self.cost.record();
         let buffer = |id: BufferId| buffers[id].0.clone();
         Ok((self.outputs.iter().map(|&id| buffer(id)).collect(), self.kept.iter().map(|id| id.map(buffer)).collect()))

@@ -1,7 +1,7 @@
 //! Separates the part of a graph that is still to be computed into its structure, which names a plan, and the buffers
 //! and numbers that this run gives to that plan.
 
-use super::{devices, held};
+use super::{devices, donation, held};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail};
 use crate::graph::{Op, ParamArg, UOp, toposort};
@@ -26,6 +26,8 @@ pub(super) struct Key {
     pub entries: Vec<Entry>,
     pub outputs: Vec<u32>,
     pub keep: Vec<u32>,
+    /// The inputs that may be changed in place.
+    pub donated: Vec<usize>,
 }
 
 /// Which values, beside the roots, outlive a run.
@@ -52,6 +54,8 @@ pub(super) struct Capture<'a> {
     pub outputs: Vec<&'a UOp>,
     /// Nodes whose buffers are worth having if the plan stores them anyway.
     pub keep: Vec<&'a UOp>,
+    /// Whether it writes into data that exists, which could perhaps be done in place.
+    pub writes_data: bool,
 }
 
 /// The source that has this node's value, if computing the node is no more than computing that.
@@ -68,17 +72,19 @@ pub(super) fn result_on(node: &UOp, device: Device) -> Option<&Buffer> {
 }
 
 /// The bytes that already hold a node. A run of whole rows counts, so that `data[i:i + n]` has one plan for every `i`.
-fn data(node: &UOp, device: Device) -> Option<(&Buffer, usize)> {
+/// That does not apply to a donor, which the plan must see whole.
+fn data<'a>(node: &'a UOp, device: Device, donors: &[&UOp]) -> Option<(&'a Buffer, usize)> {
     match (node.op(), node.result()) {
         (Op::Const(_), _) => None,
         (_, Some(buffer)) if buffer.device() == device => Some((buffer, 0)),
         // A loop is not run twice: its result is copied over.
         (Op::Result(_), Some(buffer)) => Some((buffer, 0)),
         (Op::Shrink(ranges), _) => {
-            let buffer = result_on(super::home(&node.src()[0]), device)?;
+            let buffer = result_on(Some(super::home(&node.src()[0])).filter(|home| !donors.contains(home))?, device)?;
             let (whole, part) = (node.src()[0].sizes().ok()?, node.sizes().ok()?);
             let first = part.iter().position(|&size| size != 1).map_or(part.len(), |axis| axis + 1);
-            let starts = ranges.iter().zip(strides_for(&whole)).map(|(range, stride)| Some(range.0.value().ok()? * stride));
+            let starts =
+                ranges.iter().zip(strides_for(&whole)).map(|(range, stride)| Some(range.0.value().ok()? * stride));
             let start = starts.sum::<Option<i64>>()? as usize * node.dtype().size();
             (part[first..] == whole[first..] && !part.contains(&0)).then_some((buffer, start))
         }
@@ -87,9 +93,9 @@ fn data(node: &UOp, device: Device) -> Option<(&Buffer, usize)> {
 }
 
 /// What must be computed before a node can be.
-pub(super) fn sources(node: &UOp, device: Device) -> &[UOp] {
+pub(super) fn sources<'a>(node: &'a UOp, device: Device, donors: &[&UOp]) -> &'a [UOp] {
     match passes_to(node) {
-        _ if data(node, device).is_some() => &[],
+        _ if data(node, device, donors).is_some() => &[],
         Some(source) => std::slice::from_ref(source),
         None => node.src(),
     }
@@ -107,15 +113,34 @@ fn index_constants(order: &[&UOp]) -> FxHashSet<usize> {
 
 impl<'a> Capture<'a> {
     /// `None` if a copy or a loop must run first.
-    pub fn of(roots: &[&'a UOp], device: Device, keep: Keep) -> Result<Option<Capture<'a>>> {
-        let order = toposort(roots.iter().copied(), |node| sources(node, device));
-        let key = Key { device, entries: Vec::with_capacity(order.len()), outputs: Vec::new(), keep: Vec::new() };
-        let mut capture = Capture { key, inputs: Vec::new(), scalars: Vec::new(), outputs: roots.to_vec(), keep: Vec::new() };
+    pub fn of(roots: &[&'a UOp], device: Device, keep: Keep, donors: &[&UOp]) -> Result<Option<Capture<'a>>> {
+        let order = toposort(roots.iter().copied(), |node| sources(node, device, donors));
+        let key = Key {
+            device,
+            entries: Vec::with_capacity(order.len()),
+            outputs: Vec::new(),
+            keep: Vec::new(),
+            donated: Vec::new(),
+        };
+        let writes_data = order.iter().any(|node| {
+            donation::is_write(node) && node.result().is_none() && super::evaluated(&node.src()[0]).is_some()
+        });
+        let mut capture = Capture {
+            key,
+            inputs: Vec::new(),
+            scalars: Vec::new(),
+            outputs: roots.to_vec(),
+            keep: Vec::new(),
+            writes_data,
+        };
         let (literals, mut entry_of) = (index_constants(&order), FxHashMap::default());
         entry_of.reserve(order.len());
         for &node in &order {
-            let entry = match (data(node, device), passes_to(node), node.op()) {
-                (Some((buffer, start)), ..) => capture.input(node, Input::Data(devices::transfer(buffer, device)?, start))?,
+            capture.key.donated.extend(donors.contains(&node).then_some(capture.inputs.len()));
+            let entry = match (data(node, device, donors), passes_to(node), node.op()) {
+                (Some((buffer, start)), ..) => {
+                    capture.input(node, Input::Data(devices::transfer(buffer, device)?, start))?
+                }
                 (_, Some(source), _) => {
                     entry_of.insert(node.id(), entry_of[&source.id()]);
                     continue;
@@ -123,14 +148,19 @@ impl<'a> Capture<'a> {
                 (.., Op::Copy(_) | Op::Loop(_)) => return Ok(None),
                 (.., Op::Sink) => bail!(Value, "a sink has no value of its own: evaluate its sources"),
                 (.., Op::Param(param)) => capture.input(node, Input::Param(param.slot as usize))?,
-                (.., Op::Variable(variable)) => capture.scalar(Scalar::new(Number::Int(variable.value()?.into()), node.dtype())?),
+                (.., Op::Variable(variable)) => {
+                    capture.scalar(Scalar::new(Number::Int(variable.value()?.into()), node.dtype())?)
+                }
                 // Rewrites look for 0 and ±1. Any other number may differ on the next run.
-                (.., Op::Const(value)) if ![0.0, 1.0, -1.0].contains(&value.number().real()) && !literals.contains(&node.id()) => {
+                (.., Op::Const(value))
+                    if ![0.0, 1.0, -1.0].contains(&value.number().real()) && !literals.contains(&node.id()) =>
+                {
                     capture.scalar(*value)
                 }
                 (.., Op::Alloc(_)) => {
                     let shape = node.sizes()?.into_iter().map(Into::into).collect();
-                    let blank = ParamArg { slot: 0, dtype: node.dtype(), shape, placement: Placement::Anywhere, buffer: None };
+                    let blank =
+                        ParamArg { slot: 0, dtype: node.dtype(), shape, placement: Placement::Anywhere, buffer: None };
                     Entry::Node(Op::Alloc(blank.into()), SmallVec::new())
                 }
                 (.., op) => Entry::Node(op.bound()?, node.src().iter().map(|source| entry_of[&source.id()]).collect()),
@@ -139,7 +169,7 @@ impl<'a> Capture<'a> {
             capture.key.entries.push(entry);
         }
         if keep != Keep::Nothing {
-            let held = held::find(&order, roots, keep == Keep::History, |node| sources(node, device));
+            let held = held::find(&order, roots, keep == Keep::History, |node| sources(node, device, donors));
             capture.outputs.extend(held.store);
             capture.keep = held.keep_if_stored;
         }
@@ -161,7 +191,7 @@ impl<'a> Capture<'a> {
     /// The plan's inputs, with these buffers for the placeholders.
     pub fn bind(&self, params: &[Buffer]) -> Result<Vec<(Buffer, usize)>> {
         let bind = |input: &Input| match input {
-            Input::Data(buffer, start) => Ok((buffer.clone(), *start)),
+            Input::Data(buffer, start) => Ok((super::readable(buffer.clone())?, *start)),
             Input::Param(slot) => match params.get(*slot) {
                 Some(buffer) => Ok((buffer.clone(), 0)),
                 None => Err(Error::Value("a placeholder has no value outside its loop".into())),

@@ -61,11 +61,13 @@ fn cost(step: &Step) -> (f64, f64) {
         }
     };
     let touched = |view: &View, size: usize| {
-        let distinct: i64 = (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product();
+        let distinct: i64 =
+            (0..view.rank()).filter(|&axis| view.strides()[axis] != 0).map(|axis| view.shape()[axis]).product();
         view.span().map_or(0, |(low, high)| distinct.min(high - low + 1)) as f64 * size as f64
     };
     let (rows, elements) = (kernel.rows() as f64, kernel.rows() as f64 * kernel.row_len() as f64);
-    let (mut operations, mut bytes) = (0.0, kernel.accesses().map(|access| touched(&access.view, access.size)).sum::<f64>());
+    let (mut operations, mut bytes) =
+        (0.0, kernel.accesses().map(|access| touched(&access.view, access.size)).sum::<f64>());
     for (value, per_element) in kernel.values.iter().zip(kernel.per_element()) {
         let count = if per_element { elements } else { rows };
         match &value.instr {

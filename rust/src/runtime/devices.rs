@@ -21,7 +21,8 @@ pub fn set_gpu_opener(opener: GpuOpener) {
 }
 
 pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
-    let find = |open: &[(Device, Arc<dyn Backend>)]| open.iter().find(|entry| entry.0 == device).map(|entry| entry.1.clone());
+    let find =
+        |open: &[(Device, Arc<dyn Backend>)]| open.iter().find(|entry| entry.0 == device).map(|entry| entry.1.clone());
     if let Some(backend) = find(&OPEN.lock()) {
         return Ok(backend);
     }
@@ -47,7 +48,8 @@ pub fn upload(data: &[u8], device: Device) -> Result<Buffer> {
 
 pub fn download(buffer: &Buffer) -> Result<Vec<u8>> {
     let mut data = Vec::new();
-    data.try_reserve_exact(buffer.bytes()).map_err(|_| Error::OutOfMemory { bytes: buffer.bytes() as u128, device: "CPU".into() })?;
+    data.try_reserve_exact(buffer.bytes())
+        .map_err(|_| Error::OutOfMemory { bytes: buffer.bytes() as u128, device: "CPU".into() })?;
     data.resize(buffer.bytes(), 0);
     backend(buffer.device())?.download(buffer, &mut data)?;
     Ok(data)

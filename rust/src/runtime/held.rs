@@ -31,11 +31,18 @@ struct Facts {
 }
 
 fn only_moves(node: &UOp) -> bool {
-    node.op().is_movement() || node.op().annotated_source().is_some() || matches!(node.op(), Op::Contiguous | Op::Copy(_))
+    node.op().is_movement()
+        || node.op().annotated_source().is_some()
+        || matches!(node.op(), Op::Contiguous | Op::Copy(_))
 }
 
 /// `order` lists each node after its `sources`.
-pub(super) fn find<'a>(order: &[&'a UOp], roots: &[&UOp], keeps_history: bool, sources: impl Fn(&'a UOp) -> &'a [UOp]) -> Held<'a> {
+pub(super) fn find<'a>(
+    order: &[&'a UOp],
+    roots: &[&UOp],
+    keeps_history: bool,
+    sources: impl Fn(&'a UOp) -> &'a [UOp],
+) -> Held<'a> {
     let position: FxHashMap<_, _> = order.iter().map(|node| node.id()).zip(0..).collect::<FxHashMap<usize, usize>>();
     let mut facts = vec![Facts::default(); order.len()];
     for (at, &node) in order.iter().enumerate() {
@@ -53,7 +60,8 @@ pub(super) fn find<'a>(order: &[&'a UOp], roots: &[&UOp], keeps_history: bool, s
             _ if only_moves(node) => depth,
             _ => 0,
         };
-        let inherits = !sources(node).is_empty() && (node.op().is_elementwise() || only_moves(node)) && *node.op() != Op::Store;
+        let inherits =
+            !sources(node).is_empty() && (node.op().is_elementwise() || only_moves(node)) && *node.op() != Op::Store;
         facts[at] = Facts { basis: if inherits { basis } else { size }, unstored_depth, does_work, ..facts[at] };
     }
     roots.iter().for_each(|root| facts[position[&root.id()]].is_root = true);
@@ -66,7 +74,9 @@ pub(super) fn find<'a>(order: &[&'a UOp], roots: &[&UOp], keeps_history: bool, s
         }
         let is_held = is_held || node.references() > edges;
         match sources(node) {
-            [source] if only_moves(node) && source.placement() == node.placement() => facts[position[&source.id()]].is_held |= is_held,
+            [source] if only_moves(node) && source.placement() == node.placement() => {
+                facts[position[&source.id()]].is_held |= is_held
+            }
             _ if is_held && !(1..=MAX_UNSTORED_DEPTH).contains(&unstored_depth) => held.store.push(node),
             _ if is_held || (keeps_history && node.requires_grad()) => held.keep_if_stored.push(node),
             _ => {}

@@ -12,7 +12,7 @@ const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
 /// The carried values after the last trip.
 pub(super) fn run(body: &LoopBody, sources: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     let roots: Vec<_> = body.carried.iter().chain(&body.proceed).collect();
-    let planned = Capture::of(&roots, settings.device, Keep::Nothing)?;
+    let planned = Capture::of(&roots, settings.device, Keep::Nothing, &[])?;
     let planned = planned.map(|capture| cache::plan_for(&capture.key).map(|plan| (capture, plan))).transpose()?;
 
     let (mut values, mut checked) = (evaluate(sources, settings)?, Instant::now());
@@ -23,7 +23,9 @@ pub(super) fn run(body: &LoopBody, sources: &[UOp], settings: Settings) -> Resul
         };
         let proceed = next.split_off(body.carried.len()).pop();
         values.splice(..next.len(), next);
-        if settings.device.kind == DeviceKind::Null || proceed.map(|flag| download(&flag)).transpose()?.is_some_and(|flag| flag == [0]) {
+        if settings.device.kind == DeviceKind::Null
+            || proceed.map(|flag| download(&flag)).transpose()?.is_some_and(|flag| flag == [0])
+        {
             break;
         }
         if checked.elapsed() > INTERRUPT_PERIOD {
@@ -40,7 +42,10 @@ fn trip_with_inner_loops(roots: &[&UOp], values: &[Buffer], settings: Settings) 
     let mut leaves = NodeMap::default();
     for node in toposort(roots.iter().copied(), |node| node.src()) {
         if let Op::Param(param) = node.op() {
-            leaves.insert(node.clone(), UOp::from_buffer(values[param.slot as usize].clone(), param.dtype, &param.shape)?);
+            leaves.insert(
+                node.clone(),
+                UOp::from_buffer(values[param.slot as usize].clone(), param.dtype, &param.shape)?,
+            );
         }
     }
     evaluate(&roots.iter().map(|root| root.substitute(&leaves)).collect::<Result<Vec<_>>>()?, settings)

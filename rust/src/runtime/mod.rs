@@ -4,16 +4,18 @@ mod cache;
 mod capture;
 mod counters;
 mod devices;
+mod donation;
 mod held;
 mod loops;
 
 pub use counters::Counters;
 pub use devices::{GpuOpener, backend, download, set_gpu_opener, upload};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 use crate::graph::{Op, UOp, toposort};
 use crate::storage::{Buffer, Device, Placement};
 use capture::{Capture, Keep, passes_to, result_on};
+use parking_lot::Mutex;
 
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
@@ -40,7 +42,8 @@ impl Settings<'_> {
 /// The node, and then each one beneath it that has the same elements in the same order.
 fn same_bytes(node: &UOp) -> impl Iterator<Item = &UOp> {
     std::iter::successors(Some(node), |node| {
-        let source = passes_to(node).or_else(|| matches!(node.op(), Op::Reshape(_) | Op::Contiguous).then(|| &node.src()[0]));
+        let source =
+            passes_to(node).or_else(|| matches!(node.op(), Op::Reshape(_) | Op::Contiguous).then(|| &node.src()[0]));
         source.filter(|source| node.result().is_none() && source.placement() == node.placement())
     })
 }
@@ -57,26 +60,68 @@ pub fn evaluated(node: &UOp) -> Option<&Buffer> {
 
 /// Each root's elements in row-major order. Roots on one device are computed by one plan.
 pub fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
-    let homes = roots.iter().map(|root| Ok((home(root), settings.device_of(root)?))).collect::<Result<Vec<_>>>()?;
-    let mut buffers: Vec<_> = homes.iter().map(|&(node, device)| result_on(node, device).cloned()).collect();
-    while let Some(first) = buffers.iter().position(Option::is_none) {
-        let device = homes[first].1;
-        let pending: Vec<_> = (first..roots.len()).filter(|&at| buffers[at].is_none() && homes[at].1 == device).collect();
-        let nodes: Vec<_> = pending.iter().map(|&at| homes[at].0).collect();
-        let keeps_history = pending.iter().any(|&at| same_bytes(&roots[at]).all(UOp::requires_grad));
-        let keep = if keeps_history { Keep::History } else { Keep::Held };
-        for (at, buffer) in pending.into_iter().zip(evaluate_on(&nodes, keep, Settings { device, ..settings })?) {
+    evaluate_last_use(roots, None, settings)
+}
+
+/// As [`evaluate`]. With `doomed_handles`, the caller promises to drop that many references to each root afterwards,
+/// which can let writes happen in place.
+pub(crate) fn evaluate_last_use(
+    roots: &[UOp],
+    doomed_handles: Option<usize>,
+    settings: Settings,
+) -> Result<Vec<Buffer>> {
+    let devices = roots.iter().map(|root| settings.device_of(root)).collect::<Result<Vec<_>>>()?;
+    let mut buffers = vec![None; roots.len()];
+    loop {
+        for ((buffer, root), &device) in
+            buffers.iter_mut().zip(roots).zip(&devices).filter(|((buffer, _), _)| buffer.is_none())
+        {
+            *buffer = result_on(home(root), device).cloned();
+        }
+        let Some(first) = buffers.iter().position(Option::is_none) else { break };
+        let pending: Vec<_> =
+            (first..roots.len()).filter(|&at| buffers[at].is_none() && devices[at] == devices[first]).collect();
+        let group: Vec<_> = pending.iter().map(|&at| &roots[at]).collect();
+        for (at, buffer) in pending.into_iter().zip(run_one_plan(
+            &group,
+            doomed_handles,
+            Settings { device: devices[first], ..settings },
+        )?) {
             buffers[at] = Some(buffer);
         }
     }
-    Ok(buffers.into_iter().flatten().collect())
+    buffers.into_iter().flatten().map(readable).collect()
 }
 
-fn evaluate_on(roots: &[&UOp], keep: Keep, settings: Settings) -> Result<Vec<Buffer>> {
-    let Some(capture) = Capture::of(roots, settings.device, keep)? else {
-        run_barriers(roots, settings)?;
-        return evaluate(&roots.iter().copied().cloned().collect::<Vec<_>>(), settings);
-    };
+/// Only a walk through a tensor's history can reach a value that a write has replaced.
+fn readable(buffer: Buffer) -> Result<Buffer> {
+    ensure!(
+        !buffer.is_overwritten(),
+        Runtime,
+        "this value was overwritten in place; hold on to a value, or clone() it, before writing its tensor"
+    );
+    Ok(buffer)
+}
+
+/// The roots' buffers; or none, if copies or loops had to run first.
+fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) -> Result<Vec<Buffer>> {
+    /// Whoever else can reach a buffer that may be overwritten does so through the same write, and so waits here.
+    static WRITING: Mutex<()> = Mutex::new(());
+
+    let homes: Vec<_> = roots.iter().map(|root| home(root)).collect();
+    let keep =
+        if roots.iter().any(|root| same_bytes(root).all(UOp::requires_grad)) { Keep::History } else { Keep::Held };
+    let (mut capture, mut _writing) = (Capture::of(&homes, settings.device, keep, &[])?, None);
+    if let Some(stored) = capture.take_if(|capture| capture.writes_data).map(|capture| capture.outputs) {
+        _writing = Some(WRITING.lock());
+        capture = Capture::of(
+            &homes,
+            settings.device,
+            keep,
+            &donation::find(roots, &stored, settings.device, doomed_handles),
+        )?;
+    }
+    let Some(capture) = capture else { return run_barriers(&homes, settings).map(|()| Vec::new()) };
     let (mut outputs, kept) = cache::plan_for(&capture.key)?.run(&capture.bind(&[])?, &capture.scalars)?;
     let kept = capture.keep.iter().zip(kept).filter_map(|(node, buffer)| Some((node, buffer?)));
     for (node, buffer) in capture.outputs.iter().zip(outputs.iter().cloned()).chain(kept) {
@@ -88,7 +133,9 @@ fn evaluate_on(roots: &[&UOp], keep: Keep, settings: Settings) -> Result<Vec<Buf
 
 /// Runs the copies and loops that the roots wait on, earliest first, since no plan can contain them.
 fn run_barriers(roots: &[&UOp], settings: Settings) -> Result<()> {
-    for node in toposort(roots.iter().copied(), |node| capture::sources(node, settings.device_of(node).unwrap_or(settings.device))) {
+    for node in toposort(roots.iter().copied(), |node| {
+        capture::sources(node, settings.device_of(node).unwrap_or(settings.device), &[])
+    }) {
         let settings = Settings { device: settings.device_of(node)?, ..settings };
         match node.op() {
             _ if node.result().is_some() => {}

@@ -337,7 +337,8 @@ mod tests {
 
     #[test]
     fn integer_division_follows_numpy() {
-        for (a, b, quotient, remainder) in [(7, -2, -4, -1), (-7, 2, -4, 1), (5, 0, 0, 0), (i32::MIN, -1, i32::MIN, 0)] {
+        for (a, b, quotient, remainder) in [(7, -2, -4, -1), (-7, 2, -4, 1), (5, 0, 0, 0), (i32::MIN, -1, i32::MIN, 0)]
+        {
             assert_eq!(i32::binary(BinaryOp::FloorDiv, a, b), quotient);
             assert_eq!(i32::binary(BinaryOp::FloorMod, a, b), remainder);
         }

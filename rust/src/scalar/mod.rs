@@ -4,7 +4,7 @@ mod lane;
 mod ops;
 mod value;
 
-pub use lane::{Arithmetic, Lane, pack, threefry, unpack};
 pub(crate) use lane::with_lane;
+pub use lane::{Arithmetic, Lane, pack, threefry, unpack};
 pub use ops::{BinaryOp, UnaryOp};
 pub use value::{Number, Scalar};

@@ -6,6 +6,7 @@ use crate::graph::{Op, UOp};
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::BinaryOp::{self, *};
 use crate::scalar::UnaryOp::{self, *};
+use crate::view::View;
 
 #[derive(Clone)]
 struct Parts {
@@ -25,14 +26,33 @@ pub(super) fn to_pairs(node: &UOp) -> Result<UOp> {
     if !node.dtype().is_complex() {
         return Ok(node.clone());
     }
+    // Parts that already lie side by side are not copied.
+    if let (Op::Binary(Complex), [re, im]) = (node.op(), node.src())
+        && let (Op::View(first), Op::View(second)) = (re.op(), im.op())
+        && re.src() == im.src()
+        && *second.as_ref() == View::new(first.shape().into(), first.strides().into(), first.offset() + 1, None)
+        && first.mask().is_none()
+    {
+        return re.src()[0].view(with_parts_axis(first, 1));
+    }
     let column = |part| node.unary(part)?.keep_dims(&[node.rank()]);
     UOp::new(Op::Concat(node.rank()), &[column(Real)?, column(Imag)?])
+}
+
+/// The view with a last axis for the two parts, and its other steps scaled.
+fn with_parts_axis(view: &View, scale: i64) -> View {
+    let (shape, strides) =
+        (view.shape().iter().copied().chain([2]), view.strides().iter().map(|stride| stride * scale).chain([1]));
+    View::new(shape.collect(), strides.collect(), view.offset() * scale, None)
 }
 
 impl Parts {
     fn of(node: &UOp) -> Result<Parts> {
         match node.op() {
-            Op::Binary(Complex) => Ok(Parts { re: node.src()[0].broadcast_to(node.shape())?, im: node.src()[1].broadcast_to(node.shape())? }),
+            Op::Binary(Complex) => Ok(Parts {
+                re: node.src()[0].broadcast_to(node.shape())?,
+                im: node.src()[1].broadcast_to(node.shape())?,
+            }),
             _ => Ok(Parts { re: node.clone(), im: node.const_like(0)? }),
         }
     }
@@ -47,7 +67,10 @@ impl Parts {
 
     fn polar(length: &UOp, angle: &UOp) -> Result<Parts> {
         // A real argument gives a real result even where the length is infinite.
-        Ok(Parts { re: length.mul(angle.unary(Cos)?)?, im: UOp::select(angle.equal(0)?, angle, length.mul(angle.unary(Sin)?)?)? })
+        Ok(Parts {
+            re: length.mul(angle.unary(Cos)?)?,
+            im: UOp::select(angle.equal(0)?, angle, length.mul(angle.unary(Sin)?)?)?,
+        })
     }
 
     fn is_zero(&self) -> Result<UOp> {
@@ -93,7 +116,10 @@ impl Parts {
                 let large = self.length()?.mul(0.5)?.add(self.re.unary(Abs)?.mul(0.5)?)?.unary(Sqrt)?;
                 let small = UOp::select(large.equal(0)?, 0, self.im.unary(Abs)?.div(large.mul(2)?)?)?;
                 let is_left = self.re.less(0)?;
-                Parts { re: UOp::select(&is_left, &small, &large)?, im: with_sign(&UOp::select(is_left, large, small)?, &self.im)? }
+                Parts {
+                    re: UOp::select(&is_left, &small, &large)?,
+                    im: with_sign(&UOp::select(is_left, large, small)?, &self.im)?,
+                }
             }
             Sin | Cos => {
                 let (sin, cos) = (self.re.unary(Sin)?, self.re.unary(Cos)?);
@@ -125,7 +151,9 @@ fn with_sign(magnitude: &UOp, sign: &UOp) -> Result<UOp> {
 /// Sums the two products in a complex product's part separately, so that each is a contraction.
 fn sum_terms(part: &UOp, sum: &Op) -> Result<UOp> {
     match (part.op(), part.src()) {
-        (Op::Binary(op @ (Add | Sub)), [a, b]) if [a, b].iter().all(|term| *term.op() == Op::Binary(Mul) && term.rank() > 0) => {
+        (Op::Binary(op @ (Add | Sub)), [a, b])
+            if [a, b].iter().all(|term| *term.op() == Op::Binary(Mul) && term.rank() > 0) =>
+        {
             UOp::binary(*op, a.apply(sum.clone())?, b.apply(sum.clone())?)
         }
         _ => part.apply(sum.clone()),
@@ -135,7 +163,8 @@ fn sum_terms(part: &UOp, sum: &Op) -> Result<UOp> {
 /// Products of many factors multiply lengths and add angles.
 fn product_in_polar_form(node: &UOp, with: impl Fn(BinaryOp) -> Op) -> Result<Parts> {
     let combine = |op, part: fn(&Parts) -> Result<UOp>| {
-        let source = |source: &UOp| if source.dtype().is_complex() { part(&Parts::of(source)?) } else { Ok(source.clone()) };
+        let source =
+            |source: &UOp| if source.dtype().is_complex() { part(&Parts::of(source)?) } else { Ok(source.clone()) };
         UOp::new(with(op), &node.src().iter().map(source).collect::<Result<Vec<_>>>()?)
     };
     Parts::polar(&combine(Mul, Parts::length)?, &combine(Add, Parts::angle)?)
@@ -150,7 +179,11 @@ fn split(node: &UOp) -> Result<UOp> {
         Op::Unary(Abs) => return operand(0)?.length(),
         Op::Binary(op @ (CmpEq | CmpNe)) => {
             let (a, b) = (operand(0)?, operand(1)?);
-            return UOp::binary(if *op == CmpEq { And } else { Or }, UOp::binary(*op, a.re, b.re)?, UOp::binary(*op, a.im, b.im)?);
+            return UOp::binary(
+                if *op == CmpEq { And } else { Or },
+                UOp::binary(*op, a.re, b.re)?,
+                UOp::binary(*op, a.im, b.im)?,
+            );
         }
         Op::Cast(crate::dtype::DType::Bool) => return operand(0)?.is_zero()?.unary(Not),
         Op::Cast(dtype) if !dtype.is_complex() => return operand(0)?.re.cast(*dtype),
@@ -164,11 +197,22 @@ fn split(node: &UOp) -> Result<UOp> {
         Op::Reduce(_, axes) => product_in_polar_form(node, |op| Op::Reduce(op, axes.clone()))?,
         Op::Scan(Mul) => product_in_polar_form(node, Op::Scan)?,
         Op::Scatter(Some(Mul)) => product_in_polar_form(node, |op| Op::Scatter(Some(op)))?,
+        // These write pairs, so that the table can be changed in place.
+        Op::Scatter(_) | Op::Update(_) => {
+            let op = if let Op::Update(view) = node.op() {
+                Op::Update(with_parts_axis(view, 2).into())
+            } else {
+                node.op().clone()
+            };
+            return from_pairs(&UOp::new(op, &node.src().iter().map(to_pairs).collect::<Result<Vec<_>>>()?)?);
+        }
         op if node.src().is_empty() => bail!(Unsupported, "{}: cannot be complex here", op.name()),
         // The rest are linear, and act on each part alone.
         op => {
             let on = |part: fn(Parts) -> UOp| {
-                let source = |source: &UOp| if source.dtype().is_complex() { Parts::of(source).map(part) } else { Ok(source.clone()) };
+                let source = |source: &UOp| {
+                    if source.dtype().is_complex() { Parts::of(source).map(part) } else { Ok(source.clone()) }
+                };
                 UOp::new(op.clone(), &node.src().iter().map(source).collect::<Result<Vec<_>>>()?)
             };
             Parts { re: on(|parts| parts.re)?, im: on(|parts| parts.im)? }
@@ -178,6 +222,7 @@ fn split(node: &UOp) -> Result<UOp> {
 }
 
 pub(super) fn rules() -> Vec<Rule> {
-    let touches_complex = |node: &UOp| node.dtype().is_complex() || node.src().iter().any(|source| source.dtype().is_complex());
+    let touches_complex =
+        |node: &UOp| node.dtype().is_complex() || node.src().iter().any(|source| source.dtype().is_complex());
     vec![Rule::new("complex -> its parts", Pattern::default().when(touches_complex), |node, _| split(node).map(Some))]
 }

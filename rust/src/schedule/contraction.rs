@@ -25,7 +25,8 @@ fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
         return Ok(Some((base.clone(), view)));
     }
     // Store the padding, but not the broadcast.
-    let ranges: Vec<_> = (0..view.rank()).map(|axis| (0, if view.varies(axis) { view.shape()[axis] } else { 1 })).collect();
+    let ranges: Vec<_> =
+        (0..view.rank()).map(|axis| (0, if view.varies(axis) { view.shape()[axis] } else { 1 })).collect();
     let padded = view.shrink(&ranges)?;
     let broadcast = View::contiguous(padded.shape()).expand(view.shape())?;
     Ok(Some((base.view(padded)?, broadcast)))
@@ -39,7 +40,9 @@ fn contract(node: &UOp) -> Result<Option<UOp>> {
     }
     let order: Vec<_> = (0..view.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
     let view = view.select(&order);
-    let (Some((a, a_view)), Some((b, b_view))) = (operand(&product.src()[0], &view)?, operand(&product.src()[1], &view)?) else {
+    let (Some((a, a_view)), Some((b, b_view))) =
+        (operand(&product.src()[0], &view)?, operand(&product.src()[1], &view)?)
+    else {
         return Ok(None);
     };
     let [m, n] = ProductAxes::of([&a_view, &b_view], node.rank()).own.map(|axes| view.select(&axes).size());

@@ -36,7 +36,12 @@ pub(super) fn kernel(table: &mut Table, job: &Job, space: &Space, visits: &[Visi
             }
         }
     }
-    let result = emitter.store(job.buffer, table.entries[job.node].node.dtype(), &space.destination, emitter.uses[&(job.node, 0)]);
+    let result = emitter.store(
+        job.buffer,
+        table.entries[job.node].node.dtype(),
+        &space.destination,
+        emitter.uses[&(job.node, 0)],
+    );
     stores.insert(0, Store { accumulate: job.accumulate, ..result });
 
     let (inner, outer): (Vec<_>, Vec<_>) = (0..space.is_inner.len()).partition(|&axis| space.is_inner[axis]);
@@ -82,7 +87,9 @@ impl Emitter {
     fn convert(&mut self, value: ValueId, lane: Lane) -> ValueId {
         match self.values[value].lane {
             from if from == lane => value,
-            from if from.size() == lane.size() && !from.is_float() && !lane.is_float() => self.push(Instr::Reinterpret(value), lane),
+            from if from.size() == lane.size() && !from.is_float() && !lane.is_float() => {
+                self.push(Instr::Reinterpret(value), lane)
+            }
             _ => self.push(Instr::Convert(value), lane),
         }
     }
@@ -97,7 +104,11 @@ impl Emitter {
     }
 
     fn unpack(&mut self, dtype: DType, stored: ValueId) -> ValueId {
-        if dtype.size() >= 4 || Lane::of(dtype) == Lane::U32 { stored } else { self.push(Instr::Unpack(dtype, stored), Lane::of(dtype)) }
+        if dtype.size() >= 4 || Lane::of(dtype) == Lane::U32 {
+            stored
+        } else {
+            self.push(Instr::Unpack(dtype, stored), Lane::of(dtype))
+        }
     }
 
     /// Rounds or wraps a lane's value to a dtype.
@@ -171,9 +182,16 @@ impl Emitter {
             Op::View(own) => match operands.first() {
                 None => self.int(0, lane),
                 Some(&value) if own.mask().is_none() || used.derived[0].mask().is_none() => value,
-                Some(&value) if matches!(&self.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => value,
+                Some(&value) if matches!(&self.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => {
+                    value
+                }
                 Some(&value) => {
-                    let mask = View::new(used.view.shape().into(), View::uniform(used.view.shape()).strides().into(), 0, used.derived[0].mask().map(Into::into));
+                    let mask = View::new(
+                        used.view.shape().into(),
+                        View::uniform(used.view.shape()).strides().into(),
+                        0,
+                        used.derived[0].mask().map(Into::into),
+                    );
                     let valid = self.push(Instr::Valid(mask), Lane::U32);
                     self.select_or(valid, value, 0)
                 }
@@ -183,7 +201,11 @@ impl Emitter {
                 self.narrow(dtype, value)
             }
             Op::Contract(_) => {
-                let operand = |at: usize| Access { buffer: table.store(sources[at]), size: dtype.size(), view: used.derived[at].clone() };
+                let operand = |at: usize| Access {
+                    buffer: table.store(sources[at]),
+                    size: dtype.size(),
+                    view: used.derived[at].clone(),
+                };
                 self.push(Instr::Product([0, 1].map(operand)), lane)
             }
             Op::Gather => {
@@ -198,7 +220,8 @@ impl Emitter {
                     position = self.binary(Add, position, step);
                     guards.push((wide, (0, view.shape()[axis])));
                 }
-                let position = guards.into_iter().fold(position, |position, (digit, range)| self.guard(position, digit, range));
+                let position =
+                    guards.into_iter().fold(position, |position, (digit, range)| self.guard(position, digit, range));
                 self.gather(table, sources[0], position)
             }
             _ => self.elementwise(&node, &operands)?,
@@ -211,7 +234,9 @@ impl Emitter {
             (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => return Ok(self.with_int(Xor, x, 1)),
             (Op::Unary(op), &[x]) => self.push(Instr::Unary(*op, x), lane),
             // These give one of their operands, or bits that fit as their operands do.
-            (Op::Binary(op), &[a, b]) if op.is_comparison() || matches!(op, Max | Min | And | Or | Xor) => return Ok(self.binary(*op, a, b)),
+            (Op::Binary(op), &[a, b]) if op.is_comparison() || matches!(op, Max | Min | And | Or | Xor) => {
+                return Ok(self.binary(*op, a, b));
+            }
             (Op::Where, &[condition, a, b]) => return Ok(self.push(Instr::Select(condition, a, b), lane)),
             (Op::Binary(op), &[a, b]) => self.binary(*op, a, b),
             (Op::Cast(DType::Bool), &[x]) => return Ok(self.with_int(CmpNe, x, 0)),

@@ -12,7 +12,8 @@ use crate::scalar::BinaryOp;
 use crate::sym::Dim;
 
 fn reshape_tail(x: &UOp, dropped: usize, tail: &[i64]) -> Result<UOp> {
-    let shape: Shape = x.shape()[..x.rank() - dropped].iter().cloned().chain(tail.iter().map(|&size| size.into())).collect();
+    let shape: Shape =
+        x.shape()[..x.rank() - dropped].iter().cloned().chain(tail.iter().map(|&size| size.into())).collect();
     x.reshape(&shape)
 }
 
@@ -53,6 +54,10 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
             return Ok(None);
         }
         let sizes = node.sizes()?;
-        windows.iter().rev().try_fold(node.src()[0].clone(), |x, window| fold_last(&x, window, sizes[window.axis])).map(Some)
+        windows
+            .iter()
+            .rev()
+            .try_fold(node.src()[0].clone(), |x, window| fold_last(&x, window, sizes[window.axis]))
+            .map(Some)
     })]
 }

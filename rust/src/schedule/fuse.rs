@@ -32,11 +32,13 @@ pub(super) struct Job {
     pub accumulate: bool,
     /// Whether the buffer is the node's own, so that the node must be computed and not loaded.
     pub is_home: bool,
+    /// Whether the node must be computed by an earlier kernel.
+    pub only_copies: bool,
 }
 
 impl Job {
     pub fn into_buffer(node: usize, buffer: BufferId, view: View) -> Job {
-        Job { node, buffer, view, accumulate: false, is_home: false }
+        Job { node, buffer, view, accumulate: false, is_home: false, only_copies: false }
     }
 }
 
@@ -63,7 +65,9 @@ pub(super) struct Use {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Choice {
     Load,
-    Compute { also_store: bool },
+    Compute {
+        also_store: bool,
+    },
     /// Views that compose into none: the position is found by division.
     Unravel,
 }
@@ -75,7 +79,7 @@ pub(super) struct Visit {
 }
 
 enum Restart {
-    With(Space),
+    With(Box<Space>),
     /// This node cannot be computed here after all.
     Without(usize),
 }
@@ -83,15 +87,28 @@ enum Restart {
 /// How a node reads its sources under one use.
 type Reads = (SmallVec<[(usize, View); 3]>, SmallVec<[View; 1]>);
 
-pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Vec<Step>) -> Result<()> {
+/// Pushes the job's kernel, and returns whether it does no more than copy the node from memory.
+pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Vec<Step>) -> Result<bool> {
     let result = View::contiguous(job.view.shape());
     let start = Space { is_inner: vec![false; result.rank()], result, destination: job.view.clone(), claimed_by: None };
-    let (mut space, mut refused) = (start.clone(), Vec::new());
+    let (mut space, mut refused) = (start.clone(), Vec::from_iter(job.only_copies.then_some(job.node)));
     let (visits, closed) = loop {
-        let mut walk = Walk { table, job: &job, target, space: &space, refused: &refused, pending: BTreeMap::new(), closed: FxHashMap::default(), in_memory: Vec::new(), visits: Vec::new(), buffers: 1, uses: 0 };
+        let mut walk = Walk {
+            table,
+            job: &job,
+            target,
+            space: &space,
+            refused: &refused,
+            pending: BTreeMap::new(),
+            closed: FxHashMap::default(),
+            in_memory: Vec::new(),
+            visits: Vec::new(),
+            buffers: 1,
+            uses: 0,
+        };
         match walk.run()? {
             None => break (walk.visits, walk.closed),
-            Some(Restart::With(finer)) => space = finer,
+            Some(Restart::With(finer)) => space = *finer,
             Some(Restart::Without(node)) => {
                 refused.push(node);
                 space = start.clone();
@@ -102,7 +119,7 @@ pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Ve
         table.entries[node].open_uses -= edges;
     }
     steps.push(Step::Fused(emit::kernel(table, &job, &space, &visits)?));
-    Ok(())
+    Ok(visits[0].choice == Choice::Load)
 }
 
 impl Space {
@@ -207,7 +224,9 @@ impl Walk<'_> {
             for view in views.iter().filter(|_| matches!(choice, Choice::Compute { .. })).collect::<Vec<_>>() {
                 match self.reads(entry, view)? {
                     Ok(read) => reads.push(read),
-                    Err(Obstacle::Carry { axis, period }) => return Ok(Some(Restart::With(self.space.split(axis, period)))),
+                    Err(Obstacle::Carry { axis, period }) => {
+                        return Ok(Some(Restart::With(self.space.split(axis, period).into())));
+                    }
                     Err(Obstacle::Irregular) => {
                         // Storing a view costs its size; unravelling costs divisions for each element read.
                         let is_large = entry.size > 4 * view.valid_count().max(256) && entry.buffer.is_none();
@@ -220,15 +239,18 @@ impl Walk<'_> {
             if let Choice::Compute { also_store } = choice {
                 reduces |= matches!(entry.node.op(), Op::Reduce(..) | Op::Contract(_));
                 self.in_memory.extend(&entry.sources[..in_memory(entry)]);
-                self.buffers = self.buffers + usize::from(also_store) + in_memory(entry) - usize::from(!entry.is_free());
+                self.buffers =
+                    self.buffers + usize::from(also_store) + in_memory(entry) - usize::from(!entry.is_free());
                 if is_last_user && (is_root || also_store || entry.buffer.is_none()) {
                     entry.sources.iter().for_each(|&source| *self.closed.entry(source).or_default() += 1);
                 }
             } else {
                 reads = vec![Reads::default(); views.len()];
             }
-            let uses = views.into_iter().zip(reads).map(|(view, (sources, derived))| {
-                Use { view, derived, sources: sources.into_iter().map(|(source, view)| (source, self.reach(source, view))).collect() }
+            let uses = views.into_iter().zip(reads).map(|(view, (sources, derived))| Use {
+                view,
+                derived,
+                sources: sources.into_iter().map(|(source, view)| (source, self.reach(source, view))).collect(),
             });
             let uses = uses.collect();
             self.visits.push(Visit { node, choice, uses });
@@ -248,7 +270,7 @@ impl Walk<'_> {
     }
 
     /// The error is a loop nest on which the choice would be better.
-    fn choose(&self, node: usize, views: &[View], is_root: bool, is_last_user: bool) -> Result<Choice, Space> {
+    fn choose(&self, node: usize, views: &[View], is_root: bool, is_last_user: bool) -> Result<Choice, Box<Space>> {
         let (entry, space) = (&self.table.entries[node], self.space);
         let op = entry.node.op();
         if entry.is_free() {
@@ -259,10 +281,15 @@ impl Walk<'_> {
             _ => op.is_elementwise() || matches!(op, Op::Gather | Op::Reduce(..) | Op::Contract(_)),
         };
         let is_stored = entry.buffer.is_some() && !is_root;
-        let unseen = entry.sources.iter().filter(|source| !self.pending.contains_key(source) && !self.table.entries[**source].is_free());
-        let buffers = self.buffers + usize::from(is_stored) + unseen.count().max(in_memory(entry)) + in_memory(entry).min(1) - 1;
+        let unseen = entry
+            .sources
+            .iter()
+            .filter(|source| !self.pending.contains_key(source) && !self.table.entries[**source].is_free());
+        let buffers =
+            self.buffers + usize::from(is_stored) + unseen.count().max(in_memory(entry)) + in_memory(entry).min(1) - 1;
         let has_room = buffers <= self.target.max_buffers && self.uses + views.len() <= MAX_USES;
-        if !is_root && !(can_fuse && has_room && !self.refused.contains(&node) && !self.in_memory.contains(&node)) {
+        let is_barred = self.refused.contains(&node) || self.in_memory.contains(&node);
+        if !is_root && (is_barred || !can_fuse || !has_room) {
             return Ok(Choice::Load);
         }
 
@@ -274,12 +301,13 @@ impl Walk<'_> {
             && view.mask().is_none()
             && let Some(space) = space.with_broadcast_as_inner(view, len, node)
         {
-            return Err(space);
+            return Err(space.into());
         }
         let once = sole_view.filter(|view| {
             let evaluated = space.evaluated(view);
             // A stored epilogue is better left to its contraction than taken into a reduction.
-            let can_store = || evaluated.is_bijection(entry.size) && (is_unclaimed || !entry.is_epilogue || self.is_contraction());
+            let can_store =
+                || evaluated.is_bijection(entry.size) && (is_unclaimed || !entry.is_epilogue || self.is_contraction());
             if is_stored { can_store() } else { evaluated.valid_count() <= entry.size }
         });
         let compute = Choice::Compute { also_store: is_stored };
@@ -287,7 +315,8 @@ impl Walk<'_> {
             Op::Reduce(_, axes) => axes.iter().filter_map(|&axis| entry.node.src()[0].shape()[axis].fixed()).collect(),
             Op::Contract(contraction) => Ints::from_slice(&contraction.views[0].shape()[entry.node.rank()..]),
             _ => {
-                let is_sliver = views.iter().map(|view| space.evaluated(view).valid_count()).sum::<i64>() <= entry.size / SLIVER;
+                let is_sliver =
+                    views.iter().map(|view| space.evaluated(view).valid_count()).sum::<i64>() <= entry.size / SLIVER;
                 let may_repeat = !is_stored && (entry.is_cheap || is_sliver || matches!(op, Op::View(_)));
                 return Ok(if once.is_some() || may_repeat { compute } else { Choice::Load });
             }
@@ -296,8 +325,10 @@ impl Walk<'_> {
         match once.filter(|view| view.mask().is_none() && space.is_per_row(view)) {
             None => Ok(Choice::Load),
             Some(_) if is_reduce && self.job.accumulate => Ok(Choice::Load),
-            Some(_) if is_unclaimed => Err(space.with_new_inner_axes(&summed, node)),
-            Some(_) if is_reduce && !self.is_contraction() && space.row_len() == summed.iter().product::<i64>() => Ok(compute),
+            Some(_) if is_unclaimed => Err(space.with_new_inner_axes(&summed, node).into()),
+            Some(_) if is_reduce && !self.is_contraction() && space.row_len() == summed.iter().product::<i64>() => {
+                Ok(compute)
+            }
             Some(_) if !is_reduce && space.claimed_by == Some(node) => Ok(compute),
             Some(_) => Ok(Choice::Load),
         }
@@ -323,13 +354,19 @@ impl Walk<'_> {
             }),
             Op::Reduce(_, axes) => {
                 let source = View::contiguous(&node.src()[0].sizes()?);
-                let order: Vec<_> = (0..source.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+                let order: Vec<_> =
+                    (0..source.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
                 let elements = source.select(&order).compose(&self.space.with_row_elements(view));
                 elements.map(|elements| (each(&entry.sources, &elements), smallvec![]))
             }
             Op::Contract(contraction) => {
                 let elements = self.space.with_row_elements(view);
-                contraction.views.iter().map(|operand| operand.compose(&elements)).collect::<Result<_, _>>().map(|views| (smallvec![], views))
+                contraction
+                    .views
+                    .iter()
+                    .map(|operand| operand.compose(&elements))
+                    .collect::<Result<_, _>>()
+                    .map(|views| (smallvec![], views))
             }
             Op::Gather => {
                 let (table, shape) = (gather_table(node)?.1, node.sizes()?);

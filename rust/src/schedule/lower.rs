@@ -2,40 +2,10 @@
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, UOp, Window};
+use crate::graph::{Op, UOp};
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::{BinaryOp, Lane};
-use crate::sym::Dim;
-use crate::view::{Ints, View, strides_for};
-
-pub(super) fn windows_of(shape: &[i64], windows: &[Window]) -> View {
-    let (mut shape, mut strides): (Ints, _) = (shape.into(), strides_for(shape));
-    for window in windows {
-        let step = strides[window.axis];
-        shape[window.axis] = (shape[window.axis] - window.reach()) / window.stride + 1;
-        // A step that is never taken may be of any size.
-        strides[window.axis] = step.saturating_mul(window.stride);
-        shape.push(window.size);
-        strides.push(step.saturating_mul(window.dilation));
-    }
-    View::new(shape, strides, 0, None)
-}
-
-/// A movement node as a view of its source's row-major elements.
-pub fn as_view(node: &UOp) -> Result<View> {
-    let source = View::contiguous(&node.src()[0].sizes()?);
-    let pairs = |pairs: &[(Dim, Dim)]| pairs.iter().map(|(a, b)| Ok((a.value()?, b.value()?))).collect::<Result<Vec<_>>>();
-    match node.op() {
-        Op::Permute(order) => source.permute(order),
-        Op::Expand(_) => source.expand(&node.sizes()?),
-        Op::Pad(widths) => source.pad(&pairs(widths)?),
-        Op::Shrink(ranges) => source.shrink(&pairs(ranges)?),
-        Op::Flip(axes) => source.flip(axes),
-        Op::Window(windows) => Ok(windows_of(source.shape(), windows)),
-        Op::View(view) => Ok(View::clone(view)),
-        _ => Ok(View::contiguous(&node.sizes()?)),
-    }
-}
+use crate::view::View;
 
 /// A node as a view of what lies beneath it.
 pub(super) fn unwrap_view(node: &UOp) -> Result<(&UOp, View)> {
@@ -55,14 +25,18 @@ fn is_empty(node: &UOp) -> bool {
     node.shape().iter().any(|size| size.is(0))
 }
 
-/// Scans, sorts, scatters and folds run on whole lanes, with signed indices.
+/// Scans, sorts, scatters and folds run on whole lanes, with signed indices. Replacing rows computes nothing, so it
+/// keeps their dtype, and does not convert the rest of the table.
 fn widened(node: &UOp) -> Result<Option<UOp>> {
     let wide = |(index, source): (usize, &UOp)| match source.dtype() {
         DType::UInt32 | DType::UInt64 if index == 1 => source.cast(DType::Int64),
         dtype if index == 1 => source.cast(dtype.promote(DType::Int32)),
+        _ if *node.op() == Op::Scatter(None) => Ok(source.clone()),
         dtype => source.cast(Lane::of(dtype).dtype()),
     };
-    node.with_sources(&node.src().iter().enumerate().map(wide).collect::<Result<Vec<_>>>()?)?.cast(node.dtype()).map(Some)
+    node.with_sources(&node.src().iter().enumerate().map(wide).collect::<Result<Vec<_>>>()?)?
+        .cast(node.dtype())
+        .map(Some)
 }
 
 /// Writes find their places by reading from a range as long as the whole table, which must not be stored.
@@ -74,7 +48,8 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     let mut offset = indices[0].cast(node.dtype())?.const_like(0)?;
     let mut is_valid = UOp::constant(crate::scalar::Number::Bool(true), DType::Bool)?;
     for (axis, index) in indices.iter().enumerate() {
-        let signed = index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?;
+        let signed =
+            index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?;
         is_valid = is_valid.and(UOp::binary(BinaryOp::CmpLe, 0, &signed)?.and(signed.less(view.shape()[axis])?)?)?;
         offset = offset.add(index.cast(node.dtype())?.mul(view.strides()[axis])?)?;
     }
@@ -87,11 +62,17 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
 pub(super) fn rules() -> Vec<Rule> {
     let on_empty = |op, index: usize| Pattern::ops(&[op]).when(move |node| is_empty(&node.src()[index]));
     vec![
-        Rule::new("an empty node needs no sources", Pattern::default().when(|node| is_empty(node) && !node.dtype().is_complex()), |node, _| filled(node, 0)),
+        Rule::new(
+            "an empty node needs no sources",
+            Pattern::default().when(|node| is_empty(node) && !node.dtype().is_complex()),
+            |node, _| filled(node, 0),
+        ),
         Rule::new("unwritten storage reads as zeros", Pattern::ops(&["alloc"]), |node, _| filled(node, 0)),
-        Rule::new("movement -> view", Pattern::ops(&["reshape", "permute", "expand", "pad", "shrink", "flip", "window"]), |node, _| {
-            node.src()[0].view(as_view(node)?).map(Some)
-        }),
+        Rule::new(
+            "movement -> view",
+            Pattern::ops(&["reshape", "permute", "expand", "pad", "shrink", "flip", "window"]),
+            |node, _| node.src()[0].view(node.as_view()?).map(Some),
+        ),
         Rule::new("a view of a view -> one view, where they compose", Pattern::ops(&["view"]), |node, _| {
             let (source, outer) = unwrap_view(node)?;
             if outer.valid_count() == 0 {
@@ -106,16 +87,23 @@ pub(super) fn rules() -> Vec<Rule> {
         }),
         Rule::new("an empty table reads as zeros", on_empty("gather", 0), |node, _| filled(node, 0)),
         Rule::new("a gather from a range -> arithmetic", Pattern::ops(&["gather"]), |node, _| gather_from_range(node)),
-        Rule::new("scattering no rows changes nothing", on_empty("scatter", 1), |node, _| Ok(Some(node.src()[0].clone()))),
+        Rule::new("scattering no rows changes nothing", on_empty("scatter", 1), |node, _| {
+            Ok(Some(node.src()[0].clone()))
+        }),
+        Rule::new("updating no elements changes nothing", on_empty("update", 1), |node, _| {
+            Ok(Some(node.src()[0].clone()))
+        }),
         Rule::new("empty pieces add nothing", Pattern::ops(&["concat"]), |node, _| {
             match &node.src().iter().filter(|piece| !is_empty(piece)).cloned().collect::<Vec<_>>()[..] {
                 [only] => Ok(Some(only.clone())),
                 pieces => node.with_sources(pieces).map(Some),
             }
         }),
-        Rule::new("reducing one element -> reshape", Pattern::ops(&["reduce"]).when(|node| node.numel() == node.src()[0].numel()), |node, _| {
-            node.src()[0].reshape(node.shape()).map(Some)
-        }),
+        Rule::new(
+            "reducing one element -> reshape",
+            Pattern::ops(&["reduce"]).when(|node| node.numel() == node.src()[0].numel()),
+            |node, _| node.src()[0].reshape(node.shape()).map(Some),
+        ),
         Rule::new("widen to a lane", Pattern::ops(&["scan", "argsort", "scatter", "fold"]), |node, _| widened(node)),
     ]
 }

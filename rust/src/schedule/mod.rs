@@ -11,12 +11,13 @@ mod split;
 mod table;
 
 use crate::error::Result;
-use crate::graph::{Op, UOp};
+use crate::graph::{Op, UOp, Window};
 use crate::kernel::{Access, BufferId, Instr, Kernel, Plan, Rows, Step, Store, Target, Value};
 use crate::rewrite::{Rewriter, Rules, algebra, index};
 use crate::scalar::Lane;
 use crate::view::View;
 use fuse::Job;
+use memory::TableCopy;
 use table::Table;
 
 /// A graph with fixed sizes, whose leaves are constants and `Param` nodes.
@@ -26,19 +27,30 @@ pub struct Request<'a> {
     pub outputs: &'a [UOp],
     /// Nodes to keep if the plan stores them in any case.
     pub keep_if_stored: &'a [UOp],
+    /// The inputs that may be changed in place.
+    pub donated: &'a [BufferId],
 }
 
 pub struct Schedule {
     pub plan: Plan,
     pub outputs: Vec<BufferId>,
     pub kept: Vec<Option<BufferId>>,
+    /// The inputs that are changed in place.
+    pub overwritten: Vec<BufferId>,
 }
 
 pub use complex::from_pairs;
-pub use lower::as_view;
 
 pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
-    let rules = [complex::rules(), lower::rules(), algebra::rules(), index::rules(), fold::rules(target), contraction::rules(), split::rules(target)];
+    let rules = [
+        complex::rules(),
+        lower::rules(),
+        algebra::rules(),
+        index::rules(),
+        fold::rules(target),
+        contraction::rules(),
+        split::rules(target),
+    ];
     let rules = Rules::new(rules.concat());
     let mut rewriter = Rewriter::new(&rules);
     let mut outputs = Vec::new();
@@ -49,20 +61,28 @@ pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
 
     let mut table = Table::new(&outputs, request.input_bytes)?;
     // Built last to first, so that a kernel knows what all later ones need from it.
-    let mut steps = Vec::new();
-    let mut outputs = outputs.iter().map(|output| output_buffer(&mut table, output, target, &mut steps)).collect::<Result<Vec<_>>>()?;
+    let (mut steps, mut copies) = (Vec::new(), Vec::new());
+    let mut outputs = outputs
+        .iter()
+        .map(|output| output_buffer(&mut table, output, target, &mut steps))
+        .collect::<Result<Vec<_>>>()?;
     for node in (0..table.entries.len()).rev() {
         if table.entries[node].awaits_kernel() {
-            build(&mut table, node, target, &mut steps)?;
+            let copied = build(&mut table, node, target, &mut steps)?;
+            copies.extend(copied.map(|from| TableCopy { steps_to_end: steps.len(), from, to: table.store(node) }));
         }
     }
     steps.reverse();
 
-    let stored_as = |node| table.find(rewriter.settled(node)?).and_then(|entry| entry.buffer).filter(|&id| id >= request.input_bytes.len());
+    let stored_as = |node| {
+        table.find(rewriter.settled(node)?).and_then(|entry| entry.buffer).filter(|&id| id >= request.input_bytes.len())
+    };
     let mut kept: Vec<_> = request.keep_if_stored.iter().map(stored_as).collect();
     let mut plan = Plan { bytes: table.bytes, inputs: request.input_bytes.len(), steps };
+    let results = outputs.iter_mut().chain(kept.iter_mut().flatten()).collect();
+    let overwritten = memory::write_in_place(&mut plan, &copies, request.donated, results);
     memory::share(&mut plan, outputs.iter_mut().chain(kept.iter_mut().flatten()));
-    Ok(Schedule { plan, outputs, kept })
+    Ok(Schedule { plan, outputs, kept, overwritten })
 }
 
 /// An output that is just an input gets a copy, since an input may be part of a larger buffer.
@@ -76,29 +96,55 @@ fn output_buffer(table: &mut Table, output: &UOp, target: Target, steps: &mut Ve
     Ok(copy)
 }
 
-/// Pushes, last first, the steps that fill a stored node's buffer.
-fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) -> Result<()> {
-    let (uop, buffer, sources) = (table.entries[node].node.clone(), table.store(node), table.entries[node].sources.clone());
+/// Pushes, last first, the steps that fill a stored node's buffer. If it is a write that starts by copying its table,
+/// returns the buffer copied.
+fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) -> Result<Option<BufferId>> {
+    let (uop, buffer, sources) =
+        (table.entries[node].node.clone(), table.store(node), table.entries[node].sources.clone());
     let whole = View::contiguous(&uop.sizes()?);
     let rows = |table: &mut Table, index: usize, len: i64| {
-        let (source, lane) = (sources[index], Lane::of(uop.src()[index].dtype()));
+        let (source, dtype) = (sources[index], uop.src()[index].dtype());
         table.close_edge(source);
-        Rows { buffer: table.store(source), lane, count: (table.entries[source].size / len) as usize, len: len as usize }
+        Rows {
+            buffer: table.store(source),
+            lane: Lane::of(dtype),
+            size: dtype.size(),
+            count: (table.entries[source].size / len) as usize,
+            len: len as usize,
+        }
     };
     let last_axis = || whole.shape()[whole.rank() - 1];
     let fill = |table: &mut Table, job: Job, steps: &mut Vec<Step>| {
         table.close_edge(job.node);
         fuse::kernel(table, job, target, steps)
     };
+    let start_from_table = |table: &mut Table, steps: &mut Vec<Step>| {
+        let is_copy = fill(table, Job::into_buffer(sources[0], buffer, whole.clone()), steps)?;
+        Ok(table.entries[sources[0]].buffer.filter(|_| is_copy))
+    };
     match uop.op() {
         _ if whole.size() == 0 => {}
         Op::Scan(op) => steps.push(Step::Scan { op: *op, input: rows(table, 0, last_axis()), output: buffer }),
-        Op::Argsort { descending } => steps.push(Step::Argsort { descending: *descending, input: rows(table, 0, last_axis()), output: buffer }),
+        Op::Argsort { descending } => {
+            steps.push(Step::Argsort { descending: *descending, input: rows(table, 0, last_axis()), output: buffer })
+        }
         Op::Scatter(op) => {
             let indices = rows(table, 1, table.entries[sources[1]].size);
             let updates = rows(table, 2, whole.size() / whole.shape()[0]);
-            steps.push(Step::Scatter { op: *op, table: Rows { buffer, count: whole.shape()[0] as usize, ..updates }, indices, updates: updates.buffer });
-            fill(table, Job::into_buffer(sources[0], buffer, whole.clone()), steps)?;
+            steps.push(Step::Scatter {
+                op: *op,
+                table: Rows { buffer, count: whole.shape()[0] as usize, ..updates },
+                indices,
+                updates: updates.buffer,
+            });
+            return start_from_table(table, steps);
+        }
+        Op::Update(view) => {
+            // Values that are few are computed beforehand, so that they may come from the table and still go in place.
+            let is_constant = table.find(lower::unwrap_view(&uop.src()[1])?.0).is_some_and(table::Entry::is_free);
+            let only_copies = !is_constant && view.size() <= whole.size() / 4;
+            fill(table, Job { only_copies, ..Job::into_buffer(sources[1], buffer, View::clone(view)) }, steps)?;
+            return start_from_table(table, steps);
         }
         Op::Concat(axis) => {
             let mut ranges: Vec<_> = whole.shape().iter().map(|&size| (size, size)).collect();
@@ -109,17 +155,18 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
             }
         }
         Op::Fold(windows, _) => {
-            let view = lower::windows_of(whole.shape(), windows);
+            let view = Window::view(whole.shape(), windows);
             fill(table, Job { accumulate: true, ..Job::into_buffer(sources[0], buffer, view) }, steps)?;
             steps.push(Step::Fused(zeros(buffer, Lane::of(uop.dtype()), whole.size())));
         }
-        _ => fuse::kernel(table, Job { is_home: true, ..Job::into_buffer(node, buffer, whole) }, target, steps)?,
+        _ => _ = fuse::kernel(table, Job { is_home: true, ..Job::into_buffer(node, buffer, whole) }, target, steps)?,
     }
-    Ok(())
+    Ok(None)
 }
 
 fn zeros(buffer: BufferId, lane: Lane, len: i64) -> Kernel {
     let access = Access { buffer, size: lane.size(), view: View::contiguous(&[len]) };
     let stores = vec![Store { access, value: 0, accumulate: false }];
-    Kernel { shape: [len][..].into(), outer: 1, values: vec![Value { instr: Instr::Const(0), lane }], stores }.arranged(&[0], &[])
+    Kernel { shape: [len][..].into(), outer: 1, values: vec![Value { instr: Instr::Const(0), lane }], stores }
+        .arranged(&[0], &[])
 }

@@ -17,7 +17,13 @@ const MIN_CONTRACTION_CHUNK: i64 = 512;
 
 /// Reduces `view` over its axes from `kept` on, in about `parts` parts. `reduce` does that job on a view with more
 /// leading axes, given how many it is to keep.
-fn in_parts(op: BinaryOp, view: &View, kept: usize, parts: i64, reduce: impl Fn(&View, usize) -> Result<UOp>) -> Result<UOp> {
+fn in_parts(
+    op: BinaryOp,
+    view: &View,
+    kept: usize,
+    parts: i64,
+    reduce: impl Fn(&View, usize) -> Result<UOp>,
+) -> Result<UOp> {
     let shape = view.shape();
     let axis = (kept..shape.len()).find(|&axis| shape[axis] > 1).unwrap_or(kept);
     let len = shape[axis];
@@ -72,6 +78,8 @@ fn contraction(node: &UOp, target: Target) -> Result<Option<UOp>> {
 pub(super) fn rules(target: Target) -> Vec<Rule> {
     vec![
         Rule::new("a long reduction -> two stages", Pattern::ops(&["reduce"]), move |node, _| reduction(node, target)),
-        Rule::new("a long contraction -> two stages", Pattern::ops(&["contract"]), move |node, _| contraction(node, target)),
+        Rule::new("a long contraction -> two stages", Pattern::ops(&["contract"]), move |node, _| {
+            contraction(node, target)
+        }),
     ]
 }

@@ -69,7 +69,12 @@ fn is_alias(node: &UOp) -> bool {
 
 impl Table {
     pub fn new(outputs: &[UOp], input_bytes: &[usize]) -> Result<Table> {
-        let mut table = Table { entries: Vec::new(), bytes: input_bytes.to_vec(), inputs: input_bytes.len(), index: NodeMap::default() };
+        let mut table = Table {
+            entries: Vec::new(),
+            bytes: input_bytes.to_vec(),
+            inputs: input_bytes.len(),
+            index: NodeMap::default(),
+        };
         for node in toposort(outputs, |node| node.src()) {
             let index = if is_alias(node) { table.index[&node.src()[0]] } else { table.push(node)? };
             table.index.insert(node.clone(), index);
@@ -81,7 +86,9 @@ impl Table {
         let mut is_live = vec![false; table.entries.len()];
         outputs.iter().for_each(|output| is_live[table.index[output]] = true);
         for index in (0..is_live.len()).rev() {
-            for source in table.entries[index].sources.clone().into_iter().filter(|_| is_live[index]).collect::<Vec<_>>() {
+            for source in
+                table.entries[index].sources.clone().into_iter().filter(|_| is_live[index]).collect::<Vec<_>>()
+            {
                 is_live[source] = true;
                 table.entries[source].open_uses += 1;
             }
@@ -104,18 +111,40 @@ impl Table {
             self.store(source);
         }
         let size = node.numel().value()?;
-        let buffer = if let Op::Param(param) = node.op() { Some(param.slot as usize).filter(|&slot| slot < self.inputs) } else { None };
-        let alike = || sources.iter().map(|&source| &self.entries[source]).filter(|source| node.op().is_elementwise() && source.size == size);
+        let buffer = if let Op::Param(param) = node.op() {
+            Some(param.slot as usize).filter(|&slot| slot < self.inputs)
+        } else {
+            None
+        };
+        let alike = || {
+            sources
+                .iter()
+                .map(|&source| &self.entries[source])
+                .filter(|source| node.op().is_elementwise() && source.size == size)
+        };
         let reduced_len = match node.op() {
             Op::Reduce(..) => Some(self.entries[sources[0]].size / size),
             _ => alike().find_map(|source| source.reduced_len),
         };
-        let is_epilogue = matches!(node.op(), Op::Contract(_)) || alike().any(|source| source.is_epilogue && source.buffer.is_none());
+        let is_epilogue =
+            matches!(node.op(), Op::Contract(_)) || alike().any(|source| source.is_epilogue && source.buffer.is_none());
         let cost = self.cost(node, &sources, size);
         let is_cheap = cost.is_some_and(|(operations, arrays)| size == 1 || (operations <= CHEAP && arrays <= 1));
         let cost = cost.filter(|_| is_cheap).unwrap_or((0, 1));
         let (is_input, node) = (buffer.is_some(), node.clone());
-        self.entries.push(Entry { node, sources, size, is_input, buffer, is_written: false, open_uses: 0, is_cheap, reduced_len, is_epilogue, cost });
+        self.entries.push(Entry {
+            node,
+            sources,
+            size,
+            is_input,
+            buffer,
+            is_written: false,
+            open_uses: 0,
+            is_cheap,
+            reduced_len,
+            is_epilogue,
+            cost,
+        });
         Ok(self.entries.len() - 1)
     }
 
@@ -138,7 +167,11 @@ impl Table {
         Some(distinct.fold((own, 0), |(operations, arrays), (_, &source)| {
             let source = &self.entries[source];
             // What is much smaller stays in cache, and is stored if it is not cheap.
-            if source.size.saturating_mul(4) <= size { (operations, arrays) } else { (operations.saturating_add(source.cost.0), arrays.saturating_add(source.cost.1)) }
+            if source.size.saturating_mul(4) <= size {
+                (operations, arrays)
+            } else {
+                (operations.saturating_add(source.cost.0), arrays.saturating_add(source.cost.1))
+            }
         }))
     }
 

@@ -48,7 +48,10 @@ pub enum Placement {
     Anywhere,
     On(Device),
     /// Split along `axis` over two or more devices, or replicated on them.
-    Sharded { devices: Arc<[Device]>, axis: Option<usize> },
+    Sharded {
+        devices: Arc<[Device]>,
+        axis: Option<usize>,
+    },
 }
 
 impl Placement {

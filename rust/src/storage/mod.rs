@@ -10,13 +10,19 @@ pub use pool::Pool;
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// Bytes on a device. A buffer is written once, by the plan that allocates it, and only read afterwards.
+/// Bytes on a device. A buffer is written once, by the plan that allocates it, and only read afterwards. A write in place
+/// makes a successor with the same memory.
 #[derive(Clone)]
 pub struct Buffer {
     device: Device,
+    contents: Arc<Contents>,
+}
+
+struct Contents {
     allocation: Arc<Allocation<dyn Any + Send + Sync>>,
+    is_overwritten: AtomicBool,
 }
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -35,7 +41,23 @@ impl<M: ?Sized> Drop for Allocation<M> {
 impl Buffer {
     pub fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
         LIVE_BYTES.fetch_add(bytes, Relaxed);
-        Buffer { device, allocation: Arc::new(Allocation { bytes, memory }) }
+        let allocation = Arc::new(Allocation { bytes, memory });
+        Buffer { device, contents: Arc::new(Contents { allocation, is_overwritten: false.into() }) }
+    }
+
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.contents) == 1 && !self.is_overwritten()
+    }
+
+    pub fn is_overwritten(&self) -> bool {
+        self.contents.is_overwritten.load(Relaxed)
+    }
+
+    /// The buffer for what its memory holds after a write in place.
+    pub fn successor(&self) -> Buffer {
+        self.contents.is_overwritten.store(true, Relaxed);
+        let contents = Contents { allocation: self.contents.allocation.clone(), is_overwritten: false.into() };
+        Buffer { device: self.device, contents: Arc::new(contents) }
     }
 
     /// The total size of this process's buffers, on all devices.
@@ -48,18 +70,18 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.allocation.bytes
+        self.contents.allocation.bytes
     }
 
     /// The back end's own handle. Plans never mix devices, so another type here is a bug.
     pub fn memory<T: Any>(&self) -> &T {
-        self.allocation.memory.downcast_ref().expect("a buffer reached another device's back end")
+        self.contents.allocation.memory.downcast_ref().expect("a buffer reached another device's back end")
     }
 }
 
 impl PartialEq for Buffer {
     fn eq(&self, other: &Buffer) -> bool {
-        Arc::ptr_eq(&self.allocation, &other.allocation)
+        Arc::ptr_eq(&self.contents, &other.contents)
     }
 }
 
@@ -67,7 +89,7 @@ impl Eq for Buffer {}
 
 impl std::hash::Hash for Buffer {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.allocation).cast::<()>().hash(state);
+        Arc::as_ptr(&self.contents).hash(state);
     }
 }
 

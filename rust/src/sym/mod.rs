@@ -116,7 +116,9 @@ impl Dim {
     pub fn floor_div(&self, divisor: i64) -> Dim {
         match self {
             Dim::Fixed(value) => Dim::Fixed(value.div_euclid(divisor)),
-            Dim::Symbolic(_) => self.exact_div(&divisor.into()).unwrap_or_else(|| Factor::Quotient(self.clone(), divisor).into()),
+            Dim::Symbolic(_) => {
+                self.exact_div(&divisor.into()).unwrap_or_else(|| Factor::Quotient(self.clone(), divisor).into())
+            }
         }
     }
 

@@ -4,8 +4,7 @@ use super::{Cell, Source, Tensor};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
-use crate::ops;
-use crate::schedule::as_view;
+use crate::ops::{replay, steps_between, write_through};
 use crate::view::View;
 use std::sync::Arc;
 
@@ -17,31 +16,24 @@ pub(super) struct Alias {
     layout: Option<View>,
 }
 
-/// The nodes from `last` back along first sources, up to and without the first for which `is_start` holds.
-fn chain(last: &UOp, is_start: impl Fn(&UOp) -> bool) -> Vec<&UOp> {
-    let mut steps: Vec<_> = std::iter::successors(Some(last), |node| node.src().first()).take_while(|node| !is_start(node)).collect();
-    steps.reverse();
-    steps
-}
-
 fn steps_of(path: &UOp) -> Vec<&UOp> {
-    chain(path, |node| node.src().is_empty())
-}
-
-fn replay(steps: &[&UOp], start: UOp) -> Result<UOp> {
-    steps.iter().try_fold(start, |node, step| step.with_sources(&[&[node], &step.src()[1..]].concat()))
+    let placeholder = std::iter::successors(Some(path), |node| node.src().first()).last();
+    steps_between(placeholder.unwrap_or(path), path)
 }
 
 impl Tensor {
     /// A view whose present value is `moved`, a chain of movements of this tensor's, in which a gather at one index
     /// counts as a movement by an offset that is yet to be computed. Where one of them is a reshape
-    /// that needs a copy, the result is a tensor of its own.
+    /// or a `contiguous` that needs a copy, the result is a tensor of its own.
     pub fn alias(&self, moved: &UOp, is_writable: bool) -> Result<Tensor> {
         let mut cell = self.0.lock();
         let start = cell.node()?;
-        let steps = chain(moved, |node| *node == start);
+        let steps = steps_between(&start, moved);
         let on_its_own = || Ok(Tensor::with_source(Source::own(moved.clone(), false), false));
-        if !steps.iter().all(|step| step.op().is_movement() || matches!(step.op(), Op::Detach | Op::Gather)) {
+        if !steps
+            .iter()
+            .all(|step| step.op().is_movement() || matches!(step.op(), Op::Detach | Op::Contiguous | Op::Gather))
+        {
             bail!(Runtime, "the tensor was written while a view of it was being made");
         }
         let (base, path, mut layout) = match &cell.source {
@@ -52,7 +44,12 @@ impl Tensor {
             }
         };
         for step in &steps {
-            let composed = layout.zip(as_view(step).ok()).map(|(inner, outer)| inner.compose(&outer));
+            if *step.op() == Op::Contiguous
+                && layout.as_ref().is_some_and(|view| view.strides() != View::contiguous(view.shape()).strides())
+            {
+                return on_its_own();
+            }
+            let composed = layout.zip(step.as_view().ok()).map(|(inner, outer)| inner.compose(&outer));
             layout = match composed {
                 Some(Err(_)) if matches!(step.op(), Op::Reshape(_)) => return on_its_own(),
                 composed => composed.and_then(Result::ok),
@@ -103,26 +100,11 @@ impl Alias {
         Ok(node)
     }
 
-    /// Takes a value of the view's shape and dtype.
-    pub fn write(&self, value: UOp) -> Result<()> {
+    /// As [`Cell::write`], for a value of the view's shape and dtype.
+    pub fn write(&self, value: &UOp) -> Result<bool> {
         let mut base = self.base.0.lock();
-        let (old, steps) = (base.node()?, steps_of(&self.path));
-        let value = if steps.iter().any(|step| *step.op() == Op::Detach) { value.apply(Op::Detach)? } else { value };
-        let keeps_every_element = |step: &&UOp| matches!(step.op(), Op::Reshape(_) | Op::Permute(_) | Op::Flip(_) | Op::Detach);
-        if steps.iter().all(keeps_every_element) {
-            return base.write(steps.iter().rev().try_fold(value, undo)?);
-        }
-        let flat = |node: &UOp| node.reshape(&[node.numel()]);
-        let positions = replay(&steps, ops::ordinals(old.shape())?)?.sub(1)?;
-        base.write(UOp::new(Op::Scatter(None), &[flat(&old)?, flat(&positions)?, flat(&value)?])?.reshape(old.shape())?)
-    }
-}
-
-fn undo(value: UOp, step: &&UOp) -> Result<UOp> {
-    match step.op() {
-        Op::Permute(order) => value.permute((0..order.len()).filter_map(|axis| order.iter().position(|&from| from == axis))),
-        Op::Flip(_) => value.apply(step.op().clone()),
-        _ => value.reshape(step.src()[0].shape()),
+        let written = write_through(&steps_of(&self.path), &base.node()?, value)?;
+        base.write(written)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Computing tensors, and what that does to their history.
 
-use super::{Source, Tensor};
+use super::{Source, Tensor, Write};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
@@ -23,12 +23,17 @@ impl Tensor {
     pub fn realize(tensors: &[Tensor], settings: Settings) -> Result<()> {
         let owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
         let nodes = owners.iter().map(Tensor::uop).collect::<Result<Vec<_>>>()?;
-        for ((owner, node), buffer) in owners.iter().zip(&nodes).zip(runtime::evaluate(&nodes, settings)?) {
+        // Each node is held by its cell, and in this list.
+        let doomed_handles = (!nodes.iter().any(needs_history)).then_some(2);
+        for ((owner, node), buffer) in
+            owners.iter().zip(&nodes).zip(runtime::evaluate_last_use(&nodes, doomed_handles, settings)?)
+        {
             let mut cell = owner.0.lock();
             // Another thread may have written it in the meantime.
             let is_current = matches!(&cell.source, Source::Own(own) if own.node == *node);
             if is_current && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
                 cell.move_to(UOp::from_buffer(buffer, node.dtype(), node.shape())?, false);
+                cell.last_write = Write::Settled;
             }
         }
         Ok(())

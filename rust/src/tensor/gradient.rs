@@ -39,7 +39,9 @@ impl Token {
 fn by_tensor(found: &[(UOp, UOp)]) -> Result<Vec<(Tensor, UOp)>> {
     let (mut totals, mut position) = (Vec::<(Tensor, u64, UOp)>::new(), FxHashMap::default());
     for (node, gradient) in found {
-        let Some((tensor, version)) = Token::of(node).and_then(|token| Some((token.tensor()?, token.version))) else { continue };
+        let Some((tensor, version)) = Token::of(node).and_then(|token| Some((token.tensor()?, token.version))) else {
+            continue;
+        };
         let at = *position.entry(Arc::as_ptr(&tensor.0)).or_insert(totals.len());
         match totals.get_mut(at) {
             None => totals.push((tensor, version, gradient.clone())),
@@ -87,8 +89,18 @@ impl Tensor {
 
     fn as_grad(&self, gradient: &UOp) -> Result<Tensor> {
         let own = self.uop()?;
-        ensure!(gradient.shape() == own.shape(), Value, "grad: a gradient of shape {} for a tensor of shape {}", tuple(gradient.shape()), tuple(own.shape()));
-        let placed = if own.placement().devices().is_empty() { gradient.clone() } else { gradient.apply(Op::Copy(own.placement().clone()))? };
+        ensure!(
+            gradient.shape() == own.shape(),
+            Value,
+            "grad: a gradient of shape {} for a tensor of shape {}",
+            tuple(gradient.shape()),
+            tuple(own.shape())
+        );
+        let placed = if own.placement().devices().is_empty() {
+            gradient.clone()
+        } else {
+            gradient.apply(Op::Copy(own.placement().clone()))?
+        };
         let grad = Tensor::with_source(Source::own(placed.apply(Op::Detach)?, true), false);
         grad.0.lock().requires_grad = Some(false);
         Ok(grad)
@@ -102,7 +114,10 @@ impl Tensor {
         let root = self.uop()?;
         let totals = by_tensor(&gradients(&root, seed, takes_grad)?)?;
         if totals.is_empty() {
-            bail!(Runtime, "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the inputs before using them");
+            bail!(
+                Runtime,
+                "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the inputs before using them"
+            );
         }
         // Earlier gradients are computed now, or a tensor whose gradient nobody reads would hold every step's graph.
         let earlier: Vec<_> = totals.iter().filter_map(|(tensor, _)| tensor.grad()).collect();
@@ -128,7 +143,10 @@ impl Tensor {
                 Some(total) => Ok(total.1.clone()),
                 None => tensor.uop()?.const_like(0),
             },
-            Target::Node(node) => found.iter().find(|found| found.0 == *node).map_or_else(|| node.const_like(0), |found| Ok(found.1.clone())),
+            Target::Node(node) => found
+                .iter()
+                .find(|found| found.0 == *node)
+                .map_or_else(|| node.const_like(0), |found| Ok(found.1.clone())),
         };
         targets.iter().map(total).collect()
     }
@@ -160,7 +178,9 @@ impl Target {
 
     fn is_at(&self, node: &UOp) -> bool {
         match self {
-            Target::Tensor(tensor) => Token::of(node).is_some_and(|token| token.cell.as_ptr() == Arc::as_ptr(&tensor.0)),
+            Target::Tensor(tensor) => {
+                Token::of(node).is_some_and(|token| token.cell.as_ptr() == Arc::as_ptr(&tensor.0))
+            }
             Target::Node(own) => node == own,
         }
     }

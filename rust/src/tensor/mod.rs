@@ -11,7 +11,7 @@ pub use gradient::Target;
 
 use crate::error::{Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp};
-use crate::runtime;
+use crate::runtime::{self, Settings};
 use crate::storage::{Device, Placement};
 use alias::Alias;
 use gradient::Token;
@@ -30,6 +30,16 @@ struct Cell {
     requires_grad: Option<bool>,
     grad: Option<Tensor>,
     is_read_only: bool,
+    last_write: Write,
+}
+
+/// What has become of a write that cut history. A node never lets go of its sources, so if each such value were built
+/// on before it was computed, as in `w -= rate * w.grad` with no `realize`, all of them would stay in memory.
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    Settled,
+    Pending,
+    BuiltOn,
 }
 
 enum Source {
@@ -54,7 +64,14 @@ impl Source {
 
 impl Tensor {
     fn with_source(source: Source, is_read_only: bool) -> Tensor {
-        Tensor(Arc::new(Mutex::new(Cell { source, identity: None, requires_grad: None, grad: None, is_read_only })))
+        Tensor(Arc::new(Mutex::new(Cell {
+            source,
+            identity: None,
+            requires_grad: None,
+            grad: None,
+            is_read_only,
+            last_write: Write::Settled,
+        })))
     }
 
     /// A tensor for the result of an operation on these nodes.
@@ -78,21 +95,45 @@ impl Tensor {
         self.0.lock().node()
     }
 
-    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change.
-    pub fn assign(&self, value: &UOp) -> Result<()> {
+    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change. `device`
+    /// is for a tensor that has none.
+    pub fn assign(&self, value: &UOp, device: Device) -> Result<()> {
+        if self.write(value)? {
+            // This only saves memory, and the write has been made. An error will come again when the value is read.
+            let _ = Tensor::realize(std::slice::from_ref(self), Settings::on(device));
+        }
+        Ok(())
+    }
+
+    /// As [`Cell::write`], for any tensor and value.
+    fn write(&self, value: &UOp) -> Result<bool> {
         let mut cell = self.0.lock();
-        ensure!(!cell.is_read_only, Value, "assignment destination is read-only: expand and unfold repeat elements, so clone() it first");
+        ensure!(
+            !cell.is_read_only,
+            Value,
+            "assignment destination is read-only: expand and unfold repeat elements, so clone() it first"
+        );
         let old = cell.node()?;
         if *value == old {
-            return Ok(());
+            return Ok(false);
         }
         let extra = value.rank().saturating_sub(old.rank());
-        let value = if value.shape()[..extra].iter().all(|size| size.is(1)) { value.reshape(&value.shape()[extra..])? } else { value.clone() };
+        let value = if value.shape()[..extra].iter().all(|size| size.is(1)) {
+            value.reshape(&value.shape()[extra..])?
+        } else {
+            value.clone()
+        };
         let fitted = value.cast(old.dtype())?.broadcast_to(old.shape());
-        ensure!(fitted.is_ok(), Value, "assign: could not broadcast a value of shape {} into shape {}", tuple(value.shape()), tuple(old.shape()));
+        ensure!(
+            fitted.is_ok(),
+            Value,
+            "assign: could not broadcast a value of shape {} into shape {}",
+            tuple(value.shape()),
+            tuple(old.shape())
+        );
         match &cell.source {
             Source::Own(_) => cell.write(fitted?),
-            Source::Alias(alias) => alias.write(fitted?),
+            Source::Alias(alias) => alias.write(&fitted?),
         }
     }
 
@@ -100,10 +141,16 @@ impl Tensor {
     pub fn replace(&self, value: &UOp) -> Result<()> {
         let mut cell = self.0.lock();
         let old = cell.node()?;
-        ensure!(old.shape() == value.shape(), Value, "replace: the shapes {} and {} differ", tuple(old.shape()), tuple(value.shape()));
+        ensure!(
+            old.shape() == value.shape(),
+            Value,
+            "replace: the shapes {} and {} differ",
+            tuple(old.shape()),
+            tuple(value.shape())
+        );
         let placement = if *value.placement() == Placement::Anywhere { old.placement() } else { value.placement() };
         cell.is_read_only = false;
-        cell.put(value.clone(), placement.clone())
+        cell.put(value.clone(), placement.clone()).map(drop)
     }
 }
 
@@ -113,6 +160,13 @@ impl Cell {
             && let Some(buffer) = runtime::evaluated(node)
         {
             self.move_to(UOp::from_buffer(buffer.clone(), node.dtype(), node.shape())?, false);
+        }
+        if self.last_write == Write::Pending {
+            self.last_write = if matches!(self.source, Source::Own(Own { is_cut: true, .. })) {
+                Write::BuiltOn
+            } else {
+                Write::Settled
+            };
         }
         match &self.source {
             Source::Own(own) => Ok(own.node.clone()),
@@ -131,15 +185,15 @@ impl Cell {
         self.source = Source::own(node, is_cut);
     }
 
-    /// Takes a value of the same shape and dtype.
-    fn write(&mut self, value: UOp) -> Result<()> {
+    /// Takes a value of the same shape and dtype. Returns whether it should be computed now: see [`Write`].
+    fn write(&mut self, value: UOp) -> Result<bool> {
         let (here, there) = (self.node()?.placement().clone(), value.placement().clone());
         let fits = here.devices() == there.devices() || here == Placement::Anywhere || there == Placement::Anywhere;
         ensure!(fits, Value, "assign: the tensor is on {here} and the value on {there}; move it with to()");
         self.put(value, if here == Placement::Anywhere { there } else { here })
     }
 
-    fn put(&mut self, value: UOp, placement: Placement) -> Result<()> {
+    fn put(&mut self, value: UOp, placement: Placement) -> Result<bool> {
         // A parameter starts anew with each write, and so does state that no gradient can reach.
         let is_cut = self.requires_grad == Some(true) || (self.requires_grad == Some(false) && !value.requires_grad());
         let mut node = if is_cut { value.apply(Op::Detach)? } else { value };
@@ -150,7 +204,8 @@ impl Cell {
             self.identity = self.identity.as_deref().map(Token::next);
         }
         self.move_to(node, is_cut);
-        Ok(())
+        let earlier = std::mem::replace(&mut self.last_write, if is_cut { Write::Pending } else { Write::Settled });
+        Ok(is_cut && earlier == Write::BuiltOn)
     }
 }
 

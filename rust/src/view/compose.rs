@@ -12,7 +12,10 @@ use smallvec::{SmallVec, smallvec};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// A digit carries once every `period` steps along this outer axis. Splitting the axis there removes the carry.
-    Carry { axis: usize, period: i64 },
+    Carry {
+        axis: usize,
+        period: i64,
+    },
     Irregular,
 }
 

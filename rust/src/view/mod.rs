@@ -151,11 +151,23 @@ impl View {
 
     /// Whether it reads each of the positions `0..len` exactly once, and has no mask.
     pub fn is_bijection(&self, len: i64) -> bool {
-        let mut axes: Ranges = self.strides.iter().zip(&self.shape).map(|(stride, &size)| (stride.abs(), size)).collect();
+        let mut axes: Ranges =
+            self.strides.iter().zip(&self.shape).map(|(stride, &size)| (stride.abs(), size)).collect();
         axes.retain(|axis| axis.1 != 1);
         axes.sort_unstable();
         let covered = axes.iter().try_fold(1, |covered, &(stride, size)| (stride == covered).then(|| covered * size));
         self.mask.is_none() && covered == Some(len) && self.span() == Some((0, len - 1))
+    }
+
+    /// Whether each axis steps over all that the shorter-stepping ones reach, so that no position is read twice, and
+    /// there is no mask.
+    pub fn is_injective(&self) -> bool {
+        let mut axes = self.by_stride((0..self.rank()).filter(|&axis| self.shape[axis] > 1)).into_iter().rev();
+        let reach = axes.try_fold(0, |reach, axis| {
+            let stride = self.strides[axis].abs();
+            (stride > reach).then(|| reach + stride * (self.shape[axis] - 1))
+        });
+        self.mask.is_none() && (reach.is_some() || self.size() == 0)
     }
 
     /// The position that an index reads.

@@ -16,7 +16,13 @@ impl View {
     }
 
     pub fn permute(&self, order: &[usize]) -> Result<View> {
-        ensure!(is_permutation(order, self.rank()), Value, "permute: {} does not order {} axes", tuple(order), self.rank());
+        ensure!(
+            is_permutation(order, self.rank()),
+            Value,
+            "permute: {} does not order {} axes",
+            tuple(order),
+            self.rank()
+        );
         Ok(self.select(order))
     }
 
@@ -62,7 +68,13 @@ impl View {
     }
 
     pub fn flip(&self, axes: &[usize]) -> Result<View> {
-        ensure!(axes.iter().all(|&axis| axis < self.rank()), Value, "flip: {} lacks an axis of {}", tuple(&self.shape), tuple(axes));
+        ensure!(
+            axes.iter().all(|&axis| axis < self.rank()),
+            Value,
+            "flip: {} lacks an axis of {}",
+            tuple(&self.shape),
+            tuple(axes)
+        );
         let (mut strides, mut offset, mut mask) = (self.strides.clone(), self.offset, self.valid_box());
         for &axis in axes {
             let size = self.shape[axis];

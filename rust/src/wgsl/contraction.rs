@@ -28,7 +28,10 @@ impl<'a> Side<'a> {
         let len: i64 = axes.iter().map(|&axis| shape[axis]).product();
         let covered = |tile: i64| (len + tile - 1) / tile * tile;
         // The largest tile that does not mostly hang over the edge.
-        let (threads, each) = [(16, 4), (8, 4), (4, 4), (4, 2)].into_iter().find(|(threads, each)| 3 * covered(threads * each) <= 4 * len).unwrap_or((4, 1));
+        let (threads, each) = [(16, 4), (8, 4), (4, 4), (4, 2)]
+            .into_iter()
+            .find(|(threads, each)| 3 * covered(threads * each) <= 4 * len)
+            .unwrap_or((4, 1));
         Side { name, access, axes, len, threads, each }
     }
 
@@ -46,23 +49,57 @@ impl<'a> Side<'a> {
     }
 
     /// Declares what stays the same from slab to slab, and returns the statements that stage one.
-    fn staging(&self, shader: &mut Shader, kernel: &Kernel, depth_axes: &[usize], batch: &[usize], group_size: i64) -> String {
+    fn staging(
+        &self,
+        shader: &mut Shader,
+        kernel: &Kernel,
+        depth_axes: &[usize],
+        batch: &[usize],
+        group_size: i64,
+    ) -> String {
         let (Side { name, access, .. }, view, tile, depth) = (self, &self.access.view, self.tile(), kernel.row_len());
         let shortest_step = |axes: &[usize]| axes.last().map_or(i64::MAX, |&axis| view.strides()[axis].abs());
         let runs_along_depth = shortest_step(depth_axes) < shortest_step(&self.axes);
         put!(shader.head, "var<workgroup> {name}_slab: array<f32, {}>;", DEPTH * self.pitch());
-        put!(shader.body, "let {name}_start = {} + {};", shader.start(access), steps(view, batch.iter().copied(), |axis| format!("i{axis}")));
+        put!(
+            shader.body,
+            "let {name}_start = {} + {};",
+            shader.start(access),
+            steps(view, batch.iter().copied(), |axis| format!("i{axis}"))
+        );
         let mut statements = String::new();
         for part in 0..(tile * DEPTH + group_size - 1) / group_size {
             let (id, element) = (format!("{name}{part}"), format!("(local + {}u)", part * group_size));
-            let (own, k) = if runs_along_depth { (format!("{element} / {DEPTH}u"), format!("{element} % {DEPTH}u")) } else { (format!("{element} % {tile}u"), format!("{element} / {tile}u")) };
+            let (own, k) = if runs_along_depth {
+                (format!("{element} / {DEPTH}u"), format!("{element} % {DEPTH}u"))
+            } else {
+                (format!("{element} % {tile}u"), format!("{element} / {tile}u"))
+            };
             // Past the edge, the last row is read again and its results are dropped. Past the depth, factors are zero.
             put!(shader.body, "let {id}_own = min({name}_first + {own}, {}u);", self.len - 1);
-            put!(shader.body, "let {id}_at = {name}_start + {};", steps(view, self.axes.iter().copied(), |axis| digit(&kernel.shape, &self.axes, &format!("{id}_own"), axis)));
+            put!(
+                shader.body,
+                "let {id}_at = {name}_start + {};",
+                steps(view, self.axes.iter().copied(), |axis| digit(
+                    &kernel.shape,
+                    &self.axes,
+                    &format!("{id}_own"),
+                    axis
+                ))
+            );
             let at = steps(view, depth_axes.iter().copied(), |axis| digit(&kernel.shape, depth_axes, "k", axis));
             let load = shader.load(access.buffer, access.size, crate::scalar::Lane::F32, "at");
-            put!(statements, "if {element} < {}u {{ let k = min(slab + {k}, {}u); let at = {id}_at + {at};", tile * DEPTH, depth - 1);
-            put!(statements, "{name}_slab[{k} * {}u + {own}] = select(0.0, {load}, slab + {k} < {depth}u); }}", self.pitch());
+            put!(
+                statements,
+                "if {element} < {}u {{ let k = min(slab + {k}, {}u); let at = {id}_at + {at};",
+                tile * DEPTH,
+                depth - 1
+            );
+            put!(
+                statements,
+                "{name}_slab[{k} * {}u + {own}] = select(0.0, {load}, slab + {k} < {depth}u); }}",
+                self.pitch()
+            );
         }
         statements
     }
@@ -76,10 +113,12 @@ pub(super) fn emit(kernel: &Kernel) -> Result<Dispatch> {
     // Neighbouring invocations take the side along which the result is contiguous.
     let shortest_step = |side: usize| own[side].iter().map(|&axis| result.strides()[axis].abs()).min();
     let fast = usize::from(shortest_step(1) <= shortest_step(0));
-    let side = |name, at: usize| Side::new(name, &operands[at], operands[at].view.by_stride(own[at].iter().copied()), shape);
+    let side =
+        |name, at: usize| Side::new(name, &operands[at], operands[at].view.by_stride(own[at].iter().copied()), shape);
     let (rows, columns) = (side("row", 1 - fast), side("column", fast));
     let depth_axes = operands[fast].view.by_stride(kernel.outer..shape.len());
-    let (group_size, matrices) = (rows.threads * columns.threads, batch.iter().map(|&axis| shape[axis]).product::<i64>());
+    let (group_size, matrices) =
+        (rows.threads * columns.threads, batch.iter().map(|&axis| shape[axis]).product::<i64>());
     let groups = matrices * rows.tiles() * columns.tiles();
 
     let mut shader = Shader::new();
@@ -88,22 +127,39 @@ pub(super) fn emit(kernel: &Kernel) -> Result<Dispatch> {
     put!(shader.body, "let row_first = group / {}u % {}u * {}u;", columns.tiles(), rows.tiles(), rows.tile());
     put!(shader.body, "let column_first = group % {}u * {}u;", columns.tiles(), columns.tile());
     put!(shader.body, "let row_thread = local / {0}u;\nlet column_thread = local % {0}u;", columns.threads);
-    let staging = [&rows, &columns].map(|side| side.staging(&mut shader, kernel, &depth_axes, &batch, group_size)).concat();
+    let staging =
+        [&rows, &columns].map(|side| side.staging(&mut shader, kernel, &depth_axes, &batch, group_size)).concat();
 
     let cells = || (0..rows.each).flat_map(|row| (0..columns.each).map(move |column| (row, column)));
     shader.body.extend(cells().map(|(row, column)| format!("var sum{row}_{column} = 0.0;\n")));
-    put!(shader.body, "for (var slab = 0u; slab < {}u; slab += {DEPTH}u) {{\n{staging}workgroupBarrier();", kernel.row_len());
+    put!(
+        shader.body,
+        "for (var slab = 0u; slab < {}u; slab += {DEPTH}u) {{\n{staging}workgroupBarrier();",
+        kernel.row_len()
+    );
     put!(shader.body, "for (var k = 0u; k < {DEPTH}u; k++) {{");
     for side @ Side { name, .. } in [&rows, &columns] {
         for at in 0..side.each {
-            put!(shader.body, "let {name}_factor{at} = {name}_slab[k * {}u + {name}_thread + {}u];", side.pitch(), at * side.threads);
+            put!(
+                shader.body,
+                "let {name}_factor{at} = {name}_slab[k * {}u + {name}_thread + {}u];",
+                side.pitch(),
+                at * side.threads
+            );
         }
     }
-    shader.body.extend(cells().map(|(row, column)| format!("sum{row}_{column} += row_factor{row} * column_factor{column};\n")));
+    shader.body.extend(
+        cells().map(|(row, column)| format!("sum{row}_{column} += row_factor{row} * column_factor{column};\n")),
+    );
     shader.body += "}\nworkgroupBarrier();\n}\n";
 
     let sums: Vec<_> = cells().map(|(row, column)| format!("sum{row}_{column}")).collect();
-    put!(shader.body, "var sums = array({});\nfor (var cell = 0u; cell < {}u; cell++) {{\nlet product = sums[cell];", sums.join(", "), sums.len());
+    put!(
+        shader.body,
+        "var sums = array({});\nfor (var cell = 0u; cell < {}u; cell++) {{\nlet product = sums[cell];",
+        sums.join(", "),
+        sums.len()
+    );
     put!(shader.body, "let row = row_first + row_thread + cell / {}u * {}u;", columns.each, rows.threads);
     put!(shader.body, "let column = column_first + column_thread + cell % {}u * {}u;", columns.each, columns.threads);
     put!(shader.body, "if row >= {}u || column >= {}u {{ continue; }}", rows.len, columns.len);

@@ -25,7 +25,8 @@ pub(super) fn has(name: &str) -> bool {
 pub(super) fn needed_by(code: &str) -> String {
     let (mut pending, mut seen, mut definitions) = (vec![code], FxHashSet::default(), String::new());
     while let Some(text) = pending.pop() {
-        let called = text.split('(').filter_map(|before| before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
+        let called =
+            text.split('(').filter_map(|before| before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next());
         for (name, definition) in called.filter_map(|name| FUNCTIONS.get_key_value(name)) {
             if seen.insert(name) {
                 definitions.extend(["fn ", definition, "\n"]);

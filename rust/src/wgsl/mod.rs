@@ -26,11 +26,14 @@ pub struct Program {
 
 impl Program {
     pub fn of(plan: &Plan) -> Result<Program> {
-        let mut program = Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len() };
+        let mut program =
+            Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len() };
         for step in &plan.steps {
             match step {
                 Step::Fused(kernel) if kernel.shape.contains(&0) => {}
-                Step::Fused(kernel) if kernel.product().is_some() => program.dispatches.push(contraction::emit(kernel)?),
+                Step::Fused(kernel) if kernel.product().is_some() => {
+                    program.dispatches.push(contraction::emit(kernel)?)
+                }
                 Step::Fused(kernel) => program.dispatches.push(nest::emit(kernel)?),
                 Step::Scan { op, input, output } => program.scan(*op, *input, *output)?,
                 Step::Argsort { descending, input, output } => program.argsort(*descending, *input, *output)?,

@@ -25,21 +25,37 @@ impl Shader {
 
     /// Without a buffer, the function is one that this variant of the template never calls.
     fn reader(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane) {
-        let (size, kind) = (lane.size(), type_of(lane));
+        self.narrow_reader(name, buffer, lane, lane.size());
+    }
+
+    fn narrow_reader(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane, size: usize) {
+        let kind = type_of(lane);
         let body = buffer.into().map_or(format!("return {kind}();"), |buffer| {
-            format!("let at = {} + position; return {};", self.word(Word::Start { buffer, size, offset: 0 }), self.load(buffer, size, lane, "at"))
+            format!(
+                "let at = {} + position; return {};",
+                self.word(Word::Start { buffer, size, offset: 0 }),
+                self.load(buffer, size, lane, "at")
+            )
         });
         put!(self.head, "fn {name}(position: u32) -> {kind} {{ {body} }}");
     }
 
     fn writer(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane) {
-        let body = buffer.into().map_or(String::new(), |buffer| self.store(buffer, lane.size(), lane, "at", "value"));
+        self.narrow_writer(name, buffer, lane, lane.size());
+    }
+
+    fn narrow_writer(&mut self, name: &str, buffer: impl Into<Option<BufferId>>, lane: Lane, size: usize) {
+        let body = buffer.into().map_or(String::new(), |buffer| self.store(buffer, size, lane, "at", "value"));
         put!(self.head, "fn {name}(at: u32, value: {}) {{ {body} }}", type_of(lane));
     }
 
     /// Without an operation, the later value wins.
     fn combiner(&mut self, op: Option<BinaryOp>, lane: Lane) -> Result<()> {
-        put!(self.head, "fn combine(a: Lane, b: Lane) -> Lane {{ return {}; }}", op.map_or(Ok("b".into()), |op| binary(op, lane, "a", "b"))?);
+        put!(
+            self.head,
+            "fn combine(a: Lane, b: Lane) -> Lane {{ return {}; }}",
+            op.map_or(Ok("b".into()), |op| binary(op, lane, "a", "b"))?
+        );
         Ok(())
     }
 
@@ -60,7 +76,12 @@ impl Program {
         let (Rows { lane, count, len, .. }, chunks) = (input, input.len.div_ceil(SCAN_CHUNK));
         let pass = |program: &mut Program, stores_totals, before: Option<BufferId>, output| {
             let numbers = [("LEN", len), ("CHUNK", SCAN_CHUNK), ("CHUNKS", chunks), ("COUNT", count)];
-            let mut shader = Shader::template(include_str!("../../../shaders/scan.wgsl"), lane, &numbers, &[("STORES_TOTALS", stores_totals)]);
+            let mut shader = Shader::template(
+                include_str!("../../../shaders/scan.wgsl"),
+                lane,
+                &numbers,
+                &[("STORES_TOTALS", stores_totals)],
+            );
             shader.combiner(Some(op), lane)?;
             shader.reader("input", input.buffer, lane);
             shader.reader("before", before, lane);
@@ -85,7 +106,11 @@ impl Program {
             let numbers = [("LEN", input.len), ("RUN", SORT_RUN), ("RUNS", runs), ("COUNT", input.count)];
             let flags = [("IS_FIRST", pass == 0), ("DESCENDING", descending)];
             let mut shader = Shader::template(include_str!("../../../shaders/sort.wgsl"), input.lane, &numbers, &flags);
-            put!(shader.head, "fn width() -> u32 {{ return {}; }}", shader.word(Word::Fixed((SORT_RUN << pass >> 1) as u32)));
+            put!(
+                shader.head,
+                "fn width() -> u32 {{ return {}; }}",
+                shader.word(Word::Fixed((SORT_RUN << pass >> 1) as u32))
+            );
             shader.sort_key(input.lane)?;
             shader.reader("input", input.buffer, input.lane);
             shader.reader("order", (pass > 0).then(|| buffers[(merges - pass + 1) % 2]), Lane::U32);
@@ -95,11 +120,18 @@ impl Program {
         Ok(())
     }
 
-    pub(super) fn scatter(&mut self, op: Option<BinaryOp>, table: Rows, indices: Rows, updates: BufferId) -> Result<()> {
-        let (count, lane) = (indices.len, table.lane);
+    pub(super) fn scatter(
+        &mut self,
+        op: Option<BinaryOp>,
+        table: Rows,
+        indices: Rows,
+        updates: BufferId,
+    ) -> Result<()> {
+        let (count, lane) = (indices.len, if table.size < 4 { Lane::U32 } else { table.lane });
         let [order, ranks] = [(); 2].map(|()| self.scratch(4 * count));
         self.argsort(false, indices, order)?;
-        let mut shader = Shader::template(include_str!("../../../shaders/rank.wgsl"), indices.lane, &[("COUNT", count)], &[]);
+        let mut shader =
+            Shader::template(include_str!("../../../shaders/rank.wgsl"), indices.lane, &[("COUNT", count)], &[]);
         shader.sort_key(indices.lane)?;
         shader.reader("index", indices.buffer, indices.lane);
         shader.reader("order", order, Lane::U32);
@@ -109,19 +141,25 @@ impl Program {
         let partials = (count > SCATTER_FAN).then(|| self.scratch(count * table.len * lane.size()));
         for stride in std::iter::successors(Some(1), |stride| Some(stride * SCATTER_FAN).filter(|&next| next < count)) {
             let is_last = stride * SCATTER_FAN >= count;
-            let numbers = [("COUNT", count), ("LEN", table.len), ("ROWS", table.count), ("FAN", SCATTER_FAN), ("STRIDE", stride)];
-            let mut shader = Shader::template(include_str!("../../../shaders/scatter.wgsl"), lane, &numbers, &[("IS_LAST", is_last)]);
+            let numbers =
+                [("COUNT", count), ("LEN", table.len), ("ROWS", table.count), ("FAN", SCATTER_FAN), ("STRIDE", stride)];
+            let mut shader = Shader::template(
+                include_str!("../../../shaders/scatter.wgsl"),
+                lane,
+                &numbers,
+                &[("IS_LAST", is_last)],
+            );
             shader.combiner(op, lane)?;
             let widened = if indices.lane == Lane::I32 { "i32_to_u64(x)" } else { "x" };
             put!(shader.head, "fn widen(x: {}) -> vec2u {{ return {widened}; }}", type_of(indices.lane));
             shader.reader("index", indices.buffer, indices.lane);
             shader.reader("order", order, Lane::U32);
             shader.reader("rank", ranks, Lane::U32);
-            shader.reader("update", updates, lane);
+            shader.narrow_reader("update", updates, lane, table.size);
             shader.reader("partial", partials, lane);
             shader.writer("keep_partial", partials, lane);
-            shader.reader("table", table.buffer, lane);
-            shader.writer("output", table.buffer, lane);
+            shader.reader("table", op.map(|_| table.buffer), lane);
+            shader.narrow_writer("output", table.buffer, lane, table.size);
             self.push(shader, count * table.len)?;
         }
         Ok(())

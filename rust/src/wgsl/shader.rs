@@ -15,9 +15,16 @@ const MAX_TRIPS: i64 = 65_535;
 pub enum Word {
     Fixed(u32),
     /// The low or the high half of one of the run's scalars.
-    Scalar { slot: usize, is_high: bool },
+    Scalar {
+        slot: usize,
+        is_high: bool,
+    },
     /// The element of this size at which a buffer's data starts, plus an offset.
-    Start { buffer: BufferId, size: usize, offset: i64 },
+    Start {
+        buffer: BufferId,
+        size: usize,
+        offset: i64,
+    },
 }
 
 pub struct Dispatch {
@@ -110,13 +117,15 @@ impl Shader {
 
     /// Statements that store the value that `value` names.
     pub fn store(&mut self, buffer: BufferId, size: usize, lane: Lane, at: &str, value: &str) -> String {
-        let (words, value) = (self.bind(buffer, if size < 4 { Use::Atomic } else { Use::Write }), to_words(lane, value));
+        let (words, value) =
+            (self.bind(buffer, if size < 4 { Use::Atomic } else { Use::Write }), to_words(lane, value));
         match size {
             8 => format!("{words}[2u * {at}] = {value}.x; {words}[2u * {at} + 1u] = {value}.y;"),
             4 => format!("{words}[{at}] = {value};"),
             _ => {
                 let (per_word, mask) = (4 / size, (1 << (8 * size)) - 1);
-                let (word, shift) = (format!("&{words}[{at} / {per_word}u]"), format!("({at} % {per_word}u * {}u)", 8 * size));
+                let (word, shift) =
+                    (format!("&{words}[{at} / {per_word}u]"), format!("({at} % {per_word}u * {}u)", 8 * size));
                 format!("atomicAnd({word}, ~({mask}u << {shift})); atomicOr({word}, ({value} & {mask}u) << {shift});")
             }
         }
@@ -124,12 +133,19 @@ impl Shader {
 
     /// The grid may have a few more workgroups than `groups`, so the body must check its bounds.
     pub fn finish(self, groups: u64, group_size: i64) -> Result<Dispatch> {
-        ensure!(self.trips <= MAX_TRIPS, Unsupported, "WEBGPU: a kernel loops too long for some drivers; realize() part of the expression");
+        ensure!(
+            self.trips <= MAX_TRIPS,
+            Unsupported,
+            "WEBGPU: a kernel loops too long for some drivers; realize() part of the expression"
+        );
         let rows = groups.div_ceil(MAX_GROUPS);
         let (columns, mut source) = (groups.div_ceil(rows), String::new());
         put!(source, "@group(0) @binding(0) var<uniform> params: array<vec4u, {}>;", self.words.len().div_ceil(4));
         for (at, &(_, how)) in self.bindings.iter().enumerate() {
-            let (access, element) = (if how == Use::Read { "read" } else { "read_write" }, if how == Use::Atomic { "atomic<u32>" } else { "u32" });
+            let (access, element) = (
+                if how == Use::Read { "read" } else { "read_write" },
+                if how == Use::Atomic { "atomic<u32>" } else { "u32" },
+            );
             put!(source, "@group(0) @binding({}) var<storage, {access}> b{at}: array<{element}>;", at + 1);
         }
         put!(source, "{}@compute @workgroup_size({group_size})", self.head);

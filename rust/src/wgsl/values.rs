@@ -29,11 +29,25 @@ fn suffixes(lane: Lane) -> [String; 2] {
 pub(super) fn binary(op: BinaryOp, lane: Lane, a: &str, b: &str) -> Result<String> {
     use BinaryOp::*;
     let is_native = matches!(lane, Lane::I32 | Lane::U32);
-    let symbols = [(Add, "+"), (Sub, "-"), (Mul, "*"), (CmpLt, "<"), (CmpLe, "<="), (CmpEq, "=="), (CmpNe, "!="), (And, "&"), (Or, "|"), (Xor, "^")];
+    let symbols = [
+        (Add, "+"),
+        (Sub, "-"),
+        (Mul, "*"),
+        (CmpLt, "<"),
+        (CmpLe, "<="),
+        (CmpEq, "=="),
+        (CmpNe, "!="),
+        (And, "&"),
+        (Or, "|"),
+        (Xor, "^"),
+    ];
     Ok(match symbols.iter().find(|entry| entry.0 == op) {
         Some((_, symbol)) if is_native || matches!(op, And | Or | Xor) => format!("({a} {symbol} {b})"),
         _ if is_native && matches!(op, Max | Min) => format!("{}({a}, {b})", op.name()),
-        _ => format!("{}({a}, {b})", function(op.name(), suffixes(lane).map(|suffix| format!("{}_{suffix}", op.name())))?),
+        _ => format!(
+            "{}({a}, {b})",
+            function(op.name(), suffixes(lane).map(|suffix| format!("{}_{suffix}", op.name())))?
+        ),
     })
 }
 
@@ -50,7 +64,8 @@ pub(super) fn trips(instr: &Instr, lane: Lane) -> i64 {
     use BinaryOp::*;
     match (instr, lane) {
         (Instr::Binary(FloorDiv | FloorMod | CDiv | CMod | Pow, ..), Lane::I64 | Lane::U64) => 65,
-        (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F32) | (Instr::Binary(Pow, ..), Lane::I32 | Lane::U32) => 33,
+        (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F32)
+        | (Instr::Binary(Pow, ..), Lane::I32 | Lane::U32) => 33,
         _ => 0,
     }
 }
@@ -99,29 +114,47 @@ impl Shader {
         let masked = (0..view.rank()).filter(|&axis| view.valid(axis) != (0, view.shape()[axis]));
         masked.fold("true".into(), |others, axis| {
             let (start, end) = view.valid(axis);
-            format!("{others} & (i{axis} - {} < {})", self.word(Word::Fixed(start as u32)), self.word(Word::Fixed((end - start) as u32)))
+            format!(
+                "{others} & (i{axis} - {} < {})",
+                self.word(Word::Fixed(start as u32)),
+                self.word(Word::Fixed((end - start) as u32))
+            )
         })
     }
 
     /// Reads position 0 where `is_inside` is false, since an adapter may do anything at all with a stray read.
-    fn guarded_load(&mut self, id: ValueId, (buffer, size): (usize, usize), lane: Lane, position: &str, is_inside: &str) -> String {
+    fn guarded_load(
+        &mut self,
+        id: ValueId,
+        (buffer, size): (usize, usize),
+        lane: Lane,
+        position: &str,
+        is_inside: &str,
+    ) -> String {
         put!(self.body, "let ok{id} = {is_inside};\nlet at{id} = select(0u, {position}, ok{id});");
         format!("select({}(), {}, ok{id})", type_of(lane), self.load(buffer, size, lane, &format!("at{id}")))
     }
 
     /// Defines a value whose operands are in scope. A product is read from `product`.
     pub fn value(&mut self, kernel: &Kernel, id: ValueId) -> Result<()> {
-        let (lane, lane_of, name) = (kernel.values[id].lane, |id: ValueId| kernel.values[id].lane, |id: ValueId| format!("v{id}"));
+        let (lane, lane_of, name) =
+            (kernel.values[id].lane, |id: ValueId| kernel.values[id].lane, |id: ValueId| format!("v{id}"));
         let expression = match &kernel.values[id].instr {
             // Dividing by a number that the compiler can see is much faster.
-            Instr::Const(bits) if matches!(lane, Lane::I32 | Lane::U32) && is_divisor(kernel, id) => from_words(lane, &format!("{bits}u")),
+            Instr::Const(bits) if matches!(lane, Lane::I32 | Lane::U32) && is_divisor(kernel, id) => {
+                from_words(lane, &format!("{bits}u"))
+            }
             Instr::Const(bits) => self.constant(lane, *bits),
             &Instr::Scalar(slot) => self.parameter(lane, |is_high| Word::Scalar { slot, is_high }),
             Instr::Index(view) if lane.size() == 8 => {
                 let moving = (0..view.rank()).filter(|&axis| view.strides()[axis] != 0);
                 moving.fold(self.constant(lane, view.offset() as u64), |sum, axis| {
                     let stride = view.strides()[axis];
-                    format!("add_u64({sum}, mul_u64(vec2u(i{axis}, 0u), vec2u({}u, {}u)))", stride as u32, (stride >> 32) as u32)
+                    format!(
+                        "add_u64({sum}, mul_u64(vec2u(i{axis}, 0u), vec2u({}u, {}u)))",
+                        stride as u32,
+                        (stride >> 32) as u32
+                    )
                 })
             }
             Instr::Index(view) => {
@@ -146,11 +179,14 @@ impl Shader {
                 self.guarded_load(id, (buffer, size), lane, &position, &format!("({high} == 0u) & ({low} < {len}u)"))
             }
             &Instr::Unary(op, x) => unary(op, lane, &name(x))?,
-            &Instr::Binary(op, a, b) if op.is_comparison() => format!("u32({})", binary(op, lane_of(a), &name(a), &name(b))?),
+            &Instr::Binary(op, a, b) if op.is_comparison() => {
+                format!("u32({})", binary(op, lane_of(a), &name(a), &name(b))?)
+            }
             &Instr::Binary(op, a, b) => binary(op, lane, &name(a), &name(b))?,
             &Instr::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0u)"),
             &Instr::Convert(x) => {
-                let names = suffixes(lane_of(x)).into_iter().zip(suffixes(lane)).map(|(from, to)| format!("{from}_to_{to}"));
+                let names =
+                    suffixes(lane_of(x)).into_iter().zip(suffixes(lane)).map(|(from, to)| format!("{from}_to_{to}"));
                 format!("{}(v{x})", function("cast", names)?)
             }
             &Instr::Reinterpret(x) => from_words(lane, &to_words(lane_of(x), &name(x))),
@@ -174,5 +210,8 @@ impl Shader {
 
 fn is_divisor(kernel: &Kernel, id: ValueId) -> bool {
     use BinaryOp::*;
-    kernel.values.iter().any(|value| matches!(value.instr, Instr::Binary(FloorDiv | FloorMod | CDiv | CMod, _, b) if b == id))
+    kernel
+        .values
+        .iter()
+        .any(|value| matches!(value.instr, Instr::Binary(FloorDiv | FloorMod | CDiv | CMod, _, b) if b == id))
 }
