@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rgtensor.numpy as rnp
 from checks import assert_close, assert_same, finite_differences
-from rgtensor import GlobalCounters, Tensor, Variable, dtypes
+from rgtensor import GlobalCounters, Tensor, Variable, dtypes, grad, jit, jvp
 from rgtensor.dtype import to_numpy_dtype
 from rgtensor.uop.ops import Ops
 
@@ -121,6 +121,58 @@ def test_writing_and_updating(device, rng, index):
     assert_same(x, ARRAY)
 
 
+def holds_a_mask(index):
+    return any(isinstance(item, Tensor) and item.dtype is dtypes.bool for item in with_tensors(index))
+
+
+@INDICES
+def test_under_jit(device, rng, index):
+    def use(x, index, values):
+        results = [x[index].clone(), *(getattr(x.at[index], how)(values) for how in UPDATES)]
+        x[index] = values
+        return results
+
+    captured, passed = jit(lambda x, values: use(x, index, values)), jit(use)
+    calls = [captured, captured]
+    if holds_a_mask(index):
+        with pytest.raises(IndexError, match="mask"):
+            passed(Tensor(ARRAY), with_tensors(index), 0)
+    else:
+        calls += [lambda x, values: passed(x, with_tensors(index), values)] * 2
+    for call in calls:
+        array, values = (rng.integers(-5, 5, shape).astype(np.float32) for shape in (SHAPE, ARRAY[index].shape))
+        expected = [array[index], *(updated(array, index, how, values) for how in (*UPDATES, "set"))]
+        for ours, theirs in zip([*call(x := Tensor(array), values), x], expected, strict=True):
+            assert_close(ours, theirs, 0)
+
+
+def test_indices_as_arguments_of_jit(device):
+    pick, x = jit(lambda x, index: x[index]), Tensor(ARRAY)
+    for index in [*BASIC, np.array([1, 0]), np.array([-1, 3]), s[np.array(1), 2], s[np.array(-2), 2]]:
+        assert_same(pick(x, index), ARRAY[index])
+    with pytest.raises(IndexError, match="dynamic_slice"):
+        pick(x, slice(Tensor(1), None))
+    with pytest.raises(IndexError, match="mask"):
+        pick(x, ARRAY > 0)
+    with pytest.raises(IndexError, match=r"only integers, slices.*are valid indices"):
+        pick(x, (0, 0.0))
+    for zero in (0, Tensor(0)):
+        with pytest.raises(IndexError, match=r"index is out of bounds for axis .* with size 0"):
+            pick(Tensor.ones(2, 0), (0, zero))
+    window = jit(lambda x, start: x.dynamic_slice_in_dim(start, 2))
+    for start, lands in [(0, 0), (1, 1), (9, 2), (-3, 1)]:
+        assert_same(window(x, Tensor(start)), ARRAY[lands : lands + 2])
+    assert_same(jit(lambda x: sum(x))(x), ARRAY.sum(0))
+    assert_same(jit(lambda x: x.at[x > 0].set(0))(x), np.minimum(ARRAY, 0))
+
+
+def test_derivatives_of_a_jitted_index_ignore_its_tangent(device):
+    cubes = jit(lambda x, rows: (x[rows] ** 3).sum())
+    x, rows = Tensor([1.0, 2.0, 3.0]), Tensor([2, 2, 0])
+    first, second = jit(lambda x, rows: jvp(grad(cubes), (x, rows), (x.ones_like(), None)))(x, rows)
+    assert (first.tolist(), second.tolist()) == ([3, 0, 54], [6, 0, 36])
+
+
 @INDICES
 @pytest.mark.parametrize("how", ["get", *UPDATES])
 def test_two_orders_of_gradient(rng, index, how):
@@ -230,6 +282,8 @@ def test_bad_indices_raise_what_numpy_raises_and_change_nothing(index, error, me
         x.__getitem__,
         lambda index: x.__setitem__(index, 1),
         lambda index: x.index_add(index, 1),
+        lambda index: jit(lambda: x[index])(),
+        lambda index: jit(lambda: x.__setitem__(index, 1))(),
     ):
         with pytest.raises(error, match=message):
             attempt(index)

@@ -5,8 +5,9 @@ from .device import Device
 from .dtype import dtypes
 from .helpers import Context, GlobalCounters, getenv
 from .tensor import Tensor
+from .transforms import TinyJit, fori_loop, function, grad, jit, jvp, no_grad, scan, value_and_grad, vjp, vmap
 from .uop.node import UOp
 
 Variable = UOp.variable
 
-__all__ = ["Context", "Device", "GlobalCounters", "Tensor", "UOp", "Variable", "dtypes", "getenv", "nn"]
+__all__ = ["Context", "Device", "GlobalCounters", "Tensor", "TinyJit", "UOp", "Variable", "dtypes", "fori_loop", "function", "getenv", "grad", "jit", "jvp", "nn", "no_grad", "scan", "value_and_grad", "vjp", "vmap"]

@@ -35,6 +35,8 @@ class Tensor(Operations):
 
     # Whether an optimiser that is given this tensor trains it.
     is_param = True
+    # The file that it was read from, for errors to name.
+    _file = ""
 
     def __init__(
         self,

@@ -23,6 +23,8 @@ pub mod ops;
 
 pub mod autodiff;
 
+pub mod transform;
+
 pub mod kernel;
 
 pub mod schedule;

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from ..tensor import Tensor
+from .files import safe_load, safe_load_metadata, safe_save
+
+__all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "safe_load_metadata", "safe_save"]
 
 
 def _walk(obj: object, path: str, tensor_type: type, ancestors: frozenset[int]) -> Iterator[tuple[str, Any]]:
@@ -40,6 +43,11 @@ def get_parameters(obj: object) -> list[Tensor]:
     return list(get_state_dict(obj).values())
 
 
+def _in_files(values: Iterable[object]) -> str:
+    files = sorted({value._file for value in values if isinstance(value, Tensor) and value._file})
+    return f" in {', '.join(files)}" if files else ""
+
+
 def load_state_dict(
     model: object,
     state_dict: MutableMapping[str, Tensor],
@@ -60,12 +68,15 @@ def load_state_dict(
     """
     targets = get_state_dict(model)
     if strict and (missing := [name for name in targets if name not in state_dict]):
-        raise KeyError(f"load_state_dict: no value for {', '.join(missing)}")
+        raise KeyError(f"load_state_dict: no value for {', '.join(missing)}{_in_files(state_dict.values())}")
     values = {}
     for name in (name for name in targets if name in state_dict):
         value, target = Tensor(state_dict[name]), targets[name]
         if value.shape != target.shape and {value.shape, target.shape} != {(), (1,)}:
-            raise ValueError(f"load_state_dict: {name} has shape {value.shape}, and the model's has {target.shape}")
+            raise ValueError(
+                f"load_state_dict: {name}{_in_files([state_dict[name]])} has shape {value.shape}, and the model's has "
+                f"{target.shape}"
+            )
         values[name] = value._apply("detach")._reshape(target.shape).shard_like(target)
     if realize and values:
         Tensor.realize(*values.values())

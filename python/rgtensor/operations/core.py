@@ -259,7 +259,7 @@ class Core(_native.Value):
     def __bool__(self) -> bool:
         if self.numel() != 1:
             raise ValueError(f"the truth of a value of shape {self.shape} is ambiguous: use any() or all()")
-        return bool(self.item())
+        return bool(self._to(dtypes.bool).item())
 
     def __int__(self) -> int:
         return int(self.item())

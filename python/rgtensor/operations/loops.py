@@ -16,5 +16,5 @@ def loop(body: Callable[..., Sequence[Any]], max_trips: int, carried: Sequence[V
     params = [first._build("param", ParamArg(slot, x.dtype, x.shape), None) for slot, x in enumerate(sources)]
     results = body(*params)
     proceed = results[len(carried)] if len(results) > len(carried) else None
-    node = first._build("loop", (results[: len(carried)], proceed, max_trips), None, sources)
+    node = first._build("loop", (results[: len(carried)], (), 0, False, proceed, max_trips), None, sources)
     return [node._apply("result", index) for index in range(len(carried))]

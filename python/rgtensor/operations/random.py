@@ -5,35 +5,14 @@ from __future__ import annotations
 
 import math
 import operator
-import secrets
-import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
+from .. import _native
 from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype
 from ..helpers import TRAINING
 from .arguments import Devices, spread
 from .ordering import Ordering
-
-
-class _Stream:
-    """The process's seed, and how many numbers it has given."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.restart(secrets.randbits(64))
-
-    def restart(self, seed: int) -> None:
-        with self.lock:
-            self.seed, self.counter = seed % (1 << 64), 0
-
-    def reserve(self, count: int) -> tuple[int, int]:
-        with self.lock:
-            start, self.counter = self.counter, (self.counter + count) % (1 << 64)
-            return self.seed, start
-
-
-_stream = _Stream()
 
 
 def _float_dtype(name: str, dtype: DTypeLike | None) -> DType:
@@ -51,7 +30,7 @@ class Random(Ordering):
         >>> Tensor.manual_seed(7); first.tolist() == Tensor.rand(3).tolist()
         True
         """
-        _stream.restart(int(seed))
+        _native.seed(int(seed) % (1 << 64))
 
     def _as_word(self) -> Self:
         """A `uint64` from two `uint32`, the first lowest."""
@@ -65,7 +44,7 @@ class Random(Ordering):
     def _next_blocks(cls, shape: Sequence[int]) -> Self:
         """64 fresh bits for each element."""
         count = cls.const(0)._expand(shape).numel()
-        key, counter = (cls.const(number, dtypes.uint64) for number in _stream.reserve(int(count)))
+        key, counter = (cls.const(0)._value(word) for word in _native.draw(count))
         return cls._blocks(key, counter, count)._reshape(shape)
 
     @classmethod

@@ -106,6 +106,11 @@ def _bound(end: Any) -> Any:
     """A slice's bound. A tensor is read now, and an expression of variables stays one."""
     if end is None or (isinstance(end, Core) and not hasattr(end, "__index__")):
         return end
+    if isinstance(end, Core) and _native.is_traced(end):
+        raise IndexError(
+            "a slice's bounds must be known, and this one is a traced tensor: use x.dynamic_slice(starts, sizes) or "
+            "x.dynamic_update_slice(update, starts), or pass an int or a bound Variable"
+        )
     try:
         return operator.index(end)
     except TypeError:

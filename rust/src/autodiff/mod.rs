@@ -1,6 +1,7 @@
 //! Reverse-mode differentiation. Gradients are ordinary nodes, so they can be differentiated again.
 
 mod elementwise;
+mod loops;
 mod structural;
 
 use crate::error::{Result, ensure, tuple};
@@ -24,51 +25,78 @@ fn is_differentiable(node: &UOp) -> bool {
     node.dtype().is_inexact() || node.requires_grad()
 }
 
-/// The gradient of `root` at each target that it depends on. The seed defaults to ones.
-pub fn gradients(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> bool) -> Result<Vec<(UOp, UOp)>> {
-    let seed = match seed {
-        None => root.const_like(1)?,
-        Some(seed) => {
-            ensure!(
-                seed.shape() == root.shape(),
-                Value,
-                "gradient: a seed of shape {} for a value of shape {}",
-                tuple(seed.shape()),
-                tuple(root.shape())
-            );
-            seed.cast(root.dtype())?
-        }
-    };
-    let order = toposort([root], |node| if is_differentiable(node) { upstream(node) } else { &[] });
+/// The nodes that a gradient of the roots could reach, each after its sources.
+pub fn history<'a>(roots: impl IntoIterator<Item = &'a UOp>) -> Vec<&'a UOp> {
+    let mut order = toposort(roots, |node| if is_differentiable(node) { upstream(node) } else { &[] });
+    order.retain(|node| is_differentiable(node));
+    order
+}
+
+/// The gradient at each target that the roots depend on. Each root comes with its seed.
+pub fn gradients(roots: &[(UOp, UOp)], is_target: impl Fn(&UOp) -> bool) -> Result<Vec<(UOp, UOp)>> {
+    let mut pending = NodeMap::default();
+    for (root, seed) in roots {
+        ensure!(
+            seed.shape() == root.shape(),
+            Value,
+            "gradient: a seed of shape {} for a value of shape {}",
+            tuple(seed.shape()),
+            tuple(root.shape())
+        );
+        accumulate(&mut pending, root, seed.cast(root.dtype())?)?;
+    }
+    let order = history(roots.iter().map(|(root, _)| root));
     let mut leads_to_target = FxHashSet::default();
-    for node in order.iter().filter(|node| is_differentiable(node)) {
+    for node in &order {
         if is_target(node) || upstream(node).iter().any(|source| leads_to_target.contains(&source.id())) {
             leads_to_target.insert(node.id());
         }
     }
 
-    let (mut pending, mut found) = (NodeMap::from_iter([(root.clone(), seed)]), Vec::new());
+    let (mut found, mut at_results) = (Vec::new(), NodeMap::<Vec<_>>::default());
     for node in order.into_iter().rev().filter(|node| leads_to_target.contains(&node.id())) {
-        let Some(gradient) = pending.remove(node) else { continue };
         let wanted = |index: usize| leads_to_target.contains(&node.src()[index].id());
-        if upstream(node).iter().any(|source| leads_to_target.contains(&source.id())) {
-            for (index, part) in source_gradients(node, &gradient, wanted)? {
-                let mut source = &node.src()[index];
-                let mut part = fit(&part, source)?;
-                // Each use of a broadcast is summed alone, so that a sum of products stays a contraction.
-                if matches!(source.op(), Op::Expand(_)) && !is_target(source) {
-                    part = structural::rule(source, 0, &part)?.unwrap_or(part);
-                    source = &source.src()[0];
-                }
-                let total = pending.get(source).map_or(Ok(part.clone()), |earlier| earlier.add(&part))?;
-                pending.insert(source.clone(), total);
+        let goes_on = upstream(node).iter().any(|source| leads_to_target.contains(&source.id()));
+        let gradient = pending.remove(node);
+        let parts = match (node.op(), &gradient) {
+            (Op::Loop(body), _) => match at_results.remove(node) {
+                Some(seeds) if goes_on => loops::rule(body, node.src(), &seeds, &wanted)?,
+                _ => Vec::new(),
+            },
+            // A loop is differentiated once, when the gradients of all its results are known.
+            (Op::Result(index), Some(gradient)) => {
+                at_results.entry(node.src()[0].clone()).or_default().push((*index, gradient.clone()));
+                Vec::new()
             }
+            (_, Some(gradient)) if goes_on => source_gradients(node, gradient, wanted)?,
+            _ => Vec::new(),
+        };
+        for (index, part) in parts {
+            let mut source = &node.src()[index];
+            let mut part = fit(&part, source)?;
+            // Each use of a broadcast is summed alone, so that a sum of products stays a contraction.
+            if matches!(source.op(), Op::Expand(_)) && !is_target(source) {
+                part = structural::rule(source, 0, &part)?.unwrap_or(part);
+                source = &source.src()[0];
+            }
+            accumulate(&mut pending, source, part)?;
         }
-        if is_target(node) {
-            found.push((node.clone(), gradient));
-        }
+        found.extend(gradient.filter(|_| is_target(node)).map(|gradient| (node.clone(), gradient)));
     }
     Ok(found)
+}
+
+/// As [`gradients`], in the order of the targets, with zeros for those that the roots do not depend on.
+pub fn gradients_at(roots: &[(UOp, UOp)], targets: &[UOp]) -> Result<Vec<UOp>> {
+    let wanted: FxHashSet<_> = targets.iter().collect();
+    let found = NodeMap::from_iter(gradients(roots, |node| wanted.contains(node))?);
+    targets.iter().map(|target| found.get(target).cloned().map_or_else(|| target.const_like(0), Ok)).collect()
+}
+
+fn accumulate(totals: &mut NodeMap<UOp>, node: &UOp, part: UOp) -> Result<()> {
+    let total = totals.get(node).map_or(Ok(part.clone()), |earlier| earlier.add(&part))?;
+    totals.insert(node.clone(), total);
+    Ok(())
 }
 
 fn source_gradients(node: &UOp, gradient: &UOp, wanted: impl Fn(usize) -> bool) -> Result<Vec<(usize, UOp)>> {

@@ -25,6 +25,13 @@ impl UOp {
         UOp::new(Op::Param(Arc::new(ParamArg { slot: slot as u64, dtype, shape, placement, buffer: None })), &[])
     }
 
+    /// A new leaf for an input of a function being traced.
+    pub fn placeholder(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
+        let mut param = Arc::unwrap_or_clone(ParamArg::unique(dtype, shape.into(), placement, None));
+        param.slot |= ParamArg::TRACED;
+        UOp::new(Op::Param(param.into()), &[])
+    }
+
     pub fn arange(size: Dim, dtype: DType) -> Result<UOp> {
         UOp::new(Op::Arange(size, dtype), &[])
     }
@@ -85,6 +92,12 @@ impl UOp {
         self.apply(Op::Permute(order.into_iter().collect()))
     }
 
+    pub fn move_axis(&self, from: usize, to: usize) -> Result<UOp> {
+        let mut order: Axes = (0..self.rank()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.permute(order)
+    }
+
     /// Adds leading axes and repeats axes of size 1, as NumPy broadcasts.
     pub fn broadcast_to(&self, shape: &[Dim]) -> Result<UOp> {
         let fits = shape.len() >= self.rank()
@@ -137,7 +150,7 @@ impl UOp {
             Op::Const(value) => {
                 Some(Dim::Fixed(if let Number::Int(value) = value.number() { value as i64 } else { return None }))
             }
-            Op::Variable(variable) => Some(Factor::Variable(variable.clone()).into()),
+            Op::Variable(variable) => Some(variable.clone().into()),
             Op::Cast(DType::Int64) => source(0),
             Op::Unary(UnaryOp::Neg) => Some(&Dim::Fixed(0) - &source(0)?),
             Op::Binary(BinaryOp::Add) => Some(&source(0)? + &source(1)?),

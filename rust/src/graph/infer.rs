@@ -41,8 +41,8 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
         Binary(_) | Contract(_) | Update(_) | Store => 2..=2,
         Where | Scatter(_) => 3..=3,
         Gather => 2..=usize::MAX,
-        Concat(_) | CustomGradient(_) | Loop(_) => 1..=usize::MAX,
-        Sink => 0..=usize::MAX,
+        Concat(_) | CustomGradient(_) => 1..=usize::MAX,
+        Loop(_) | Sink => 0..=usize::MAX,
         _ => 1..=1,
     }
 }
@@ -99,7 +99,7 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
         }
         Op::Argsort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
         Op::Argsort { .. } => DType::Int32,
-        Op::Result(index) => carried(&src[0], *index)?.dtype(),
+        Op::Result(index) => loop_result(&src[0], *index)?.0,
         Op::Sink => DType::Bool,
         // So that a loop requires gradients whenever any of its sources does.
         Op::Loop(_) => DType::Float32,
@@ -107,9 +107,13 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
     })
 }
 
-fn carried(node: &UOp, index: usize) -> Result<&UOp> {
+fn loop_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
     match node.op() {
-        Op::Loop(body) if index < body.carried.len() => Ok(&node.src()[index]),
+        Op::Loop(body) if index < body.carried.len() => Ok((node.src()[index].dtype(), node.src()[index].shape().into())),
+        Op::Loop(body) if index < body.carried.len() + body.stacked.len() => {
+            let (row, trips) = (&body.stacked[index - body.carried.len()], body.max_trips.min(i64::MAX as u64) as i64);
+            Ok((row.dtype(), [trips.into()].iter().chain(row.shape()).cloned().collect()))
+        }
         _ => bail!(Value, "result: {node:?} has no result {index}"),
     }
 }
@@ -276,7 +280,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         }
         Op::Contiguous | Op::Detach | Op::Copy(_) | Op::CustomGradient(_) => from.into(),
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
-        Op::Result(index) => carried(&src[0], *index)?.shape().into(),
+        Op::Result(index) => loop_result(&src[0], *index)?.1,
     })
 }
 
@@ -301,15 +305,23 @@ fn windowed(from: &[Dim], windows: &[Window]) -> Result<Shape> {
 
 fn check_loop(body: &LoopBody, src: &[UOp]) -> Result<()> {
     let alike = |a: &UOp, b: &UOp| a.dtype() == b.dtype() && a.shape() == b.shape();
-    ensure!((1..=src.len()).contains(&body.carried.len()), Value, "loop: each carried value needs a start");
+    let fits = body.carried.len().saturating_add(body.sliced) <= src.len();
+    ensure!(fits, Value, "loop: each carried and each sliced value needs a source");
+    let runs_to_its_end = body.proceed.is_none() || (body.sliced == 0 && body.stacked.is_empty());
+    ensure!(runs_to_its_end, Value, "loop: one that may end early cannot slice or stack");
+    for source in &src[body.carried.len()..][..body.sliced] {
+        let fits = source.shape().first().and_then(Dim::fixed).is_some_and(|rows| rows as u64 == body.max_trips);
+        ensure!(fits, Value, "loop: {source:?} lacks a row for each of {} trips", body.max_trips);
+    }
     for (next, start) in body.carried.iter().zip(src) {
         ensure!(alike(next, start), Value, "loop: a value that starts as {start:?} cannot become {next:?}");
     }
     let is_flag = |flag: &UOp| flag.dtype() == DType::Bool && flag.rank() == 0;
     ensure!(body.proceed.iter().all(is_flag), Value, "loop: the condition must be one bool");
-    for node in toposort(body.carried.iter().chain(&body.proceed), |node| node.src()) {
+    let params = body.params(src)?;
+    for node in toposort(body.roots(), |node| node.src()) {
         let closed = match node.op() {
-            Op::Param(param) => src.get(param.slot as usize).is_some_and(|source| alike(node, source)),
+            Op::Param(param) => params.get(param.slot as usize) == Some(node),
             _ => *node.placement() == Placement::Anywhere,
         };
         ensure!(closed, Value, "loop: the body reads {node:?}, which is not among the loop's sources");

@@ -11,7 +11,7 @@ mod walk;
 pub use elementwise::Operand;
 pub use node::{Identity, UOp};
 pub use op::{Axes, Contraction, GradientRule, LoopBody, Op, ParamArg, Shape, Window};
-pub use walk::{NodeMap, toposort};
+pub use walk::{NodeMap, rebuild, substitute, toposort};
 
 /// The most axes that a value may have.
 pub const MAX_RANK: usize = 64;

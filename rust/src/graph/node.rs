@@ -1,7 +1,7 @@
 //! Nodes, and the weak table that makes equal nodes one.
 
 use super::infer::{Inferred, infer};
-use super::{Op, Shape};
+use super::{Op, ParamArg, Shape};
 use crate::dtype::DType;
 use crate::error::{Result, tuple};
 use crate::scalar::Scalar;
@@ -33,22 +33,62 @@ struct Node {
     results: OnceLock<SmallVec<[Buffer; 1]>>,
     requires_grad: AtomicBool,
     identity: OnceLock<Identity>,
+    /// Present if the value came from a computation whose history was not kept.
+    origin: OnceLock<Identity>,
     tensors_built: AtomicU8,
+    unknowns: Unknowns,
+}
+
+/// What a node depends on, beside data and constants.
+#[derive(Clone, Copy, Default)]
+struct Unknowns {
+    placeholder: bool,
+    variable: bool,
+    traced_variable: bool,
+}
+
+impl Unknowns {
+    fn of(op: &Op, src: &[UOp], shape: &[Dim]) -> Unknowns {
+        let mut found = Unknowns::default();
+        let mut note = |dim: &Dim| {
+            found.variable |= dim.fixed().is_none();
+            found.traced_variable |= dim.has_variable(&|variable| variable.slot().is_some());
+        };
+        shape.iter().for_each(&mut note);
+        match op {
+            Op::Variable(variable) => note(&variable.clone().into()),
+            Op::Pad(pairs) | Op::Shrink(pairs) => pairs.iter().for_each(|pair| note(&pair.0)),
+            Op::Param(param) => found.placeholder = param.slot & ParamArg::TRACED != 0,
+            Op::Loop(body) => body.roots().for_each(|root| found.include(root)),
+            _ => {}
+        }
+        src.iter().for_each(|source| found.include(source));
+        found
+    }
+
+    fn include(&mut self, node: &UOp) {
+        self.placeholder |= node.0.unknowns.placeholder;
+        self.variable |= node.0.unknowns.variable;
+        self.traced_variable |= node.0.unknowns.traced_variable;
+    }
 }
 
 /// A shared handle to a node. Two handles are equal exactly when their nodes have equal operations and sources.
 #[derive(Clone)]
 pub struct UOp(Arc<Node>);
 
+fn inherits_requires_grad(op: &Op, dtype: DType, src: &[UOp]) -> bool {
+    let passes_gradient =
+        |source: &UOp| source.requires_grad() && (dtype.is_inexact() || (dtype.is_int() && source.dtype().is_int()));
+    *op != Op::Detach && src.iter().any(passes_gradient)
+}
+
 impl UOp {
     /// The node for this operation on these sources, or an error if they do not suit it.
     pub fn new(op: Op, src: &[UOp]) -> Result<UOp> {
         let Inferred { dtype, shape, placement } = infer(&op, src)?;
         let hash = FxBuildHasher.hash_one((&op, src));
-        let passes_gradient = |source: &UOp| {
-            source.requires_grad() && (dtype.is_inexact() || (dtype.is_int() && source.dtype().is_int()))
-        };
-        let requires_grad = op != Op::Detach && src.iter().any(passes_gradient);
+        let requires_grad = inherits_requires_grad(&op, dtype, src);
 
         // Dropping a node takes the lock, so the ones looked at must outlive the guard.
         let mut collisions = Vec::new();
@@ -63,6 +103,8 @@ impl UOp {
         }
         let (results, identity, requires_grad) = (OnceLock::new(), OnceLock::new(), requires_grad.into());
         let node = Arc::new(Node {
+            unknowns: Unknowns::of(&op, src, &shape),
+            origin: OnceLock::new(),
             op,
             src: src.into(),
             dtype,
@@ -151,6 +193,33 @@ impl UOp {
 
     pub(crate) fn set_requires_grad(&self, requires_grad: bool) {
         self.0.requires_grad.store(requires_grad, Relaxed);
+    }
+
+    /// Requires gradients only if its sources now give it reason to.
+    pub(crate) fn inherit_requires_grad(&self) {
+        self.set_requires_grad(inherits_requires_grad(self.op(), self.dtype(), self.src()));
+    }
+
+    /// Whether it depends on a tensor that is an input of a function being traced.
+    pub fn has_placeholder(&self) -> bool {
+        self.0.unknowns.placeholder
+    }
+
+    pub fn has_variable(&self) -> bool {
+        self.0.unknowns.variable
+    }
+
+    /// Whether it depends on an input of a function being traced, and so has no value yet.
+    pub fn is_traced(&self) -> bool {
+        self.0.unknowns.placeholder || self.0.unknowns.traced_variable
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Identity> {
+        self.0.origin.get()
+    }
+
+    pub(crate) fn set_origin(&self, origin: Identity) {
+        let _ = self.0.origin.set(origin);
     }
 
     pub(crate) fn identity(&self) -> Option<&Identity> {

@@ -23,7 +23,7 @@ pub enum Op {
     Buffer(Arc<ParamArg>),
     /// Storage with no value yet. It reads as zeros.
     Alloc(Arc<ParamArg>),
-    /// A placeholder in a plan or a loop body.
+    /// An input of a plan, a loop body or a traced function.
     Param(Arc<ParamArg>),
     Const(Scalar),
     Variable(Variable),
@@ -81,7 +81,8 @@ pub enum Op {
     Copy(Placement),
     /// Its first source, with gradients that the rule sends to the other sources instead.
     CustomGradient(Arc<dyn GradientRule>),
-    /// Sources: the carried values' starts, then values that the body only reads. `Result` picks the outcomes.
+    /// Sources: the carried values' starts, arrays of which each trip reads a row, and values that every trip reads.
+    /// `Result` picks the last carried values, and then the stacked ones.
     Loop(Arc<LoopBody>),
     Result(usize),
     /// Holds several nodes as one root.
@@ -100,6 +101,9 @@ pub struct ParamArg {
 }
 
 impl ParamArg {
+    /// Set in the slot of a `Param` that stands for a traced function's input.
+    pub(super) const TRACED: u64 = 1 << 63;
+
     /// With a slot that no other leaf has had.
     pub fn unique(dtype: DType, shape: Shape, placement: Placement, buffer: Option<Buffer>) -> Arc<ParamArg> {
         static NEXT_SLOT: AtomicU64 = AtomicU64::new(1);
@@ -133,9 +137,39 @@ pub struct Contraction {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LoopBody {
     pub carried: Vec<UOp>,
+    /// What each trip adds, as a row, to the later results.
+    pub stacked: Vec<UOp>,
+    /// How many sources are read a row at a time.
+    pub sliced: usize,
+    /// Whether rows are read and stacked from the last to the first.
+    pub reverse: bool,
     /// A bool with no axes. The loop ends after the first trip on which it is false.
     pub proceed: Option<UOp>,
     pub max_trips: u64,
+}
+
+impl LoopBody {
+    pub fn roots(&self) -> impl Iterator<Item = &UOp> {
+        self.carried.iter().chain(&self.stacked).chain(&self.proceed)
+    }
+
+    /// The same loop, with these in place of its [`roots`](LoopBody::roots).
+    pub fn with_roots(&self, mut carried: Vec<UOp>) -> LoopBody {
+        let proceed = self.proceed.as_ref().and_then(|_| carried.pop());
+        LoopBody { stacked: carried.split_off(self.carried.len()), carried, proceed, ..*self }
+    }
+
+    pub fn is_sliced(&self, slot: usize) -> bool {
+        (self.carried.len()..self.carried.len() + self.sliced).contains(&slot)
+    }
+
+    /// The leaves that stand for these sources.
+    pub fn params(&self, sources: &[UOp]) -> Result<Vec<UOp>> {
+        let param = |(slot, source): (usize, &UOp)| {
+            UOp::param(slot, source.dtype(), source.shape().iter().skip(self.is_sliced(slot).into()).cloned().collect())
+        };
+        sources.iter().enumerate().map(param).collect()
+    }
 }
 
 pub trait GradientRule: Any + std::fmt::Debug + Send + Sync {
@@ -189,16 +223,22 @@ impl Op {
 
     /// The same operation with each size at its bound value.
     pub fn bound(&self) -> Result<Op> {
-        let dim = |dim: &Dim| dim.value().map(Dim::Fixed);
-        let shape = |shape: &Shape| shape.iter().map(dim).collect::<Result<Shape>>();
-        let pairs = |pairs: &[(Dim, Dim)]| pairs.iter().map(|(a, b)| Ok((dim(a)?, dim(b)?))).collect::<Result<_>>();
+        self.with_dims(&mut |dim| dim.value().map(Dim::Fixed))
+    }
+
+    /// The same operation with each size and offset in its argument changed.
+    pub fn with_dims(&self, change: &mut dyn FnMut(&Dim) -> Result<Dim>) -> Result<Op> {
+        let mut shape = |shape: &[Dim]| shape.iter().map(&mut *change).collect::<Result<Shape>>();
+        let mut pair = |(a, b): &(Dim, Dim)| shape(&[a.clone(), b.clone()]).map(|ends| (ends[0].clone(), ends[1].clone()));
         Ok(match self {
-            Op::Arange(size, dtype) => Op::Arange(dim(size)?, *dtype),
+            Op::Pad(widths) => Op::Pad(widths.iter().map(&mut pair).collect::<Result<_>>()?),
+            Op::Shrink(ranges) => Op::Shrink(ranges.iter().map(&mut pair).collect::<Result<_>>()?),
+            Op::Alloc(param) => Op::Alloc(ParamArg { shape: shape(&param.shape)?, ..ParamArg::clone(param) }.into()),
+            Op::Param(param) => Op::Param(ParamArg { shape: shape(&param.shape)?, ..ParamArg::clone(param) }.into()),
             Op::Reshape(sizes) => Op::Reshape(shape(sizes)?),
             Op::Expand(sizes) => Op::Expand(shape(sizes)?),
-            Op::Pad(widths) => Op::Pad(pairs(widths)?),
-            Op::Shrink(ranges) => Op::Shrink(pairs(ranges)?),
             Op::Fold(windows, sizes) => Op::Fold(windows.clone(), shape(sizes)?),
+            Op::Arange(size, dtype) => Op::Arange(change(size)?, *dtype),
             other => other.clone(),
         })
     }

@@ -38,13 +38,34 @@ impl UOp {
 
     /// The graph with each key replaced by its value. Replacements are not searched again.
     pub fn substitute(&self, replacements: &NodeMap<UOp>) -> Result<UOp> {
-        let mut rebuilt = replacements.clone();
-        for node in toposort([self], |node| if replacements.contains_key(node) { &[] } else { node.src() }) {
-            if !rebuilt.contains_key(node) {
-                let src: Vec<_> = node.src().iter().map(|source| rebuilt[source].clone()).collect();
-                rebuilt.insert(node.clone(), node.with_sources(&src)?);
-            }
-        }
-        Ok(rebuilt[self].clone())
+        Ok(substitute([self], replacements)?.remove(0))
     }
+}
+
+/// As [`UOp::substitute`], for several roots.
+pub fn substitute<'a>(roots: impl IntoIterator<Item = &'a UOp>, replacements: &NodeMap<UOp>) -> Result<Vec<UOp>> {
+    rebuild(roots, |node| Ok(replacements.get(node).cloned()), |node, src| node.with_sources(src))
+}
+
+/// What each root becomes. A node becomes what `leaf` gives, or else what `build` makes of what its sources became.
+pub fn rebuild<'a, T: Clone>(
+    roots: impl IntoIterator<Item = &'a UOp>,
+    mut leaf: impl FnMut(&UOp) -> Result<Option<T>>,
+    mut build: impl FnMut(&UOp, &[T]) -> Result<T>,
+) -> Result<Vec<T>> {
+    let (roots, mut leaves) = (Vec::from_iter(roots), FxHashMap::default());
+    let order = toposort(roots.iter().copied(), |node| match leaf(node).transpose() {
+        Some(found) => {
+            leaves.insert(node.id(), found);
+            &[]
+        }
+        None => node.src(),
+    });
+    let mut built = FxHashMap::<usize, T>::default();
+    for node in order {
+        let sources = || node.src().iter().map(|source| built[&source.id()].clone()).collect::<Vec<_>>();
+        let value = leaves.remove(&node.id()).unwrap_or_else(|| build(node, &sources()))?;
+        built.insert(node.id(), value);
+    }
+    Ok(roots.iter().map(|root| built[&root.id()].clone()).collect())
 }

@@ -1,7 +1,9 @@
 //! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
 
+mod loops;
 mod write;
 
+pub use loops::OpenLoop;
 pub use write::{replay, steps_between, write_through};
 
 use crate::dtype::DType;

@@ -47,7 +47,7 @@ impl GradientRule for PythonRule {
     }
 }
 
-fn optional_node(object: &Object) -> PyResult<Option<UOp>> {
+pub(super) fn optional_node(object: &Object) -> PyResult<Option<UOp>> {
     (!object.is_none()).then(|| node_of(object)).transpose()
 }
 
@@ -125,12 +125,10 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
             Op::Variable(Variable::new(&name, min, max, value)?)
         }
         "loop" => {
-            let (carried, proceed, max_trips): (Object, Object, _) = arg.extract()?;
-            Op::Loop(Arc::new(LoopBody {
-                carried: each(&carried, node_of)?,
-                proceed: optional_node(&proceed)?,
-                max_trips,
-            }))
+            let (carried, stacked, sliced, reverse, proceed, max_trips): (Object, Object, _, _, Object, _) =
+                arg.extract()?;
+            let (carried, stacked) = (each(&carried, node_of)?, each(&stacked, node_of)?);
+            Op::Loop(LoopBody { carried, stacked, sliced, reverse, proceed: optional_node(&proceed)?, max_trips }.into())
         }
         "contract" => {
             let (a, b, summed): (Bound<PyView>, Bound<PyView>, _) = arg.extract()?;
@@ -165,7 +163,9 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         )),
         Op::Const(value) => convert::from_number(py, value.number()),
         Op::Variable(variable) => {
-            (variable.name(), variable.bounds().0, variable.bounds().1, variable.value().ok()).into_bound_py_any(py)
+            // A replay gives a traced variable another value, so Python must not see this one.
+            let value = variable.value().ok().filter(|_| variable.slot().is_none());
+            (variable.name(), variable.bounds().0, variable.bounds().1, value).into_bound_py_any(py)
         }
         Op::Arange(size, _) => convert::from_dim(py, size),
         Op::Cast(dtype) | Op::Bitcast(dtype) => convert::from_dtype(py, *dtype),
@@ -190,8 +190,9 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
             (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py)
         }
         Op::Loop(body) => {
-            (to_tuple(py, &body.carried, node)?, body.proceed.as_ref().map(node).transpose()?, body.max_trips)
-                .into_bound_py_any(py)
+            let (carried, stacked) = (to_tuple(py, &body.carried, node)?, to_tuple(py, &body.stacked, node)?);
+            let proceed = body.proceed.as_ref().map(node).transpose()?;
+            (carried, stacked, body.sliced, body.reverse, proceed, body.max_trips).into_bound_py_any(py)
         }
         Op::Unary(_)
         | Op::Binary(_)

@@ -3,8 +3,10 @@
 mod arguments;
 mod convert;
 mod driver;
+mod jit;
 mod patterns;
 mod tensors;
+mod transforms;
 mod value;
 mod view;
 
@@ -52,6 +54,13 @@ mod _native {
     use super::tensors::{
         assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad,
         reset_counters, set_grad, set_requires_grad,
+    };
+    #[pymodule_export]
+    use super::jit::{PyRecording, PyTrace, is_size};
+    #[pymodule_export]
+    use super::transforms::{
+        batch, close_scope, draw, is_traced, is_tracing, looped, no_grad, open_scope, placeholder, pullback, release,
+        seed, set_no_grad, watched,
     };
     #[pymodule_export]
     use super::value::Value;

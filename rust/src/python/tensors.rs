@@ -8,20 +8,20 @@ use crate::graph::{Op, UOp};
 use crate::runtime::{self, Counters, Settings};
 use crate::scalar::{Number, Scalar, unpack};
 use crate::storage::{Buffer, Device};
-use crate::tensor::{Target, Tensor};
+use crate::tensor::{Target, Tensor, jit};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-type Handle<'py> = Bound<'py, Value>;
+pub(super) type Handle<'py> = Bound<'py, Value>;
 
-fn tensor<'a>(value: &'a Handle) -> PyResult<&'a Tensor> {
-    value.get().as_tensor().ok_or_else(|| PyTypeError::new_err("a UOp cannot be changed: wrap it in a Tensor"))
+pub(super) fn tensor(value: &Handle) -> PyResult<Tensor> {
+    value.get().tensor()?.ok_or_else(|| PyTypeError::new_err("a UOp cannot be changed: wrap it in a Tensor"))
 }
 
 /// Runs work that may be long without the interpreter's lock. `device` is for values that have none.
-fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Result<T> + Send) -> Result<T> {
+pub(super) fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Result<T> + Send) -> Result<T> {
     let settings =
         Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
     py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings)))).unwrap_or_else(|panic| {
@@ -31,9 +31,9 @@ fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Re
 }
 
 fn evaluate(value: &Value, settings: Settings) -> Result<Buffer> {
-    match value.as_tensor() {
+    match value.tensor()? {
         Some(tensor) => tensor.buffer(settings),
-        None => Ok(runtime::evaluate(&[value.node()?], settings)?.remove(0)),
+        None => Ok(runtime::evaluate(&[jit::readable(value.node()?)?], settings)?.remove(0)),
     }
 }
 
@@ -47,7 +47,7 @@ pub(super) fn bytes_of(data: &PyBuffer<u8>) -> PyResult<*mut [u8]> {
 
 #[pyfunction]
 pub(super) fn realize(py: Python, values: Vec<Handle>, device: &str) -> PyResult<()> {
-    let tensors = values.iter().map(|value| tensor(value).cloned()).collect::<PyResult<Vec<_>>>()?;
+    let tensors = values.iter().map(tensor).collect::<PyResult<Vec<_>>>()?;
     Ok(detached(py, device, |settings| Tensor::realize(&tensors, settings))?)
 }
 
@@ -94,7 +94,7 @@ pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'p
     )
 }
 
-/// Whether it is no more than data or a constant, moved about.
+/// Whether it is no more than data or a constant, moved about. Under jit nothing is.
 #[pyfunction]
 pub(super) fn is_known(value: &Handle) -> Result<bool> {
     let node = value.get().node()?;
@@ -102,7 +102,8 @@ pub(super) fn is_known(value: &Handle) -> Result<bool> {
         let moves = node.op().is_movement() || matches!(node.op(), Op::Copy(_) | Op::Contiguous);
         node.op().annotated_source().or(moves.then_some(0)).map(|index| &node.src()[index])
     });
-    Ok(beneath.last().is_some_and(|leaf| matches!(leaf.op(), Op::Buffer(_) | Op::Alloc(_) | Op::Const(_))))
+    let is_data = |leaf: &UOp| matches!(leaf.op(), Op::Buffer(_) | Op::Alloc(_) | Op::Const(_));
+    Ok(!jit::is_recording() && beneath.last().is_some_and(is_data))
 }
 
 #[pyfunction]
@@ -128,7 +129,7 @@ pub(super) fn set_requires_grad(value: &Handle, requires_grad: bool, device: &st
 
 #[pyfunction]
 pub(super) fn grad<'py>(value: &Handle<'py>) -> PyResult<Option<Object<'py>>> {
-    tensor(value)?.grad().map(|grad| Value::for_tensor(&value.get_type(), grad)).transpose()
+    tensor(value)?.grad()?.map(|grad| Value::for_tensor(&value.get_type(), grad)).transpose()
 }
 
 #[pyfunction]
@@ -148,14 +149,14 @@ pub(super) fn gradients<'py>(
     targets: Vec<Handle<'py>>,
     seed: Option<&Object<'py>>,
 ) -> PyResult<Vec<Object<'py>>> {
-    let as_tensor = |target: &Handle| match target.get().as_tensor() {
-        Some(tensor) => Ok(Target::Tensor(tensor.clone())),
+    let as_tensor = |target: &Handle| match target.get().tensor()? {
+        Some(tensor) => Ok(Target::Tensor(tensor)),
         None => target.get().node().map(Target::Node),
     };
     let targets = targets.iter().map(as_tensor).collect::<Result<Vec<_>>>()?;
-    let wrap = |node: UOp| match root.get().as_tensor() {
-        Some(_) => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[])),
-        None => Value::for_node(root.py(), node),
+    let wrap = |node: UOp| match root.get().is_tensor() {
+        true => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[])),
+        false => Value::for_node(root.py(), node),
     };
     Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?
         .into_iter()

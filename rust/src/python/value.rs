@@ -8,7 +8,7 @@ use crate::graph::{Op, Operand, UOp};
 use crate::ops;
 use crate::runtime;
 use crate::storage::Device;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, scope};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
@@ -52,13 +52,19 @@ impl Value {
     pub fn node(&self) -> Result<UOp> {
         match self.0.get() {
             Some(Content::Node(node)) => Ok(node.clone()),
+            Some(Content::Tensor(tensor)) if scope::is_tracing() => tensor.as_traced()?.uop(),
             Some(Content::Tensor(tensor)) => tensor.uop(),
             None => crate::error::bail!(Runtime, "the tensor has not been initialised"),
         }
     }
 
-    pub fn as_tensor(&self) -> Option<&Tensor> {
-        if let Some(Content::Tensor(tensor)) = self.0.get() { Some(tensor) } else { None }
+    pub fn is_tensor(&self) -> bool {
+        matches!(self.0.get(), Some(Content::Tensor(_)))
+    }
+
+    /// Its tensor, or under jit the one that stands for that.
+    pub fn tensor(&self) -> Result<Option<Tensor>> {
+        if let Some(Content::Tensor(tensor)) = self.0.get() { tensor.as_traced().map(Some) } else { Ok(None) }
     }
 
     /// The one `UOp` object for this node.
@@ -104,7 +110,7 @@ impl<'a, 'py> Operands<'a, 'py> {
     }
 
     fn push(&mut self, value: &Bound<'py, Value>) -> PyResult<UOp> {
-        if self.tensor_class.is_none() && value.get().as_tensor().is_some() {
+        if self.tensor_class.is_none() && value.get().is_tensor() {
             self.tensor_class = Some(value.get_type());
         }
         let node = value.get().node()?;
@@ -255,14 +261,15 @@ impl Value {
 
     /// The same value with an identity of its own.
     fn _identified<'py>(this: &Bound<'py, Self>, device: &Object<'py>, axis: Option<usize>) -> PyResult<Object<'py>> {
-        let node = this.get().node()?.with_identity(convert::placement(device, axis)?)?;
+        let (value, placement) = (this.get().node()?, convert::placement(device, axis)?);
+        let node = if this.get().is_tensor() { scope::unless_no_grad(value) } else { value }.with_identity(placement)?;
         Value::of_class(&this.get_type(), node, Tensor::leaf)
     }
 
     /// `moved`, a chain of movements of this value, as a view of it.
     #[pyo3(signature = (moved, writable=true))]
     fn _alias<'py>(this: &Bound<'py, Self>, moved: Object<'py>, writable: bool) -> PyResult<Object<'py>> {
-        match this.get().as_tensor() {
+        match this.get().tensor()? {
             Some(tensor) => Value::for_tensor(&this.get_type(), tensor.alias(&node_of(&moved)?, writable)?),
             None => Ok(moved),
         }

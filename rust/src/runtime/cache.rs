@@ -23,7 +23,8 @@ pub(super) struct Compiled {
     bytes: Vec<usize>,
     outputs: Vec<BufferId>,
     kept: Vec<Option<BufferId>>,
-    overwritten: Vec<BufferId>,
+    /// The inputs that a run changes in place.
+    pub overwritten: Vec<BufferId>,
     cost: Counters,
 }
 

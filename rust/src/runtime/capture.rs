@@ -3,7 +3,7 @@
 
 use super::{devices, donation, held};
 use crate::dtype::DType;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::graph::{Op, ParamArg, UOp, toposort};
 use crate::scalar::{BinaryOp, Number, Scalar};
 use crate::storage::{Buffer, Device, Placement};
@@ -40,16 +40,18 @@ pub(super) enum Keep {
     History,
 }
 
-enum Input {
+pub(super) enum Input {
     /// With the byte at which it starts.
     Data(Buffer, usize),
-    Param(usize),
+    Param(UOp),
 }
 
 pub(super) struct Capture<'a> {
     pub key: Key,
-    inputs: Vec<Input>,
+    pub inputs: Vec<Input>,
     pub scalars: Vec<u64>,
+    /// For each scalar that is a traced variable: its position, the variable's slot and its dtype.
+    pub variables: Vec<(usize, usize, DType)>,
     /// The roots, and then the other nodes that the plan must store.
     pub outputs: Vec<&'a UOp>,
     /// Nodes whose buffers are worth having if the plan stores them anyway.
@@ -129,6 +131,7 @@ impl<'a> Capture<'a> {
             key,
             inputs: Vec::new(),
             scalars: Vec::new(),
+            variables: Vec::new(),
             outputs: roots.to_vec(),
             keep: Vec::new(),
             writes_data,
@@ -147,8 +150,9 @@ impl<'a> Capture<'a> {
                 }
                 (.., Op::Copy(_) | Op::Loop(_)) => return Ok(None),
                 (.., Op::Sink) => bail!(Value, "a sink has no value of its own: evaluate its sources"),
-                (.., Op::Param(param)) => capture.input(node, Input::Param(param.slot as usize))?,
+                (.., Op::Param(_)) => capture.input(node, Input::Param(node.clone()))?,
                 (.., Op::Variable(variable)) => {
+                    capture.variables.extend(variable.slot().map(|slot| (capture.scalars.len(), slot, node.dtype())));
                     capture.scalar(Scalar::new(Number::Int(variable.value()?.into()), node.dtype())?)
                 }
                 // Rewrites look for 0 and ±1. Any other number may differ on the next run.
@@ -188,15 +192,12 @@ impl<'a> Capture<'a> {
         Entry::Scalar(value.dtype())
     }
 
-    /// The plan's inputs, with these buffers for the placeholders.
-    pub fn bind(&self, params: &[Buffer]) -> Result<Vec<(Buffer, usize)>> {
-        let bind = |input: &Input| match input {
+    /// The plan's inputs.
+    pub fn data(&self) -> Result<Vec<(Buffer, usize)>> {
+        let data = |input: &Input| match input {
             Input::Data(buffer, start) => Ok((super::readable(buffer.clone())?, *start)),
-            Input::Param(slot) => match params.get(*slot) {
-                Some(buffer) => Ok((buffer.clone(), 0)),
-                None => Err(Error::Value("a placeholder has no value outside its loop".into())),
-            },
+            Input::Param(_) => bail!(Value, "a placeholder has no value outside its loop"),
         };
-        self.inputs.iter().map(bind).collect()
+        self.inputs.iter().map(data).collect()
     }
 }

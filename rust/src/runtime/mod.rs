@@ -7,9 +7,11 @@ mod devices;
 mod donation;
 mod held;
 mod loops;
+mod prepared;
 
 pub use counters::Counters;
 pub use devices::{GpuOpener, backend, download, set_gpu_opener, upload};
+pub use prepared::Prepared;
 
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Op, UOp, toposort};
@@ -70,6 +72,12 @@ pub(crate) fn evaluate_last_use(
     doomed_handles: Option<usize>,
     settings: Settings,
 ) -> Result<Vec<Buffer>> {
+    ensure!(
+        !roots.iter().any(UOp::is_traced),
+        Runtime,
+        "a traced value cannot be read: inside jit, vmap, scan and fori_loop a tensor stands for any value of its \
+         shape, and it has none afterwards. Return it from the function, and choose between values with where()"
+    );
     let devices = roots.iter().map(|root| settings.device_of(root)).collect::<Result<Vec<_>>>()?;
     let mut buffers = vec![None; roots.len()];
     loop {
@@ -122,7 +130,7 @@ fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Setting
         )?;
     }
     let Some(capture) = capture else { return run_barriers(&homes, settings).map(|()| Vec::new()) };
-    let (mut outputs, kept) = cache::plan_for(&capture.key)?.run(&capture.bind(&[])?, &capture.scalars)?;
+    let (mut outputs, kept) = cache::plan_for(&capture.key)?.run(&capture.data()?, &capture.scalars)?;
     let kept = capture.keep.iter().zip(kept).filter_map(|(node, buffer)| Some((node, buffer?)));
     for (node, buffer) in capture.outputs.iter().zip(outputs.iter().cloned()).chain(kept) {
         node.set_results([buffer]);

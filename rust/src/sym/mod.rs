@@ -15,6 +15,8 @@ pub struct Variable {
     min: i64,
     max: i64,
     value: Option<i64>,
+    /// Its number among the variables that a traced function was given. Each replay gives it another value.
+    slot: Option<usize>,
 }
 
 impl Variable {
@@ -23,7 +25,7 @@ impl Variable {
         if let Some(value) = value {
             ensure!((min..=max).contains(&value), Value, "Variable {name:?}: {value} is outside {min}..{max}");
         }
-        Ok(Variable { name: name.into(), min, max, value })
+        Ok(Variable { name: name.into(), min, max, value, slot: None })
     }
 
     pub fn name(&self) -> &str {
@@ -32,6 +34,18 @@ impl Variable {
 
     pub fn bounds(&self) -> (i64, i64) {
         (self.min, self.max)
+    }
+
+    pub fn slot(&self) -> Option<usize> {
+        self.slot
+    }
+
+    pub fn with_slot(&self, slot: usize) -> Variable {
+        Variable { slot: Some(slot), ..self.clone() }
+    }
+
+    pub fn unbound(&self) -> Variable {
+        Variable { value: None, ..self.clone() }
     }
 
     pub fn value(&self) -> Result<i64> {
@@ -85,6 +99,11 @@ impl Dim {
 
     /// Inclusive bounds that hold for every value of the variables.
     pub fn bounds(&self) -> (i64, i64) {
+        self.bounds_given(&Variable::bounds)
+    }
+
+    /// Inclusive bounds that hold while each variable is in this range. They are exact if each range is one value.
+    pub fn bounds_given(&self, range: &impl Fn(&Variable) -> (i64, i64)) -> (i64, i64) {
         let terms = match self {
             Dim::Fixed(value) => return (*value, *value),
             Dim::Symbolic(terms) => terms,
@@ -92,9 +111,9 @@ impl Dim {
         terms.iter().fold((0i64, 0i64), |sum, (factors, &coefficient)| {
             let term = factors.iter().fold((coefficient, coefficient), |(low, high), factor| {
                 let (min, max) = match factor {
-                    Factor::Variable(variable) => variable.bounds(),
+                    Factor::Variable(variable) => range(variable),
                     Factor::Quotient(dividend, divisor) => {
-                        let (min, max) = dividend.bounds();
+                        let (min, max) = dividend.bounds_given(range);
                         (min.div_euclid(*divisor), max.div_euclid(*divisor))
                     }
                 };
@@ -103,6 +122,25 @@ impl Dim {
                 (corners[0], corners[3])
             });
             (sum.0.saturating_add(term.0), sum.1.saturating_add(term.1))
+        })
+    }
+
+    /// The same expression of other things.
+    pub fn substitute(&self, replacement: &mut impl FnMut(&Variable) -> Dim) -> Dim {
+        let Dim::Symbolic(terms) = self else { return self.clone() };
+        terms.iter().fold(Dim::Fixed(0), |sum, (factors, &coefficient)| {
+            &sum + &factors.iter().fold(Dim::Fixed(coefficient), |product, factor| match factor {
+                Factor::Variable(variable) => &product * &replacement(variable),
+                Factor::Quotient(dividend, divisor) => &product * &dividend.substitute(replacement).floor_div(*divisor),
+            })
+        })
+    }
+
+    pub fn has_variable(&self, is_sought: &impl Fn(&Variable) -> bool) -> bool {
+        let Dim::Symbolic(terms) = self else { return false };
+        terms.keys().flatten().any(|factor| match factor {
+            Factor::Variable(variable) => is_sought(variable),
+            Factor::Quotient(dividend, _) => dividend.has_variable(is_sought),
         })
     }
 
@@ -163,6 +201,12 @@ impl Dim {
 impl From<i64> for Dim {
     fn from(value: i64) -> Dim {
         Dim::Fixed(value)
+    }
+}
+
+impl From<Variable> for Dim {
+    fn from(variable: Variable) -> Dim {
+        Factor::Variable(variable).into()
     }
 }
 

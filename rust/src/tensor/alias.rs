@@ -11,12 +11,12 @@ use std::sync::Arc;
 pub(super) struct Alias {
     pub base: Tensor,
     /// The movements, applied to a placeholder of the base's shape.
-    path: UOp,
+    pub path: UOp,
     /// Their composition, unless a size is unknown.
-    layout: Option<View>,
+    pub layout: Option<View>,
 }
 
-fn steps_of(path: &UOp) -> Vec<&UOp> {
+pub(super) fn steps_of(path: &UOp) -> Vec<&UOp> {
     let placeholder = std::iter::successors(Some(path), |node| node.src().first()).last();
     steps_between(placeholder.unwrap_or(path), path)
 }

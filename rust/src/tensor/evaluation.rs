@@ -1,13 +1,13 @@
 //! Computing tensors, and what that does to their history.
 
-use super::{Source, Tensor, Write};
+use super::{Source, Tensor, jit, scope};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::Buffer;
 
 /// Whether a gradient must still be able to pass through the node to a tensor before it.
-fn needs_history(node: &UOp) -> bool {
+pub(super) fn needs_history(node: &UOp) -> bool {
     if *node.op() == Op::Store { node.src()[1].requires_grad() } else { node.requires_grad() }
 }
 
@@ -15,13 +15,16 @@ impl Tensor {
     /// Its elements in row-major order. It keeps its history.
     pub fn buffer(&self, settings: Settings) -> Result<Buffer> {
         self.0.lock().leave_unreachable_base()?;
-        Ok(runtime::evaluate(&[self.uop()?], settings)?.remove(0))
+        Ok(runtime::evaluate(&[jit::readable(self.uop()?)?], settings)?.remove(0))
     }
 
     /// Computes the tensors together. Each then forgets how it was computed, unless it depends on a tensor that
-    /// requires gradients. For a view, it is the base that is computed.
+    /// requires gradients. For a view, it is the base that is computed. A traced value is left to its replay.
     pub fn realize(tensors: &[Tensor], settings: Settings) -> Result<()> {
-        let owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
+        let mut owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
+        if scope::is_tracing() {
+            owners.retain(|owner| !owner.uop().is_ok_and(|node| node.is_traced()));
+        }
         let nodes = owners.iter().map(Tensor::uop).collect::<Result<Vec<_>>>()?;
         // Each node is held by its cell, and in this list.
         let doomed_handles = (!nodes.iter().any(needs_history)).then_some(2);
@@ -32,8 +35,7 @@ impl Tensor {
             // Another thread may have written it in the meantime.
             let is_current = matches!(&cell.source, Source::Own(own) if own.node == *node);
             if is_current && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
-                cell.move_to(UOp::from_buffer(buffer, node.dtype(), node.shape())?, false);
-                cell.last_write = Write::Settled;
+                cell.settle(UOp::from_buffer(buffer, node.dtype(), node.shape())?);
             }
         }
         Ok(())

@@ -1,14 +1,25 @@
 //! Credits gradients, which autodiff finds at nodes, to tensors.
 
-use super::{Cell, Source, Tensor, placement_or};
+use super::{Cell, Source, Tensor, jit, placement_or, scope};
 use crate::autodiff::gradients;
 use crate::error::{Result, bail, ensure, tuple};
-use crate::graph::{Op, UOp};
+use crate::graph::{Op, UOp, toposort};
 use crate::runtime::{self, Settings};
 use crate::storage::Device;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
+
+#[derive(Clone)]
+pub(super) enum Grad {
+    Absent,
+    Present(Tensor),
+    /// A jitted function would have added to it, and left that out to save the work.
+    Withheld,
+    /// In a trace: whatever the tensor that this one stands for has, and what has been added since.
+    Outside(Option<UOp>),
+}
 
 /// Marks the nodes that are one tensor's value.
 pub(super) struct Token {
@@ -32,6 +43,31 @@ impl Token {
 
     fn tensor(&self) -> Option<Tensor> {
         self.cell.upgrade().map(Tensor)
+    }
+}
+
+/// The gradients at the targets, and the nodes on the way at which jit cut the history short.
+fn search(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> bool) -> Result<(Vec<(UOp, UOp)>, Vec<UOp>)> {
+    let (seed, cuts) = (seed.cloned().map_or_else(|| root.const_like(1), Ok)?, RefCell::new(Vec::new()));
+    let found = gradients(&[(root.clone(), seed)], |node| {
+        cuts.borrow_mut().extend(node.origin().map(|_| node.clone()));
+        is_target(node)
+    })?;
+    Ok((found, cuts.into_inner()))
+}
+
+/// Ends the watch on these nodes: the results require gradients only if they have another reason to.
+pub fn release(watched: &[UOp], results: &[UOp]) {
+    let mut affected: FxHashSet<_> = watched.iter().map(UOp::id).collect();
+    let roots = watched.iter().chain(results);
+    for node in toposort(roots, |node| if affected.contains(&node.id()) { &[] } else { node.src() }) {
+        if affected.contains(&node.id()) || node.src().iter().any(|source| affected.contains(&source.id())) {
+            affected.insert(node.id());
+            let owner = Token::of(node).and_then(Token::tensor);
+            if owner.is_none_or(|tensor| tensor.0.lock().requires_grad != Some(true)) {
+                node.inherit_requires_grad();
+            }
+        }
     }
 }
 
@@ -76,15 +112,44 @@ impl Tensor {
         Ok(())
     }
 
-    pub fn grad(&self) -> Option<Tensor> {
-        self.0.lock().grad.clone()
+    pub fn grad(&self) -> Result<Option<Tensor>> {
+        let grad = self.0.lock().grad.clone();
+        match grad {
+            Grad::Absent => Ok(None),
+            Grad::Present(grad) => Ok(Some(grad)),
+            Grad::Withheld => bail!(
+                Runtime,
+                "grad: where some tensors have requires_grad, jit computes gradients for those alone; set it on this \
+                 one too, or set its grad to None"
+            ),
+            Grad::Outside(added) => {
+                self.put_grad(jit::outside_grad(self)?.map_or(Grad::Absent, Grad::Present));
+                added.map(|added| self.with_added(&added)).transpose()?.into_iter().for_each(|sum| self.put_grad(sum));
+                self.grad()
+            }
+        }
     }
 
     /// Stores a gradient, without its history.
     pub fn set_grad(&self, gradient: Option<&UOp>) -> Result<()> {
-        let grad = gradient.map(|gradient| self.as_grad(gradient)).transpose()?;
-        let _dropped_after_the_lock = std::mem::replace(&mut self.0.lock().grad, grad);
+        scope::check_writable(self)?;
+        self.put_grad(gradient.map(|gradient| self.as_grad(gradient)).transpose()?.map_or(Grad::Absent, Grad::Present));
         Ok(())
+    }
+
+    pub(super) fn put_grad(&self, grad: Grad) {
+        let _dropped_after_the_lock = std::mem::replace(&mut self.0.lock().grad, grad);
+    }
+
+    /// Its gradient, with this added.
+    fn with_added(&self, part: &UOp) -> Result<Grad> {
+        let earlier = self.0.lock().grad.clone();
+        Ok(match earlier {
+            Grad::Absent => Grad::Present(self.as_grad(part)?),
+            Grad::Present(earlier) => Grad::Present(self.as_grad(&earlier.uop()?.add(part)?)?),
+            Grad::Withheld => Grad::Withheld,
+            Grad::Outside(added) => Grad::Outside(Some(added.map_or(Ok(part.clone()), |added| added.add(part))?)),
+        })
     }
 
     fn as_grad(&self, gradient: &UOp) -> Result<Tensor> {
@@ -112,7 +177,12 @@ impl Tensor {
             Token::of(node).and_then(Token::tensor).is_some_and(|tensor| tensor.0.lock().requires_grad != Some(false))
         };
         let root = self.uop()?;
-        let totals = by_tensor(&gradients(&root, seed, takes_grad)?)?;
+        let (found, cuts) = search(&root, seed, takes_grad)?;
+        let totals = by_tensor(&found)?;
+        jit::check_cuts(&cuts, totals.iter().map(|total| &total.0), None, totals.is_empty())?;
+        let totals = totals.into_iter().map(|(tensor, gradient)| Ok((tensor.as_traced()?, gradient)));
+        let totals = totals.collect::<Result<Vec<_>>>()?;
+        totals.iter().try_for_each(|(tensor, _)| scope::check_writable(tensor))?;
         if totals.is_empty() {
             bail!(
                 Runtime,
@@ -120,24 +190,35 @@ impl Tensor {
             );
         }
         // Earlier gradients are computed now, or a tensor whose gradient nobody reads would hold every step's graph.
-        let earlier: Vec<_> = totals.iter().filter_map(|(tensor, _)| tensor.grad()).collect();
-        runtime::evaluate(&earlier.iter().map(Tensor::uop).collect::<Result<Vec<_>>>()?, settings)?;
+        let earlier = totals.iter().filter_map(|(tensor, _)| match &tensor.0.lock().grad {
+            Grad::Present(grad) => Some(grad.clone()),
+            _ => None,
+        });
+        let mut earlier = earlier.map(|grad| grad.uop()).collect::<Result<Vec<_>>>()?;
+        earlier.retain(|node| !node.is_traced());
+        runtime::evaluate(&earlier, settings)?;
 
-        let summed = |(tensor, gradient): &(Tensor, UOp)| match tensor.grad() {
-            Some(earlier) => tensor.as_grad(&earlier.uop()?.add(gradient)?),
-            None => tensor.as_grad(gradient),
-        };
-        for (grad, (tensor, _)) in totals.iter().map(summed).collect::<Result<Vec<_>>>()?.into_iter().zip(&totals) {
-            let _dropped_after_the_lock = tensor.0.lock().grad.replace(grad);
-        }
+        let sums = totals.iter().map(|(tensor, gradient)| tensor.with_added(gradient)).collect::<Result<Vec<_>>>()?;
+        totals.iter().zip(sums).for_each(|((tensor, _), sum)| tensor.put_grad(sum));
         Ok(())
+    }
+
+    /// A copy for a function transform to differentiate by, and the node to do that at. Until that node is
+    /// [released](release), what is computed from the copy keeps its history.
+    pub fn watched(value: &UOp) -> Result<(Tensor, UOp)> {
+        let node = value.with_identity(value.placement().clone())?;
+        node.set_requires_grad(true);
+        Ok((Tensor::leaf(node.with_identity(value.placement().clone())?), node))
     }
 
     /// The gradient of `root` at each target. Gradients keep their history, so they can be differentiated again.
     pub fn gradient(root: &UOp, targets: &[Target], seed: Option<&UOp>) -> Result<Vec<UOp>> {
         let targets = targets.iter().map(Target::resolved).collect::<Result<Vec<_>>>()?;
-        let found = gradients(root, seed, |node| targets.iter().any(|target| target.is_at(node)))?;
+        let (found, cuts) = search(root, seed, |node| targets.iter().any(|target| target.is_at(node)))?;
         let totals = by_tensor(&found)?;
+        let tensors = targets.iter().filter_map(|target| if let Target::Tensor(own) = target { Some(own) } else { None });
+        let misses_one = !targets.iter().all(|target| found.iter().any(|(node, _)| target.is_at(node)));
+        jit::check_cuts(&cuts, tensors, Some(&found), misses_one)?;
         let total = |target: &Target| match target {
             Target::Tensor(tensor) => match totals.iter().find(|total| Arc::ptr_eq(&total.0.0, &tensor.0)) {
                 Some(total) => Ok(total.1.clone()),

@@ -6,15 +6,18 @@
 mod alias;
 mod evaluation;
 mod gradient;
+pub mod jit;
+pub mod random;
+pub mod scope;
 
-pub use gradient::Target;
+pub use gradient::{Target, release};
 
 use crate::error::{Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::{Device, Placement};
 use alias::Alias;
-use gradient::Token;
+use gradient::{Grad, Token};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -28,9 +31,13 @@ struct Cell {
     identity: Option<Arc<Token>>,
     /// With `None` it takes a gradient if it is of a float dtype and has an identity.
     requires_grad: Option<bool>,
-    grad: Option<Tensor>,
+    grad: Grad,
     is_read_only: bool,
     last_write: Write,
+    /// The traced function call that it was made in, or 0.
+    scope: u64,
+    /// Whether [`Tensor::replace`] has been called on it, which a replay must not mistake for a write.
+    was_replaced: bool,
 }
 
 /// What has become of a write that cut history. A node never lets go of its sources, so if each such value were built
@@ -64,19 +71,34 @@ impl Source {
 
 impl Tensor {
     fn with_source(source: Source, is_read_only: bool) -> Tensor {
+        let tensor = Tensor::in_scope(source, is_read_only, scope::current());
+        jit::note_birth(&tensor);
+        tensor
+    }
+
+    fn in_scope(source: Source, is_read_only: bool, scope: u64) -> Tensor {
         Tensor(Arc::new(Mutex::new(Cell {
             source,
             identity: None,
             requires_grad: None,
-            grad: None,
+            grad: Grad::Absent,
             is_read_only,
             last_write: Write::Settled,
+            scope,
+            was_replaced: false,
         })))
+    }
+
+    /// Unique among live tensors.
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
     }
 
     /// A tensor for the result of an operation on these nodes.
     pub fn computed(node: UOp, operands: &[UOp]) -> Tensor {
-        if !operands.contains(&node) {
+        let is_new = !operands.contains(&node);
+        let node = if is_new && node.src().is_empty() { node } else { scope::unless_no_grad(node) };
+        if is_new {
             node.note_tensor_built();
         }
         Tensor::with_source(Source::own(node, false), false)
@@ -98,7 +120,8 @@ impl Tensor {
     /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change. `device`
     /// is for a tensor that has none.
     pub fn assign(&self, value: &UOp, device: Device) -> Result<()> {
-        if self.write(value)? {
+        scope::check_writable(self)?;
+        if self.write(&scope::unless_no_grad(value.clone()))? {
             // This only saves memory, and the write has been made. An error will come again when the value is read.
             let _ = Tensor::realize(std::slice::from_ref(self), Settings::on(device));
         }
@@ -139,6 +162,7 @@ impl Tensor {
 
     /// Makes it another value of the same shape, with that value's dtype and device. A view stops being one.
     pub fn replace(&self, value: &UOp) -> Result<()> {
+        scope::check_writable(self)?;
         let mut cell = self.0.lock();
         let old = cell.node()?;
         ensure!(
@@ -149,8 +173,8 @@ impl Tensor {
             tuple(value.shape())
         );
         let placement = if *value.placement() == Placement::Anywhere { old.placement() } else { value.placement() };
-        cell.is_read_only = false;
-        cell.put(value.clone(), placement.clone()).map(drop)
+        (cell.is_read_only, cell.was_replaced) = (false, true);
+        cell.put(scope::unless_no_grad(value.clone()), placement.clone()).map(drop)
     }
 }
 
@@ -183,6 +207,12 @@ impl Cell {
             }
         }
         self.source = Source::own(node, is_cut);
+    }
+
+    /// Takes a value that has been computed and has no history.
+    fn settle(&mut self, node: UOp) {
+        self.move_to(node, false);
+        self.last_write = Write::Settled;
     }
 
     /// Takes a value of the same shape and dtype. Returns whether it should be computed now: see [`Write`].

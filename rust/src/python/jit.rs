@@ -1,0 +1,84 @@
+//! Tracing and replay.
+
+use super::convert::{self, Object};
+use super::tensors::{Handle, detached, tensor};
+use super::value::Value;
+use crate::error::Result;
+use crate::graph::UOp;
+use crate::tensor::jit::{Argument, Recording, Trace};
+use parking_lot::Mutex;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+
+/// Whether a `UOp` is an expression of variables that a replay can take with other values.
+#[pyfunction]
+pub(super) fn is_size(value: &Handle) -> Result<bool> {
+    let node = value.get().node()?;
+    let size = node.as_dim().filter(|size| size.fixed().is_none());
+    Ok(size.map(|size| UOp::from_dim(&size)).transpose()?.is_some_and(|rebuilt| rebuilt.dtype() == node.dtype()))
+}
+
+fn arguments(values: &[Handle]) -> PyResult<Vec<Argument>> {
+    let argument = |value: &Handle| match value.get().tensor()? {
+        Some(tensor) => Ok(Argument::Tensor(tensor)),
+        None => value.get().node()?.as_dim().map(Argument::Size).ok_or_else(|| PyTypeError::new_err("jit: expected a size")),
+    };
+    values.iter().map(argument).collect()
+}
+
+/// A trace that has ended.
+#[pyclass(name = "Trace", frozen, module = "rgtensor._native")]
+pub(super) struct PyTrace(Mutex<Option<Trace>>);
+
+#[pymethods]
+impl PyTrace {
+    #[staticmethod]
+    fn begin<'py>(py: Python<'py>, values: Vec<Handle<'py>>, links_views: bool) -> PyResult<Vec<Object<'py>>> {
+        let wrap = |(value, stand_in): (&Handle<'py>, Argument)| match stand_in {
+            Argument::Tensor(tensor) => Value::for_tensor(&value.get_type(), tensor),
+            Argument::Size(size) => convert::from_dim(py, &size),
+        };
+        values.iter().zip(Trace::begin(&arguments(&values)?, links_views)?).map(wrap).collect()
+    }
+
+    #[staticmethod]
+    fn abandon() {
+        Trace::abandon();
+    }
+
+    #[staticmethod]
+    fn end(results: Vec<Handle>) -> PyResult<PyTrace> {
+        Ok(PyTrace(Some(Trace::end(results.iter().map(tensor).collect::<PyResult<_>>()?)?).into()))
+    }
+
+    fn has_escapes(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(Trace::has_escapes)
+    }
+
+    fn finish(&self, may_adopt: bool) -> PyResult<PyRecording> {
+        let trace = self.0.lock().take().ok_or_else(|| PyRuntimeError::new_err("jit: the trace has been finished"))?;
+        Ok(PyRecording(trace.finish(may_adopt)?))
+    }
+}
+
+#[pyclass(name = "Recording", frozen, module = "rgtensor._native")]
+pub(super) struct PyRecording(Recording);
+
+#[pymethods]
+impl PyRecording {
+    /// The results, as objects of this class, or `None` if the call is not like the one traced.
+    fn replay<'py>(&self, values: Vec<Handle<'py>>, kind: &Bound<'py, PyType>, device: &str) -> PyResult<Option<Vec<Object<'py>>>> {
+        let arguments = arguments(&values)?;
+        let results = detached(kind.py(), device, |settings| self.0.replay(&arguments, settings))?;
+        results.map(|results| results.into_iter().map(|result| Value::for_tensor(kind, result)).collect()).transpose()
+    }
+
+    fn serves_one_call(&self) -> bool {
+        self.0.serves_one_call()
+    }
+
+    fn writes(&self, argument: usize) -> bool {
+        self.0.writes(argument)
+    }
+}

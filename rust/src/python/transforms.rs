@@ -1,0 +1,107 @@
+//! What the function transforms are built from. Graphs go both ways as `UOp`s.
+
+use super::convert::{self, Object, each};
+use super::tensors::Handle;
+use super::value::{Value, node_of};
+use crate::autodiff::gradients_at;
+use crate::error::Result;
+use crate::graph::{Op, UOp};
+use crate::ops::OpenLoop;
+use crate::tensor::{self, Tensor, random, scope};
+use crate::transform;
+use pyo3::prelude::*;
+
+fn nodes(values: &Object) -> PyResult<Vec<UOp>> {
+    each(values, node_of)
+}
+
+fn pairs<All: FromIterator<(UOp, UOp)>>(values: &Object) -> PyResult<All> {
+    each(values, |pair| Ok((node_of(&pair.get_item(0)?)?, node_of(&pair.get_item(1)?)?)))
+}
+
+fn objects(py: Python<'_>, nodes: impl IntoIterator<Item = UOp>) -> PyResult<Vec<Object<'_>>> {
+    nodes.into_iter().map(|node| Value::for_node(py, node)).collect()
+}
+
+#[pyfunction]
+pub(super) fn is_tracing() -> bool {
+    scope::is_tracing()
+}
+
+/// Whether it depends on a tensor that is an input of a function being traced.
+#[pyfunction]
+pub(super) fn is_traced(value: &Handle) -> Result<bool> {
+    Ok(value.get().node()?.has_placeholder())
+}
+
+#[pyfunction]
+pub(super) fn no_grad() -> bool {
+    scope::no_grad()
+}
+
+#[pyfunction]
+pub(super) fn set_no_grad(no_grad: bool) {
+    scope::set_no_grad(no_grad);
+}
+
+#[pyfunction]
+pub(super) fn seed(seed: u64) -> Result<()> {
+    random::seed(seed)
+}
+
+/// The key and the first counter for this many random numbers.
+#[pyfunction]
+pub(super) fn draw<'py>(count: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+    objects(count.py(), random::draw(&convert::dim(count)?)?)
+}
+
+#[pyfunction]
+pub(super) fn open_scope() -> Result<()> {
+    scope::open()
+}
+
+/// The placeholders for the random key and counter, and how many numbers were drawn.
+#[pyfunction]
+pub(super) fn close_scope(py: Python<'_>) -> PyResult<Option<(Vec<Object<'_>>, Object<'_>)>> {
+    scope::close().map(|draws| Ok((objects(py, draws.state)?, convert::from_dim(py, &draws.count)?))).transpose()
+}
+
+/// A leaf like the value, without this many of its first axes.
+#[pyfunction]
+pub(super) fn placeholder<'py>(like: &Object<'py>, dropped: usize) -> PyResult<Object<'py>> {
+    let node = node_of(like)?;
+    let shape = &node.shape()[dropped.min(node.rank())..];
+    let leaf = UOp::placeholder(node.dtype(), shape, node.placement().clone())?;
+    leaf.set_requires_grad(node.requires_grad());
+    Value::for_node(like.py(), leaf)
+}
+
+#[pyfunction]
+pub(super) fn batch<'py>(roots: &Object<'py>, inputs: &Object<'py>, size: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+    objects(roots.py(), transform::batch(&nodes(roots)?, &pairs(inputs)?, &convert::dim(size)?)?)
+}
+
+/// `body` is a loop's argument, and `bindings` pairs the leaves in it with their sources.
+#[pyfunction]
+pub(super) fn looped<'py>(body: &Object<'py>, bindings: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+    let Op::Loop(parsed) = super::arguments::op("loop", body, None)? else { unreachable!("a loop was asked for") };
+    objects(body.py(), OpenLoop { bindings: pairs(bindings)?, body: (*parsed).clone() }.results()?)
+}
+
+#[pyfunction]
+pub(super) fn watched<'py>(value: &Handle<'py>) -> PyResult<(Object<'py>, Object<'py>)> {
+    let (tensor, node) = Tensor::watched(&value.get().node()?)?;
+    Ok((Value::for_tensor(&value.get_type(), tensor)?, Value::for_node(value.py(), node)?))
+}
+
+#[pyfunction]
+pub(super) fn release(watched: &Object, results: &Object) -> PyResult<()> {
+    tensor::release(&nodes(watched)?, &nodes(results)?);
+    Ok(())
+}
+
+/// The gradient at each target, from pairs of a root and its seed.
+#[pyfunction]
+pub(super) fn pullback<'py>(roots: &Object<'py>, targets: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+    objects(roots.py(), gradients_at(&pairs::<Vec<_>>(roots)?, &nodes(targets)?)?)
+}
