@@ -94,7 +94,8 @@ class Counter:
 
 def test_each_instance_has_its_own_cache_and_is_not_kept_alive():
     a, b = Counter(0), Counter(100)
-    assert [own.add(Tensor([1])).item() for own in (a, b, a, b, copy.deepcopy(a), a)] == [1, 101, 2, 102, 3, 3]
+    assert [own.add(Tensor([1])).item() for own in (a, b, a, b)] == [1, 101, 2, 102]
+    assert [own.add(Tensor([1])).item() for own in (copy.deepcopy(a), a)] == [3, 3]
     alive = weakref.ref(a)
     del a
     assert alive() is None

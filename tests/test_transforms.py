@@ -104,7 +104,7 @@ def test_a_custom_gradient_holds_under_vmap_and_jit():
         (lambda x: vmap(Tensor.item)(x), RuntimeError, "cannot be read"),
         (lambda x: vmap(lambda row: x.assign(row))(x), RuntimeError, "cannot write"),
         (lambda x: scan(lambda c, row: (c[:1], row), x, x), TypeError, r"\(2,\).*\(1,\)"),
-        (lambda x: scan(lambda c, row: ((c, c), row), x, x), TypeError, "carry"),
+        (lambda x: scan(lambda c, row: ((c, c), row), x, x), ValueError, "carry"),
         (lambda x: scan(lambda c, row: (c, row), x, x, length=3), ValueError, r"\[2, 3\]"),
         (lambda x: fori_loop(0, x[0], lambda i, c: c, x), TypeError, "integer"),
     ],
@@ -121,6 +121,10 @@ def test_every_operation_under_jit_and_vmap(rng, case):
     examples = [[spec.make(rng, "dense") for spec in case.inputs] for _ in range(2)]
     expected = [[result.numpy() for result in outputs(case.ours(*map(Tensor, arrays)))] for arrays in examples]
     jitted = jit(case.ours)
+    if case.name in ("masked_select", "nonzero"):
+        with pytest.raises(RuntimeError, match="cannot be read"):
+            jitted(*examples[0])
+        return
     for arrays, results in zip(examples, expected):
         for ours, result in zip(outputs(jitted(*map(Tensor, arrays))), results, strict=True):
             assert_close(ours, result, 1e-4)

@@ -62,7 +62,14 @@ pub(super) fn rule(
     let outside: NodeMap<_> = leaves.into_iter().zip(sources.iter().cloned()).skip(carried + body.sliced).collect();
     let mut next = substitute(&next, &outside)?;
     let stacked = next.split_off(carries.len());
-    let body = LoopBody { carried: next, stacked, sliced: rows.len(), reverse: !body.reverse, proceed: None, max_trips: trips };
+    let body = LoopBody {
+        carried: next,
+        stacked,
+        sliced: rows.len(),
+        reverse: !body.reverse,
+        proceed: None,
+        max_trips: trips,
+    };
     let parts = OpenLoop { bindings: [carries, rows].concat(), body }.results()?;
     Ok(slots.into_iter().zip(parts).filter(|(slot, _)| wanted(*slot)).collect())
 }

@@ -109,7 +109,9 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
 
 fn loop_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
     match node.op() {
-        Op::Loop(body) if index < body.carried.len() => Ok((node.src()[index].dtype(), node.src()[index].shape().into())),
+        Op::Loop(body) if index < body.carried.len() => {
+            Ok((node.src()[index].dtype(), node.src()[index].shape().into()))
+        }
         Op::Loop(body) if index < body.carried.len() + body.stacked.len() => {
             let (row, trips) = (&body.stacked[index - body.carried.len()], body.max_trips.min(i64::MAX as u64) as i64);
             Ok((row.dtype(), [trips.into()].iter().chain(row.shape()).cloned().collect()))

@@ -229,7 +229,8 @@ impl Op {
     /// The same operation with each size and offset in its argument changed.
     pub fn with_dims(&self, change: &mut dyn FnMut(&Dim) -> Result<Dim>) -> Result<Op> {
         let mut shape = |shape: &[Dim]| shape.iter().map(&mut *change).collect::<Result<Shape>>();
-        let mut pair = |(a, b): &(Dim, Dim)| shape(&[a.clone(), b.clone()]).map(|ends| (ends[0].clone(), ends[1].clone()));
+        let mut pair =
+            |(a, b): &(Dim, Dim)| shape(&[a.clone(), b.clone()]).map(|ends| (ends[0].clone(), ends[1].clone()));
         Ok(match self {
             Op::Pad(widths) => Op::Pad(widths.iter().map(&mut pair).collect::<Result<_>>()?),
             Op::Shrink(ranges) => Op::Shrink(ranges.iter().map(&mut pair).collect::<Result<_>>()?),

@@ -128,7 +128,9 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
             let (carried, stacked, sliced, reverse, proceed, max_trips): (Object, Object, _, _, Object, _) =
                 arg.extract()?;
             let (carried, stacked) = (each(&carried, node_of)?, each(&stacked, node_of)?);
-            Op::Loop(LoopBody { carried, stacked, sliced, reverse, proceed: optional_node(&proceed)?, max_trips }.into())
+            Op::Loop(
+                LoopBody { carried, stacked, sliced, reverse, proceed: optional_node(&proceed)?, max_trips }.into(),
+            )
         }
         "contract" => {
             let (a, b, summed): (Bound<PyView>, Bound<PyView>, _) = arg.extract()?;

@@ -22,7 +22,9 @@ pub(super) fn is_size(value: &Handle) -> Result<bool> {
 fn arguments(values: &[Handle]) -> PyResult<Vec<Argument>> {
     let argument = |value: &Handle| match value.get().tensor()? {
         Some(tensor) => Ok(Argument::Tensor(tensor)),
-        None => value.get().node()?.as_dim().map(Argument::Size).ok_or_else(|| PyTypeError::new_err("jit: expected a size")),
+        None => {
+            value.get().node()?.as_dim().map(Argument::Size).ok_or_else(|| PyTypeError::new_err("jit: expected a size"))
+        }
     };
     values.iter().map(argument).collect()
 }
@@ -68,7 +70,12 @@ pub(super) struct PyRecording(Recording);
 #[pymethods]
 impl PyRecording {
     /// The results, as objects of this class, or `None` if the call is not like the one traced.
-    fn replay<'py>(&self, values: Vec<Handle<'py>>, kind: &Bound<'py, PyType>, device: &str) -> PyResult<Option<Vec<Object<'py>>>> {
+    fn replay<'py>(
+        &self,
+        values: Vec<Handle<'py>>,
+        kind: &Bound<'py, PyType>,
+        device: &str,
+    ) -> PyResult<Option<Vec<Object<'py>>>> {
         let arguments = arguments(&values)?;
         let results = detached(kind.py(), device, |settings| self.0.replay(&arguments, settings))?;
         results.map(|results| results.into_iter().map(|result| Value::for_tensor(kind, result)).collect()).transpose()

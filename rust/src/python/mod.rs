@@ -49,14 +49,14 @@ mod _native {
     #[pymodule_export]
     use super::convert::{canonical_device, promote};
     #[pymodule_export]
+    use super::jit::{PyRecording, PyTrace, is_size};
+    #[pymodule_export]
     use super::patterns::{Matcher, matches, substitute, toposort};
     #[pymodule_export]
     use super::tensors::{
         assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad,
         reset_counters, set_grad, set_requires_grad,
     };
-    #[pymodule_export]
-    use super::jit::{PyRecording, PyTrace, is_size};
     #[pymodule_export]
     use super::transforms::{
         batch, close_scope, draw, is_traced, is_tracing, looped, no_grad, open_scope, placeholder, pullback, release,

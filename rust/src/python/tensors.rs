@@ -21,7 +21,11 @@ pub(super) fn tensor(value: &Handle) -> PyResult<Tensor> {
 }
 
 /// Runs work that may be long without the interpreter's lock. `device` is for values that have none.
-pub(super) fn detached<T: Send>(py: Python, device: &str, work: impl FnOnce(Settings) -> Result<T> + Send) -> Result<T> {
+pub(super) fn detached<T: Send>(
+    py: Python,
+    device: &str,
+    work: impl FnOnce(Settings) -> Result<T> + Send,
+) -> Result<T> {
     let settings =
         Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
     py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings)))).unwrap_or_else(|panic| {

@@ -262,7 +262,8 @@ impl Value {
     /// The same value with an identity of its own.
     fn _identified<'py>(this: &Bound<'py, Self>, device: &Object<'py>, axis: Option<usize>) -> PyResult<Object<'py>> {
         let (value, placement) = (this.get().node()?, convert::placement(device, axis)?);
-        let node = if this.get().is_tensor() { scope::unless_no_grad(value) } else { value }.with_identity(placement)?;
+        let node =
+            if this.get().is_tensor() { scope::unless_no_grad(value) } else { value }.with_identity(placement)?;
         Value::of_class(&this.get_type(), node, Tensor::leaf)
     }
 

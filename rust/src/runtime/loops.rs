@@ -31,7 +31,10 @@ impl Trip {
         let (counter, has_rows) = (starts.len(), body.sliced + body.stacked.len() > 0);
         if has_rows {
             let first = if body.reverse { trips - 1 } else { 0 };
-            starts.push(UOp::constant(Number::Int(first.into()), Number::Int(trips.into()).dtype().promote(DType::Int32))?);
+            starts.push(UOp::constant(
+                Number::Int(first.into()),
+                Number::Int(trips.into()).dtype().promote(DType::Int32),
+            )?);
         }
         let read_only = starts.len();
         starts.extend_from_slice(&sources[carried..]);

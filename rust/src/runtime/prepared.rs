@@ -28,7 +28,12 @@ pub struct Prepared {
 
 impl Prepared {
     /// `None` if no single plan covers the graph. `is_replaced` tells the parameters whose buffers may be spare.
-    pub fn new(roots: &[UOp], params: &[UOp], is_replaced: impl Fn(usize) -> bool, device: Device) -> Result<Option<Prepared>> {
+    pub fn new(
+        roots: &[UOp],
+        params: &[UOp],
+        is_replaced: impl Fn(usize) -> bool,
+        device: Device,
+    ) -> Result<Option<Prepared>> {
         let Some(capture) = Capture::of(&roots.iter().collect::<Vec<_>>(), device, Keep::Nothing, &[])? else {
             return Ok(None);
         };
@@ -44,7 +49,8 @@ impl Prepared {
                 },
             });
         }
-        key.donated.extend((0..sources.len()).filter(|&at| matches!(sources[at], Source::Param(at) if is_replaced(at))));
+        key.donated
+            .extend((0..sources.len()).filter(|&at| matches!(sources[at], Source::Param(at) if is_replaced(at))));
         Ok(Some(Prepared { plan: plan_for(&key)?, key, sources, scalars, variables, other: None.into() }))
     }
 
@@ -58,7 +64,8 @@ impl Prepared {
     ) -> Result<Vec<Buffer>> {
         let can_overwrite = |&input: &usize| matches!(self.sources[input], Source::Param(at) if is_spare(at));
         let donated: Vec<_> = self.plan.overwritten.iter().copied().filter(can_overwrite).collect();
-        let plan = if donated.len() == self.plan.overwritten.len() { self.plan.clone() } else { self.plan_with(donated)? };
+        let plan =
+            if donated.len() == self.plan.overwritten.len() { self.plan.clone() } else { self.plan_with(donated)? };
         let input = |source: &Source| match source {
             Source::Data(buffer, start) => (buffer.clone(), *start),
             Source::Param(at) => (param(*at), 0),

@@ -216,7 +216,8 @@ impl Tensor {
         let targets = targets.iter().map(Target::resolved).collect::<Result<Vec<_>>>()?;
         let (found, cuts) = search(root, seed, |node| targets.iter().any(|target| target.is_at(node)))?;
         let totals = by_tensor(&found)?;
-        let tensors = targets.iter().filter_map(|target| if let Target::Tensor(own) = target { Some(own) } else { None });
+        let tensors =
+            targets.iter().filter_map(|target| if let Target::Tensor(own) = target { Some(own) } else { None });
         let misses_one = !targets.iter().all(|target| found.iter().any(|(node, _)| target.is_at(node)));
         jit::check_cuts(&cuts, tensors, Some(&found), misses_one)?;
         let total = |target: &Target| match target {

@@ -104,7 +104,8 @@ impl Batch<'_> {
             return node.with_sources(&sources)?.move_axis(node.src()[1].rank(), 0);
         }
         let numbers = table.is_batched.then(|| self.numbers(node.src()[1].shape()));
-        let sources = [Ok(table.node.clone())].into_iter().chain(numbers).chain(indices.iter().map(|index| self.spread(index)));
+        let sources =
+            [Ok(table.node.clone())].into_iter().chain(numbers).chain(indices.iter().map(|index| self.spread(index)));
         node.with_sources(&sources.collect::<Result<Vec<_>>>()?)
     }
 
@@ -150,7 +151,8 @@ impl GradientRule for BatchedRule {
         let row = |array: &UOp| UOp::placeholder(array.dtype(), &array.shape()[1..], array.placement().clone());
         let rows = arrays.iter().map(row).collect::<Result<Vec<_>>>()?;
         let parts = self.0.gradients(&rows[0], &rows[1], &rows[2..])?;
-        let mut batched = batch(parts.iter().flatten(), &rows.into_iter().zip(arrays).collect(), &value.shape()[0])?.into_iter();
+        let mut batched =
+            batch(parts.iter().flatten(), &rows.into_iter().zip(arrays).collect(), &value.shape()[0])?.into_iter();
         Ok(parts.iter().map(|part| part.as_ref().and_then(|_| batched.next())).collect())
     }
 }

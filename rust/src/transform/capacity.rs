@@ -61,7 +61,11 @@ impl<'a> Capacity<'a> {
         match node.op() {
             op if op.annotated_source().is_some() => {
                 let value = &src[usize::from(*op == Op::Store)];
-                if value.placement() == node.placement() { Ok(value.clone()) } else { value.apply(Op::Copy(node.placement().clone())) }
+                if value.placement() == node.placement() {
+                    Ok(value.clone())
+                } else {
+                    value.apply(Op::Copy(node.placement().clone()))
+                }
             }
             op @ (Op::Alloc(_) | Op::Param(_) | Op::Arange(..) | Op::Expand(_)) => {
                 UOp::new(op.with_dims(&mut |size| Ok(self.room(size).into()))?, src)
@@ -73,24 +77,29 @@ impl<'a> Capacity<'a> {
             Op::Pad(widths) => {
                 let grown: Vec<_> = (0..from.len()).filter(|&axis| !widths[axis].1.is(0)).collect();
                 let clean = self.masked(&node.src()[0], &grown, Number::Int(0))?;
-                (0..from.len()).try_fold(clean, |x, axis| shifted(&x, axis, &widths[axis].0, self.room(&node.shape()[axis])))
+                (0..from.len())
+                    .try_fold(clean, |x, axis| shifted(&x, axis, &widths[axis].0, self.room(&node.shape()[axis])))
             }
             Op::Flip(axes) => axes.iter().try_fold(src[0].clone(), |x, &axis| {
                 let (room, flipped) = (self.room(&from[axis]), x.apply(Op::Flip([axis][..].into()))?);
                 shifted(&flipped, axis, &(&from[axis] - &room.into()), room)
             }),
             Op::View(_) => node.with_sources(&[flat()?]),
-            Op::Update(_) => self.reshaped(&node.with_sources(&[flat()?, src[1].clone()])?, &[Dim::product(from)], from),
+            Op::Update(_) => {
+                self.reshaped(&node.with_sources(&[flat()?, src[1].clone()])?, &[Dim::product(from)], from)
+            }
             Op::Fold(windows, to) => {
                 let positions: Vec<_> = windows.iter().map(|window| window.axis).collect();
-                self.masked(&node.src()[0], &positions, Number::Int(0))?.apply(Op::Fold(windows.clone(), self.shape(to)))
+                self.masked(&node.src()[0], &positions, Number::Int(0))?
+                    .apply(Op::Fold(windows.clone(), self.shape(to)))
             }
             Op::Concat(axis) if node.src().iter().rev().skip(1).any(|piece| piece.shape()[*axis].fixed().is_none()) => {
                 let (room, mut start) = (self.room(&node.shape()[*axis]), Dim::Fixed(0));
                 let mut joined = shifted(&src[0], *axis, &start, room)?;
                 for (before, piece) in node.src().iter().zip(&src[1..]) {
                     start = &start + &before.shape()[*axis];
-                    joined = UOp::select(below(&joined, *axis, &start)?, &joined, shifted(piece, *axis, &start, room)?)?;
+                    joined =
+                        UOp::select(below(&joined, *axis, &start)?, &joined, shifted(piece, *axis, &start, room)?)?;
                 }
                 Ok(joined)
             }
@@ -104,7 +113,8 @@ impl<'a> Capacity<'a> {
             }
             // The sort is stable, so elements that are as extreme as the filling still come before it.
             Op::Argsort { descending } => {
-                let last = extreme(node.src()[0].dtype(), !descending, if *descending { f64::INFINITY } else { f64::NAN });
+                let last =
+                    extreme(node.src()[0].dtype(), !descending, if *descending { f64::INFINITY } else { f64::NAN });
                 self.masked(&node.src()[0], &[from.len() - 1], last)?.apply(node.op().clone())
             }
             Op::Gather => {
@@ -119,7 +129,10 @@ impl<'a> Capacity<'a> {
                 let indices = UOp::select(below(&src[1], 0, &node.src()[1].shape()[0])?, signed(&src[1])?, -1)?;
                 node.with_sources(&[src[0].clone(), indices, src[2].clone()])
             }
-            Op::Loop(body) if body.roots().any(UOp::has_variable) || node.src().iter().zip(src).any(|(a, b)| a.shape() != b.shape()) => {
+            Op::Loop(body)
+                if body.roots().any(UOp::has_variable)
+                    || node.src().iter().zip(src).any(|(a, b)| a.shape() != b.shape()) =>
+            {
                 bail!(Unsupported, "a loop needs fixed sizes")
             }
             _ => node.with_sources(src),
@@ -147,9 +160,12 @@ impl<'a> Capacity<'a> {
                 return beneath(a, &axes)?.mul(beneath(b, &axes)?);
             }
             (Op::Permute(order), [source]) => {
-                return padded.with_sources(&[beneath(source, &axes.iter().map(|&axis| order[axis]).collect::<Vec<_>>())?]);
+                return padded
+                    .with_sources(&[beneath(source, &axes.iter().map(|&axis| order[axis]).collect::<Vec<_>>())?]);
             }
-            (Op::Expand(_) | Op::Window(_), [source]) if keeps_axes(source) && padded.op().name() == node.op().name() => {
+            (Op::Expand(_) | Op::Window(_), [source])
+                if keeps_axes(source) && padded.op().name() == node.op().name() =>
+            {
                 return padded.with_sources(&[beneath(source, &axes)?]);
             }
             _ => {}

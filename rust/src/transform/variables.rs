@@ -16,7 +16,9 @@ pub fn instantiate<'a>(
     rebuild(roots, leaf, |node, src| match node.op() {
         _ if !node.has_variable() => node.with_sources(src),
         Op::Variable(variable) => UOp::new(Op::Variable(actual(variable)), src),
-        Op::Loop(body) => UOp::new(Op::Loop(body.with_roots(instantiate(body.roots(), inputs, variables)?).into()), src),
+        Op::Loop(body) => {
+            UOp::new(Op::Loop(body.with_roots(instantiate(body.roots(), inputs, variables)?).into()), src)
+        }
         op => UOp::new(op.with_dims(&mut |dim| Ok(dim.substitute(&mut |variable| actual(variable).into())))?, src),
     })
 }
@@ -32,12 +34,18 @@ pub fn conditions<'a>(roots: impl IntoIterator<Item = &'a UOp>) -> Vec<Dim> {
             Op::Shrink(ranges) => {
                 slacks.extend(ranges.iter().zip(from).flat_map(|((start, end), size)| [start.clone(), size - end]))
             }
-            Op::Window(windows) => slacks.extend(windows.iter().map(|window| &from[window.axis] - &window.reach().into())),
-            Op::Fold(windows, to) => slacks.extend(windows.iter().map(|window| &to[window.axis] - &window.reach().into())),
+            Op::Window(windows) => {
+                slacks.extend(windows.iter().map(|window| &from[window.axis] - &window.reach().into()))
+            }
+            Op::Fold(windows, to) => {
+                slacks.extend(windows.iter().map(|window| &to[window.axis] - &window.reach().into()))
+            }
             Op::View(view) | Op::Update(view) => {
                 slacks.extend(view.span().map(|(_, last)| &Dim::product(from) - &(last + 1).into()))
             }
-            Op::Reduce(BinaryOp::Max | BinaryOp::Min, axes) => slacks.extend(axes.iter().map(|&axis| &from[axis] - &1.into())),
+            Op::Reduce(BinaryOp::Max | BinaryOp::Min, axes) => {
+                slacks.extend(axes.iter().map(|&axis| &from[axis] - &1.into()))
+            }
             _ => {}
         }
     }

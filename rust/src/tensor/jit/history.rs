@@ -21,7 +21,8 @@ fn origin(node: &UOp) -> Option<&Origin> {
 
 /// Whether a gradient at this value would go on to a tensor that requires one.
 pub(super) fn has_hidden_history(node: &UOp) -> bool {
-    (!node.src().is_empty() && needs_history(node)) || matches!(origin(node), Some(Origin::Replay { requires_grad: true, .. }))
+    (!node.src().is_empty() && needs_history(node))
+        || matches!(origin(node), Some(Origin::Replay { requires_grad: true, .. }))
 }
 
 /// Checks a search that came to these nodes while seeking gradients for these tensors. `found` is what it found, unless
@@ -34,7 +35,8 @@ pub(in crate::tensor) fn check_cuts<'a>(
 ) -> Result<()> {
     for cut in cuts {
         let is_other_input = |(node, _): &(UOp, UOp)| node != cut && node.src().is_empty();
-        let is_sought = |input: &Weak<Mutex<Cell>>| tensors.clone().any(|tensor| tensor.id() == input.as_ptr() as usize);
+        let is_sought =
+            |input: &Weak<Mutex<Cell>>| tensors.clone().any(|tensor| tensor.id() == input.as_ptr() as usize);
         match origin(cut) {
             Some(Origin::Caller) if misses_one || found.is_none_or(|found| found.iter().any(is_other_input)) => bail!(
                 Runtime,

@@ -39,7 +39,9 @@ impl Form {
         let form = Form {
             dtype: node.dtype(),
             shape: match variables {
-                Some(variables) if node.has_variable() => node.shape().iter().map(|size| variables.pattern(size)).collect(),
+                Some(variables) if node.has_variable() => {
+                    node.shape().iter().map(|size| variables.pattern(size)).collect()
+                }
                 _ => node.shape().into(),
             },
             placement: node.placement().clone(),
@@ -76,7 +78,9 @@ impl Variables {
 
     /// A pattern with this call's values.
     pub fn traced(&self, pattern: &Dim) -> Dim {
-        pattern.substitute(&mut |variable| variable.slot().map_or(variable.clone(), |slot| self.0[slot].with_slot(slot)).into())
+        pattern.substitute(&mut |variable| {
+            variable.slot().map_or(variable.clone(), |slot| self.0[slot].with_slot(slot)).into()
+        })
     }
 
     /// A traced size, in the caller's own variables.

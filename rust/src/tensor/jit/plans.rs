@@ -40,17 +40,25 @@ pub(super) struct Call<'a> {
 
 impl Plans {
     pub fn new(roots: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
-        let computes = |node: &&UOp| !node.op().is_movement() && node.op().annotated_source().is_none() && !node.src().is_empty();
+        let computes =
+            |node: &&UOp| !node.op().is_movement() && node.op().annotated_source().is_none() && !node.src().is_empty();
         // A write costs what it touches.
-        let size = |node: &UOp| if matches!(node.op(), Op::Scatter(_) | Op::Update(_)) { node.src().last().unwrap_or(node) } else { node }.numel();
-        let work = toposort(&roots, |node| node.src()).into_iter().filter(computes).fold(Dim::Fixed(0), |sum, node| &sum + &size(node));
+        let size = |node: &UOp| {
+            if matches!(node.op(), Op::Scatter(_) | Op::Update(_)) { node.src().last().unwrap_or(node) } else { node }
+                .numel()
+        };
+        let work = toposort(&roots, |node| node.src())
+            .into_iter()
+            .filter(computes)
+            .fold(Dim::Fixed(0), |sum, node| &sum + &size(node));
         Plans { roots, params, is_written, work, by_capacity: LruCache::new(MAX_CAPACITIES).into() }
     }
 
     /// The roots as a graph on this call's inputs.
     pub fn build(&self, call: &Call) -> Result<Vec<UOp>> {
         let actual = call.inputs.iter().cloned().chain([word(call.random[0])?, word(call.random[1])?]);
-        let inputs: NodeMap<_> = self.params.iter().cloned().zip(actual).filter(|(param, _)| param.src().is_empty()).collect();
+        let inputs: NodeMap<_> =
+            self.params.iter().cloned().zip(actual).filter(|(param, _)| param.src().is_empty()).collect();
         instantiate(&self.roots, &inputs, &call.variables.0)
     }
 
@@ -66,7 +74,9 @@ impl Plans {
         };
         let (plan, settings) = (&planned.0, Settings { device: planned.1, ..settings });
         let computed = self.inputs_to_compute(plan, call, &limits, settings)?;
-        let buffer = |at: usize| computed[at].as_ref().or_else(|| runtime::evaluated(&call.inputs[at])).expect("it has been computed");
+        let buffer = |at: usize| {
+            computed[at].as_ref().or_else(|| runtime::evaluated(&call.inputs[at])).expect("it has been computed")
+        };
         // The node is held by its tensor, which is about to be given another, and by this call.
         let is_spare = |at: usize| {
             let node = &call.inputs[at];
@@ -123,24 +133,36 @@ impl Plans {
     }
 
     /// The buffer of each parameter that the plan reads, unless its node has it.
-    fn inputs_to_compute(&self, plan: &Prepared, call: &Call, limits: &[i64], settings: Settings) -> Result<Vec<Option<Buffer>>> {
+    fn inputs_to_compute(
+        &self,
+        plan: &Prepared,
+        call: &Call,
+        limits: &[i64],
+        settings: Settings,
+    ) -> Result<Vec<Option<Buffer>>> {
         let (mut buffers, mut pending, mut nodes) = (vec![None; self.params.len()], Vec::new(), Vec::new());
         for at in plan.params() {
             let Some(node) = call.inputs.get(at) else {
-                buffers[at] = Some(runtime::upload(&call.random[at - call.inputs.len()].to_le_bytes(), settings.device)?);
+                buffers[at] =
+                    Some(runtime::upload(&call.random[at - call.inputs.len()].to_le_bytes(), settings.device)?);
                 continue;
             };
             let shape = self.params[at].shape();
             if shape.iter().any(|size| size.has_variable(&|variable| variable.slot().is_some())) {
                 nodes.push(at_capacity(node, call.variables, limits, settings)?);
-            } else if runtime::evaluated(node).is_none_or(|buffer| buffer.device() != settings.device || buffer.is_overwritten()) {
+            } else if runtime::evaluated(node)
+                .is_none_or(|buffer| buffer.device() != settings.device || buffer.is_overwritten())
+            {
                 nodes.push(node.clone());
             } else {
                 continue;
             }
             pending.push(at);
         }
-        pending.into_iter().zip(runtime::evaluate(&nodes, settings)?).for_each(|(at, buffer)| buffers[at] = Some(buffer));
+        pending
+            .into_iter()
+            .zip(runtime::evaluate(&nodes, settings)?)
+            .for_each(|(at, buffer)| buffers[at] = Some(buffer));
         Ok(buffers)
     }
 }

@@ -20,9 +20,19 @@ pub(super) enum Change {
     Same,
     Written(usize),
     Replaced(usize),
-    New { value: usize, has_identity: bool, is_cut: bool, is_read_only: bool },
+    New {
+        value: usize,
+        has_identity: bool,
+        is_cut: bool,
+        is_read_only: bool,
+    },
     /// A new view of an earlier tensor, with the value of each computed offset in its path.
-    View { base: usize, path: UOp, offsets: Vec<(UOp, usize)>, is_read_only: bool },
+    View {
+        base: usize,
+        path: UOp,
+        offsets: Vec<(UOp, usize)>,
+        is_read_only: bool,
+    },
 }
 
 pub(super) enum GradChange {
@@ -73,7 +83,8 @@ impl Trace {
         for id in alive.iter().chain(&self.stand_ins).chain(&self.results).map(Tensor::id).chain(held) {
             *known.entry(id).or_default() += 1;
         }
-        let mut pending: Vec<_> = alive.iter().filter(|own| Arc::strong_count(&own.0) > known[&own.id()]).cloned().collect();
+        let mut pending: Vec<_> =
+            alive.iter().filter(|own| Arc::strong_count(&own.0) > known[&own.id()]).cloned().collect();
         let (mut escaped, mut seen) = (Vec::new(), FxHashSet::default());
         while let Some(tensor) = pending.pop() {
             if seen.insert(tensor.id()) {
@@ -96,9 +107,8 @@ impl Trace {
         let is_input = |node: &&UOp| node.is_traced() && node.src().is_empty() && !draws.state.contains(node);
         for tensor in &adopted {
             let birth = self.born.iter().find(|born| born.0.as_ptr() as usize == tensor.id());
-            let first = birth.and_then(|born| born.1.clone().or_else(|| Some(view_of(tensor)?.1)));
             ensure!(
-                may_adopt && first.is_some_and(|first| !toposort([&first], |node| node.src()).iter().any(is_input)),
+                may_adopt && birth.is_some_and(|(_, first)| !toposort([first], |node| node.src()).iter().any(is_input)),
                 Runtime,
                 "jit: the tensor {:?} escaped from the function, which a replay cannot repeat; return it, or write it \
                  into a tensor that exists, as in self.h.assign(new) for self.h = new",
@@ -111,7 +121,8 @@ impl Trace {
 
         let mut table = Table::default();
         self.stand_ins.iter().chain(&adopted).for_each(|tensor| table.list(tensor, Change::Same));
-        for (at, tensor) in self.stand_ins.iter().chain(&adopted).enumerate().filter(|(_, own)| view_of(own).is_none()) {
+        for (at, tensor) in self.stand_ins.iter().chain(&adopted).enumerate().filter(|(_, own)| view_of(own).is_none())
+        {
             let (node, input) = (tensor.uop()?, self.inputs.get(at));
             table.outcomes[at].change = match input {
                 Some(input) if node == input.placeholder => continue,
@@ -127,8 +138,10 @@ impl Trace {
             let grad = tensor.0.lock().grad.clone();
             let asked = tensor.0.lock().requires_grad;
             let is_input = at < self.inputs.len();
-            let first = self.routes.iter().find(|route| matches!(route.0, Route::GradOf(of) if of == at)).map(|route| route.1);
-            table.outcomes[at].requires_grad = asked.filter(|_| !is_input || asked != self.inputs[at].form.asked_for_grad);
+            let first =
+                self.routes.iter().find(|route| matches!(route.0, Route::GradOf(of) if of == at)).map(|route| route.1);
+            table.outcomes[at].requires_grad =
+                asked.filter(|_| !is_input || asked != self.inputs[at].form.asked_for_grad);
             table.outcomes[at].grad = match grad {
                 Grad::Outside(_) => GradChange::Same,
                 Grad::Absent if !is_input || first == Some(None) => GradChange::Same,
@@ -151,10 +164,13 @@ impl Trace {
         });
         let mut leads_to_input = FxHashSet::default();
         for node in history(&roots) {
-            let is_reached = *node.op() != Op::Detach && node.src().iter().any(|source| leads_to_input.contains(&source.id()));
+            let is_reached =
+                *node.op() != Op::Detach && node.src().iter().any(|source| leads_to_input.contains(&source.id()));
             leads_to_input.extend((is_reached || is_input(&node)).then_some(node.id()));
         }
-        let paths = outcomes.iter().filter_map(|outcome| if let Change::View { path, .. } = &outcome.change { Some(path) } else { None });
+        let paths = outcomes
+            .iter()
+            .filter_map(|outcome| if let Change::View { path, .. } = &outcome.change { Some(path) } else { None });
         self.conditions.extend(conditions(roots.iter().chain(paths)));
         self.conditions.sort();
         self.conditions.dedup();
@@ -184,7 +200,10 @@ impl Recording {
 
     /// Whether the function writes this argument.
     pub fn writes(&self, argument: usize) -> bool {
-        let input = self.routes.iter().find_map(|(route, at)| at.filter(|_| matches!(route, Route::Argument(own) if *own == argument)));
+        let input = self
+            .routes
+            .iter()
+            .find_map(|(route, at)| at.filter(|_| matches!(route, Route::Argument(own) if *own == argument)));
         input.is_some_and(|at| !matches!(self.outcomes[at].change, Change::Same))
     }
 }
@@ -218,7 +237,10 @@ impl Table {
         let is_read_only = tensor.0.lock().is_read_only;
         let change = match view_of(tensor) {
             Some((base, path)) => {
-                let traced = steps_of(&path).into_iter().flat_map(|step| &step.src()[1..]).filter(|offset| offset.has_placeholder());
+                let traced = steps_of(&path)
+                    .into_iter()
+                    .flat_map(|step| &step.src()[1..])
+                    .filter(|offset| offset.has_placeholder());
                 let offsets = traced.map(|offset| (offset.clone(), self.root(offset.clone()))).collect();
                 Change::View { base: self.number(&base)?, path, offsets, is_read_only }
             }

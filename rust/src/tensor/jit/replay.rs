@@ -35,7 +35,8 @@ impl Recording {
         }
         let is_own: Vec<_> = binding.bases.iter().map(Option::is_none).collect();
         let random = self.draws.replay(value_of(&self.draws.count, &values));
-        let call = Call { inputs: &binding.nodes, is_own: &is_own, random, variables: &binding.variables, values: &values };
+        let call =
+            Call { inputs: &binding.nodes, is_own: &is_own, random, variables: &binding.variables, values: &values };
         let roots = if self.is_lazy { self.plans.build(&call)? } else { self.plans.compute(&call, settings)? };
         if !self.is_lazy {
             self.mark_origins(&binding, &roots);
@@ -58,7 +59,9 @@ impl Recording {
                     _ => None,
                 },
                 Route::Captured(ref cell) => cell.upgrade().map(Tensor),
-                Route::BaseOf(at) => view_of(&binding.tensors[at]).filter(|view| view.1 == self.inputs[at].placeholder).map(|view| view.0),
+                Route::BaseOf(at) => view_of(&binding.tensors[at])
+                    .filter(|view| view.1 == self.inputs[at].placeholder)
+                    .map(|view| view.0),
                 Route::GradOf(at) => match binding.tensors[at].grad() {
                     Ok(grad) => grad,
                     Err(_) => return Ok(None),
@@ -86,7 +89,8 @@ impl Recording {
     /// Whether the inputs are different tensors, none of which sees a write to another that it did not in the trace.
     fn are_apart(&self, binding: &Binding) -> bool {
         let owner = |at: usize| binding.bases[at].as_ref().unwrap_or(&binding.tensors[at]).id();
-        let mut order: Vec<_> = (0..binding.tensors.len()).map(|at| (owner(at), binding.tensors[at].id(), at)).collect();
+        let mut order: Vec<_> =
+            (0..binding.tensors.len()).map(|at| (owner(at), binding.tensors[at].id(), at)).collect();
         order.sort_unstable();
         let is_unwritten = |at: usize| matches!(self.outcomes[at].change, Change::Same);
         order.windows(2).all(|pair| {
@@ -98,13 +102,18 @@ impl Recording {
     fn mark_origins(&self, binding: &Binding, values: &[UOp]) {
         let mut origins: [Option<Identity>; 2] = [None, None];
         for outcome in &self.outcomes {
-            let (Change::New { value, .. } | Change::Written(value) | Change::Replaced(value)) = outcome.change else { continue };
+            let (Change::New { value, .. } | Change::Written(value) | Change::Replaced(value)) = outcome.change else {
+                continue;
+            };
             let requires_grad = self.plans.roots[value].requires_grad();
             // A gradient stops at a tensor's latest value in any case.
             if self.has_history[value] && (requires_grad || matches!(outcome.change, Change::New { .. })) {
                 let origin = origins[usize::from(requires_grad)].get_or_insert_with(|| {
                     let inputs = binding.tensors.iter().chain(binding.bases.iter().flatten());
-                    Arc::new(Origin::Replay { inputs: inputs.map(|tensor| Arc::downgrade(&tensor.0)).collect(), requires_grad })
+                    Arc::new(Origin::Replay {
+                        inputs: inputs.map(|tensor| Arc::downgrade(&tensor.0)).collect(),
+                        requires_grad,
+                    })
                 });
                 values[value].set_origin(origin.clone());
             }
@@ -143,9 +152,12 @@ impl Recording {
                     tensors.push(tensor);
                 }
                 Change::View { base, ref path, ref offsets, is_read_only } => {
-                    let offsets = offsets.iter().map(|(offset, value)| (offset.clone(), values[*value].clone())).collect();
+                    let offsets =
+                        offsets.iter().map(|(offset, value)| (offset.clone(), values[*value].clone())).collect();
                     let path = instantiate([path], &offsets, &variables.0)?.remove(0);
-                    tensors.push(tensors[base].alias(&ops::replay(&steps_of(&path), tensors[base].uop()?)?, !is_read_only)?);
+                    tensors.push(
+                        tensors[base].alias(&ops::replay(&steps_of(&path), tensors[base].uop()?)?, !is_read_only)?,
+                    );
                 }
             }
         }

@@ -42,8 +42,8 @@ pub struct Trace {
     is_captured: Vec<bool>,
     /// Expressions of variables that the function's Python found not to be negative.
     pub(super) conditions: Vec<Dim>,
-    /// The tensors that it has made, with their first values unless they are views.
-    pub(super) born: Vec<(Weak<Mutex<Cell>>, Option<UOp>)>,
+    /// The tensors that it has made, with their first values, or their paths if they are views.
+    pub(super) born: Vec<(Weak<Mutex<Cell>>, UOp)>,
     pub(super) results: Vec<Tensor>,
     pub(super) draws: Option<Draws>,
 }
@@ -70,7 +70,8 @@ impl Trace {
                 Ok(Argument::Size(trace.variables.traced(&pattern)))
             }
         };
-        let stand_ins = arguments.iter().enumerate().map(stand_in).collect::<Result<_>>().inspect_err(|_| _ = scope::close())?;
+        let stand_ins =
+            arguments.iter().enumerate().map(stand_in).collect::<Result<_>>().inspect_err(|_| _ = scope::close())?;
         ACTIVE.set(Some(trace));
         Ok(stand_ins)
     }
@@ -129,7 +130,8 @@ impl Trace {
         match view {
             Some((base, path)) => {
                 self.inputs[at].placeholder = path.clone();
-                let layout = if let Source::Alias(alias) = &tensor.0.lock().source { alias.layout.clone() } else { None };
+                let layout =
+                    if let Source::Alias(alias) = &tensor.0.lock().source { alias.layout.clone() } else { None };
                 cell.source = Source::Alias(Alias { base: self.reach(Route::BaseOf(at), &base, true)?, path, layout });
             }
             None => {
@@ -164,10 +166,14 @@ impl Trace {
                 let mut sizes = Vec::new();
                 for part in toposort([node], |node| node.src()) {
                     part.op().with_dims(&mut |size| {
- sizes.push(size.clone());
- Ok(size.clone())
- })?;
-                    sizes.extend(if let Op::Variable(variable) = part.op() { Some(variable.clone().into()) } else { None });
+                        sizes.push(size.clone());
+                        Ok(size.clone())
+                    })?;
+                    sizes.extend(if let Op::Variable(variable) = part.op() {
+                        Some(variable.clone().into())
+                    } else {
+                        None
+                    });
                     if let Op::Loop(_) = part.op() {
                         sizes.extend(self.variables.0.iter().zip(0..).map(|(own, slot)| own.with_slot(slot).into()));
                     }
@@ -193,7 +199,10 @@ impl Tensor {
 
 pub(in crate::tensor) fn note_birth(tensor: &Tensor) {
     with_active(|trace| {
-        let first = if let Source::Own(own) = &tensor.0.lock().source { Some(own.node.clone()) } else { None };
+        let first = match &tensor.0.lock().source {
+            Source::Own(own) => own.node.clone(),
+            Source::Alias(alias) => alias.path.clone(),
+        };
         trace.born.push((Arc::downgrade(&tensor.0), first));
     });
 }
