@@ -1,105 +1,96 @@
-"""Times each workload in rgtensor and in its peers, on the CPU.
-
-Each library has a process of its own. They take turns in several rounds, so that a slow spell of the machine falls on
-all alike. A figure is the median over rounds of each round's median.
-"""
+"""Times each workload in rgtensor and in its peers, on the CPU, and prints a Markdown table for each set of sizes."""
 
 import argparse
 import importlib
 import importlib.util
-import multiprocessing
-import os
+import json
 import statistics
-import tempfile
-import time
-from collections.abc import Callable
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from pathlib import Path
 
 import numpy as np
+import turns
 import workloads
 
 PEERS = ["numpy", "torch", "torch_compile", "jax", "tinygrad"]
-TURN_SECONDS = 0.25
-# Long enough for the last library's threads to stop spinning.
-PAUSE_SECONDS = 0.15
-
-_call: Callable[[], Any]
 
 
-def start(library: str, workload: str) -> tuple[float, list[workloads.Array]] | None:
+def start(library: str, kind: str, sizes: str) -> tuple[float, list[workloads.Array]] | None:
     """In a library's process: the first call's time and results, or None if the library lacks the workload."""
-    global _call
     module = importlib.import_module(f"libraries.with_{library}")
-    if not hasattr(module, workload):
+    if not hasattr(module, kind):
         return None
-    _call = module.prepare(getattr(module, workload), workloads.inputs(workload))
-    began = time.perf_counter()
-    results = _call()
-    first = time.perf_counter() - began
-    arrays = [np.array(module.to_numpy(result)) for result in results]
-    # A jit may trace on its second call.
-    _call(), _call()
-    return first, arrays
+    first, results = turns.begin(module.prepare(getattr(module, kind), workloads.inputs(kind, sizes)))
+    return first, [np.array(module.to_numpy(result)) for result in results]
 
 
-def take_turn() -> float:
-    times: list[float] = []
-    while sum(times) < TURN_SECONDS:
-        began = time.perf_counter()
-        _call()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+def measure_ceilings() -> dict[str, float]:
+    command = ["cargo", "bench", "--quiet", "--bench", "ceilings"]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
-def measure(workload: str, processes: dict[str, ProcessPoolExecutor], rounds: int) -> dict[str, tuple[float, float]]:
-    """Each library's time and first call's time."""
-    started = {
-        name: found for name, pool in processes.items() if (found := pool.submit(start, name, workload).result())
-    }
+def measure(kind: str, sizes: str, pools: dict[str, ProcessPoolExecutor], rounds: int, ceilings: dict[str, float]) -> float:
+    """Prints the workload's row, and returns our time over the fastest peer's."""
+    started = {name: found for name, pool in pools.items() if (found := pool.submit(start, name, kind, sizes).result())}
     for name, (_, results) in started.items():
         for result, expected in zip(results, started["numpy"][1], strict=True):
             if not np.linalg.norm(result - expected) <= 1e-3 * np.linalg.norm(expected):
-                raise SystemExit(f"{workload}: {name} disagrees with NumPy")
-    turns: dict[str, list[float]] = {name: [] for name in started}
-    for _ in range(rounds):
-        for name in started:
-            time.sleep(PAUSE_SECONDS)
-            turns[name].append(processes[name].submit(take_turn).result())
-    return {name: (statistics.median(turns[name]), started[name][0]) for name in started}
+                raise SystemExit(f"{kind}: {name} disagrees with NumPy")
+    times = turns.seconds({name: pools[name] for name in started}, rounds)
+    ratio = times["rgtensor"] / min(time for name, time in times.items() if name != "rgtensor")
+
+    arrays = workloads.inputs(kind, sizes)
+    least = {
+        "memory": sum(array.nbytes for array in arrays + started["rgtensor"][1]) / ceilings["bytes_per_second"],
+        "FMA": workloads.operations(kind, arrays) / ceilings["operations_per_second"],
+    }
+    limit = max(least, key=least.__getitem__)
+    cells = [f"{1e3 * times[name]:.2f} ({1e3 * started[name][0]:.0f})" if name in times else "" for name in pools]
+    print("", kind, *cells, f"{ratio:.2f}", f"{least[limit] / times['rgtensor']:.0%} of {limit} |", sep=" | ", flush=True)
+    return ratio
+
+
+def draw(ratios: dict[str, dict[str, float]], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, panels = plt.subplots(1, len(ratios), figsize=(9, 4), sharex=True, sharey=True, squeeze=False)
+    for panel, (sizes, by_kind) in zip(panels[0], ratios.items()):
+        kinds, values = list(by_kind)[::-1], list(by_kind.values())[::-1]
+        bars = panel.barh(kinds, values, color=["tab:blue" if value <= 1 else "tab:orange" for value in values])
+        panel.bar_label(bars, fmt="%.2f", padding=2)
+        panel.axvline(1, color="grey", linewidth=0.8)
+        panel.set(title=f"{sizes} sizes", xlabel="time over the fastest peer's")
+        panel.margins(x=0.12)
+    figure.savefig(path, bbox_inches="tight", metadata={"Date": None})
 
 
 def main() -> None:
-    everything = workloads.CORE + workloads.INDEXING
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="workload", help=f"any of {', '.join(everything)}")
+    parser.add_argument("kinds", nargs="*", metavar="workload", help=f"any of {', '.join(workloads.KINDS)}")
+    parser.add_argument("--sizes", nargs="+", choices=workloads.SETS, default=workloads.SETS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chart", type=Path, metavar="FILE")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(everything):
+    if unknown := set(options.kinds) - set(workloads.KINDS):
         parser.error(f"unknown workload {min(unknown)}")
     installed = [peer for peer in options.peers if importlib.util.find_spec(peer.split("_")[0])]
     if missing := [peer for peer in options.peers if peer not in installed]:
         print(f"not installed: {', '.join(missing)}")
 
-    names, ratios = list(dict.fromkeys(["rgtensor", "numpy", *installed])), {}
-    # Without compiled code from an earlier run, so that first calls are really first.
-    with tempfile.TemporaryDirectory() as caches:
-        os.environ.update(
-            DEV="CPU", JAX_PLATFORMS="cpu", TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tinygrad.db"
-        )
-        processes = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in names}
-        print(f"{'ms (first call)':16}{''.join(f'{name:>17}' for name in names)}  over fastest peer")
-        for workload in options.workloads or everything:
-            times = measure(workload, processes, options.rounds)
-            ratios[workload] = times["rgtensor"][0] / min(times[name][0] for name in times if name != "rgtensor")
-            cells = (f"{1e3 * times[n][0]:.2f} ({1e3 * times[n][1]:.0f})" if n in times else "-" for n in names)
-            print(f"{workload:16}{''.join(f'{cell:>17}' for cell in cells)}  {ratios[workload]:.2f}", flush=True)
-        for process in processes.values():
-            process.shutdown()
-    if ratios.keys() >= set(workloads.CORE):
-        mean = statistics.geometric_mean(ratios[name] for name in workloads.CORE)
-        print(f"geometric mean of the first nine: {mean:.2f}")
+    ceilings, ratios = measure_ceilings(), {}
+    print(f"Ceilings: {ceilings['bytes_per_second'] / 1e9:.0f} GB/s, {ceilings['operations_per_second'] / 1e9:.0f} GFLOP/s.")
+    with turns.processes(dict.fromkeys(["rgtensor", "numpy", *installed])) as pools:
+        for sizes in options.sizes:
+            print(f"\n | {sizes} sizes: ms (first call)", *pools, "over fastest", "share of ceiling |", sep=" | ")
+            print(" |" + "---|" * (len(pools) + 3))
+            kinds = options.kinds or workloads.KINDS
+            ratios[sizes] = {kind: measure(kind, sizes, pools, options.rounds, ceilings) for kind in kinds}
+            print(f"\nGeometric mean: {statistics.geometric_mean(ratios[sizes].values()):.2f}.")
+    if options.chart:
+        draw(ratios, options.chart)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""safetensors files. test_against_pytorch.py exchanges them with PyTorch."""
+"""safetensors files. test_against_transformers.py exchanges them with PyTorch."""
 
 import json
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -38,7 +40,9 @@ def handmade(dtype, data):
 
 def test_bfloat16_is_the_top_half_of_a_float32(path):
     path.write_bytes(handmade("BF16", bytes.fromhex("803f20c0")))
-    assert safe_load(path)["w"].tolist() == [1.0, -2.5]
+    # In a new process, where nothing has used the dtype yet.
+    script = "import sys; from rgtensor import nn; print(nn.state.safe_load(sys.argv[1], 'CPU')['w'].tolist())"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() == "[1.0, -2.5]"
 
 
 @pytest.mark.parametrize(

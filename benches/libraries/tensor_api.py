@@ -6,7 +6,7 @@ def elementwise(a, b, c):
 
 
 def total(x):
-    return [x.sum()]
+    return [x.sum(0)]
 
 
 def softmax(x):
@@ -39,3 +39,11 @@ def cnn_gradients(x, labels, *params):
     w1, b1, w2, b2, w3, b3 = params
     features = x.conv2d(w1, b1).relu().max_pool2d().conv2d(w2, b2).relu().max_pool2d()
     return features.flatten(1).linear(w3.T, b3).cross_entropy(labels).gradient(*params)
+
+
+def attention(queries, keys, values):
+    return [queries.scaled_dot_product_attention(keys, values, is_causal=True)]
+
+
+def cumsum(x):
+    return [x.cumsum(-1)]

@@ -17,7 +17,7 @@ def elementwise(a, b, c):
 
 
 def total(x):
-    return [x.sum()]
+    return [x.sum(0)]
 
 
 def softmax(x):
@@ -68,3 +68,16 @@ def gather(table, indices):
 
 def scatter_add(table, indices, values):
     return [table.at[indices].add(values)]
+
+
+def attention(queries, keys, values):
+    scores = queries @ keys.mT / queries.shape[-1] ** 0.5
+    return [jax.nn.softmax(jnp.where(jnp.tri(scores.shape[-1], dtype=bool), scores, -jnp.inf)) @ values]
+
+
+def cumsum(x):
+    return [x.cumsum(-1)]
+
+
+def sort(x):
+    return [jnp.sort(x)]

@@ -15,7 +15,7 @@ def elementwise(a, b, c):
 
 
 def total(x):
-    return [x.sum()]
+    return [x.sum(0)]
 
 
 def softmax(x):
@@ -63,8 +63,8 @@ def mlp_gradients(x, labels, w1, b1, w2, b2, w3, b3):
 def _block(x, weight, bias):
     """Convolution, relu and pooling; and a function from the result's gradient to the convolution's."""
     active = np.maximum(_conv(x, weight) + bias[:, None, None], 0)
-    even = active.shape[2] // 2 * 2
-    corners = [np.s_[:, :, row:even:2, column:even:2] for row in (0, 1) for column in (0, 1)]
+    height, width = (size // 2 * 2 for size in active.shape[2:])
+    corners = [np.s_[:, :, row:height:2, column:width:2] for row in (0, 1) for column in (0, 1)]
     pooled = np.maximum.reduce([active[corner] for corner in corners])
 
     def backward(gradient):
@@ -96,3 +96,16 @@ def scatter_add(table, indices, values):
     result = table.copy()
     np.add.at(result, indices, values)
     return [result]
+
+
+def attention(queries, keys, values):
+    scores = queries @ keys.mT / queries.shape[-1] ** 0.5
+    return [softmax(np.where(np.tri(scores.shape[-1], dtype=bool), scores, -np.inf))[0] @ values]
+
+
+def cumsum(x):
+    return [x.cumsum(-1)]
+
+
+def sort(x):
+    return [np.sort(x)]

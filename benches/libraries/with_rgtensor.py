@@ -1,6 +1,6 @@
-"""Each call builds its graph anew."""
+"""Under jit."""
 
-from rgtensor import Tensor
+from rgtensor import Tensor, jit
 
 from .tensor_api import *  # noqa: F403
 
@@ -15,12 +15,10 @@ def scatter_add(table, indices, values):
     return [table.at[indices].add(values)]
 
 
+def sort(x):
+    return [x.sort()[0]]
+
+
 def prepare(function, arrays):
-    tensors = [Tensor(array) for array in arrays]
-
-    def call():
-        results = function(*tensors)
-        Tensor.realize(*results)
-        return results
-
-    return call
+    jitted, tensors = jit(function), [Tensor(array) for array in arrays]
+    return lambda: jitted(*tensors)

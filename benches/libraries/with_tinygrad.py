@@ -1,4 +1,4 @@
-"""Under TinyJit. Its gather and scatter take time in proportion to table times indices, so they are left out."""
+"""Under TinyJit. Its gather, scatter and sort take minutes at these sizes, so they are left out."""
 
 from tinygrad import Tensor, TinyJit
 

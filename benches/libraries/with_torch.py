@@ -18,7 +18,7 @@ def elementwise(a, b, c):
 
 
 def total(x):
-    return [x.sum()]
+    return [x.sum(0)]
 
 
 def softmax(x):
@@ -57,3 +57,15 @@ def gather(table, indices):
 
 def scatter_add(table, indices, values):
     return [table.index_add(0, indices, values)]
+
+
+def attention(queries, keys, values):
+    return [F.scaled_dot_product_attention(queries, keys, values, is_causal=True)]
+
+
+def cumsum(x):
+    return [x.cumsum(-1)]
+
+
+def sort(x):
+    return [x.sort()[0]]

@@ -5,4 +5,4 @@ from .with_torch import *  # noqa: F403
 
 
 def prepare(function, arrays):
-    return with_torch.prepare(function, arrays, torch.compile)
+    return with_torch.prepare(function, arrays, torch.compile(dynamic=False))

@@ -12,6 +12,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
+from ..dtype import dtypes, to_numpy_dtype
 from ..operations.arguments import Devices
 from ..tensor import Tensor
 
@@ -53,6 +54,8 @@ def _ends_past(header: dict[str, Any], available: int) -> list[tuple[int, str]]:
 def safe_load(fn: _FilePath, device: Devices = None) -> dict[str, Tensor]:
     """The file's tensors by name, in their own dtypes. They are read now, so the file may change afterwards."""
     header, tensors = _header(fn)[1], {}
+    # The library asks NumPy for this dtype by name, which NumPy knows only once it has been registered.
+    to_numpy_dtype(dtypes.bfloat16)
     try:
         # A mapped file would count towards the process's memory beside the tensors read from it.
         with safetensors.safe_open(fn, "numpy", backend="pread") as file:

@@ -1,0 +1,69 @@
+"""Times one job in several libraries.
+
+Each library has a process of its own. They take turns in several rounds, so that a slow spell of the machine falls on
+all alike. A figure is the median over rounds of each round's median.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+TURN_SECONDS = 0.25
+# Long enough for the last library's threads to stop spinning.
+PAUSE_SECONDS = 0.15
+
+_call: Callable[[], Any]
+
+
+@contextlib.contextmanager
+def processes(names: Iterable[str]) -> Iterator[dict[str, ProcessPoolExecutor]]:
+    # Without compiled code from an earlier run, so that first calls are really first.
+    with tempfile.TemporaryDirectory() as caches, contextlib.ExitStack() as stack:
+        os.environ.update(DEV="CPU", JAX_PLATFORMS="cpu", TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tiny.db")
+        spawn = multiprocessing.get_context("spawn")
+        yield {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
+
+
+def begin(call: Callable[[], Any]) -> tuple[float, Any]:
+    """In a library's process: makes this the job to time, and gives its first call's time and result."""
+    global _call
+    _call, began = call, time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result
+
+
+def take_turn() -> float:
+    times: list[float] = []
+    while sum(times) < TURN_SECONDS:
+        began = time.perf_counter()
+        _call()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def seconds(pools: dict[str, ProcessPoolExecutor], rounds: int) -> dict[str, float]:
+    turns: dict[str, list[float]] = {name: [] for name in pools}
+    # The first round is left out, since a jit may trace on its second call.
+    for _ in range(1 + rounds):
+        for name, pool in pools.items():
+            time.sleep(PAUSE_SECONDS)
+            turns[name].append(pool.submit(take_turn).result())
+    return {name: statistics.median(times[1:]) for name, times in turns.items()}
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has had, since its start or `reset_peak`. Linux only."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def reset_peak() -> int:
+    """Returns the memory in use now."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_bytes()

@@ -1,0 +1,42 @@
+"""Finds a pretrained model's files, by its name on the Hugging Face hub or in a folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from rgtensor import nn
+from tokenizers import Tokenizer
+
+
+class Pretrained:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.config = self.settings("config.json")
+
+    def file(self, filename: str) -> Path:
+        folder = Path(self.name)
+        path = folder / filename if folder.is_dir() else Path(hf_hub_download(self.name, filename))
+        if not path.is_file():
+            raise FileNotFoundError(f"the model's folder has no {path}")
+        return path
+
+    def settings(self, filename: str) -> dict[str, Any]:
+        try:
+            return json.loads(self.file(filename).read_bytes())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{self.file(filename)} is not JSON: {error}") from None
+
+    def require(self, **settings: Any) -> None:
+        """Refuses a model that is built in another way. A setting that it leaves out has the value given here."""
+        for key, value in settings.items():
+            if self.config.get(key, value) != value:
+                raise ValueError(f"{self.name} has {key}={self.config[key]}, and this example needs {value}")
+
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_file(str(self.file("tokenizer.json")))
+
+    def load_into(self, model: object, optional_prefix: str = "") -> None:
+        stored = nn.state.safe_load(self.file("model.safetensors"))
+        weights = {name.removeprefix(optional_prefix): tensor for name, tensor in stored.items()}
+        nn.state.load_state_dict(model, weights)

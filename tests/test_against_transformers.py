@@ -1,0 +1,108 @@
+"""The examples' pretrained models, against transformers on PyTorch. The models are downloaded from the hub."""
+
+import gc
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rgtensor import GlobalCounters, Tensor, dtypes, nn
+
+torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+
+import embed  # noqa: E402
+import finetune  # noqa: E402
+import gpt2  # noqa: E402
+import resnet  # noqa: E402
+from PIL import Image  # noqa: E402
+from pretrained import Pretrained  # noqa: E402
+
+ROOT, DISTILGPT2 = Path(__file__).parents[1], "distilbert/distilgpt2"
+TEXT = (ROOT / "LICENSE").read_text()
+
+
+def assert_near(ours, theirs):
+    ours, theirs = np.asarray(ours), theirs.detach().numpy()
+    assert ours.shape == theirs.shape
+    assert np.abs(ours - theirs).max() < 1e-4 * np.abs(theirs).max()
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
+
+
+@pytest.mark.parametrize("name", [DISTILGPT2, "openai-community/gpt2"])
+def test_gpt2_scores_and_greedy_text(name):
+    source, theirs, prompt = Pretrained(name), transformers.GPT2LMHeadModel.from_pretrained(name), "Café culture in"
+    model, tokens = gpt2.GPT2.load(source), [source.tokenizer().encode(TEXT).ids[:70]]
+    assert_near(model.scores(model.features(Tensor(tokens))), theirs(torch.tensor(tokens)).logits)
+    expected = theirs.generate(torch.tensor([source.tokenizer().encode(prompt).ids]), max_new_tokens=40, do_sample=False)
+    text, rate = run_example("gpt2.py", "--model", name, "--prompt", prompt, "--tokens=40").rstrip().rsplit("\n", 1)
+    assert text == source.tokenizer().decode(expected[0].tolist())
+    assert re.fullmatch(r"\d+\.\d tokens/s", rate)
+
+
+def test_resnet(tmp_path, rng):
+    name, path = "microsoft/resnet-50", tmp_path / "picture.png"
+    Image.fromarray(rng.integers(256, size=(9, 13, 3), dtype=np.uint8)).resize((401, 300)).save(path)
+    source, theirs = Pretrained(name), transformers.ResNetForImageClassification.from_pretrained(name)
+    pixels = transformers.ConvNextImageProcessorPil.from_pretrained(name)(Image.open(path), return_tensors="pt")
+    ours = resnet.load_image(path, source.settings("preprocessor_config.json"))[None]
+    scores = theirs(**pixels).logits
+    assert_near(resnet.ResNet.load(source)(Tensor(ours)), scores)
+    assert run_example("resnet.py", path).splitlines()[0].endswith(theirs.config.id2label[scores.argmax().item()])
+
+
+def test_minilm(device):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    rows = transformers.AutoTokenizer.from_pretrained(name)(embed.SENTENCES, padding=True, return_tensors="pt")
+    features = transformers.BertModel.from_pretrained(name)(**rows).last_hidden_state
+    expected = torch.nn.functional.normalize((features * rows.attention_mask[..., None]).sum(1))
+    assert_near(embed.Bert.load(Pretrained(name))(*embed.tokenize(Pretrained(name), embed.SENTENCES)), expected)
+
+
+def test_ten_fine_tuning_losses_and_flat_memory_afterwards(rng):
+    source, theirs = Pretrained(DISTILGPT2), transformers.GPT2LMHeadModel.from_pretrained(DISTILGPT2)
+    # In float32, PyTorch's own losses stray from these by more than half of the tolerance.
+    theirs.double()
+    trainer = finetune.Trainer(gpt2.GPT2.load(source), frozen=2)
+    for frozen in (theirs.transformer.wpe, theirs.transformer.h[:2]):
+        frozen.requires_grad_(False)
+    optimizer = torch.optim.AdamW([param for param in theirs.parameters() if param.requires_grad])
+    windows = np.lib.stride_tricks.sliding_window_view(np.array(source.tokenizer().encode(TEXT).ids), 33)
+    for step in range(10):
+        batches = windows[rng.integers(len(windows), size=(2, 2))]
+        rate = optimizer.param_groups[0]["lr"] = finetune.learning_rate(step, 20, 3e-4)
+        trainer.optimizer.lr.assign(rate)
+        optimizer.zero_grad()
+        expected = 0
+        for rows in torch.tensor(batches):
+            loss = torch.nn.functional.cross_entropy(theirs(rows[:, :-1]).logits.flatten(0, 1), rows[:, 1:].flatten())
+            (loss / 2).backward()
+            expected += loss.item() / 2
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        optimizer.step()
+        assert trainer.step(Tensor(batches)).item() == pytest.approx(expected, rel=1e-4)
+
+    readings = []
+    for number, _ in enumerate(trainer.model.generate([464], 60)):
+        if number in (10, 59):
+            gc.collect()
+            readings.append((GlobalCounters.mem_used, GlobalCounters.node_count))
+    assert readings[0] == readings[1]
+
+
+def test_safetensors_files_go_both_ways(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    names = [dtype.name for dtype in dtypes.all if dtype is not dtypes.complex128]
+    tensors = {name: torch.tensor([[0.0, 1.5, 100.0]]).to(getattr(torch, name)) for name in names}
+    save_file(tensors, tmp_path / "theirs.safetensors")
+    ours = nn.state.safe_load(tmp_path / "theirs.safetensors")
+    nn.state.safe_save(ours, tmp_path / "ours.safetensors")
+    for name, back in load_file(tmp_path / "ours.safetensors").items():
+        assert (ours[name].dtype.name, ours[name].tolist()) == (name, tensors[name].tolist())
+        assert (back.dtype, back.tolist()) == (tensors[name].dtype, tensors[name].tolist())
