@@ -114,7 +114,9 @@ def main() -> None:
             if not np.abs(ours - theirs).max() <= (0 if job == "gpt2" else 1e-4 * np.abs(theirs).max()):
                 raise SystemExit(f"{job}: the results differ")
             times = turns.seconds(pools, options.rounds)
-        cells = [f"{1e3 * times[n]:.0f} ({1e3 * first:.0f}), {peak / 1e6:.0f}" for n, (first, _, peak) in started.items()]
+        cells = [
+            f"{1e3 * times[n]:.0f} ({1e3 * first:.0f}), {peak / 1e6:.0f}" for n, (first, _, peak) in started.items()
+        ]
         print(f"| {job}", *cells, f"{times['rgtensor'] / times['torch']:.2f} |", sep=" | ", flush=True)
 
 

@@ -30,7 +30,9 @@ def measure_ceilings() -> dict[str, float]:
     return json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
 
 
-def measure(kind: str, sizes: str, pools: dict[str, ProcessPoolExecutor], rounds: int, ceilings: dict[str, float]) -> float:
+def measure(
+    kind: str, sizes: str, pools: dict[str, ProcessPoolExecutor], rounds: int, ceilings: dict[str, float]
+) -> float:
     """Prints the workload's row, and returns our time over the fastest peer's."""
     started = {name: found for name, pool in pools.items() if (found := pool.submit(start, name, kind, sizes).result())}
     for name, (_, results) in started.items():
@@ -47,7 +49,9 @@ def measure(kind: str, sizes: str, pools: dict[str, ProcessPoolExecutor], rounds
     }
     limit = max(least, key=least.__getitem__)
     cells = [f"{1e3 * times[name]:.2f} ({1e3 * started[name][0]:.0f})" if name in times else "" for name in pools]
-    print("", kind, *cells, f"{ratio:.2f}", f"{least[limit] / times['rgtensor']:.0%} of {limit} |", sep=" | ", flush=True)
+    print(
+        "", kind, *cells, f"{ratio:.2f}", f"{least[limit] / times['rgtensor']:.0%} of {limit} |", sep=" | ", flush=True
+    )
     return ratio
 
 
@@ -81,7 +85,9 @@ def main() -> None:
         print(f"not installed: {', '.join(missing)}")
 
     ceilings, ratios = measure_ceilings(), {}
-    print(f"Ceilings: {ceilings['bytes_per_second'] / 1e9:.0f} GB/s, {ceilings['operations_per_second'] / 1e9:.0f} GFLOP/s.")
+    print(
+        f"Ceilings: {ceilings['bytes_per_second'] / 1e9:.0f} GB/s, {ceilings['operations_per_second'] / 1e9:.0f} GFLOP/s."
+    )
     with turns.processes(dict.fromkeys(["rgtensor", "numpy", *installed])) as pools:
         for sizes in options.sizes:
             print(f"\n | {sizes} sizes: ms (first call)", *pools, "over fastest", "share of ceiling |", sep=" | ")

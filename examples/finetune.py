@@ -67,7 +67,10 @@ def main() -> None:
         options.save.mkdir(parents=True, exist_ok=True)
 
     model, rng = GPT2.load(source), np.random.default_rng(0)
-    trainer, windows = Trainer(model, options.frozen), np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1)
+    trainer, windows = (
+        Trainer(model, options.frozen),
+        np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1),
+    )
     for step in range(options.steps):
         trainer.optimizer.lr.assign(learning_rate(step, options.steps, options.rate))
         batches = windows[rng.integers(len(windows), size=(options.accumulate, options.batch))]

@@ -39,7 +39,9 @@ def test_gpt2_scores_and_greedy_text(name):
     source, theirs, prompt = Pretrained(name), transformers.GPT2LMHeadModel.from_pretrained(name), "Café culture in"
     model, tokens = gpt2.GPT2.load(source), [source.tokenizer().encode(TEXT).ids[:70]]
     assert_near(model.scores(model.features(Tensor(tokens))), theirs(torch.tensor(tokens)).logits)
-    expected = theirs.generate(torch.tensor([source.tokenizer().encode(prompt).ids]), max_new_tokens=40, do_sample=False)
+    expected = theirs.generate(
+        torch.tensor([source.tokenizer().encode(prompt).ids]), max_new_tokens=40, do_sample=False
+    )
     text, rate = run_example("gpt2.py", "--model", name, "--prompt", prompt, "--tokens=40").rstrip().rsplit("\n", 1)
     assert text == source.tokenizer().decode(expected[0].tolist())
     assert re.fullmatch(r"\d+\.\d tokens/s", rate)

@@ -10,4 +10,25 @@ from .uop.node import UOp
 
 Variable = UOp.variable
 
-__all__ = ["Context", "Device", "GlobalCounters", "Tensor", "TinyJit", "UOp", "Variable", "dtypes", "fori_loop", "function", "getenv", "grad", "jit", "jvp", "nn", "no_grad", "scan", "value_and_grad", "vjp", "vmap"]
+__all__ = [
+    "Context",
+    "Device",
+    "GlobalCounters",
+    "Tensor",
+    "TinyJit",
+    "UOp",
+    "Variable",
+    "dtypes",
+    "fori_loop",
+    "function",
+    "getenv",
+    "grad",
+    "jit",
+    "jvp",
+    "nn",
+    "no_grad",
+    "scan",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -65,7 +65,9 @@ def safe_load(fn: _FilePath, device: Devices = None) -> dict[str, Tensor]:
                 try:
                     tensors[name] = Tensor(file.get_tensor(name), device)
                 except (TypeError, AttributeError) as error:
-                    raise TypeError(f"{fn}: the tensor {name} has the unsupported dtype {header[name]['dtype']}") from error
+                    raise TypeError(
+                        f"{fn}: the tensor {name} has the unsupported dtype {header[name]['dtype']}"
+                    ) from error
                 tensors[name]._file = os.fspath(fn)
     except safetensors.SafetensorError as error:
         raise ValueError(_diagnosis(fn, error)) from None
