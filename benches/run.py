@@ -85,9 +85,7 @@ def main() -> None:
         print(f"not installed: {', '.join(missing)}")
 
     ceilings, ratios = measure_ceilings(), {}
-    print(
-        f"Ceilings: {ceilings['bytes_per_second'] / 1e9:.0f} GB/s, {ceilings['operations_per_second'] / 1e9:.0f} GFLOP/s."
-    )
+    print("Ceilings: {:.0f} GB/s, {:.0f} GFLOP/s.".format(*(rate / 1e9 for rate in ceilings.values())))
     with turns.processes(dict.fromkeys(["rgtensor", "numpy", *installed])) as pools:
         for sizes in options.sizes:
             print(f"\n | {sizes} sizes: ms (first call)", *pools, "over fastest", "share of ceiling |", sep=" | ")

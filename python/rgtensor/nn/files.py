@@ -75,7 +75,7 @@ def safe_load(fn: _FilePath, device: Devices = None) -> dict[str, Tensor]:
 
 
 def safe_load_metadata(fn: _FilePath) -> tuple[Path, int, dict[str, Any]]:
-    """The path, the byte at which the data starts, and the header, whose `__metadata__` is what `safe_save` was given."""
+    """The path, where the data starts, and the header, whose `__metadata__` is what `safe_save` was given."""
     return Path(fn), *_header(fn)
 
 

@@ -46,8 +46,11 @@ impl Token {
     }
 }
 
+/// Each target, with its gradient.
+type Found = Vec<(UOp, UOp)>;
+
 /// The gradients at the targets, and the nodes on the way at which jit cut the history short.
-fn search(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> bool) -> Result<(Vec<(UOp, UOp)>, Vec<UOp>)> {
+fn search(root: &UOp, seed: Option<&UOp>, is_target: impl Fn(&UOp) -> bool) -> Result<(Found, Vec<UOp>)> {
     let (seed, cuts) = (seed.cloned().map_or_else(|| root.const_like(1), Ok)?, RefCell::new(Vec::new()));
     let found = gradients(&[(root.clone(), seed)], |node| {
         cuts.borrow_mut().extend(node.origin().map(|_| node.clone()));

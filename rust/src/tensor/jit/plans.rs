@@ -17,6 +17,8 @@ const MAX_CAPACITIES: NonZero<usize> = NonZero::new(32).unwrap();
 /// A plan may do a quarter more work than the sizes at hand need, and this many elements more.
 const FREE_WORK: i64 = 1 << 18;
 
+type SharedPlan = Arc<(Prepared, Device)>;
+
 pub(super) struct Plans {
     pub roots: Vec<UOp>,
     /// The inputs' placeholders, and then the random stream's.
@@ -25,7 +27,7 @@ pub(super) struct Plans {
     /// Elements computed.
     work: Dim,
     /// By the greatest value that each variable may have. `None` where no single plan will do.
-    by_capacity: Mutex<LruCache<Vec<i64>, Option<Arc<(Prepared, Device)>>>>,
+    by_capacity: Mutex<LruCache<Vec<i64>, Option<SharedPlan>>>,
 }
 
 /// What one call gives the graph.

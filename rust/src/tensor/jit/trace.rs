@@ -90,7 +90,10 @@ impl Trace {
         let is_asked = |tensor: &Tensor| tensor.0.lock().requires_grad == Some(true);
         let is_selective = with_active(|trace| trace.stand_ins.iter().any(is_asked)) == Some(true);
         let settled = credited.iter().try_for_each(|tensor| match is_selective && !is_asked(tensor) {
-            true => Ok(tensor.put_grad(Grad::Withheld)),
+            true => {
+                tensor.put_grad(Grad::Withheld);
+                Ok(())
+            }
             false => tensor.grad().map(drop),
         });
         let trace = Trace::abandon().ok_or_else(|| Error::Runtime("jit: no trace has begun".into()))?;
