@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Self
 
-from ..dtype import dtypes, least_upper_float
+from ..dtype import dtypes, least_upper_dtype, least_upper_float
+from ..helpers import TRAINING
 from .products import Products
 from .random import Random
 
@@ -39,15 +42,46 @@ class Attention(Products, Random):
             raise ValueError("scaled_dot_product_attention: give attn_mask or is_causal, not both")
         if enable_gqa and any(self.shape[-3] % other.shape[-3] for other in (key, value)):
             raise ValueError(f"{error}: the heads cannot be grouped")
-        scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa) * (1 / math.sqrt(self.shape[-1]))
-        if is_causal:
-            scores = (scores._diagonal_numbers("attention") <= 0).where(scores, -math.inf)
+        if not 0 <= dropout_p <= 1:
+            raise ValueError(f"scaled_dot_product_attention: the probability {dropout_p} is not between 0 and 1")
         if attn_mask is not None:
             is_bool = attn_mask.dtype is dtypes.bool
             has_key = (attn_mask if is_bool else attn_mask.ne(-math.inf)).any(-1, True)
-            scores = has_key.where(attn_mask.where(scores, -math.inf) if is_bool else scores + attn_mask, 0)
-        mixed = scores.softmax().dropout(dropout_p)._by_heads(value, enable_gqa)
+            attn_mask = has_key.where(attn_mask, True if is_bool else 0)
+        # The primitive never stores its weights, so there are none to drop, and its matrices have fixed sizes.
+        is_whole = not (TRAINING and dropout_p) and all(
+            not dtypes.is_complex(x.dtype) and all(isinstance(size, int) and size for size in x.shape[-2:])
+            for x in (self, key, value)
+        )
+        if is_whole and (not enable_gqa or key.shape[-3] == value.shape[-3]):
+            mixed = self._widened()._attend(key, value, attn_mask, is_causal, enable_gqa)
+        else:
+            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa) * (1 / math.sqrt(self.shape[-1]))
+            if is_causal:
+                scores = (scores._diagonal_numbers("attention") <= 0).where(scores, -math.inf)
+            if attn_mask is not None:
+                scores = attn_mask.where(scores, -math.inf) if is_bool else scores + attn_mask
+            mixed = scores.softmax().dropout(dropout_p)._by_heads(value, enable_gqa)
         return (mixed if attn_mask is None else has_key.where(mixed, 0))._to(least_upper_float(self.dtype))
+
+    def _attend(self, key: Self, value: Self, mask: Self | None, is_causal: bool, is_grouped: bool) -> Self:
+        """The primitive, on operands that are broadcast to one batch."""
+        dtype = least_upper_dtype(self.dtype, key.dtype, value.dtype)
+        queries, keys, values = (x._to(dtype) for x in (self, key, value))
+        masks = [] if mask is None else [mask if mask.dtype is dtypes.bool else mask._to(dtype)]
+        if is_grouped:
+            groups = [key.shape[-3], self.shape[-3] // key.shape[-3]]
+            queries, *masks = (
+                x._replace_axes(x.ndim - 3, x.ndim - 2, groups if x.shape[-3] > 1 else [1, 1]) if x.ndim > 2 else x
+                for x in (queries, *masks)
+            )
+            keys, values = (x._insert_axes([x.ndim - 2]) for x in (keys, values))
+        operands, scores = [queries, keys, values, *masks], (self.shape[-2], key.shape[-2])
+        batch = functools.reduce(operator.or_, (self.const(True)._expand(x.shape[:-2]) for x in operands)).shape
+        matrices = [x.shape[-2:] for x in operands[:3]] + [scores]
+        first, *rest = (x._expand((*batch, *matrix)) for x, matrix in zip(operands, matrices))
+        mixed = first._apply("attention", is_causal, *rest)
+        return mixed._replace_axes(mixed.ndim - 4, mixed.ndim - 2, [self.shape[-3]]) if is_grouped else mixed
 
     def _by_heads(self, other: Self, is_grouped: bool) -> Self:
         """`self @ other`. A shared head is broadcast to its group, not copied."""

@@ -95,8 +95,7 @@ class Ordering(Gathering):
         >>> [part.tolist() for part in Tensor([3, 1, 2]).sort()]
         [[1, 2, 3], [1, 2, 0]]
         """
-        order = self._along("sort", dim, "argsort", descending)
-        return self._at_order(resolve_axis("sort", dim, self.shape), order), order
+        return self._along("sort", dim, "sort", descending), self._along("sort", dim, "argsort", descending)
 
     def topk(self, k: int, dim: int = -1, largest: bool = True, sorted_: bool = True) -> tuple[Self, Self]:
         """The `k` greatest or least values along an axis, always in order, and their indices.

@@ -86,6 +86,8 @@ class Ops(enum.StrEnum):
     UPDATE = enum.auto()
     SCAN = enum.auto()
     ARGSORT = enum.auto()
+    SORT = enum.auto()
+    ATTENTION = enum.auto()
 
     STORE = enum.auto()
     CONTIGUOUS = enum.auto()

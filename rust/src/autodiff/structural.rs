@@ -42,6 +42,10 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Update(view) if index == 1 => g.view(View::clone(view))?,
         Op::Update(_) => y.with_sources(&[g.clone(), y.src()[1].const_like(0)?])?,
         Op::Gather | Op::Scatter(_) => return Ok(None),
+        Op::Sort { descending } => {
+            ops::add_at(&[x.numel()], &[ops::sorted_positions(x, *descending)?], g)?.reshape(x.shape())?
+        }
+        Op::Attention { is_causal } => ops::attention::gradient(y.src(), *is_causal, index, g)?,
         Op::Scan(op) => scan(*op, x, y, g)?,
         op => bail!(Unsupported, "gradient: {} has no gradient", op.name()),
     }))

@@ -1,56 +1,101 @@
 //! The interpreter's elementwise instructions: each applies one primitive to a block of elements.
 
-use super::isa::{Entry, Routine, entry, mul_add};
+use super::isa::{Entry, Routine, entry, keep_loop_as_written, mul_add};
 use super::math;
 use crate::dtype::DType;
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, pack, unpack, with_lane};
 use pulp::Simd;
 use std::marker::PhantomData;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use strum::VariantArray;
 
+/// Elements that are computed together: a cache line of float32.
+pub(super) const CHUNK: usize = 16;
+
+/// `runs` runs of `len` elements each.
 pub(super) struct Block {
     /// Never overlaps an operand.
     pub result: usize,
-    pub operands: [usize; 3],
+    /// After an analytic function's operand come arrays that it should fetch for later instructions as it goes.
+    pub operands: [usize; 4],
+    pub shape: BlockShape,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct BlockShape {
     pub len: usize,
-    /// Bit `i` is set if operand `i` is a single value for the whole block.
+    pub runs: usize,
+    /// The bytes from one run to the next, in the result and in each operand.
+    pub result_step: isize,
+    pub steps: [isize; 3],
+    /// Bit `i` is set if operand `i` has a single value for each run.
     pub scalars: u8,
 }
 
 pub(super) type Instruction = Entry<Block>;
 
-/// An operand that is an array or one value. Each use is inlined with a constant `is_scalar`.
+/// One run of an operand, which is an array or one value. Each use is inlined with a constant `is_scalar`.
 #[inline(always)]
-unsafe fn operand<T: Copy>(address: usize, is_scalar: bool) -> impl Fn(usize) -> T {
-    // SAFETY: a block has at least one element, and `fill` asks only for those that it has.
-    let first = unsafe { *(address as *const T) };
+unsafe fn operand<T: Copy>(block: &Block, index: usize, run: usize, is_scalar: bool) -> impl Fn(usize) -> T {
+    let start = block.operands[index].wrapping_add_signed(run as isize * block.shape.steps[index]) as *const T;
+    // SAFETY: a run has at least one element, and `fill` asks only for those that it has.
+    let first = unsafe { *start };
     #[inline(always)]
-    move |at| if is_scalar { first } else { unsafe { *(address as *const T).add(at) } }
+    move |at| if is_scalar { first } else { unsafe { *start.add(at) } }
 }
 
+/// All is read before anything is written, so the compiler need not prove that the arrays are apart.
 #[inline(always)]
-fn fill<R>(result: &mut [R], element: impl Fn(usize) -> R) {
-    for (at, slot) in result.iter_mut().enumerate() {
-        *slot = element(at);
+unsafe fn fill_chunk<R: Copy + Default>(result: *mut R, start: usize, element: &impl Fn(usize) -> R) {
+    let mut chunk = [R::default(); CHUNK];
+    for (at, slot) in chunk.iter_mut().enumerate() {
+        *slot = element(start + at);
+    }
+    // SAFETY: the caller vouches for the chunk.
+    unsafe { result.add(start).cast::<[R; CHUNK]>().write(chunk) }
+}
+
+/// A last chunk that would overhang is moved back, and computes some elements twice.
+#[inline(always)]
+unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, element: impl Fn(usize) -> R) {
+    // SAFETY: the caller vouches for `len` elements.
+    unsafe {
+        let Some(last) = len.checked_sub(CHUNK) else {
+            for at in 0..len {
+                result.add(at).write(element(at));
+                keep_loop_as_written();
+            }
+            return;
+        };
+        let mut start = 0;
+        while start < last {
+            fill_chunk(result, start, &element);
+            start += CHUNK;
+            keep_loop_as_written();
+        }
+        fill_chunk(result, last, &element);
     }
 }
 
 /// Fills the block's result with `$body`, with one loop for each listed combination of scalar operands.
 macro_rules! map {
     ($block:ident, [$($scalars:literal),*], $operands:tt => $body:expr) => {
-        match $block.scalars {
+        match $block.shape.scalars {
             $($scalars => map!(@loop $block, $scalars, $operands => $body),)*
             _ => map!(@loop $block, 0, $operands => $body),
         }
     };
     (@loop $block:ident, $scalars:literal, ($($index:literal $name:ident: $type:ty),*) => $body:expr) => {
-        // SAFETY: the block's addresses hold `len` elements of these types, or one for a scalar.
-        unsafe {
-            $(let $name = operand::<$type>($block.operands[$index], $scalars >> $index & 1 == 1);)*
-            fill(std::slice::from_raw_parts_mut($block.result as *mut _, $block.len), #[inline(always)] |at| {
-                $(let $name = $name(at);)*
-                $body
-            })
+        for run in 0..$block.shape.runs {
+            let result = $block.result.wrapping_add_signed(run as isize * $block.shape.result_step);
+            // SAFETY: each run's addresses hold `len` elements of these types, or one for a scalar.
+            unsafe {
+                $(let $name = operand::<$type>($block, $index, run, $scalars >> $index & 1 == 1);)*
+                fill(result as *mut _, $block.shape.len, #[inline(always)] |at| {
+                    $(let $name = $name(at);)*
+                    $body
+                })
+            }
         }
     };
 }
@@ -90,16 +135,31 @@ pub(super) use choose;
 
 instruction!(Unary<T: Arithmetic; const OP>, block => map!(block, [], (0 x: T) => T::unary(UnaryOp::VARIANTS[OP], x)));
 
-instruction!(Vectorised<; const OP>, block => map!(block, [], (0 x: f32) => match UnaryOp::VARIANTS[OP] {
-    UnaryOp::Exp => math::exp::<S>(x),
-    UnaryOp::Exp2 => math::exp2::<S>(x),
-    UnaryOp::Expm1 => math::expm1::<S>(x),
-    UnaryOp::Log => math::log::<S>(x),
-    UnaryOp::Log2 => math::log2::<S>(x),
-    UnaryOp::Log1p => math::log1p::<S>(x),
-    UnaryOp::Tanh => math::tanh::<S>(x),
-    _ => math::sigmoid::<S>(x),
-}));
+instruction!(Vectorised<; const OP>, block => {
+    // SAFETY: these take one run, with `len` elements at each address.
+    let (from, to) = unsafe {
+        (from_raw_parts(block.operands[0] as *const f32, block.shape.len), from_raw_parts_mut(block.result as *mut f32, block.shape.len))
+    };
+    let op = UnaryOp::VARIANTS[OP];
+    math::map::<S>(from, to, &block.operands[1..], #[inline(always)] |x| match UnaryOp::VARIANTS[OP] {
+        UnaryOp::Exp => math::exp(x),
+        UnaryOp::Exp2 => math::exp2(x),
+        UnaryOp::Expm1 => math::expm1(x),
+        UnaryOp::Log => math::log(x),
+        UnaryOp::Log2 => math::log2(x),
+        UnaryOp::Log1p => math::log1p(x),
+        UnaryOp::Sin => math::sin(x),
+        UnaryOp::Cos => math::cos(x),
+        UnaryOp::Atan => math::atan(x),
+        UnaryOp::Tanh => math::tanh(x),
+        UnaryOp::Erf => math::erf(x),
+        _ => math::sigmoid(x),
+    });
+    let is_huge = |x: &f32| x.abs() > math::MAX_ANGLE;
+    if matches!(op, UnaryOp::Sin | UnaryOp::Cos) && from.iter().fold(false, |any, x| any | is_huge(x)) {
+        from.iter().zip(to).filter(|(x, _)| is_huge(x)).for_each(|(&x, slot)| *slot = f32::unary(op, x));
+    }
+});
 
 instruction!(Binary<T: Arithmetic; const OP>, block => {
     map!(block, [1, 2], (0 a: T, 1 b: T) => T::binary(BinaryOp::VARIANTS[OP], a, b))
@@ -109,23 +169,21 @@ instruction!(Compare<T: Arithmetic; const OP>, block => {
     map!(block, [1, 2], (0 a: T, 1 b: T) => u32::from(T::compare(BinaryOp::VARIANTS[OP], a, b)))
 });
 
-instruction!(Select<T: Copy>, block => {
+instruction!(Select<T: Arithmetic>, block => {
     map!(block, [1, 2, 3, 4, 5, 6], (0 condition: u32, 1 a: T, 2 b: T) => if condition != 0 { a } else { b })
 });
 
 instruction!(MulAdd<>, block => map!(block, [1, 2, 3, 4, 5, 6], (0 a: f32, 1 b: f32, 2 c: f32) => mul_add::<S>(a, b, c)));
-instruction!(Convert<A: Converts<B>, B: Copy>, block => map!(block, [], (0 x: A) => x.convert()));
+instruction!(Convert<A: Converts<B>, B: Arithmetic>, block => map!(block, [], (0 x: A) => x.convert()));
+// The same as `as`, which does not vectorise.
+instruction!(Truncate<>, block => map!(block, [], (0 x: f32) => {
+    let is_inside = x.abs() < i32::MAX as f32;
+    let outside = if x > 0.0 { i32::MAX } else if x < 0.0 { i32::MIN } else { 0 };
+    let inside = (if is_inside { x } else { 0.0 }).to_int_unchecked();
+    if is_inside { inside } else { outside }
+}));
 instruction!(Pack<; const DTYPE>, block => map!(block, [], (0 x: u32) => pack(DType::VARIANTS[DTYPE], x)));
 instruction!(Unpack<; const DTYPE>, block => map!(block, [], (0 x: u32) => unpack(DType::VARIANTS[DTYPE], x)));
-
-// Operand 0 holds the positions, operand 1 is the table's address, and operand 2 is its length.
-instruction!(Gather<I: Converts<u64>, T: Converts<R>, R: Default>, block => {
-    let (table, len) = (block.operands[1] as *const T, block.operands[2] as u64);
-    map!(block, [], (0 position: I) => match position.convert() {
-        at if at < len => (*table.add(at as usize)).convert(),
-        _ => R::default(),
-    })
-});
 
 trait Converts<T>: Copy {
     fn convert(self) -> T;
@@ -142,16 +200,16 @@ macro_rules! conversions {
         }
     )*};
 }
-conversions!(u8, u16, i32, u32, i64, u64, f32, f64);
+conversions!(i32, u32, i64, u64, f32, f64);
 
 pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     use UnaryOp::*;
     match (lane, op) {
-        (Lane::F32, Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Tanh | Sigmoid) => {
-            choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Tanh | Sigmoid, Vectorised<>)
+        (Lane::F32, Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid) => {
+            choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid, Vectorised<>)
         }
-        (Lane::F32, Floor | Ceil | Trunc | Round | Sqrt | Sin | Cos | Atan | Erf) => {
-            choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt | Sin | Cos | Atan | Erf, Unary<f32>)
+        (Lane::F32, Floor | Ceil | Trunc | Round | Sqrt) => {
+            choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt, Unary<f32>)
         }
         (_, Neg | Abs | Not | Relu) => with_lane!(lane, T => choose!(op, UnaryOp: Neg | Abs | Not | Relu, Unary<T>)),
         _ => choose!(
@@ -193,6 +251,9 @@ pub(super) fn fused_mul_add() -> Instruction {
 }
 
 pub(super) fn convert(from: Lane, to: Lane) -> Instruction {
+    if (from, to) == (Lane::F32, Lane::I32) {
+        return entry::<Truncate>();
+    }
     with_lane!(from, A => with_lane!(to, B => entry::<Convert<A, B>>()))
 }
 
@@ -204,15 +265,55 @@ pub(super) fn unpacker(dtype: DType) -> Instruction {
     choose!(dtype, DType: Int8 | Int16 | Float16 | BFloat16, Unpack<>)
 }
 
-/// `size` is the bytes in one of the table's elements.
-pub(super) fn gather(position: Lane, size: usize) -> Instruction {
-    fn with_positions<I: Converts<u64>>(size: usize) -> Instruction {
-        match size {
-            1 => entry::<Gather<I, u8, u32>>(),
-            2 => entry::<Gather<I, u16, u32>>(),
-            4 => entry::<Gather<I, u32, u32>>(),
-            _ => entry::<Gather<I, u64, u64>>(),
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use pulp::{Scalar128b, Scalar512b};
+
+    fn check<const OP: usize>(exact: fn(f64) -> f64, allowed_ulps: f64) {
+        let special = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN, 1e-45];
+        let near_zeros_of_waves = (0..5000).map(|n| (f64::from(n * 131) * std::f64::consts::FRAC_PI_2) as f32);
+        let inputs: Vec<_> =
+            (0..=u32::MAX).step_by(16_411).map(f32::from_bits).chain(near_zeros_of_waves).chain(special).collect();
+        // Vectors of these widths compute without fused multiply-adds, and with them.
+        let forms: [fn(&Block); 2] = [
+            // SAFETY: the block below is valid.
+            |block| unsafe { Vectorised::<OP>::run(Scalar128b, block) },
+            |block| unsafe { Vectorised::<OP>::run(Scalar512b, block) },
+        ];
+        for run in forms {
+            let mut results = vec![0f32; inputs.len()];
+            let shape = BlockShape { len: inputs.len(), runs: 1, ..BlockShape::default() };
+            run(&Block { result: results.as_mut_ptr() as usize, operands: [inputs.as_ptr() as usize; 4], shape });
+            for (&x, got) in inputs.iter().zip(results) {
+                let want = exact(x.into());
+                let rounded = want as f32;
+                let ulp = f64::from(rounded.abs().next_up() - rounded.abs());
+                let close = (f64::from(got) - want).abs() <= allowed_ulps * ulp
+                    && got.is_sign_negative() == rounded.is_sign_negative();
+                assert!(
+                    close || got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()),
+                    "{:?}({x:e}) = {got:e}, not {want:e}",
+                    UnaryOp::VARIANTS[OP]
+                );
+            }
         }
     }
-    if position == Lane::I32 { with_positions::<i32>(size) } else { with_positions::<i64>(size) }
+
+    #[test]
+    fn vectorised_functions_stay_within_a_few_ulps() {
+        use UnaryOp::*;
+        check::<{ Exp as usize }>(f64::exp, 1.5);
+        check::<{ Exp2 as usize }>(f64::exp2, 1.5);
+        check::<{ Expm1 as usize }>(f64::exp_m1, 2.5);
+        check::<{ Tanh as usize }>(f64::tanh, 3.0);
+        check::<{ Sigmoid as usize }>(|x| 1.0 / (1.0 + (-x).exp()), 3.0);
+        check::<{ Log as usize }>(f64::ln, 1.5);
+        check::<{ Log2 as usize }>(f64::log2, 2.5);
+        check::<{ Log1p as usize }>(f64::ln_1p, 2.0);
+        check::<{ Sin as usize }>(f64::sin, 2.5);
+        check::<{ Cos as usize }>(f64::cos, 2.5);
+        check::<{ Atan as usize }>(f64::atan, 2.0);
+        check::<{ Erf as usize }>(libm::erf, 2.0);
+    }
 }

@@ -1,173 +1,86 @@
 //! Compiles a kernel, for one shape of tile, into the interpreter's actions.
 //!
-//! A value takes one lane if it is the same throughout the tile, one for each row, or one for each element. Memory that
-//! already has a register's layout is used where it lies, so contiguous loads and stores copy nothing.
+//! A value takes one lane if it is the same throughout the tile, one for each row, or one for each element. Instructions
+//! see the tile as runs of one length, and use memory where it lies if it is dense or constant along each run. So most
+//! loads, stores and broadcasts copy nothing.
 
-use super::blocks::{self, Instruction};
-use super::grid::dense_strides;
-use super::program::{Action, Cursor, MaskedLoad, Place};
+use super::blocks::{self, BlockShape, CHUNK, Instruction};
+use super::gather::{Lookup, gatherer};
+use super::grid::{dense_strides, offsets};
+use super::layout::{Layout, Pass, scalar_offset};
+use super::program::{Action, MaskedLoad, Place};
 use super::reduce::reducer;
 use super::transfer::{self, Mode, Transfer};
-use crate::kernel::{Instr, Kernel, ValueId};
-use crate::scalar::{BinaryOp, Lane};
+use crate::kernel::{Access, Instr, ValueId};
 use crate::view::{Ints, View};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-/// What is the same for every variant of a kernel's tile.
-pub(super) struct Layout<'a> {
-    pub kernel: &'a Kernel,
-    /// The axes, in the order in which a register holds them.
-    order: Vec<usize>,
-    interleaved: bool,
-    pub passes: Vec<Pass>,
-    cursor_of: Vec<usize>,
-    /// A product that only a sum reads, which then becomes a multiply-add.
-    absorbed: Vec<bool>,
-    /// Where a value that outlives a pass is kept, in scratch memory.
-    home: Vec<Option<usize>>,
-    register_bytes: usize,
-    registers_start: usize,
-}
-
-/// Values and stores that run together: once for a set of rows, or once for each of those rows' tiles.
-pub(super) struct Pass {
-    pub per_tile: bool,
-    values: Vec<ValueId>,
-    stores: Vec<usize>,
-}
-
-/// A value's place among the single values at the start of scratch memory.
-pub(super) fn scalar_offset(value: ValueId) -> usize {
-    8 * value
-}
-
-fn passes(kernel: &Kernel, rows_fit: bool) -> Vec<Pass> {
-    let all_stores = 0..kernel.stores.len();
-    if rows_fit {
-        let values = kernel.needed_for(kernel.stores.iter().map(|store| store.value), |_| true);
-        return vec![Pass { per_tile: false, values, stores: all_stores.collect() }];
+/// The actions of each pass for a tile of these extents, and the scratch bytes that they need.
+pub(super) fn compile(layout: &Layout, extents: &[i64]) -> (Vec<Vec<Action>>, usize) {
+    let outer: Vec<_> = (0..layout.kernel.outer).collect();
+    let shape = |order: &[usize]| Lanes {
+        count: order.iter().map(|&axis| extents[axis] as usize).product(),
+        strides: dense_strides(extents, order),
+    };
+    let (one, row, element) = (shape(&[]), shape(&outer), shape(&layout.order));
+    let strided =
+        layout.kernel.accesses().map(|access| access.view.strides()).chain([&row.strides[..]]).collect::<Vec<_>>();
+    let mut compiler = Compiler {
+        layout,
+        extents,
+        lanes: [&one, &row, &element],
+        runs: Runs::best(extents, &layout.order, &strided),
+        held: vec![Held::default(); layout.kernel.values.len()],
+        streams: Vec::new(),
+        readers: Vec::new(),
+        actions: Vec::new(),
+    };
+    let (mut programs, mut registers) = (Vec::new(), 0);
+    for pass in &layout.passes {
+        compiler.pass(pass);
+        registers = registers.max(compiler.readers.len());
+        programs.push(std::mem::take(&mut compiler.actions));
     }
-    let (per_element, before) = (kernel.per_element(), kernel.passes_before());
-    let is_reduce = |id: ValueId| matches!(kernel.values[id].instr, Instr::Reduce(..));
-    let mut passes = Vec::new();
-    for stage in 0..=before.iter().copied().max().unwrap_or(0) {
-        let stores = |per_tile: bool| -> Vec<usize> {
-            let here = |&at: &usize| {
-                before[kernel.stores[at].value] == stage
-                    && kernel.varies_within_rows(&kernel.stores[at].access.view) == per_tile
-            };
-            all_stores.clone().filter(here).collect()
+    (programs, layout.registers_start + registers * layout.register_bytes)
+}
+
+/// A tile's axes, as those that number its runs and those that lie along each.
+struct Runs {
+    len: usize,
+    /// Each axis longer than 1, with its stride if the axes of its own kind alone were laid out densely.
+    across: Vec<(usize, i64)>,
+    along: Vec<(usize, i64)>,
+}
+
+/// How an array lies in a tile's runs.
+#[derive(Clone, Copy, PartialEq)]
+struct Spacing {
+    /// The elements from one run to the next.
+    step: i64,
+    is_scalar: bool,
+}
+
+impl Runs {
+    /// The longest runs that let the most of these arrays be used where they lie.
+    fn best(extents: &[i64], order: &[usize], arrays: &[&[i64]]) -> Runs {
+        let cut_at = |at: usize| {
+            let [across, along] = [&order[..at], &order[at..]].map(|axes| {
+                let strides = dense_strides(extents, axes);
+                axes.iter().filter(|&&axis| extents[axis] > 1).map(|&axis| (axis, strides[axis])).collect()
+            });
+            Runs { len: order[at..].iter().map(|&axis| extents[axis] as usize).product(), across, along }
         };
-        let values =
-            (0..before.len()).filter(|&id| before[id] == stage && !per_element[id] && !is_reduce(id)).collect();
-        passes.push(Pass { per_tile: false, values, stores: stores(false) });
-
-        let ends_here = |id: ValueId| is_reduce(id) && before[id] == stage + 1;
-        let roots = (0..before.len())
-            .filter(|&id| ends_here(id))
-            .chain(stores(true).into_iter().map(|at| kernel.stores[at].value));
-        passes.push(Pass {
-            per_tile: true,
-            values: kernel.needed_for(roots, |id| per_element[id] || ends_here(id)),
-            stores: stores(true),
-        });
-    }
-    passes.retain(|pass| !pass.values.is_empty() || !pass.stores.is_empty());
-    passes
-}
-
-impl<'a> Layout<'a> {
-    pub fn new(kernel: &'a Kernel, tile: &[i64], interleaved: bool) -> Self {
-        let (count, rank) = (kernel.values.len(), tile.len());
-        let order =
-            if interleaved { (kernel.outer..rank).chain(0..kernel.outer).collect() } else { (0..rank).collect() };
-        let rows_fit = tile[kernel.outer..] == kernel.shape[kernel.outer..];
-        let per_element = kernel.per_element();
-
-        let mut cursors = Place::FIRST_CURSOR + kernel.stores.len()..;
-        let cursor_of = kernel
-            .values
-            .iter()
-            .map(|value| Cursor::of_value(&value.instr).and_then(|_| cursors.next()).unwrap_or(0))
-            .collect();
-
-        let mut readers = vec![0; count];
-        kernel
-            .values
-            .iter()
-            .flat_map(|value| value.instr.operands())
-            .chain(kernel.stores.iter().map(|store| store.value))
-            .for_each(|id| readers[id] += 1);
-        let mut absorbed = vec![false; count];
-        for (id, value) in kernel.values.iter().enumerate().filter(|(_, value)| value.lane == Lane::F32) {
-            let is_own_product = |&term: &ValueId| {
-                matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..))
-                    && readers[term] == 1
-                    && per_element[term] == per_element[id]
-            };
-            if let Instr::Binary(BinaryOp::Add, a, b) = value.instr
-                && let Some(product) = [a, b].into_iter().find(is_own_product)
-            {
-                absorbed[product] = true;
-            }
-        }
-
-        let lane_size = kernel.values.iter().map(|value| value.lane.size()).max().unwrap_or(4);
-        let bytes = |extents: &[i64]| (extents.iter().product::<i64>() as usize * lane_size).next_multiple_of(64);
-        let mut registers_start = scalar_offset(count).next_multiple_of(64);
-        let mut keep = || (registers_start, registers_start += bytes(&tile[..kernel.outer])).0;
-        let home = (0..count).map(|id| (!rows_fit && !per_element[id]).then(&mut keep)).collect();
-        // One line more keeps registers of a power-of-two size from sharing cache sets.
-        let register_bytes = bytes(tile) + 64;
-        Layout {
-            kernel,
-            order,
-            interleaved,
-            passes: passes(kernel, rows_fit),
-            cursor_of,
-            absorbed,
-            home,
-            register_bytes,
-            registers_start,
-        }
+        let copies = |runs: &Runs| arrays.iter().filter(|strides| runs.spacing(strides).is_none()).count();
+        (0..order.len()).map(cut_at).filter(|runs| runs.len >= CHUNK).min_by_key(copies).unwrap_or_else(|| cut_at(0))
     }
 
-    /// The actions of each pass for a tile of these extents, and the scratch bytes that they need.
-    pub fn compile(&self, extents: &[i64]) -> (Vec<Vec<Action>>, usize) {
-        let outer: Vec<_> = (0..self.kernel.outer).collect();
-        let shape = |order: &[usize]| Lanes {
-            count: order.iter().map(|&axis| extents[axis] as usize).product(),
-            strides: dense_strides(extents, order),
+    fn spacing(&self, strides: &[i64]) -> Option<Spacing> {
+        let step_over = |axes: &[(usize, i64)]| {
+            let step = axes.last().map_or(0, |&(axis, _)| strides[axis]);
+            axes.iter().all(|&(axis, dense)| strides[axis] == step * dense).then_some(step)
         };
-        let (one, row, element) = (shape(&[]), shape(&outer), shape(&self.order));
-        let held = vec![Held::default(); self.kernel.values.len()];
-        let mut compiler = Compiler {
-            layout: self,
-            extents,
-            lanes: [&one, &row, &element],
-            held,
-            readers: Vec::new(),
-            actions: Vec::new(),
-        };
-        let (mut programs, mut registers) = (Vec::new(), 0);
-        for pass in &self.passes {
-            compiler.pass(pass);
-            registers = registers.max(compiler.readers.len());
-            programs.push(std::mem::take(&mut compiler.actions));
-        }
-        (programs, self.registers_start + registers * self.register_bytes)
-    }
-
-    fn operands(&self, id: ValueId) -> SmallVec<[ValueId; 3]> {
-        let instr = &self.kernel.values[id].instr;
-        match *instr {
-            Instr::Binary(BinaryOp::Add, a, b) if self.absorbed[a] || self.absorbed[b] => {
-                let (product, addend) = if self.absorbed[a] { (a, b) } else { (b, a) };
-                self.kernel.values[product].instr.operands().into_iter().chain([addend]).collect()
-            }
-            _ if self.absorbed[id] => smallvec![],
-            _ => instr.operands(),
-        }
+        let within = step_over(&self.along).filter(|step| (0..=1).contains(step))?;
+        Some(Spacing { step: step_over(&self.across)?, is_scalar: within == 0 })
     }
 }
 
@@ -186,17 +99,22 @@ struct Lanes {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Held {
+struct Held<'a> {
     place: Place,
     width: Width,
     register: Option<usize>,
+    /// Its strides, where it lies in memory that is not laid out as a register is.
+    strides: Option<&'a [i64]>,
 }
 
 struct Compiler<'a> {
     layout: &'a Layout<'a>,
     extents: &'a [i64],
     lanes: [&'a Lanes; 3],
-    held: Vec<Held>,
+    runs: Runs,
+    /// Memory that will soon be wanted, and that no instruction has been told to fetch yet.
+    streams: Vec<Place>,
+    held: Vec<Held<'a>>,
     /// For each register, how many reads of it are still to come.
     readers: Vec<usize>,
     actions: Vec<Action>,
@@ -210,15 +128,16 @@ fn cursor(base: usize) -> Place {
     Place { base, offset: 0 }
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
     fn pass(&mut self, pass: &Pass) {
         let kernel = self.layout.kernel;
         self.readers.clear();
         let mut reads = vec![0; kernel.values.len()];
         pass.values.iter().flat_map(|&id| self.layout.operands(id)).for_each(|operand| reads[operand] += 1);
+        self.streams = self.streams_of(pass);
         let stores_of = |id: ValueId| pass.stores.iter().copied().filter(move |&at| kernel.stores[at].value == id);
         for &id in pass.values.iter().filter(|&&id| !self.layout.absorbed[id]) {
-            self.held[id] = self.value(id, stores_of(id));
+            self.held[id] = self.value(id, &stores_of(id).collect::<Vec<_>>());
             self.hold(self.held[id], reads[id] + 1);
             self.layout.operands(id).iter().for_each(|&operand| self.release(self.held[operand]));
             stores_of(id).for_each(|at| self.store(at));
@@ -230,6 +149,22 @@ impl Compiler<'_> {
             .for_each(|&at| self.store(at));
     }
 
+    /// The dense arrays that this tile will write, and those that the next will read if it follows on.
+    fn streams_of(&self, pass: &Pass) -> Vec<Place> {
+        let kernel = self.layout.kernel;
+        let is_stream = |access: &Access| {
+            access.size == 4 && self.is_laid_out_as(&access.view, Width::Element) && access.view.is_injective()
+        };
+        let stores = pass.stores.iter().filter(|&&at| is_stream(&kernel.stores[at].access));
+        let loads = pass
+            .values
+            .iter()
+            .filter(|&&id| matches!(&kernel.values[id].instr, Instr::Load(access) if is_stream(access)));
+        let next_tile =
+            |&id: &ValueId| Place { base: self.layout.cursor_of[id], offset: 4 * self.lanes(Width::Element).count };
+        stores.map(|at| cursor(Place::FIRST_CURSOR + at)).chain(loads.map(next_tile)).collect()
+    }
+
     fn hold(&mut self, held: Held, reads: usize) {
         held.register.inspect(|&register| self.readers[register] += reads);
     }
@@ -238,18 +173,37 @@ impl Compiler<'_> {
         held.register.inspect(|&register| self.readers[register] -= 1);
     }
 
-    fn free_register(&mut self, width: Width) -> Held {
+    fn free_register(&mut self, width: Width) -> Held<'a> {
         let register = self.readers.iter().position(|&reads| reads == 0).unwrap_or(self.readers.len());
         self.readers.resize(self.readers.len().max(register + 1), 0);
         Held {
             place: scratch(self.layout.registers_start + register * self.layout.register_bytes),
             width,
             register: Some(register),
+            strides: None,
         }
     }
 
     fn lanes(&self, width: Width) -> &Lanes {
         self.lanes[width as usize]
+    }
+
+    fn strides(&self, held: Held<'a>) -> &'a [i64] {
+        held.strides.unwrap_or(&self.lanes[held.width as usize].strides)
+    }
+
+    fn fills_tile(&self, width: Width) -> bool {
+        self.lanes(width).count == self.lanes(Width::Element).count
+    }
+
+    /// Memory as a value of this width, if an instruction can use it there.
+    fn in_place(&self, place: Place, view: &'a View, width: Width, takes_runs: bool) -> Option<Held<'a>> {
+        let held = Held { place, width, ..Held::default() };
+        let is_in_runs = view.mask().is_none() && self.fills_tile(width) && self.runs.spacing(view.strides()).is_some();
+        match self.is_laid_out_as(view, width) {
+            true => Some(held),
+            false => (takes_runs && is_in_runs).then_some(Held { strides: Some(view.strides()), ..held }),
+        }
     }
 
     fn width_of(&self, view: &View) -> Width {
@@ -283,17 +237,13 @@ impl Compiler<'_> {
         self.actions.push(Action::Transfer { transfer, from, to });
     }
 
-    /// An operand with a lane for each of `width`'s, to be released after its one use.
-    fn spread(&mut self, id: ValueId, width: Width) -> Held {
+    /// An operand laid out as a register of `width` is, to be released after its one use.
+    fn spread(&mut self, id: ValueId, width: Width) -> Held<'a> {
         let (mut held, lanes) = (self.held[id], self.lanes);
-        if self.lanes(held.width).count != self.lanes(width).count {
+        if held.strides.is_some() || self.lanes(held.width).count != self.lanes(width).count {
             let (wide, size) = (self.free_register(width), self.layout.kernel.values[id].lane.size());
-            self.transfer(
-                width,
-                (held.place, &lanes[held.width as usize].strides),
-                (wide.place, &lanes[width as usize].strides),
-                Mode::Copy(size, size),
-            );
+            let (from, to) = ((held.place, self.strides(held)), (wide.place, &lanes[width as usize].strides[..]));
+            self.transfer(width, from, to, Mode::Copy(size, size));
             held = wide;
         }
         self.hold(held, 1);
@@ -301,25 +251,27 @@ impl Compiler<'_> {
     }
 
     /// Where a value goes: straight to one of its stores if the layouts agree.
-    fn destination(&mut self, id: ValueId, width: Width, mut stores: impl Iterator<Item = usize>) -> Held {
+    fn destination(&mut self, id: ValueId, width: Width, stores: &[usize], takes_runs: bool) -> Held<'a> {
         let kernel = self.layout.kernel;
-        let is_direct = |&at: &usize| {
-            let store = &kernel.stores[at];
-            !store.accumulate
-                && store.access.size == kernel.values[id].lane.size()
-                && self.is_laid_out_as(&store.access.view, width)
-        };
-        let place = match (self.layout.home[id], stores.find(is_direct)) {
+        let direct = stores.iter().find_map(|&at| {
+            let (store, size) = (&kernel.stores[at], kernel.values[id].lane.size());
+            let held = self.in_place(cursor(Place::FIRST_CURSOR + at), &store.access.view, width, takes_runs);
+            let is_dense = |held: &Held| {
+                held.strides.and_then(|strides| self.runs.spacing(strides)).is_none_or(|spacing| !spacing.is_scalar)
+            };
+            held.filter(|held| !store.accumulate && store.access.size == size && is_dense(held))
+        });
+        let place = match (self.layout.home[id], direct) {
             (Some(home), _) => scratch(home),
-            (None, Some(at)) => cursor(Place::FIRST_CURSOR + at),
+            (None, Some(held)) => return held,
             _ if self.lanes(width).count == 1 => scratch(scalar_offset(id)),
             _ => return self.free_register(width),
         };
-        Held { place, width, register: None }
+        Held { place, width, ..Held::default() }
     }
 
     fn store(&mut self, at: usize) {
-        let (store, lanes) = (&self.layout.kernel.stores[at], self.lanes);
+        let store = &self.layout.kernel.stores[at];
         let (held, lane, to) =
             (self.held[store.value], self.layout.kernel.values[store.value].lane, cursor(Place::FIRST_CURSOR + at));
         let mode = if store.accumulate {
@@ -329,28 +281,16 @@ impl Compiler<'_> {
         };
         if held.place != to {
             let view = &store.access.view;
-            self.transfer(
-                self.width_of(view),
-                (held.place, &lanes[held.width as usize].strides),
-                (to, view.strides()),
-                mode,
-            );
+            self.transfer(self.width_of(view), (held.place, self.strides(held)), (to, view.strides()), mode);
         }
     }
 
-    fn load(
-        &mut self,
-        id: ValueId,
-        from: Place,
-        size: usize,
-        view: &View,
-        stores: impl Iterator<Item = usize>,
-    ) -> Held {
+    fn load(&mut self, id: ValueId, from: Place, size: usize, view: &'a View, stores: &[usize]) -> Held<'a> {
         let (width, sizes) = (self.width_of(view), (size, self.layout.kernel.values[id].lane.size()));
-        if sizes.0 == sizes.1 && self.is_laid_out_as(view, width) {
-            return Held { place: from, width, register: None };
+        if let Some(held) = self.in_place(from, view, width, true).filter(|_| sizes.0 == sizes.1) {
+            return held;
         }
-        let held = self.destination(id, width, stores);
+        let held = self.destination(id, width, stores, false);
         let (to, to_strides, mode) = (held.place, self.lanes(width).strides.clone(), Mode::Copy(sizes.0, sizes.1));
         match view.mask() {
             None => self.transfer(width, (from, view.strides()), (to, &to_strides), mode),
@@ -371,12 +311,11 @@ impl Compiler<'_> {
         held
     }
 
-    fn value(&mut self, id: ValueId, stores: impl Iterator<Item = usize>) -> Held {
+    fn value(&mut self, id: ValueId, stores: &[usize]) -> Held<'a> {
         static TRUE: u32 = 1;
         let values = &self.layout.kernel.values;
         let (lane, own_cursor, operands) =
             (values[id].lane, cursor(self.layout.cursor_of[id]), self.layout.operands(id));
-        let mut extra = [Place::default(); 3];
         let run: Instruction = match &values[id].instr {
             Instr::Const(_) | Instr::Scalar(_) => return Held { place: scratch(scalar_offset(id)), ..Held::default() },
             Instr::Reinterpret(x) => return self.held[*x],
@@ -391,7 +330,7 @@ impl Compiler<'_> {
                 );
             }
             Instr::Index(view) => {
-                let held = self.destination(id, self.width_of(view), stores);
+                let held = self.destination(id, self.width_of(view), stores, false);
                 let steps = offsets(&self.extents_of(held.width), view.strides(), &self.layout.order);
                 self.actions.push(Action::Index {
                     start: own_cursor,
@@ -403,16 +342,17 @@ impl Compiler<'_> {
             }
             Instr::Reduce(op, x) => {
                 let elements = self.spread(*x, Width::Element);
-                let (held, rows) = (self.destination(id, Width::Row, stores), self.lanes(Width::Row).count);
+                let (held, rows) = (self.destination(id, Width::Row, stores, false), self.lanes(Width::Row).count);
                 let (run, row_len) =
                     (reducer(*op, lane, self.layout.interleaved), self.lanes(Width::Element).count / rows);
                 self.actions.push(Action::Reduce { run, totals: held.place, elements: elements.place, rows, row_len });
                 self.release(elements);
                 return held;
             }
-            Instr::Gather { size, len, position, .. } => {
-                extra[1..].copy_from_slice(&[own_cursor, Place { base: Place::ABSOLUTE, offset: *len as usize }]);
-                blocks::gather(values[*position].lane, *size)
+            &Instr::Gather { ref access, stride, len, position } => {
+                let lookup =
+                    Lookup { count: 0, len: len as usize, stride: stride as isize, offsets: Vec::new(), run_bytes: 0 };
+                return self.gather(id, access, position, lookup, stores);
             }
             Instr::Unary(op, _) => blocks::unary(*op, lane),
             Instr::Binary(..) if operands.len() == 3 => blocks::fused_mul_add(),
@@ -421,27 +361,102 @@ impl Compiler<'_> {
             Instr::Convert(x) => blocks::convert(values[*x].lane, lane),
             Instr::Pack(dtype, _) => blocks::packer(*dtype),
             Instr::Unpack(dtype, _) => blocks::unpacker(*dtype),
-            Instr::Product(_) => unreachable!("a contraction's epilogue loads its product"),
+            Instr::Product(..) => unreachable!("a contraction's epilogue loads its product"),
         };
 
+        let takes_runs = !matches!(values[id].instr, Instr::Unary(op, _) if op.is_analytic());
+        self.apply(id, run, &operands, stores, takes_runs)
+    }
+
+    fn apply(
+        &mut self,
+        id: ValueId,
+        run: Instruction,
+        operands: &[ValueId],
+        stores: &[usize],
+        takes_runs: bool,
+    ) -> Held<'a> {
         let width = operands.iter().map(|&operand| self.held[operand].width).max().unwrap_or_default();
-        let (len, mut scalars, mut inputs) = (self.lanes(width).count, 0, SmallVec::<[Held; 3]>::new());
-        for (at, &operand) in operands.iter().enumerate() {
-            let is_scalar = len > 1 && self.lanes(self.held[operand].width).count == 1;
-            scalars |= u8::from(is_scalar) << at;
-            inputs.push(self.spread(operand, if is_scalar { Width::One } else { width }));
-            extra[at] = inputs[at].place;
+        let count = self.lanes(width).count;
+        let takes_runs = takes_runs && count > 1 && self.fills_tile(width);
+        let is_single = |this: &Self, held: Held| count > 1 && this.lanes(held.width).count == 1;
+        let spacing = |this: &Self, held: Held<'a>| this.runs.spacing(this.strides(held)).filter(|_| takes_runs);
+
+        // Instructions have no form in which every operand is a scalar.
+        let mut lacks_array = operands.iter().all(|&id| {
+            is_single(self, self.held[id]) || spacing(self, self.held[id]).is_some_and(|spacing| spacing.is_scalar)
+        });
+        let mut inputs = SmallVec::<[Held; 3]>::new();
+        for &operand in operands {
+            let held = self.held[operand];
+            if is_single(self, held) || (spacing(self, held).is_some() && !std::mem::take(&mut lacks_array)) {
+                self.hold(held, 1);
+                inputs.push(held);
+            } else {
+                inputs.push(self.spread(operand, width));
+            }
         }
-        let held = self.destination(id, width, stores);
-        self.actions.push(Action::Apply { run, result: held.place, operands: extra, len, scalars });
+        let result = self.destination(id, width, stores, takes_runs);
+
+        let is_dense = |held: Held| held.strides.is_none() && self.lanes(held.width).count == count;
+        let is_flat = is_dense(result) && inputs.iter().all(|&held| is_dense(held) || is_single(self, held));
+        let step = |id: ValueId, held| {
+            spacing(self, held)
+                .map_or(0, |spacing| spacing.step as isize * self.layout.kernel.values[id].lane.size() as isize)
+        };
+        let len = if is_flat { count } else { self.runs.len };
+        let mut shape = BlockShape { len, runs: count / len, result_step: step(id, result), ..BlockShape::default() };
+        let mut places = [Place::default(); 4];
+        for (at, (&operand, &held)) in operands.iter().zip(&inputs).enumerate() {
+            (places[at], shape.steps[at]) = (held.place, step(operand, held));
+            shape.scalars |=
+                u8::from(is_single(self, held) || spacing(self, held).is_some_and(|spacing| spacing.is_scalar)) << at;
+        }
+        if matches!(self.layout.kernel.values[id].instr, Instr::Unary(op, _) if op.is_analytic())
+            && self.fills_tile(width)
+        {
+            places[1..].fill_with(|| self.streams.pop().unwrap_or_default());
+        }
+        self.actions.push(Action::Apply { run, result: result.place, operands: places, shape });
         inputs.into_iter().for_each(|input| self.release(input));
+        result
+    }
+
+    fn gather(
+        &mut self,
+        id: ValueId,
+        access: &Access,
+        position: ValueId,
+        mut lookup: Lookup,
+        stores: &[usize],
+    ) -> Held<'a> {
+        let (kernel, view, own_width) = (self.layout.kernel, &access.view, self.held[position].width);
+        let width = own_width.max(self.width_of(view));
+        let (count, run_len) = (self.lanes(width).count, self.lanes(width).count / self.lanes(own_width).count);
+        // Each position reads a run if the view is dense along the axes that the positions lack, and those come last.
+        let is_run = |axis: usize| {
+            let (dense, is_indexed) = (self.lanes(width).strides[axis], self.lanes(own_width).strides[axis] != 0);
+            let is_inside = dense < run_len as i64;
+            self.extents[axis] == 1
+                || dense == 0
+                || (is_indexed != is_inside && view.strides()[axis] == dense * i64::from(is_inside))
+        };
+        let positions = if run_len > 1 && access.size >= 4 && (0..view.rank()).all(is_run) {
+            (lookup.count, lookup.run_bytes) = (count / run_len, run_len * access.size);
+            lookup.stride *= access.size as isize;
+            self.spread(position, own_width)
+        } else {
+            lookup.count = count;
+            if self.width_of(view) != Width::One {
+                lookup.offsets = offsets(&self.extents_of(width), view.strides(), &self.layout.order);
+            }
+            self.spread(position, width)
+        };
+        let held = self.destination(id, width, stores, false);
+        let (run, table) =
+            (gatherer(kernel.values[position].lane, access.size, &lookup), cursor(self.layout.cursor_of[id]));
+        self.actions.push(Action::Gather { run, lookup, table, positions: positions.place, result: held.place });
+        self.release(positions);
         held
     }
-}
-
-/// The offset of each element of a box, with the axes in this order.
-pub(super) fn offsets(extents: &[i64], strides: &[i64], order: &[usize]) -> Vec<i64> {
-    order.iter().fold(vec![0], |offsets, &axis| {
-        offsets.iter().flat_map(|offset| (0..extents[axis]).map(move |at| offset + at * strides[axis])).collect()
-    })
 }

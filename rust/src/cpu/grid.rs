@@ -92,3 +92,10 @@ pub(super) fn dense_strides(extents: &[i64], order: &[usize]) -> Ints {
     }
     strides
 }
+
+/// The offset of each element of a box, with the axes in this order.
+pub(super) fn offsets(extents: &[i64], strides: &[i64], order: &[usize]) -> Vec<i64> {
+    order.iter().fold(vec![0], |offsets, &axis| {
+        offsets.iter().flat_map(|offset| (0..extents[axis]).map(move |at| offset + at * strides[axis])).collect()
+    })
+}

@@ -2,6 +2,8 @@
 
 use crate::error::{Result, ensure};
 use pulp::Simd;
+use std::cell::Cell;
+use std::marker::PhantomData;
 use std::sync::LazyLock;
 
 const VARIABLE: &str = "RGTENSOR_SIMD";
@@ -18,7 +20,9 @@ pub enum Isa {
 impl Isa {
     fn best() -> Isa {
         #[cfg(target_arch = "x86_64")]
-        if pulp::x86::V4::is_available() {
+        if !is_x86_feature_detected!("f16c") {
+            return Isa::Portable;
+        } else if pulp::x86::V4::is_available() {
             return Isa::Avx512;
         } else if pulp::x86::V3::is_available() {
             return Isa::Avx2;
@@ -74,14 +78,14 @@ pub(super) type Entry<A> = unsafe fn(&A);
 /// The routine as compiled for the current instruction set.
 pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")]
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
     unsafe fn avx512<R: Routine>(args: &R::Args) {
         // SAFETY: chosen only where these features were detected.
         unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
     }
 
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn avx2<R: Routine>(args: &R::Args) {
         // SAFETY: as above.
         unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
@@ -110,4 +114,46 @@ pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
 #[inline(always)]
 pub(super) fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
     if S::F32_LANES > 4 || cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
+}
+
+/// Stops the compiler from vectorising the enclosing loop again, or from making it a call to `memcpy`. It costs nothing.
+#[inline(always)]
+pub(super) fn keep_loop_as_written() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
+
+/// Asks for the cache line at an address, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: usize) {
+    // SAFETY: a prefetch cannot fault, and changes nothing that a program can see.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address as *const i8)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Runs a closure, which must be `#[inline(always)]`, as compiled for the current instruction set.
+pub(super) fn with_simd<R, F: FnOnce() -> R>(closure: F) -> R {
+    struct Call<F, R>(PhantomData<(F, R)>);
+
+    impl<R, F: FnOnce() -> R> Routine for Call<F, R> {
+        type Args = (Cell<Option<F>>, Cell<Option<R>>);
+
+        #[inline(always)]
+        unsafe fn run<S: Simd>(_: S, (closure, result): &Self::Args) {
+            if let Some(closure) = closure.take() {
+                result.set(Some(closure()));
+            }
+        }
+    }
+    let args = (Cell::new(Some(closure)), Cell::new(None));
+    // SAFETY: the arguments hold no addresses.
+    unsafe { entry::<Call<F, R>>()(&args) };
+    args.1.into_inner().expect("the closure has run")
+}
+
+pub(super) fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

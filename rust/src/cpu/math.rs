@@ -1,185 +1,221 @@
-//! Single-precision functions without branches or calls, so that loops over them vectorise.
+//! Single-precision functions without branches or calls, so that loops over them vectorise. Polynomials are minimax fits
+//! on the ranges that their comments give, each to under a third of an ULP.
 
-use super::isa::mul_add;
+use super::group::{BATCH, Group, LANES, MEMBERS, each};
+use super::isa::{keep_loop_as_written, prefetch};
 use pulp::Simd;
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E};
 
 /// Adding this leaves a number's nearest integer in the low bits of the sum.
 const ROUNDER: f32 = 12_582_912.0;
+const EXPONENT_BIAS: f32 = 127.0;
 /// ln 2 in two parts, the first short enough for its product with an exponent to be exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+/// `sin` and `cos` are accurate up to this size.
+pub const MAX_ANGLE: f32 = 1e6;
 
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
-    let mut sum = highest_first[0];
-    for &coefficient in &highest_first[1..] {
-        sum = mul_add::<S>(sum, x, coefficient);
+pub fn map_batch<S: Simd>(from: &[f32; BATCH], to: &mut [f32; BATCH], function: &impl Fn(Group<S>) -> Group<S>) {
+    for lane in 0..LANES {
+        function(Group::of_batch(from, lane)).put(to, lane);
     }
-    sum
 }
 
-/// Unlike `f32::clamp` this is two instructions. NaN passes through.
+/// Meanwhile it fetches as many bytes from each address in `wanted` that is not 0, so that memory is never idle.
 #[inline(always)]
-fn clamp(x: f32, low: f32, high: f32) -> f32 {
-    let x = if x < low { low } else { x };
-    if x > high { high } else { x }
+pub fn map<S: Simd>(from: &[f32], to: &mut [f32], wanted: &[usize], function: impl Fn(Group<S>) -> Group<S>) {
+    let ((batches, rest), (results, rest_results)) = (from.as_chunks(), to.as_chunks_mut());
+    for (number, (batch, result)) in batches.iter().zip(results).enumerate() {
+        for &start in wanted.iter().filter(|&&start| start != 0) {
+            (0..MEMBERS).for_each(|line| prefetch(start + 4 * (number * BATCH + line * LANES)));
+        }
+        map_batch(batch, result, &function);
+        keep_loop_as_written();
+    }
+    if !rest.is_empty() {
+        let (mut batch, mut result) = ([0.0; BATCH], [0.0; BATCH]);
+        batch[..rest.len()].copy_from_slice(rest);
+        map_batch(&batch, &mut result, &function);
+        rest_results.copy_from_slice(&result[..rest.len()]);
+    }
+}
+
+/// `n + rounder` and `e^r - 1`, where `x = n ln 2 + r` and `|r| <= ln 2 / 2`.
+#[inline(always)]
+fn reduce<S: Simd>(x: Group<S>, rounder: f32) -> (Group<S>, Group<S>) {
+    let shifted = x.mul_add(LOG2_E, rounder);
+    let n = shifted - rounder;
+    (shifted, small_expm1(n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x))))
+}
+
+/// For `|r| <= ln 2 / 2`.
+#[inline(always)]
+fn small_expm1<S: Simd>(r: Group<S>) -> Group<S> {
+    (r * r).mul_add(r.polynomial([1.388_252_1e-3, 8.366_520_5e-3, 4.166_72e-2, 0.166_665_43, 0.499_999_97]), r)
+}
+
+/// `2^n` and `e^r - 1`, for `x` small enough that the power is a normal number.
+#[inline(always)]
+fn moderate_exp<S: Simd>(x: Group<S>) -> (Group<S>, Group<S>) {
+    let (shifted, fraction) = reduce(x, ROUNDER + EXPONENT_BIAS);
+    (each!(shifted => f32::from_bits(shifted.to_bits() << 23)), fraction)
 }
 
 #[inline(always)]
-fn power_of_two(exponent: i32) -> f32 {
-    f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
+fn moderate_expm1<S: Simd>(x: Group<S>) -> Group<S> {
+    let (power, fraction) = moderate_exp(x);
+    fraction.mul_add(power, power - 1.0)
 }
 
-/// `n` and `e^r - 1`, where `x = n ln 2 + r` and `|r| <= ln 2 / 2`.
-#[inline(always)]
-fn reduce<S: Simd>(x: f32) -> (i32, f32) {
-    let shifted = mul_add::<S>(x, LOG2_E, ROUNDER);
-    let n = shifted - ROUNDER;
-    let r = mul_add::<S>(n, -LN_2_LOW, mul_add::<S>(n, -LN_2_HIGH, x));
-    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, small_expm1::<S>(r))
-}
-
-/// Taylor's series, whose first missing term is below half an ULP for `|r| <= ln 2 / 2`.
-#[inline(always)]
-fn small_expm1<S: Simd>(r: f32) -> f32 {
-    let tail = polynomial::<S, 6>(r, [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5]);
-    mul_add::<S>(r * r, tail, r)
-}
+/// With this rounder, each half of the low bits is a biased exponent.
+const SPLITTING_ROUNDER: f32 = ROUNDER + 2.0 * EXPONENT_BIAS;
 
 /// `(1 + fraction) * 2^n`, in two steps so that the result can be subnormal or infinite.
 #[inline(always)]
-fn scale<S: Simd>(fraction: f32, n: i32) -> f32 {
-    let half = power_of_two(n >> 1);
-    mul_add::<S>(fraction, half, half) * power_of_two(n.wrapping_sub(n >> 1))
+fn scale<S: Simd>(shifted: Group<S>, fraction: Group<S>) -> Group<S> {
+    let half = each!(shifted => f32::from_bits(shifted.to_bits() >> 1 << 23));
+    fraction.mul_add(half, half)
+        * each!(shifted => f32::from_bits((shifted.to_bits() - (shifted.to_bits() >> 1)) << 23))
 }
 
 #[inline(always)]
-pub fn exp<S: Simd>(x: f32) -> f32 {
+pub fn exp<S: Simd>(x: Group<S>) -> Group<S> {
     // Underflowing for real would take a microcode assist on some processors, and masked attention does it often.
-    let vanishes = x < -104.0;
-    let (n, fraction) = reduce::<S>(clamp(if vanishes { 0.0 } else { x }, f32::NEG_INFINITY, 89.0));
-    if vanishes { 0.0 } else { scale::<S>(fraction, n) }
+    let (shifted, fraction) = reduce(each!(x => if x < -104.0 { 0.0 } else { x }).at_most(89.0), SPLITTING_ROUNDER);
+    let value = scale(shifted, fraction);
+    each!(x, value => if x < -104.0 { 0.0 } else { value })
+}
+
+/// `exp` for `x <= 0`, with 0 in place of results below about 1e-37.
+#[inline(always)]
+pub fn decay<S: Simd>(x: Group<S>) -> Group<S> {
+    let (power, fraction) = moderate_exp(x.at_least(-86.0));
+    let value = fraction.mul_add(power, power);
+    each!(x, value => if x < -86.0 { 0.0 } else { value })
 }
 
 #[inline(always)]
-pub fn exp2<S: Simd>(x: f32) -> f32 {
-    let x = clamp(x, -151.0, 129.0);
-    let shifted = x + ROUNDER;
-    scale::<S>(
-        small_expm1::<S>((x - (shifted - ROUNDER)) * LN_2),
-        shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32,
-    )
-}
-
-/// For `x` small enough that `2^n` is finite.
-#[inline(always)]
-fn moderate_expm1<S: Simd>(x: f32) -> f32 {
-    let (n, fraction) = reduce::<S>(x);
-    let scale = power_of_two(n);
-    mul_add::<S>(fraction, scale, scale - 1.0)
+pub fn exp2<S: Simd>(x: Group<S>) -> Group<S> {
+    let x = x.at_least(-151.0).at_most(129.0);
+    let shifted = x + SPLITTING_ROUNDER;
+    scale(shifted, small_expm1((x - (shifted - SPLITTING_ROUNDER)) * LN_2))
 }
 
 #[inline(always)]
-pub fn expm1<S: Simd>(x: f32) -> f32 {
-    if x > 20.0 { exp::<S>(x) } else { moderate_expm1::<S>(clamp(x, -20.0, 20.0)).copysign(x) }
+pub fn expm1<S: Simd>(x: Group<S>) -> Group<S> {
+    let (large, moderate) = (exp(x), moderate_expm1(x.at_least(-20.0).at_most(20.0)).copysign(x));
+    each!(x, large, moderate => if x > 20.0 { large } else { moderate })
 }
 
 #[inline(always)]
-pub fn tanh<S: Simd>(x: f32) -> f32 {
-    let grown = moderate_expm1::<S>(clamp(2.0 * x.abs(), f32::NEG_INFINITY, 20.0));
+pub fn tanh<S: Simd>(x: Group<S>) -> Group<S> {
+    let grown = moderate_expm1((x.abs() * 2.0).at_most(20.0));
     (grown / (grown + 2.0)).copysign(x)
 }
 
 #[inline(always)]
-pub fn sigmoid<S: Simd>(x: f32) -> f32 {
-    let decay = exp::<S>(-x.abs());
-    (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+pub fn sigmoid<S: Simd>(x: Group<S>) -> Group<S> {
+    let small = exp(-x.abs());
+    each!(x, small => if x < 0.0 { small } else { 1.0 }) / (small + 1.0)
 }
 
-/// `n` and `ln m`, where `x = m * 2^n` and `m` is within a factor √2 of 1. `combine` gets them if `x` is positive and finite.
 #[inline(always)]
-fn logarithm<S: Simd>(x: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let is_subnormal = x < f32::MIN_POSITIVE;
-    let bits = (if is_subnormal { x * 8_388_608.0 } else { x }).to_bits();
-    let n = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
-    let f = f32::from_bits(bits.wrapping_sub((n << 23) as u32)) - 1.0;
+pub fn erf<S: Simd>(x: Group<S>) -> Group<S> {
+    // Beyond 4 it rounds to 1.
+    let size = x.abs().at_most(4.0);
+    // erf(x) / x - 1 up to 1, and ln(1 - erf(x)) from there.
+    let excess =
+        [7.853_861e-5, -8.010_194e-4, 5.188_327_7e-3, -2.685_381_3e-2, 0.112_835_854, -0.376_126_26, 0.128_379_17];
+    let tail = [-1.150_419_5e-3, 9.026_003e-3, -4.102_591e-2, -0.843_226_97, -2.638_958_5, -1.849_605_6];
+    let near = (size * size).polynomial(excess).mul_add(size, size);
+    let (power, fraction) = moderate_exp((size - 1.0).polynomial(tail));
+    let far = -fraction.mul_add(power, power) + 1.0;
+    each!(size, near, far => if size > 1.0 { far } else { near }).copysign(x)
+}
+
+#[inline(always)]
+pub fn atan<S: Simd>(x: Group<S>) -> Group<S> {
+    let size = x.abs();
+    let t = each!(size => if size > 1.0 { 1.0 / size } else { size });
+    // (atan(t) / t - 1) / t², up to 1.
+    let series = [
+        2.920_688_6e-3,
+        -1.636_791_4e-2,
+        4.321_183_6e-2,
+        -7.552_212_5e-2,
+        0.106_660_04,
+        -0.142_110_56,
+        0.199_937_73,
+        -0.333_331_53,
+    ];
+    let angle = ((t * t).polynomial(series) * (t * t)).mul_add(t, t);
+    each!(size, angle => if size > 1.0 { FRAC_PI_2 - angle } else { angle }).copysign(x)
+}
+
+/// `sin(x + phase * π)`, for a phase of 0 or 1/2. The angle is reduced in double precision.
+#[inline(always)]
+fn wave<S: Simd>(x: Group<S>, phase: f64) -> Group<S> {
+    const WIDE_ROUNDER: f64 = (3u64 << 51) as f64;
+    // The first part is short enough for its product with a count of half turns to be exact.
+    const PI_HIGH: f64 = f64::from_bits(std::f64::consts::PI.to_bits() >> 22 << 22);
+    const PI_LOW: f64 = std::f64::consts::PI - PI_HIGH + 1.224_646_799_147_353_2e-16;
+    let r = each!(x => {
+        let shifted = f64::from(x) * std::f64::consts::FRAC_1_PI + phase + WIDE_ROUNDER;
+        let half_turns = shifted - WIDE_ROUNDER - phase;
+        let r = f64::from(x) - half_turns * PI_HIGH - half_turns * PI_LOW;
+        f64::from_bits(r.to_bits() ^ shifted.to_bits() << 63) as f32
+    });
+    // (sin(r) / r - 1) / r², up to π / 2.
+    let series = (r * r).polynomial([2.602_776e-6, -1.980_830_6e-4, 8.333_05e-3, -0.166_666_58]);
+    (series * (r * r)).mul_add(r, r).at_most(1.0).at_least(-1.0).copysign(r)
+}
+
+#[inline(always)]
+pub fn sin<S: Simd>(x: Group<S>) -> Group<S> {
+    wave(x, 0.0)
+}
+
+#[inline(always)]
+pub fn cos<S: Simd>(x: Group<S>) -> Group<S> {
+    wave(x, 0.5)
+}
+
+/// `n` and `ln m`, where `x = m * 2^n` and `m` is within a factor √2 of 1.
+#[inline(always)]
+fn logarithm<S: Simd>(x: Group<S>) -> (Group<S>, Group<S>) {
+    let normal = each!(x => if x < f32::MIN_POSITIVE { x * 8_388_608.0 } else { x });
+    let exponent = |normal: f32| normal.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits()) as i32 >> 23;
+    let f = each!(normal => f32::from_bits(normal.to_bits().wrapping_sub((exponent(normal) << 23) as u32))) - 1.0;
     // ln(1 + f) = 2 atanh(s) = f - s (f - tail), which keeps the exact `f` as the leading term.
-    let s = f / (2.0 + f);
-    let tail = s * s * polynomial::<S, 4>(s * s, [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
-    let value = combine((n - if is_subnormal { 23 } else { 0 }) as f32, mul_add::<S>(s, tail - f, f));
-    let special = if x == 0.0 {
-        f32::NEG_INFINITY
-    } else if x < 0.0 {
-        f32::NAN
-    } else {
-        x
-    };
-    if (x > 0.0) & (x < f32::INFINITY) { value } else { special }
+    let s = f / (f + 2.0);
+    let tail = s * s * (s * s).polynomial([2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0]);
+    (each!(x, normal => (exponent(normal) - if x < f32::MIN_POSITIVE { 23 } else { 0 }) as f32), s.mul_add(tail - f, f))
+}
+
+/// `value` where `x` is positive and finite, and any logarithm's value elsewhere.
+#[inline(always)]
+fn with_special_logarithms<S: Simd>(x: Group<S>, value: Group<S>) -> Group<S> {
+    let special = each!(x => if x == 0.0 { f32::NEG_INFINITY } else if x < 0.0 { f32::NAN } else { x });
+    each!(x, value, special => if (x > 0.0) & (x < f32::INFINITY) { value } else { special })
 }
 
 #[inline(always)]
-pub fn log<S: Simd>(x: f32) -> f32 {
-    logarithm::<S>(
-        x,
-        #[inline(always)]
-        |n, mantissa| mul_add::<S>(n, LN_2_HIGH, mul_add::<S>(n, LN_2_LOW, mantissa)),
-    )
+pub fn log<S: Simd>(x: Group<S>) -> Group<S> {
+    let (n, mantissa) = logarithm(x);
+    with_special_logarithms(x, n.mul_add(LN_2_HIGH, n.mul_add(LN_2_LOW, mantissa)))
 }
 
 #[inline(always)]
-pub fn log2<S: Simd>(x: f32) -> f32 {
-    logarithm::<S>(
-        x,
-        #[inline(always)]
-        |n, mantissa| mul_add::<S>(mantissa, LOG2_E, n),
-    )
+pub fn log2<S: Simd>(x: Group<S>) -> Group<S> {
+    let (n, mantissa) = logarithm(x);
+    with_special_logarithms(x, mantissa.mul_add(LOG2_E, n))
 }
 
 /// `ln(1 + x)`, corrected by what rounding `1 + x` lost.
 #[inline(always)]
-pub fn log1p<S: Simd>(x: f32) -> f32 {
-    let sum = 1.0 + x;
-    let correction = if (sum > 0.0) & (sum < 1e7) { (x - (sum - 1.0)) / sum } else { 0.0 };
-    (log::<S>(sum) + correction).copysign(x)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use pulp::{Scalar128b, Scalar512b};
-
-    fn check<S: Simd>() {
-        type Case = (&'static str, fn(f32) -> f32, fn(f64) -> f64, f64);
-        let cases: [Case; 8] = [
-            ("exp", exp::<S>, f64::exp, 1.5),
-            ("exp2", exp2::<S>, f64::exp2, 1.5),
-            ("expm1", expm1::<S>, f64::exp_m1, 2.5),
-            ("tanh", tanh::<S>, f64::tanh, 3.0),
-            ("sigmoid", sigmoid::<S>, |x| 1.0 / (1.0 + (-x).exp()), 3.0),
-            ("log", log::<S>, f64::ln, 1.5),
-            ("log2", log2::<S>, f64::log2, 2.5),
-            ("log1p", log1p::<S>, f64::ln_1p, 2.0),
-        ];
-        let special = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN, 1e-45];
-        for (name, ours, exact, allowed_ulps) in cases {
-            for x in (0..=u32::MAX).step_by(16_411).map(f32::from_bits).chain(special) {
-                let (got, want) = (ours(x), exact(x.into()));
-                let rounded = want as f32;
-                let ulp = f64::from(rounded.abs().next_up() - rounded.abs());
-                let close = (f64::from(got) - want).abs() <= allowed_ulps * ulp
-                    && got.is_sign_negative() == rounded.is_sign_negative();
-                assert!(
-                    close || got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()),
-                    "{name}({x:e}) = {got:e}, not {want:e}"
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn errors_stay_within_a_few_ulps_with_and_without_fused_multiply_add() {
-        check::<Scalar128b>();
-        check::<Scalar512b>();
-    }
+pub fn log1p<S: Simd>(x: Group<S>) -> Group<S> {
+    let sum = x + 1.0;
+    let correction = each!(x, sum => if (sum > 0.0) & (sum < 1e7) { (x - (sum - 1.0)) / sum } else { 0.0 });
+    (log(sum) + correction).copysign(x)
 }

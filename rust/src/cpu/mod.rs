@@ -1,19 +1,25 @@
 //! The CPU back end. Kernels are interpreted a tile at a time, so that the cost of each dispatch is shared by hundreds
 //! of elements, with SIMD inside each instruction and threads across tiles. Contractions run on a register-tiled GEMM.
 
+mod attention;
 mod blocks;
 mod compile;
-mod gemm;
+mod contraction;
+mod gather;
 mod grid;
+mod group;
 mod isa;
+mod layout;
 mod math;
-mod microkernel;
 mod nest;
 mod program;
 mod reduce;
-mod rows;
+mod scan;
+mod scatter;
+mod sort;
 mod threads;
 mod transfer;
+mod vector;
 
 pub use isa::Isa;
 pub use threads::thread_count;
@@ -21,7 +27,8 @@ pub use threads::thread_count;
 use crate::error::Result;
 use crate::kernel::{Arguments, Backend, Executable, Plan, Step, Target};
 use crate::storage::{Buffer, Device, HostMemory};
-use gemm::Gemm;
+use attention::TiledAttention;
+use contraction::Contraction;
 use nest::Nest;
 use program::Cursor;
 
@@ -37,6 +44,9 @@ impl Cpu {
     pub const TARGET: Target = Target {
         max_buffers: 32,
         overlapping_stores: true,
+        sorts_values: true,
+        tiles_attention: true,
+        streams_factors: true,
         min_reductions: 8,
         reduction_chunk: 1 << 14,
         min_contraction_results: 1 << 16,
@@ -73,8 +83,11 @@ impl Backend for Cpu {
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
         let compile = |step: &Step| match step {
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
-            Step::Fused(kernel) if kernel.product().is_some() => Some(Compiled::Gemm(Gemm::new(kernel.clone()).into())),
+            Step::Fused(kernel) if kernel.product().is_some() => {
+                Some(Compiled::Contraction(Contraction::new(kernel.clone()).into()))
+            }
             Step::Fused(kernel) => Some(Compiled::Nest(Nest::new(kernel.clone()).into())),
+            Step::Attention(step) => Some(Compiled::Attention(TiledAttention::new(step).into())),
             _ => Some(Compiled::Rows(step.clone())),
         };
         Ok(Box::new(Steps(plan.steps.iter().filter_map(compile).collect())))
@@ -83,7 +96,8 @@ impl Backend for Cpu {
 
 enum Compiled {
     Nest(Box<Nest>),
-    Gemm(Box<Gemm>),
+    Contraction(Box<Contraction>),
+    Attention(Box<TiledAttention>),
     Rows(Step),
 }
 
@@ -98,8 +112,18 @@ impl Executable for Steps {
             unsafe {
                 match step {
                     Compiled::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, &buffers), arguments.scalars),
-                    Compiled::Gemm(gemm) => gemm.run(&buffers, arguments.scalars),
-                    Compiled::Rows(step) => rows::run(step, &buffers)?,
+                    Compiled::Contraction(contraction) => contraction.run(&buffers, arguments.scalars),
+                    Compiled::Attention(attention) => attention.run(&buffers),
+                    &Compiled::Rows(Step::Scan { op, input, output }) => {
+                        scan::run(op, input, buffers[input.buffer], buffers[output])
+                    }
+                    &Compiled::Rows(Step::Sort { descending, gives_order, input, output }) => {
+                        sort::run(input, descending, gives_order, buffers[input.buffer], buffers[output])?
+                    }
+                    &Compiled::Rows(Step::Scatter { op, table, indices, updates }) => {
+                        scatter::run(op, table, indices, [table.buffer, indices.buffer, updates].map(|id| buffers[id]))
+                    }
+                    Compiled::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
                 }
             }
         }

@@ -1,7 +1,8 @@
 //! Runs a kernel without a product: chooses its loop order and tile, and interprets it tile by tile.
 
-use super::compile::{Layout, scalar_offset};
+use super::compile::compile;
 use super::grid::{Grid, cut, overlapping_axes};
+use super::layout::{Layout, scalar_offset};
 use super::program::{self, Action, Addresses, Cursor, Frame, Place};
 use super::threads::{share, thread_count, with_scratch};
 use crate::kernel::{Instr, Kernel};
@@ -37,7 +38,7 @@ pub(super) struct Nest {
 fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
     let view = kernel.heaviest();
     let (outer, inner) = (view.by_stride(0..kernel.outer), view.by_stride(kernel.outer..view.rank()));
-    let kernel = kernel.arranged(&outer, &inner);
+    let mut kernel = kernel.arranged(&outer, &inner);
     let (shape, mut tile) = (&kernel.shape, kernel.shape.clone());
     let (outer, inner): (Vec<_>, Vec<_>) = (0..shape.len()).partition(|&axis| axis < kernel.outer);
 
@@ -55,6 +56,13 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
             }
             None => cut(shape, &outer, TILE, VECTOR, &mut tile),
         };
+        // With the last axis as an inner one, a gather of rows computes one position for each.
+        let gathers_rows = kernel.values.iter().any(
+            |value| matches!(&value.instr, Instr::Gather { access, .. } if access.view.strides().last() == Some(&1)),
+        );
+        if gathers_rows && tile.last() == shape.last() && !kernel.stores[0].accumulate {
+            kernel.outer -= 1;
+        }
         return (kernel, tile, false);
     }
 
@@ -98,7 +106,7 @@ impl Nest {
             axis >= kernel.outer || overlapping[axis]
         });
         let (programs, scratch_bytes): (Vec<_>, Vec<_>) =
-            grid.variants().map(|extents| layout.compile(&extents)).unzip();
+            grid.variants().map(|extents| compile(&layout, &extents)).unzip();
         let constants = kernel
             .values
             .iter()

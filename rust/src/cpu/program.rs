@@ -1,6 +1,8 @@
 //! The interpreter: the instructions for one shape of tile, and how they run.
 
-use super::blocks::{Block, Instruction};
+use super::blocks::{Block, BlockShape, Instruction};
+use super::gather::{Gather, Lookup};
+use super::isa::Entry;
 use super::reduce::{Reducer, Tile};
 use super::transfer::{self, Mode, Transfer};
 use crate::kernel::{BufferId, Instr, Kernel};
@@ -30,10 +32,11 @@ impl Cursor {
 
     pub fn of_value(instr: &Instr) -> Option<Cursor> {
         match instr {
-            Instr::Load(access) => Some(Cursor::new(Some(access.buffer), access.size, &access.view)),
+            Instr::Load(access) | Instr::Gather { access, .. } => {
+                Some(Cursor::new(Some(access.buffer), access.size, &access.view))
+            }
             Instr::Index(view) => Some(Cursor::new(None, 1, view)),
-            Instr::Gather { buffer, .. } => Some(Cursor::new(Some(*buffer), 0, &View::uniform(&[]))),
-            Instr::Product(_) => Some(Cursor::new(None, 0, &View::uniform(&[]))),
+            Instr::Product(..) => Some(Cursor::new(None, 0, &View::uniform(&[]))),
             _ => None,
         }
     }
@@ -93,9 +96,15 @@ pub(super) enum Action {
     Apply {
         run: Instruction,
         result: Place,
-        operands: [Place; 3],
-        len: usize,
-        scalars: u8,
+        operands: [Place; 4],
+        shape: BlockShape,
+    },
+    Gather {
+        run: Entry<Gather>,
+        lookup: Lookup,
+        table: Place,
+        positions: Place,
+        result: Place,
     },
     Reduce {
         run: Reducer,
@@ -168,11 +177,16 @@ pub(super) unsafe fn run(actions: &[Action], frame: &Frame) {
         // SAFETY: the compiler gave each action places of the right size.
         unsafe {
             match action {
-                &Action::Apply { run, result, operands, len, scalars } => run(&Block {
+                &Action::Apply { run, result, operands, shape } => run(&Block {
                     result: frame.address(result),
                     operands: operands.map(|place| frame.address(place)),
-                    len,
-                    scalars,
+                    shape,
+                }),
+                &Action::Gather { run, ref lookup, table, positions, result } => run(&Gather {
+                    lookup,
+                    table: frame.address(table),
+                    positions: frame.address(positions),
+                    result: frame.address(result),
                 }),
                 &Action::Reduce { run, totals, elements, rows, row_len } => run(&Tile {
                     totals: frame.address(totals),

@@ -1,12 +1,15 @@
 //! The interpreter's reductions: each combines a tile's elements into one value for each row.
 
 use super::blocks::choose;
-use super::isa::{Entry, Routine, entry};
-use crate::scalar::{Arithmetic, BinaryOp, Lane, with_lane};
+use super::isa::{Entry, Routine, entry, prefetch};
+use super::vector::Element;
+use crate::scalar::{BinaryOp, Lane, with_lane};
 use pulp::Simd;
 use std::marker::PhantomData;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
 use strum::VariantArray;
+
+/// The bytes ahead of its reading that a reduction asks for. The processor's own guess stops at each page.
+const AHEAD: usize = 4096;
 
 pub(super) struct Tile {
     pub totals: usize,
@@ -27,88 +30,146 @@ pub(super) fn reducer(op: BinaryOp, lane: Lane, interleaved: bool) -> Reducer {
     })
 }
 
+/// Combines four vectors that are `step` elements apart. A tree hides latency, and has less rounding error.
 #[inline(always)]
-fn combine_into<T: Arithmetic, const OP: usize>(totals: &mut [T], elements: &[T]) {
-    for (total, &element) in totals.iter_mut().zip(elements) {
-        *total = T::binary(BinaryOp::VARIANTS[OP], *total, element);
+unsafe fn four<S: Simd, T: Element>(simd: S, op: BinaryOp, first: *const T, step: usize) -> T::Vector<S> {
+    // SAFETY: the caller vouches for all four.
+    unsafe {
+        let low = T::combine(simd, op, T::load::<S>(first), T::load::<S>(first.add(step)));
+        T::combine(
+            simd,
+            op,
+            low,
+            T::combine(simd, op, T::load::<S>(first.add(2 * step)), T::load::<S>(first.add(3 * step))),
+        )
     }
 }
 
 struct AcrossRows<T, const OP: usize>(PhantomData<T>);
 
-impl<T: Arithmetic, const OP: usize> Routine for AcrossRows<T, OP> {
+impl<T: Element, const OP: usize> AcrossRows<T, OP> {
+    /// Combines `LINES` lines, 1 or 4, into the totals.
+    #[inline(always)]
+    unsafe fn lines<S: Simd, const LINES: usize>(simd: S, totals: *mut T, first: *const T, rows: usize) {
+        let (op, last) = (BinaryOp::VARIANTS[OP], rows - T::lanes::<S>());
+        // SAFETY: each line has an element for each total, and those fill a vector.
+        unsafe {
+            // The last vector overlaps the one before, so its totals are read before that is changed.
+            let ending = T::load::<S>(totals.add(last));
+            let mut at = 0;
+            loop {
+                let start = at.min(last);
+                (0..LINES).for_each(|line| prefetch(first.add(line * rows + start) as usize + AHEAD));
+                let new =
+                    if LINES == 4 { four(simd, op, first.add(start), rows) } else { T::load::<S>(first.add(start)) };
+                if at >= last {
+                    return T::store::<S>(totals.add(last), T::combine(simd, op, ending, new));
+                }
+                T::store::<S>(totals.add(at), T::combine(simd, op, T::load::<S>(totals.add(at)), new));
+                at += T::lanes::<S>();
+            }
+        }
+    }
+}
+
+impl<T: Element, const OP: usize> Routine for AcrossRows<T, OP> {
     type Args = Tile;
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(_: S, tile: &Tile) {
+    unsafe fn run<S: Simd>(simd: S, &Tile { totals, elements, rows, row_len, is_first }: &Tile) {
+        let (op, totals, elements) = (BinaryOp::VARIANTS[OP], totals as *mut T, elements as *const T);
         // SAFETY: the tile's addresses hold this many elements, and do not overlap.
-        let (totals, elements) = unsafe { slices::<T>(tile) };
-        if tile.is_first {
-            totals.fill(T::identity(BinaryOp::VARIANTS[OP]));
-        }
-        let op = BinaryOp::VARIANTS[OP];
-        // Four at a time, as a tree: fewer trips through the totals, and less rounding error.
-        let mut fours = elements.chunks_exact(4 * tile.rows);
-        for four in &mut fours {
-            let (first, second) = four.split_at(2 * tile.rows);
-            let ((a, b), (c, d)) = (first.split_at(tile.rows), second.split_at(tile.rows));
-            for ((((total, &a), &b), &c), &d) in totals.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-                *total = T::binary(op, *total, T::binary(op, T::binary(op, a, b), T::binary(op, c, d)));
+        unsafe {
+            if is_first {
+                std::slice::from_raw_parts_mut(totals, rows).fill(T::identity(op));
             }
-        }
-        for one in fours.remainder().chunks_exact(tile.rows) {
-            combine_into::<T, OP>(totals, one);
+            if rows < T::lanes::<S>() {
+                for row in 0..rows {
+                    for line in 0..row_len {
+                        *totals.add(row) = T::binary(op, *totals.add(row), *elements.add(line * rows + row));
+                    }
+                }
+                return;
+            }
+            for line in (0..row_len & !3).step_by(4) {
+                Self::lines::<S, 4>(simd, totals, elements.add(line * rows), rows);
+            }
+            for line in row_len & !3..row_len {
+                Self::lines::<S, 1>(simd, totals, elements.add(line * rows), rows);
+            }
         }
     }
 }
 
 struct AlongRows<T, const OP: usize>(PhantomData<T>);
 
-impl<T: Arithmetic, const OP: usize> Routine for AlongRows<T, OP> {
-    type Args = Tile;
-
+impl<T: Element, const OP: usize> AlongRows<T, OP> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(_: S, tile: &Tile) {
-        // SAFETY: as above.
-        let (totals, elements) = unsafe { slices::<T>(tile) };
-        let op = BinaryOp::VARIANTS[OP];
-        for (total, row) in totals.iter_mut().zip(elements.chunks_exact(tile.row_len)) {
-            // Enough independent partial totals to hide the operation's latency.
-            let mut partial = [T::identity(op); 64];
-            let (wide, rest) = row.as_chunks::<64>();
-            for chunk in wide {
-                combine_into::<T, OP>(&mut partial, chunk);
+    unsafe fn row<S: Simd>(simd: S, row: *const T, len: usize) -> T {
+        let (op, lanes) = (BinaryOp::VARIANTS[OP], T::lanes::<S>());
+        let identity = T::splat(simd, T::identity(op));
+        // SAFETY: every vector lies in the row.
+        unsafe {
+            if len < lanes {
+                let mut total = *row;
+                for at in 1..len {
+                    total = T::binary(op, total, *row.add(at));
+                }
+                return total;
             }
-            let mut partial: [T; 16] = halve::<T, OP, 32, 16>(halve::<T, OP, 64, 32>(partial));
-            let (narrow, rest) = rest.as_chunks::<16>();
-            for chunk in narrow {
-                combine_into::<T, OP>(&mut partial, chunk);
+            // What whole vectors leave over ends the row's last vector, whose other lanes are counted below.
+            let mut totals = [identity, T::splice(simd, identity, T::load::<S>(row.add(len - lanes)), len % lanes)];
+            let mut at = 0;
+            while at + 8 * lanes <= len {
+                for line in 0..8 * lanes * size_of::<T>() / 64 {
+                    prefetch(row.add(at) as usize + 64 * line + AHEAD);
+                }
+                totals[0] = T::combine(simd, op, totals[0], four(simd, op, row.add(at), lanes));
+                totals[1] = T::combine(simd, op, totals[1], four(simd, op, row.add(at + 4 * lanes), lanes));
+                at += 8 * lanes;
             }
-            let [mut result] =
-                halve::<T, OP, 2, 1>(halve::<T, OP, 4, 2>(halve::<T, OP, 8, 4>(halve::<T, OP, 16, 8>(partial))));
-            for &element in rest {
-                result = T::binary(op, result, element);
+            while at + lanes <= len {
+                prefetch(row.add(at) as usize + AHEAD);
+                totals = [totals[1], T::combine(simd, op, totals[0], T::load::<S>(row.add(at)))];
+                at += lanes;
             }
-            *total = if tile.is_first { result } else { T::binary(op, *total, result) };
+            T::total(simd, op, T::combine(simd, op, totals[0], totals[1]))
         }
     }
 }
 
-#[inline(always)]
-fn halve<T: Arithmetic, const OP: usize, const N: usize, const HALF: usize>(values: [T; N]) -> [T; HALF] {
-    let mut half = [T::default(); HALF];
-    half.copy_from_slice(&values[..HALF]);
-    combine_into::<T, OP>(&mut half, &values[HALF..]);
-    half
-}
+impl<T: Element, const OP: usize> Routine for AlongRows<T, OP> {
+    type Args = Tile;
 
-#[inline(always)]
-unsafe fn slices<'a, T>(tile: &Tile) -> (&'a mut [T], &'a [T]) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        (
-            from_raw_parts_mut(tile.totals as *mut T, tile.rows),
-            from_raw_parts(tile.elements as *const T, tile.rows * tile.row_len),
-        )
+    #[inline(always)]
+    unsafe fn run<S: Simd>(simd: S, &Tile { totals, elements, rows, row_len, is_first }: &Tile) {
+        for row in 0..rows {
+            // SAFETY: as above.
+            unsafe {
+                let (total, own) =
+                    ((totals as *mut T).add(row), Self::row(simd, (elements as *const T).add(row * row_len), row_len));
+                *total = if is_first { own } else { T::binary(BinaryOp::VARIANTS[OP], *total, own) };
+            }
+        }
     }
 }
+
+/// Evaluates `$body` with `$combine` as a closure that inlines the reducer.
+macro_rules! with_reducer {
+    ($op:expr, $T:ty, $combine:ident => $body:expr) => {
+        with_reducer!(@arms $op, $T, $combine, $body, Mul, Max, Min)
+    };
+    (@arms $op:expr, $T:ty, $combine:ident, $body:expr, $($variant:ident),*) => {
+        match $op {
+            $(BinaryOp::$variant => {
+                let $combine = |a, b| <$T>::binary(BinaryOp::$variant, a, b);
+                $body
+            })*
+            _ => {
+                let $combine = |a, b| <$T>::binary(BinaryOp::Add, a, b);
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_reducer;

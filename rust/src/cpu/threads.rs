@@ -7,6 +7,7 @@
 use crate::error::{Result, ensure};
 use parking_lot::Mutex;
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -129,6 +130,43 @@ pub(super) fn share(count: usize, work: usize, run: impl Fn(Range<usize>) + Sync
         if waiting_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
     assert!(!job.panicked.load(Relaxed), "a kernel failed");
+}
+
+/// An array of which threads take different parts.
+#[derive(Clone, Copy)]
+pub(super) struct Shared<T>(usize, PhantomData<T>);
+
+impl<T> Shared<T> {
+    pub fn at(address: usize) -> Self {
+        Shared(address, PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn element(self, index: usize) -> *mut T {
+        (self.0 as *mut T).wrapping_add(index)
+    }
+
+    pub fn skip(self, count: usize) -> Self {
+        Shared::at(self.element(count) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// The part must lie in the array, and nothing may write it meanwhile.
+    #[inline(always)]
+    pub unsafe fn part<'a>(self, range: Range<usize>) -> &'a [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.element(range.start), range.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// The part must lie in the array, and nothing else may use it meanwhile.
+    #[inline(always)]
+    pub unsafe fn part_mut<'a>(self, range: Range<usize>) -> &'a mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.element(range.start), range.len()) }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,8 @@
 //! Copies a box of elements between two strided layouts. Loads, stores, broadcasts and GEMM packing all use it.
 
-use super::isa::{Entry, Routine, entry};
+use super::isa::{Entry, Routine, entry, keep_loop_as_written};
+use crate::dtype::DType;
+use crate::scalar::unpack;
 use pulp::Simd;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
@@ -20,6 +22,8 @@ pub(super) type Axes = SmallVec<[Axis; 6]>;
 pub(super) enum Mode {
     /// From one size in bytes to another, by zero extension or truncation.
     Copy(usize, usize),
+    /// From a half type to float32.
+    Widen(DType),
     /// Floats or integers of this size are added to what is there.
     Add { size: usize, float: bool },
 }
@@ -110,6 +114,8 @@ impl Transfer {
             Mode::Copy(_, 2) => routine::<Copied<u32, u16>>(walk),
             Mode::Copy(4, _) => routine::<Copied<u32, u32>>(walk),
             Mode::Copy(..) => routine::<Copied<u64, u64>>(walk),
+            Mode::Widen(DType::Float16) => routine::<Widened<false>>(walk),
+            Mode::Widen(_) => routine::<Widened<true>>(walk),
             Mode::Add { size: 4, float: true } => routine::<Added<f32>>(walk),
             Mode::Add { size: 4, .. } => routine::<Added<std::num::Wrapping<u32>>>(walk),
             Mode::Add { float: true, .. } => routine::<Added<f64>>(walk),
@@ -167,6 +173,18 @@ macro_rules! copies {
     )*};
 }
 copies!(u8 => u32, u16 => u32, u32 => u8, u32 => u16, u32 => u32, u64 => u64);
+
+struct Widened<const IS_BFLOAT: bool>;
+
+impl<const IS_BFLOAT: bool> Mover for Widened<IS_BFLOAT> {
+    type From = u16;
+    type To = u32;
+
+    #[inline(always)]
+    fn moved(value: u16, _: impl FnOnce() -> u32) -> u32 {
+        unpack(if IS_BFLOAT { DType::BFloat16 } else { DType::Float16 }, value.into())
+    }
+}
 
 struct Added<T>(PhantomData<T>);
 
@@ -245,8 +263,8 @@ impl<M: Mover, const STEP: usize> Routine for Runs<M, STEP> {
                 |from, to| {
                     for at in (0..len & !15).step_by(16) {
                         Self::piece::<16>(from, to, at);
-                        // Keeps the compiler from making this loop a call to `memcpy`, which costs more than a short row.
-                        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+                        // A call to `memcpy` costs more than a short row.
+                        keep_loop_as_written();
                     }
                     if len & 8 != 0 {
                         Self::piece::<8>(from, to, len & !15);
@@ -284,7 +302,7 @@ impl<M: Mover> Routine for Scalars<M> {
                         let to = to.offset(at * axis.to);
                         *to = M::moved(*from.offset(at * axis.from), || *to);
                         // Vector gathers and scatters are slower than this loop on most processors.
-                        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+                        keep_loop_as_written();
                     }
                 },
             )

@@ -128,6 +128,9 @@ impl Backend for Gpu {
         Target {
             max_buffers,
             overlapping_stores: false,
+            sorts_values: false,
+            tiles_attention: false,
+            streams_factors: false,
             min_reductions: 256,
             reduction_chunk: 2048,
             min_contraction_results: 1 << 16,

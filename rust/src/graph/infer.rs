@@ -40,6 +40,7 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
         Buffer(_) | Alloc(_) | Param(_) | Const(_) | Variable(_) | Arange(..) => 0..=0,
         Binary(_) | Contract(_) | Update(_) | Store => 2..=2,
         Where | Scatter(_) => 3..=3,
+        Attention { .. } => 3..=4,
         Gather => 2..=usize::MAX,
         Concat(_) | CustomGradient(_) => 1..=usize::MAX,
         Loop(_) | Sink => 0..=usize::MAX,
@@ -86,9 +87,8 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             *dtype
         }
         Op::Reduce(combine, _) | Op::Scan(combine) => reducer(combine)?,
-        Op::Contract(_) => common(&[&src[0], &src[1]])
-            .ok()
-            .filter(|dtype| dtype.is_float() && dtype.size() >= 4)
+        Op::Contract(_) => Some(src[0].dtype().accumulator())
+            .filter(|&dtype| dtype.is_float() && dtype == src[1].dtype().accumulator())
             .ok_or_else(undefined)?,
         Op::Concat(_) | Op::Update(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
         Op::Gather => indices(&src[1..]).map(|()| src[0].dtype())?,
@@ -97,7 +97,16 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             combine.as_ref().map(reducer).transpose()?;
             common(&[&src[0], &src[2]])?
         }
-        Op::Argsort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
+        Op::Attention { .. } => {
+            let floats: Vec<_> = src
+                .iter()
+                .enumerate()
+                .filter(|(at, source)| *at < 3 || source.dtype() != DType::Bool)
+                .map(|pair| pair.1)
+                .collect();
+            Some(common(&floats)?).filter(|dtype| dtype.is_float() && dtype.size() >= 4).ok_or_else(undefined)?
+        }
+        Op::Argsort { .. } | Op::Sort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
         Op::Argsort { .. } => DType::Int32,
         Op::Result(index) => loop_result(&src[0], *index)?.0,
         Op::Sink => DType::Bool,
@@ -270,7 +279,14 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             ensure!(fits, Value, "update: cannot put {} at {view:?} of {}", tuple(src[1].shape()), tuple(from));
             from.into()
         }
-        Op::Scan(_) | Op::Argsort { .. } => {
+        Op::Attention { .. } => attended(src).ok_or_else(|| {
+            let shapes: Vec<_> = src.iter().map(|source| tuple(source.shape())).collect();
+            Error::Value(format!(
+                "attention: the shapes {} do not agree, or vary in their last two axes",
+                shapes.join(", ")
+            ))
+        })?,
+        Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => {
             let fits = from.last().is_some_and(|size| matches!(op, Op::Scan(_)) || size.bounds().1 <= i32::MAX.into());
             ensure!(fits, Value, "{name}: cannot run along the last axis of {}", tuple(from));
             from.into()
@@ -284,6 +300,18 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
         Op::Result(index) => loop_result(&src[0], *index)?.1,
     })
+}
+
+fn attended(src: &[UOp]) -> Option<Shape> {
+    let (batch, _) = src[0].shape().split_last_chunk::<2>()?;
+    let matrix = |source: &UOp| {
+        let (own_batch, [rows, columns]) = source.shape().split_last_chunk()?;
+        rows.fixed().zip(columns.fixed()).filter(|_| own_batch == batch)
+    };
+    let ((queries, width), keys, (count, mixed)) = (matrix(&src[0])?, matrix(&src[1])?, matrix(&src[2])?);
+    let fits =
+        count > 0 && keys == (count, width) && src.get(3).is_none_or(|mask| matrix(mask) == Some((queries, count)));
+    fits.then(|| batch.iter().cloned().chain([queries.into(), mixed.into()]).collect())
 }
 
 fn windowed(from: &[Dim], windows: &[Window]) -> Result<Shape> {

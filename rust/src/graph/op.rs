@@ -71,6 +71,16 @@ pub enum Op {
     Argsort {
         descending: bool,
     },
+    /// The last axis in that order.
+    Sort {
+        descending: bool,
+    },
+    /// Sources: queries, keys, values and perhaps a mask, alike in all but their last two axes. Each query mixes the
+    /// values by the softmax of its products with the keys, over the root of their width. A float mask is added to
+    /// those scores. Keys are left out where the mask is false or -inf, and if causal, where they come after the query.
+    Attention {
+        is_causal: bool,
+    },
 
     /// Sources: an `Alloc` and its value. This is how a computed value gets an identity.
     Store,

@@ -11,6 +11,12 @@ pub struct Target {
     pub max_buffers: usize,
     /// Whether a store may add into places that other elements add into too.
     pub overlapping_stores: bool,
+    /// Whether it can sort values without finding their order.
+    pub sorts_values: bool,
+    /// Whether it has a step for attention.
+    pub tiles_attention: bool,
+    /// Whether a contraction may have a vector as a factor, and a factor of a half type.
+    pub streams_factors: bool,
     /// A long reduction with fewer results than this is done in two stages, to keep the device busy.
     pub min_reductions: i64,
     /// How many elements the first stage then takes at a time.

@@ -30,10 +30,10 @@ pub enum Instr {
     Valid(View),
     /// 0 outside the view's mask.
     Load(Access),
-    /// The element at a computed position, or 0 unless `0 <= position < len`.
+    /// The element that is `position` strides past where an unmasked view points, or 0 unless `0 <= position < len`.
     Gather {
-        buffer: BufferId,
-        size: usize,
+        access: Access,
+        stride: i64,
         len: i64,
         position: ValueId,
     },
@@ -50,14 +50,15 @@ pub enum Instr {
     /// Combines a value over all of the inner axes.
     Reduce(BinaryOp, ValueId),
     /// The sum of a product over the inner axes. Nothing else in its kernel depends on those axes, or has a mask.
-    Product([Access; 2]),
+    /// The factors have these dtypes, and are widened to the lane.
+    Product([Access; 2], [DType; 2]),
 }
 
 impl Instr {
     pub fn operands(&self) -> SmallVec<[ValueId; 3]> {
         use Instr::*;
         match *self {
-            Const(_) | Scalar(_) | Index(_) | Valid(_) | Load(_) | Product(_) => smallvec![],
+            Const(_) | Scalar(_) | Index(_) | Valid(_) | Load(_) | Product(..) => smallvec![],
             Gather { position: x, .. }
             | Unary(_, x)
             | Convert(x)
@@ -74,6 +75,7 @@ impl Instr {
     pub fn view(&self) -> Option<&View> {
         match self {
             Instr::Index(view) | Instr::Valid(view) | Instr::Load(Access { view, .. }) => Some(view),
+            Instr::Gather { access, .. } => Some(&access.view),
             _ => None,
         }
     }
@@ -138,7 +140,7 @@ impl Kernel {
     /// The product's value and operands, if this is a contraction.
     pub fn product(&self) -> Option<(ValueId, &[Access; 2])> {
         self.values.iter().enumerate().find_map(|(id, value)| match &value.instr {
-            Instr::Product(operands) => Some((id, operands)),
+            Instr::Product(operands, _) => Some((id, operands)),
             _ => None,
         })
     }
@@ -206,7 +208,8 @@ impl Kernel {
         let read = self.values.iter_mut().flat_map(|value| -> SmallVec<[&mut View; 2]> {
             match &mut value.instr {
                 Instr::Index(view) | Instr::Valid(view) | Instr::Load(Access { view, .. }) => smallvec![view],
-                Instr::Product([a, b]) => smallvec![&mut a.view, &mut b.view],
+                Instr::Gather { access, .. } => smallvec![&mut access.view],
+                Instr::Product([a, b], _) => smallvec![&mut a.view, &mut b.view],
                 _ => smallvec![],
             }
         });
@@ -216,8 +219,8 @@ impl Kernel {
     pub fn for_each_buffer(&mut self, mut visit: impl FnMut(&mut BufferId)) {
         for value in &mut self.values {
             match &mut value.instr {
-                Instr::Load(Access { buffer, .. }) | Instr::Gather { buffer, .. } => visit(buffer),
-                Instr::Product(operands) => operands.iter_mut().for_each(|operand| visit(&mut operand.buffer)),
+                Instr::Load(access) | Instr::Gather { access, .. } => visit(&mut access.buffer),
+                Instr::Product(operands, _) => operands.iter_mut().for_each(|operand| visit(&mut operand.buffer)),
                 _ => {}
             }
         }

@@ -6,4 +6,4 @@ mod plan;
 
 pub use backend::{Arguments, Backend, Executable, Target};
 pub use form::{Access, Instr, Kernel, ProductAxes, Store, Value, ValueId};
-pub use plan::{BufferId, Plan, Rows, Step};
+pub use plan::{Attention, BufferId, Plan, Rows, Step};

@@ -1,6 +1,6 @@
 //! A sequence of steps over numbered buffers.
 
-use super::Kernel;
+use super::{Access, Kernel};
 use crate::scalar::{BinaryOp, Lane};
 
 pub type BufferId = usize;
@@ -25,9 +25,10 @@ pub enum Step {
         input: Rows,
         output: BufferId,
     },
-    /// The stable order of each row, as `int32`.
-    Argsort {
+    /// Each row in stable order, or that order as `int32`.
+    Sort {
         descending: bool,
+        gives_order: bool,
         input: Rows,
         output: BufferId,
     },
@@ -38,6 +39,16 @@ pub enum Step {
         indices: Rows,
         updates: BufferId,
     },
+    Attention(Box<Attention>),
+}
+
+/// [`Op::Attention`](crate::graph::Op::Attention) in float32, into a row-major result.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    /// The queries, the keys, the values and perhaps the mask, through unmasked views.
+    pub operands: Vec<Access>,
+    pub is_causal: bool,
+    pub output: BufferId,
 }
 
 impl Step {
@@ -45,9 +56,15 @@ impl Step {
     pub fn for_each_buffer(&mut self, mut visit: impl FnMut(&mut BufferId)) {
         match self {
             Step::Fused(kernel) => kernel.for_each_buffer(visit),
-            Step::Scan { input, output, .. } | Step::Argsort { input, output, .. } => {
+            Step::Scan { input, output, .. } | Step::Sort { input, output, .. } => {
                 [&mut input.buffer, output].into_iter().for_each(&mut visit)
             }
+            Step::Attention(step) => step
+                .operands
+                .iter_mut()
+                .map(|operand| &mut operand.buffer)
+                .chain([&mut step.output])
+                .for_each(&mut visit),
             Step::Scatter { table, indices, updates, .. } => {
                 [&mut table.buffer, &mut indices.buffer, updates].into_iter().for_each(&mut visit)
             }

@@ -1,5 +1,6 @@
 //! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
 
+pub mod attention;
 mod loops;
 mod write;
 
@@ -50,6 +51,12 @@ pub fn matmul(a: &UOp, b: &UOp, dtype: Option<DType>) -> Result<UOp> {
 pub fn ordinals(shape: &[Dim]) -> Result<UOp> {
     let end = &Dim::product(shape) + &Dim::Fixed(1);
     UOp::positions(&end)?.narrow(0, Dim::Fixed(1), end)?.reshape(shape)
+}
+
+/// The row-major position from which each element of a `Sort` comes.
+pub fn sorted_positions(x: &UOp, descending: bool) -> Result<UOp> {
+    let all = UOp::positions(&x.numel())?.reshape(x.shape())?;
+    all.sub(UOp::positions(&x.shape()[x.rank() - 1])?)?.add(x.apply(Op::Argsort { descending })?)
 }
 
 /// The adjoint of `Gather`: zeros of the table's shape, with the rows added at the indices.

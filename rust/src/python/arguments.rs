@@ -113,6 +113,8 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "scatter" => Op::Scatter((!arg.is_none()).then(|| combiner(arg)).transpose()?),
         "scan" => Op::Scan(combiner(arg)?),
         "argsort" => Op::Argsort { descending: arg.is_truthy()? },
+        "sort" => Op::Sort { descending: arg.is_truthy()? },
+        "attention" => Op::Attention { is_causal: arg.is_truthy()? },
         "copy" => two().and_then(|(devices, axis)| Ok(Op::Copy(convert::placement(&devices, axis.extract()?)?)))?,
         "custom_gradient" if arg.is_callable() => Op::CustomGradient(Arc::new(PythonRule(arg.clone().unbind()))),
         "buffer" => Op::Buffer(param(arg)?),
@@ -186,7 +188,9 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
             (a, b, contraction.summed).into_bound_py_any(py)
         }
         Op::Scatter(Some(op)) | Op::Scan(op) => combiner(op),
-        Op::Argsort { descending } => descending.into_bound_py_any(py),
+        Op::Argsort { descending: flag } | Op::Sort { descending: flag } | Op::Attention { is_causal: flag } => {
+            flag.into_bound_py_any(py)
+        }
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
         Op::CustomGradient(rule) => {
             (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py)

@@ -51,9 +51,14 @@ impl Counters {
 fn cost(step: &Step) -> (f64, f64) {
     let kernel = match step {
         Step::Fused(kernel) => kernel,
-        Step::Scan { input, .. } | Step::Argsort { input, .. } => {
+        Step::Scan { input, .. } | Step::Sort { input, .. } => {
             let elements = (input.count * input.len) as f64;
             return (elements, elements * 2.0 * input.lane.size() as f64);
+        }
+        Step::Attention(step) => {
+            let [queries, keys, values] = [0, 1, 2].map(|at| step.operands[at].view.size() as f64);
+            let rows = step.operands[0].view.shape().iter().nth_back(1).map_or(0.0, |&rows| rows as f64);
+            return (2.0 * rows * (keys + values), 4.0 * (2.0 * queries + keys + values));
         }
         Step::Scatter { table, indices, .. } => {
             let elements = (indices.len * table.len) as f64;
@@ -73,8 +78,8 @@ fn cost(step: &Step) -> (f64, f64) {
         match &value.instr {
             Instr::Unary(..) | Instr::Binary(..) | Instr::Select(..) => operations += count,
             Instr::Reduce(..) => operations += elements,
-            Instr::Gather { size, .. } => bytes += count * *size as f64,
-            Instr::Product(operands) => {
+            Instr::Gather { access, .. } => bytes += count * access.size as f64,
+            Instr::Product(operands, _) => {
                 operations += 2.0 * elements;
                 bytes += operands.iter().map(|operand| touched(&operand.view, operand.size)).sum::<f64>();
             }

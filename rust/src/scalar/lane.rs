@@ -5,7 +5,6 @@
 
 use super::{BinaryOp, UnaryOp};
 use crate::dtype::DType;
-use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
@@ -273,31 +272,6 @@ macro_rules! float {
 
 float!(f32, F32);
 float!(f64, F64);
-
-/// The stored bits of a dtype narrower than its lane, from the lane's bits.
-#[inline(always)]
-pub fn pack(dtype: DType, lane: u32) -> u32 {
-    match dtype {
-        DType::Bool => (lane != 0) as u32,
-        DType::Int8 | DType::UInt8 => lane & 0xff,
-        DType::Float16 => f16::from_f32(f32::from_bits(lane)).to_bits().into(),
-        DType::BFloat16 => bf16::from_f32(f32::from_bits(lane)).to_bits().into(),
-        _ => lane & 0xffff,
-    }
-}
-
-/// The inverse of [`pack`].
-#[inline(always)]
-pub fn unpack(dtype: DType, stored: u32) -> u32 {
-    match dtype {
-        DType::Bool => (stored != 0) as u32,
-        DType::Int8 => stored as i8 as u32,
-        DType::Int16 => stored as i16 as u32,
-        DType::Float16 => f16::from_bits(stored as u16).to_f32().to_bits(),
-        DType::BFloat16 => stored << 16,
-        _ => stored,
-    }
-}
 
 /// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011).
 /// The first word of each pair is the low one.

@@ -5,14 +5,16 @@ use super::lower::unwrap_view;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Contraction, Op, UOp};
-use crate::kernel::ProductAxes;
+use crate::kernel::{ProductAxes, Target};
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::BinaryOp;
-use crate::view::View;
+use crate::view::{View, strides_for};
 use std::sync::Arc;
 
 /// Below this many multiply-adds for each matrix, a plain reduction is faster.
 const MIN_WORK: i64 = 512;
+/// And so it is for a matrix with a shorter side than this, times a vector.
+const MIN_STREAMED: i64 = 32;
 
 /// A factor as an unmasked view of something to store, read through `through`.
 fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
@@ -32,7 +34,37 @@ fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
     Ok(Some((base.view(padded)?, broadcast)))
 }
 
-fn contract(node: &UOp) -> Result<Option<UOp>> {
+/// Whether a node is in memory whatever reads it, so that a contraction which does costs no fusion.
+fn is_in_memory(node: &UOp) -> bool {
+    matches!(node.op(), Op::Param(_) | Op::Contiguous | Op::Concat(_) | Op::Scatter(_) | Op::Update(_))
+}
+
+/// A half type that is in memory is better widened as it is read.
+fn unwidened(factor: UOp) -> Result<UOp> {
+    let (Op::Cast(DType::Float32), [source]) = (factor.op(), factor.src()) else { return Ok(factor) };
+    Ok(if source.dtype().is_float() && source.dtype().size() == 2 && is_in_memory(unwrap_view(source)?.0) {
+        source.clone()
+    } else {
+        factor
+    })
+}
+
+/// A contraction that computes this view of one directly, so that nothing need be transposed afterwards.
+pub(super) fn permuted_contraction(node: &UOp) -> Result<Option<UOp>> {
+    let (Op::View(view), source) = (node.op(), &node.src()[0]) else { return Ok(None) };
+    let Op::Contract(contraction) = source.op() else { return Ok(None) };
+    if !view.is_bijection(source.numel().value()?) {
+        return Ok(None);
+    }
+    let depth = &contraction.views[0].shape()[source.rank()..];
+    let len: i64 = depth.iter().product();
+    let strides = view.strides().iter().map(|stride| stride * len).chain(strides_for(depth)).collect();
+    let elements = View::new(view.shape().iter().chain(depth).copied().collect(), strides, view.offset() * len, None);
+    let [Ok(a), Ok(b)] = contraction.views.each_ref().map(|view| view.compose(&elements)) else { return Ok(None) };
+    UOp::new(Op::Contract(Arc::new(Contraction { views: [a, b], summed: depth.len() })), source.src()).map(Some)
+}
+
+fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let Op::Reduce(BinaryOp::Add, axes) = node.op() else { return Ok(None) };
     let (product, view) = unwrap_view(&node.src()[0])?;
     if *product.op() != Op::Binary(BinaryOp::Mul) || view.mask().is_some() {
@@ -47,13 +79,23 @@ fn contract(node: &UOp) -> Result<Option<UOp>> {
     };
     let [m, n] = ProductAxes::of([&a_view, &b_view], node.rank()).own.map(|axes| view.select(&axes).size());
     let k: i64 = view.shape()[node.rank()..].iter().product();
-    if m.min(n) < 2 || m * n * k < MIN_WORK {
+    let mut factors = [(a, a_view), (b, b_view)];
+    for (base, view) in factors.iter_mut().filter(|_| target.streams_factors) {
+        let narrow = unwidened(base.clone())?;
+        if let Some((stored, through)) = (narrow != *base).then(|| operand(&narrow, view)).transpose()?.flatten() {
+            (*base, *view) = (stored, through);
+        }
+    }
+    let is_streamed =
+        target.streams_factors && m.max(n).min(k) >= MIN_STREAMED && is_in_memory(&factors[usize::from(n > m)].0);
+    if (m.min(n) < 2 && !is_streamed) || m * n * k < MIN_WORK {
         return Ok(None);
     }
+    let [(a, a_view), (b, b_view)] = factors;
     UOp::new(Op::Contract(Arc::new(Contraction { views: [a_view, b_view], summed: axes.len() })), &[a, b]).map(Some)
 }
 
-pub(super) fn rules() -> Vec<Rule> {
+pub(super) fn rules(target: Target) -> Vec<Rule> {
     let float_sum = Pattern { dtypes: vec![DType::Float32, DType::Float64], ..Pattern::ops(&["reduce"]) };
-    vec![Rule::new("a sum of products -> contraction", float_sum, |node, _| contract(node))]
+    vec![Rule::new("a sum of products -> contraction", float_sum, move |node, _| contract(node, target))]
 }

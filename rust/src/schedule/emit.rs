@@ -1,7 +1,7 @@
 //! Turns fusion's choices into a kernel's instructions, widening narrow dtypes to their lanes.
 
 use super::fuse::{Choice, Job, Space, Use, Visit};
-use super::table::{Table, gather_table};
+use super::table::{Table, stored_form};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
@@ -143,9 +143,11 @@ impl Emitter {
         self.select_or(inside, position, -1)
     }
 
-    fn gather(&mut self, table: &mut Table, base: usize, position: ValueId) -> ValueId {
+    /// The element at a row-major position. The view gives the loop's shape.
+    fn gather(&mut self, table: &mut Table, base: usize, over: &View, position: ValueId) -> ValueId {
         let (dtype, len) = (table.entries[base].node.dtype(), table.entries[base].size);
-        self.read(Instr::Gather { buffer: table.store(base), size: dtype.size(), len, position }, dtype)
+        let access = Access { buffer: table.store(base), size: dtype.size(), view: View::uniform(over.shape()) };
+        self.read(Instr::Gather { access, stride: 1, len, position }, dtype)
     }
 
     /// Reads through a stack of views by taking each position apart into that view's index.
@@ -168,7 +170,7 @@ impl Emitter {
             }
             position = guards.into_iter().fold(next, |next, (digit, range)| self.guard(next, digit, range));
         }
-        self.gather(table, base, position)
+        self.gather(table, base, outer, position)
     }
 
     fn compute(&mut self, table: &mut Table, index: usize, used: &Use) -> Result<ValueId> {
@@ -203,14 +205,23 @@ impl Emitter {
             Op::Contract(_) => {
                 let operand = |at: usize| Access {
                     buffer: table.store(sources[at]),
-                    size: dtype.size(),
+                    size: node.src()[at].dtype().size(),
                     view: used.derived[at].clone(),
                 };
-                self.push(Instr::Product([0, 1].map(operand)), lane)
+                self.push(Instr::Product([0, 1].map(operand), [0, 1].map(|at| node.src()[at].dtype())), lane)
             }
             Op::Gather => {
-                let view = gather_table(&node)?.1;
+                let view = stored_form(&node.src()[0])?.1;
                 let lane = index_lane(view.shape().iter().copied().fold(table.entries[sources[0]].size, i64::max));
+                // A lone index needs no arithmetic, and leaves the back end to see that it reads whole rows.
+                if let (&[index], None) = (&operands[..], used.derived[0].mask()) {
+                    let position =
+                        self.convert(index, if self.values[index].lane.size() == 8 { Lane::I64 } else { lane });
+                    let access =
+                        Access { buffer: table.store(sources[0]), size: dtype.size(), view: used.derived[0].clone() };
+                    let (stride, len) = (view.strides()[0], view.shape()[0]);
+                    return Ok(self.read(Instr::Gather { access, stride, len, position }, dtype));
+                }
                 let (mut position, mut guards) = (self.index(&used.derived[0], lane), Vec::new());
                 for (axis, &digit) in operands.iter().enumerate() {
                     // The range is checked before narrowing, so that a huge index cannot wrap into it.
@@ -222,7 +233,7 @@ impl Emitter {
                 }
                 let position =
                     guards.into_iter().fold(position, |position, (digit, range)| self.guard(position, digit, range));
-                self.gather(table, sources[0], position)
+                self.gather(table, sources[0], &used.view, position)
             }
             _ => self.elementwise(&node, &operands)?,
         })

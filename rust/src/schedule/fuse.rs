@@ -9,7 +9,7 @@
 //! The walk then starts again on the new axes.
 
 use super::emit;
-use super::table::{Entry, Table, gather_table};
+use super::table::{Entry, Table, stored_form};
 use crate::error::Result;
 use crate::graph::Op;
 use crate::kernel::{BufferId, Step, Target};
@@ -369,7 +369,7 @@ impl Walk<'_> {
                     .map(|views| (smallvec![], views))
             }
             Op::Gather => {
-                let (table, shape) = (gather_table(node)?.1, node.sizes()?);
+                let (table, shape) = (stored_form(&node.src()[0])?.1, node.sizes()?);
                 let (indexed, index_rank) = (entry.sources.len() - 1, node.src()[1].rank());
                 let mut index_strides = strides_for(&shape[..index_rank]);
                 index_strides.resize(shape.len(), 0);

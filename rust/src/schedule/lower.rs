@@ -3,6 +3,8 @@
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
+use crate::kernel::Target;
+use crate::ops;
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::{BinaryOp, Lane};
 use crate::view::View;
@@ -59,7 +61,15 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     UOp::select(spread(is_valid)?, spread(offset)?.add(row)?, 0).map(Some)
 }
 
-pub(super) fn rules() -> Vec<Rule> {
+/// The tiled step has a query in each lane of its vectors, so it needs several.
+fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
+    let (&Op::Attention { is_causal }, src) = (node.op(), node.src()) else { return Ok(None) };
+    let has_lanes = node.sizes()?[node.rank() - 2] >= 8 && !is_empty(&src[0]);
+    let is_tiled = target.tiles_attention && node.dtype() == DType::Float32 && has_lanes;
+    (!is_tiled).then(|| ops::attention::composed(src, is_causal)).transpose()
+}
+
+pub(super) fn rules(target: Target) -> Vec<Rule> {
     let on_empty = |op, index: usize| Pattern::ops(&[op]).when(move |node| is_empty(&node.src()[index]));
     vec![
         Rule::new(
@@ -104,6 +114,17 @@ pub(super) fn rules() -> Vec<Rule> {
             Pattern::ops(&["reduce"]).when(|node| node.numel() == node.src()[0].numel()),
             |node, _| node.src()[0].reshape(node.shape()).map(Some),
         ),
-        Rule::new("widen to a lane", Pattern::ops(&["scan", "argsort", "scatter", "fold"]), |node, _| widened(node)),
+        Rule::new("attention -> products and a softmax", Pattern::ops(&["attention"]), move |node, _| {
+            untiled_attention(node, target)
+        }),
+        Rule::new("sort -> a gather in order", Pattern::ops(&["sort"]), move |node, _| match (node.op(), node.src()) {
+            (&Op::Sort { descending }, [x]) if !target.sorts_values => {
+                UOp::new(Op::Gather, &[x.reshape(&[x.numel()])?, ops::sorted_positions(x, descending)?]).map(Some)
+            }
+            _ => Ok(None),
+        }),
+        Rule::new("widen to a lane", Pattern::ops(&["scan", "argsort", "sort", "scatter", "fold"]), |node, _| {
+            widened(node)
+        }),
     ]
 }

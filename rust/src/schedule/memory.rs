@@ -27,7 +27,7 @@ pub(super) fn write_in_place(
     }
     results.iter().for_each(|result| last_use[**result] = usize::MAX);
     // A sort allocates as it runs, and failing then would leave an input half written.
-    let donated = if plan.steps.iter().any(|step| matches!(step, Step::Argsort { .. })) { &[] } else { donated };
+    let donated = if plan.steps.iter().any(|step| matches!(step, Step::Sort { .. })) { &[] } else { donated };
 
     let (mut renamed, mut is_dropped, mut overwritten) =
         (Vec::from_iter(0..plan.bytes.len()), vec![false; plan.steps.len()], Vec::new());

@@ -12,7 +12,7 @@ mod table;
 
 use crate::error::Result;
 use crate::graph::{Op, UOp, Window};
-use crate::kernel::{Access, BufferId, Instr, Kernel, Plan, Rows, Step, Store, Target, Value};
+use crate::kernel::{Access, Attention, BufferId, Instr, Kernel, Plan, Rows, Step, Store, Target, Value};
 use crate::rewrite::{Rewriter, Rules, algebra, index};
 use crate::scalar::Lane;
 use crate::view::View;
@@ -44,11 +44,11 @@ pub use complex::from_pairs;
 pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
     let rules = [
         complex::rules(),
-        lower::rules(),
+        lower::rules(target),
         algebra::rules(),
         index::rules(),
         fold::rules(target),
-        contraction::rules(),
+        contraction::rules(target),
         split::rules(target),
     ];
     let rules = Rules::new(rules.concat());
@@ -125,8 +125,21 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
     match uop.op() {
         _ if whole.size() == 0 => {}
         Op::Scan(op) => steps.push(Step::Scan { op: *op, input: rows(table, 0, last_axis()), output: buffer }),
-        Op::Argsort { descending } => {
-            steps.push(Step::Argsort { descending: *descending, input: rows(table, 0, last_axis()), output: buffer })
+        op @ (&Op::Argsort { descending } | &Op::Sort { descending }) => {
+            let gives_order = matches!(op, Op::Argsort { .. });
+            steps.push(Step::Sort { descending, gives_order, input: rows(table, 0, last_axis()), output: buffer })
+        }
+        &Op::Attention { is_causal } => {
+            let operand = |(source, &base): (&UOp, &usize)| {
+                table.close_edge(base);
+                Ok(Access {
+                    buffer: table.store(base),
+                    size: source.dtype().size(),
+                    view: table::stored_form(source)?.1,
+                })
+            };
+            let operands = uop.src().iter().zip(&sources).map(operand).collect::<Result<_>>()?;
+            steps.push(Step::Attention(Attention { operands, is_causal, output: buffer }.into()))
         }
         Op::Scatter(op) => {
             let indices = rows(table, 1, table.entries[sources[1]].size);

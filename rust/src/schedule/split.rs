@@ -55,7 +55,9 @@ fn reduction(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let order: Vec<_> = (0..source.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
     let view = View::contiguous(&source.sizes()?).select(&order);
     let reduce = |view: &View, kept| wide.view(view.clone())?.reduce(*op, kept..view.rank());
-    in_parts(*op, &view, node.rank(), len / target.reduction_chunk, reduce)?.cast(node.dtype()).map(Some)
+    // A few large parts would not share out evenly among threads.
+    let parts = (len / target.reduction_chunk).max((len * results / target.reduction_chunk / 16).min(64));
+    in_parts(*op, &view, node.rank(), parts, reduce)?.cast(node.dtype()).map(Some)
 }
 
 fn contraction(node: &UOp, target: Target) -> Result<Option<UOp>> {

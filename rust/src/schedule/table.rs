@@ -1,5 +1,6 @@
 //! The lowered graph as a table in topological order, with what fusion needs to know about each node.
 
+use super::contraction::permuted_contraction;
 use super::lower::unwrap_view;
 use crate::error::Result;
 use crate::graph::{NodeMap, Op, UOp, toposort};
@@ -7,6 +8,7 @@ use crate::kernel::BufferId;
 use crate::scalar::BinaryOp::*;
 use crate::scalar::UnaryOp;
 use crate::view::View;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// An expression of at most this many simple operations on one array is recomputed rather than stored.
@@ -52,11 +54,10 @@ pub(super) struct Table {
     index: NodeMap<usize>,
 }
 
-/// A gather's table, as an unmasked view of something to store.
-pub(super) fn gather_table(gather: &UOp) -> Result<(&UOp, View)> {
-    let table = &gather.src()[0];
-    let (base, view) = unwrap_view(table)?;
-    Ok(if view.mask().is_none() { (base, view) } else { (table, View::contiguous(view.shape())) })
+/// A node as an unmasked view of something to store.
+pub(super) fn stored_form(node: &UOp) -> Result<(&UOp, View)> {
+    let (base, view) = unwrap_view(node)?;
+    Ok(if view.mask().is_none() { (base, view) } else { (node, View::contiguous(view.shape())) })
 }
 
 /// Kernels read nodes by row-major position, so to them a reshape is its source.
@@ -75,8 +76,18 @@ impl Table {
             inputs: input_bytes.len(),
             index: NodeMap::default(),
         };
-        for node in toposort(outputs, |node| node.src()) {
-            let index = if is_alias(node) { table.index[&node.src()[0]] } else { table.push(node)? };
+        let (order, mut users) = (toposort(outputs, |node| node.src()), FxHashMap::default());
+        for source in order.iter().flat_map(|node| node.src()).chain(outputs) {
+            *users.entry(source.id()).or_insert(0) += 1;
+        }
+        for node in order {
+            let index = match node.src() {
+                [source] if is_alias(node) => table.index[source],
+                [source] if users[&source.id()] == 1 => {
+                    table.push(permuted_contraction(node)?.as_ref().unwrap_or(node))?
+                }
+                _ => table.push(node)?,
+            };
             table.index.insert(node.clone(), index);
             if *node.op() == Op::Contiguous {
                 table.store(index);
@@ -100,10 +111,15 @@ impl Table {
         let mut sources: SmallVec<[usize; 3]> = node.src().iter().map(|source| self.index[source]).collect();
         let in_memory = match node.op() {
             Op::Gather => {
-                sources[0] = self.index[gather_table(node)?.0];
+                sources[0] = self.index[stored_form(&node.src()[0])?.0];
                 0..1
             }
-            Op::Contract(_) | Op::Scan(_) | Op::Argsort { .. } => 0..sources.len(),
+            Op::Attention { .. } => {
+                sources =
+                    node.src().iter().map(|source| Ok(self.index[stored_form(source)?.0])).collect::<Result<_>>()?;
+                0..sources.len()
+            }
+            Op::Contract(_) | Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => 0..sources.len(),
             Op::Scatter(_) => 1..3,
             _ => 0..0,
         };

@@ -82,7 +82,12 @@ impl Batch<'_> {
             Op::Reduce(op, axes) => Op::Reduce(*op, later(axes)),
             Op::Copy(to) => Op::Copy(Placement::over(to.devices(), to.axis().map(|axis| axis + 1))),
             Op::CustomGradient(rule) => Op::CustomGradient(Arc::new(BatchedRule(rule.clone()))),
-            op @ (Op::Scan(_) | Op::Argsort { .. } | Op::Contiguous | Op::Detach) => op.clone(),
+            op @ (Op::Scan(_)
+            | Op::Argsort { .. }
+            | Op::Sort { .. }
+            | Op::Attention { .. }
+            | Op::Contiguous
+            | Op::Detach) => op.clone(),
             op => bail!(Unsupported, "vmap: {} cannot be batched", op.name()),
         };
         UOp::new(op, &src.iter().map(|source| self.spread(source)).collect::<Result<Vec<_>>>()?)

@@ -112,7 +112,7 @@ impl<'a> Capacity<'a> {
                 self.masked(&node.src()[0], axes, neutral)?.apply(node.op().clone())
             }
             // The sort is stable, so elements that are as extreme as the filling still come before it.
-            Op::Argsort { descending } => {
+            Op::Argsort { descending } | Op::Sort { descending } => {
                 let last =
                     extreme(node.src()[0].dtype(), !descending, if *descending { f64::INFINITY } else { f64::NAN });
                 self.masked(&node.src()[0], &[from.len() - 1], last)?.apply(node.op().clone())

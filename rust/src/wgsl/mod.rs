@@ -36,7 +36,10 @@ impl Program {
                 }
                 Step::Fused(kernel) => program.dispatches.push(nest::emit(kernel)?),
                 Step::Scan { op, input, output } => program.scan(*op, *input, *output)?,
-                Step::Argsort { descending, input, output } => program.argsort(*descending, *input, *output)?,
+                Step::Sort { descending, gives_order: true, input, output } => {
+                    program.argsort(*descending, *input, *output)?
+                }
+                Step::Sort { .. } | Step::Attention(_) => unreachable!("the target has no such step"),
                 Step::Scatter { op, table, indices, updates } => program.scatter(*op, *table, *indices, *updates)?,
             }
         }

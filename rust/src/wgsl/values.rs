@@ -170,13 +170,19 @@ impl Shader {
                 let (position, is_inside) = (self.position(access), self.is_inside(&access.view));
                 self.guarded_load(id, (access.buffer, access.size), lane, &position, &is_inside)
             }
-            &Instr::Gather { buffer, size, len, position } => {
+            &Instr::Gather { ref access, stride, len, position } => {
                 let (low, high) = match lane_of(position).size() {
                     8 => (format!("v{position}.x"), format!("v{position}.y")),
                     _ => (format!("u32(v{position})"), "0u".into()),
                 };
-                let position = format!("{} + {low}", self.word(Word::Start { buffer, size, offset: 0 }));
-                self.guarded_load(id, (buffer, size), lane, &position, &format!("({high} == 0u) & ({low} < {len}u)"))
+                let position = format!("{} + {low} * {}u", self.position(access), stride as u32);
+                self.guarded_load(
+                    id,
+                    (access.buffer, access.size),
+                    lane,
+                    &position,
+                    &format!("({high} == 0u) & ({low} < {len}u)"),
+                )
             }
             &Instr::Unary(op, x) => unary(op, lane, &name(x))?,
             &Instr::Binary(op, a, b) if op.is_comparison() => {
@@ -193,7 +199,7 @@ impl Shader {
             &Instr::Pack(dtype, x) => format!("pack_{dtype}({})", to_words(lane_of(x), &name(x))),
             &Instr::Unpack(dtype, x) => format!("unpack_{dtype}(v{x})"),
             Instr::Reduce(..) => format!("total{id}"),
-            Instr::Product(_) => "product".into(),
+            Instr::Product(..) => "product".into(),
         };
         put!(self.body, "let v{id} = {expression};");
         Ok(())

@@ -1,0 +1,246 @@
+//! Products of a matrix and a few vectors. These wait on memory, so the matrix is read once, where it lies.
+//!
+//! They take a [`Product`] whose direct operand is the matrix. `packed` has the vectors one after another, `vectors`
+//! counts them, and the result has a line for each.
+
+use super::tiles::Product;
+use crate::cpu::isa::{Entry, Routine, entry, prefetch};
+use crate::cpu::vector::{Element, Float};
+use crate::dtype::DType;
+use crate::scalar::{Arithmetic, BinaryOp::Add, unpack};
+use pulp::{Simd, cast};
+use std::marker::PhantomData;
+
+/// For a matrix of this dtype that is contiguous along the depth, or else along its rows.
+pub(super) fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
+    fn of<M: Stored>(runs_along_depth: bool) -> Entry<Product> {
+        if runs_along_depth { entry::<Dots<M>>() } else { entry::<Sums<M>>() }
+    }
+    match dtype {
+        DType::Float16 => of::<Half<false>>(runs_along_depth),
+        DType::BFloat16 => of::<Half<true>>(runs_along_depth),
+        DType::Float32 => of::<f32>(runs_along_depth),
+        _ => of::<f64>(runs_along_depth),
+    }
+}
+
+/// A matrix's element.
+trait Stored: Copy {
+    type Wide: Float;
+    fn widened(self) -> Self::Wide;
+    unsafe fn read<S: Simd>(from: *const Self) -> Vector<Self, S>;
+}
+
+type Vector<M, S> = <<M as Stored>::Wide as Element>::Vector<S>;
+
+impl<T: Float> Stored for T {
+    type Wide = T;
+
+    #[inline(always)]
+    fn widened(self) -> T {
+        self
+    }
+
+    #[inline(always)]
+    unsafe fn read<S: Simd>(from: *const T) -> T::Vector<S> {
+        // SAFETY: the caller vouches for a vector's worth of elements.
+        unsafe { T::load::<S>(from) }
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Half<const IS_BFLOAT: bool>(u16);
+
+impl<const IS_BFLOAT: bool> Stored for Half<IS_BFLOAT> {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widened(self) -> f32 {
+        f32::from_bits(unpack(if IS_BFLOAT { DType::BFloat16 } else { DType::Float16 }, self.0.into()))
+    }
+
+    #[inline(always)]
+    unsafe fn read<S: Simd>(from: *const Self) -> S::f32s {
+        // SAFETY: as above. Vectors this wide mean that these instructions are enabled.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if S::F32_LANES >= 8 {
+                use std::arch::x86_64::*;
+                let mut eights = [_mm256_setzero_ps(); 2];
+                for (at, eight) in eights.iter_mut().enumerate().take(S::F32_LANES / 8) {
+                    let stored = _mm_loadu_si128(from.add(8 * at).cast());
+                    *eight = if IS_BFLOAT {
+                        cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(stored)))
+                    } else {
+                        _mm256_cvtph_ps(stored)
+                    };
+                }
+                return f32::load::<S>(eights.as_ptr().cast());
+            }
+            let mut lanes = [0.0; 16];
+            (0..S::F32_LANES).for_each(|at| lanes[at] = (*from.add(at)).widened());
+            f32::load::<S>(lanes.as_ptr())
+        }
+    }
+}
+
+/// For blocks too short for a vector.
+unsafe fn one_by_one<M: Stored>(product: &Product) {
+    // SAFETY: the offsets stay inside the matrix, and the other two are scratch memory of these sizes.
+    unsafe {
+        let (depths, packed) = (&*product.depth_offsets, product.packed as *const M::Wide);
+        for vector in 0..product.vectors {
+            for (row, &start) in (*product.row_offsets).iter().enumerate() {
+                let result = (product.result as *mut M::Wide).add(vector * product.row_offsets.len() + row);
+                let start_value = if product.continues { *result } else { Default::default() };
+                *result = depths.iter().enumerate().fold(start_value, |sum, (at, &depth)| {
+                    let element = (*(product.direct as *const M).offset((start + depth) as isize)).widened();
+                    let term = Arithmetic::binary(
+                        crate::scalar::BinaryOp::Mul,
+                        element,
+                        *packed.add(vector * depths.len() + at),
+                    );
+                    Arithmetic::binary(Add, sum, term)
+                });
+            }
+        }
+    }
+}
+
+/// Adds scaled lines of the matrix to the results.
+struct Sums<M>(PhantomData<M>);
+
+impl<M: Stored> Sums<M> {
+    /// `later` is how far on the lines to ask for are, in elements.
+    #[inline(always)]
+    unsafe fn add<S: Simd, const LINES: usize>(simd: S, product: &Product, first: usize, later: isize) {
+        let (lanes, rows) = (M::Wide::lanes::<S>(), product.row_offsets.len());
+        // SAFETY: as above, and the rows fill a vector.
+        unsafe {
+            let depths = &*product.depth_offsets;
+            let lines: [_; LINES] =
+                std::array::from_fn(|line| (product.direct as *const M).offset(depths[first + line] as isize));
+            for vector in 0..product.vectors {
+                let (result, last) = ((product.result as *mut M::Wide).add(vector * rows), rows - lanes);
+                let mut factors = [M::Wide::splat(simd, Default::default()); LINES];
+                for (line, factor) in factors.iter_mut().enumerate() {
+                    *factor = M::Wide::splat(
+                        simd,
+                        *(product.packed as *const M::Wide).add(vector * depths.len() + first + line),
+                    );
+                }
+                // The last vector overlaps the one before, so its sums are read before that is changed.
+                let ending = Self::sum::<S, LINES>(simd, lines, factors, last, M::Wide::load::<S>(result.add(last)));
+                for at in (0..last).step_by(lanes) {
+                    if (at * size_of::<M>()).is_multiple_of(64) && vector == 0 {
+                        lines.iter().for_each(|line| prefetch(line.add(at).wrapping_offset(later) as usize));
+                    }
+                    M::Wide::store::<S>(
+                        result.add(at),
+                        Self::sum::<S, LINES>(simd, lines, factors, at, M::Wide::load::<S>(result.add(at))),
+                    );
+                }
+                M::Wide::store::<S>(result.add(last), ending);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum<S: Simd, const LINES: usize>(
+        simd: S,
+        lines: [*const M; LINES],
+        factors: [Vector<M, S>; LINES],
+        at: usize,
+        old: Vector<M, S>,
+    ) -> Vector<M, S> {
+        let mut sum = M::Wide::splat(simd, Default::default());
+        for (line, factor) in lines.into_iter().zip(factors) {
+            // SAFETY: the caller vouches for a vector here in each line.
+            sum = M::Wide::mul_add(simd, factor, unsafe { M::read::<S>(line.add(at)) }, sum);
+        }
+        M::Wide::combine(simd, Add, old, sum)
+    }
+}
+
+impl<M: Stored> Routine for Sums<M> {
+    type Args = Product;
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(simd: S, product: &Product) {
+        const LINES: usize = 4;
+        // SAFETY: as above.
+        unsafe {
+            if product.row_offsets.len() < M::Wide::lanes::<S>() {
+                return one_by_one::<M>(product);
+            }
+            if !product.continues {
+                (product.result as *mut M::Wide).write_bytes(0, product.vectors * product.row_offsets.len());
+            }
+            let depths = &*product.depth_offsets;
+            let (later, whole) = (depths.get(LINES).map_or(0, |&offset| offset as isize), depths.len() / LINES * LINES);
+            for first in (0..whole).step_by(LINES) {
+                Self::add::<S, LINES>(simd, product, first, later);
+            }
+            for first in whole..depths.len() {
+                Self::add::<S, 1>(simd, product, first, 0);
+            }
+        }
+    }
+}
+
+/// Takes the dot product of each row of the matrix with each vector.
+struct Dots<M>(PhantomData<M>);
+
+impl<M: Stored> Routine for Dots<M> {
+    type Args = Product;
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(simd: S, product: &Product) {
+        const LINES: usize = 4;
+        let (lanes, rows, depth) = (M::Wide::lanes::<S>(), product.row_offsets.len(), product.depth_offsets.len());
+        let zero = M::Wide::splat(simd, Default::default());
+        // SAFETY: as above, and the depth fills a vector.
+        unsafe {
+            if depth < lanes {
+                return one_by_one::<M>(product);
+            }
+            let line =
+                |row: usize| (product.direct as *const M).offset((*product.row_offsets)[row.min(rows - 1)] as isize);
+            for first in (0..rows).step_by(LINES) {
+                let [lines, later]: [[_; LINES]; 2] =
+                    [first, first + LINES].map(|first| std::array::from_fn(|at| line(first + at)));
+                for vector in 0..product.vectors {
+                    let (factors, last) = ((product.packed as *const M::Wide).add(vector * depth), depth - lanes);
+                    // What whole vectors leave over ends the last vector, whose other lanes are counted below.
+                    let (mut sums, factor) = (
+                        [zero; LINES],
+                        M::Wide::splice(simd, zero, M::Wide::load::<S>(factors.add(last)), depth % lanes),
+                    );
+                    for (sum, line) in sums.iter_mut().zip(lines) {
+                        *sum = M::Wide::mul_add(
+                            simd,
+                            factor,
+                            M::Wide::splice(simd, zero, M::read::<S>(line.add(last)), depth % lanes),
+                            zero,
+                        );
+                    }
+                    for at in (0..depth / lanes).map(|number| number * lanes) {
+                        if (at * size_of::<M>()).is_multiple_of(64) {
+                            later.iter().for_each(|line| prefetch(line.add(at) as usize));
+                        }
+                        let factor = M::Wide::load::<S>(factors.add(at));
+                        for (sum, line) in sums.iter_mut().zip(lines) {
+                            *sum = M::Wide::mul_add(simd, factor, M::read::<S>(line.add(at)), *sum);
+                        }
+                    }
+                    for (row, sum) in (first..rows).zip(sums) {
+                        let (result, sum) =
+                            ((product.result as *mut M::Wide).add(vector * rows + row), M::Wide::total(simd, Add, sum));
+                        *result = if product.continues { Arithmetic::binary(Add, *result, sum) } else { sum };
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Prefix combinations. Long rows are scanned in segments, and each segment then takes on the total before it.
+
+use super::isa::with_simd;
+use super::reduce::with_reducer;
+use super::threads::{Shared, share, thread_count};
+use crate::kernel::Rows;
+use crate::scalar::{Arithmetic, BinaryOp, with_lane};
+use std::ops::Range;
+
+/// Short enough for rounding error to grow slowly. A power of two would put neighbouring segments in one cache set.
+const SEGMENT: usize = 1104;
+/// Segments that are scanned in step, since each waits on its own last result.
+const ABREAST: usize = 4;
+/// About this many elements are finished while they are in cache.
+const BLOCK: usize = 1 << 14;
+
+/// # Safety
+///
+/// The addresses must be those of two arrays of these rows.
+pub(super) unsafe fn run(op: BinaryOp, rows: Rows, input: usize, output: usize) {
+    // A segment's own product may overflow where the running one, after a zero, does not.
+    let segment = if op == BinaryOp::Mul { rows.len } else { SEGMENT.min(rows.len) };
+    with_lane!(rows.lane, T => with_reducer!(op, T, combine => {
+        let scan = Scan::<T, _> { input: Shared::at(input), output: Shared::at(output), len: rows.len, segment, combine };
+        let (work, block) = (4 * rows.count * rows.len, (BLOCK / rows.len).max(ABREAST));
+        // SAFETY: the caller's promise, and each row goes to one thread.
+        unsafe {
+            if rows.count < 2 * thread_count() * block {
+                return scan.rows(0..rows.count, work);
+            }
+            share(rows.count.div_ceil(block), work, |blocks| {
+                blocks.for_each(|at| scan.rows(at * block..rows.count.min((at + 1) * block), 0))
+            })
+        }
+    }))
+}
+
+struct Scan<T, F> {
+    input: Shared<T>,
+    output: Shared<T>,
+    len: usize,
+    segment: usize,
+    combine: F,
+}
+
+impl<T: Arithmetic, F: Fn(T, T) -> T + Sync> Scan<T, F> {
+    /// With no `work`, it keeps to this thread.
+    unsafe fn rows(&self, rows: Range<usize>, work: usize) {
+        let per_row = self.len.div_ceil(self.segment);
+        let count = rows.len() * per_row;
+        let segment = |number: usize| {
+            let (row, at) = if per_row == 1 { (number, 0) } else { (number / per_row, number % per_row) };
+            let start = (rows.start + row) * self.len;
+            start + at * self.segment..start + self.len.min((at + 1) * self.segment)
+        };
+        // SAFETY: each segment lies in the arrays, and goes to one thread. No thread writes another's last element.
+        unsafe {
+            share(count.div_ceil(ABREAST), work, |groups| {
+                groups.for_each(|group| {
+                    self.abreast(std::array::from_fn(|at| segment((group * ABREAST + at).min(count - 1))))
+                })
+            });
+            if per_row == 1 {
+                return;
+            }
+            let is_later = |number: &usize| !number.is_multiple_of(per_row);
+            for Range { start, end } in (0..count).filter(is_later).map(segment) {
+                let last = self.output.element(end - 1);
+                *last = (self.combine)(*self.output.element(start - 1), *last);
+            }
+            share(count, work, |numbers| {
+                // Backwards, since the last to be written are still in cache.
+                for Range { start, end } in numbers.rev().filter(is_later).map(segment) {
+                    let (carry, slots) = (*self.output.element(start - 1), self.output.part_mut(start..end - 1));
+                    with_simd(
+                        #[inline(always)]
+                        move || {
+                            for slot in slots {
+                                *slot = (self.combine)(carry, *slot)
+                            }
+                        },
+                    );
+                }
+            });
+        }
+    }
+
+    unsafe fn abreast(&self, segments: [Range<usize>; ABREAST]) {
+        let (input, output) = (self.input, self.output);
+        let starts = segments.each_ref().map(|segment| segment.start);
+        let common = segments.iter().map(Range::len).min().unwrap_or(0);
+        // SAFETY: the caller vouches for the segments, none of which is empty.
+        unsafe {
+            let mut running = starts.map(|start| *input.element(start));
+            starts.iter().zip(running).for_each(|(&start, first)| *output.element(start) = first);
+            let advance = |total: &mut T, at: usize| {
+                *total = (self.combine)(*total, *input.element(at));
+                *output.element(at) = *total;
+            };
+            for at in 1..common {
+                running.iter_mut().zip(starts).for_each(|(total, start)| advance(total, start + at));
+            }
+            for (mut total, segment) in running.into_iter().zip(segments) {
+                segment.skip(common).for_each(|at| advance(&mut total, at));
+            }
+        }
+    }
+}

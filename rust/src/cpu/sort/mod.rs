@@ -1,0 +1,143 @@
+//! Stable sorts of rows, which give their values or their order.
+
+mod keys;
+mod network;
+mod radix;
+
+use super::isa::with_simd;
+use super::threads::{Shared, share, thread_count, with_scratch};
+use crate::error::Result;
+use crate::kernel::Rows;
+use crate::scalar::with_lane;
+use crate::storage::HostMemory;
+use keys::{Order, Positions, Sortable, Values};
+use network::{GROUP, Network};
+use parking_lot::Mutex;
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// A network does more work for each element the longer its rows are.
+const MAX_NETWORK_BYTES: usize = 4096;
+/// Roughly the simple operations for each element.
+const WORK: usize = 16;
+
+/// # Safety
+///
+/// The addresses must be those of the rows, and of room for their results.
+pub(super) unsafe fn run(rows: Rows, descending: bool, gives_order: bool, input: usize, output: usize) -> Result<()> {
+    // SAFETY: the caller's promise.
+    with_lane!(rows.lane, T => unsafe {
+        match gives_order {
+            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(),
+            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(),
+        }
+    })
+}
+
+struct Sort<O: Order> {
+    order: O,
+    rows: Rows,
+    input: Shared<O::Value>,
+    output: Shared<O::Result>,
+}
+
+impl<O: Order> Sort<O> {
+    unsafe fn run(&self) -> Result<()> {
+        let (Rows { count, len, .. }, size) = (self.rows, size_of::<O::Item>());
+        let work = count * len * WORK;
+        // SAFETY: each row goes to one thread, which has memory of its own for the items.
+        unsafe {
+            if size <= 8 && len * size <= MAX_NETWORK_BYTES && count >= GROUP.max(len / 8) {
+                let network = Network::new(len, size);
+                share(count.div_ceil(GROUP), work, |groups| {
+                    with_scratch(2 * GROUP * len * size, |scratch| {
+                        groups.for_each(|at| {
+                            self.short_rows(at * GROUP..count.min((at + 1) * GROUP), &network, Shared::at(scratch))
+                        })
+                    })
+                });
+                return Ok(());
+            }
+            // Threads share the rows, or else each row.
+            let (across, within) = if count < 2 * thread_count() { (0, len * WORK) } else { (work, 0) };
+            let outcome = Mutex::new(Ok(()));
+            share(count, across, |rows| match HostMemory::new(2 * len * size) {
+                Ok(memory) => rows.for_each(|row| self.long_row(row, within, Shared::at(memory.as_ptr() as usize))),
+                Err(error) => *outcome.lock() = Err(error),
+            });
+            outcome.into_inner()
+        }
+    }
+
+    unsafe fn short_rows(&self, rows: Range<usize>, network: &Network, items: Shared<O::Item>) {
+        let len = self.rows.len;
+        let (start, count) = (rows.start * len, rows.len() * len);
+        // SAFETY: the rows are this thread's, and there is room for two groups of items.
+        unsafe {
+            // Positions count within a row, and keys without them need no such breaks.
+            let piece = if O::POSITION_BITS == 0 { count } else { len };
+            let mut has_lost = false;
+            for at in (0..count).step_by(piece) {
+                has_lost |= self.encode(start + at, 0, items.part_mut(at..at + piece));
+            }
+            network.sort(items.element(0), items.element(GROUP * len));
+            self.decode(start, items.part(0..count));
+            rows.filter(|_| has_lost).for_each(|row| self.restore(row));
+        }
+    }
+
+    unsafe fn long_row(&self, row: usize, work: usize, items: Shared<O::Item>) {
+        let (len, start, has_lost) = (self.rows.len, row * self.rows.len, AtomicBool::new(false));
+        // SAFETY: threads take different parts of the row, and there is room for two rows of items.
+        unsafe {
+            share(len, work, |part| {
+                has_lost.fetch_or(self.encode(start + part.start, part.start as u32, items.part_mut(part)), Relaxed);
+            });
+            let (arrays, finish) = ([items, items.skip(len)], |at, sorted: &[_]| self.decode(start + at, sorted));
+            match O::POSITION_BITS {
+                0 => radix::sort::<_, 0>(arrays, 0..len, work, &finish),
+                _ => radix::sort::<_, 32>(arrays, 0..len, work, &finish),
+            }
+            if has_lost.into_inner() {
+                self.restore(row);
+            }
+        }
+    }
+
+    /// Returns whether the keys lost anything.
+    unsafe fn encode(&self, start: usize, first_position: u32, items: &mut [O::Item]) -> bool {
+        // SAFETY: the caller vouches for the range.
+        let (values, order) = (unsafe { self.input.part(start..start + items.len()) }, self.order);
+        with_simd(
+            #[inline(always)]
+            move || {
+                let mut lost = 0u32;
+                for (at, (item, &value)) in items.iter_mut().zip(values).enumerate() {
+                    *item = order.item(value, first_position + at as u32);
+                    lost |= u32::from(value.is_lost_in_key());
+                }
+                lost != 0
+            },
+        )
+    }
+
+    unsafe fn decode(&self, start: usize, items: &[O::Item]) {
+        // SAFETY: as above.
+        let (results, order) = (unsafe { self.output.part_mut(start..start + items.len()) }, self.order);
+        with_simd(
+            #[inline(always)]
+            move || {
+                for (result, &item) in results.iter_mut().zip(items) {
+                    *result = order.result(item)
+                }
+            },
+        )
+    }
+
+    unsafe fn restore(&self, row: usize) {
+        let range = row * self.rows.len..(row + 1) * self.rows.len;
+        // SAFETY: as above.
+        unsafe { self.order.restore(self.input.part(range.clone()), self.output.part_mut(range)) }
+    }
+}

@@ -1,0 +1,121 @@
+//! Explicit vectors of each lane type, for the loops that carry values from trip to trip. The compiler vectorises those
+//! badly, or not at all.
+
+use crate::scalar::{Arithmetic, BinaryOp};
+use pulp::{Simd, cast};
+
+pub(super) trait Element: Arithmetic {
+    type Vector<S: Simd>: Copy;
+
+    fn splat<S: Simd>(simd: S, value: Self) -> Self::Vector<S>;
+    /// `op` is a reducer, and must be a constant.
+    fn combine<S: Simd>(simd: S, op: BinaryOp, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    fn rotate<S: Simd>(simd: S, vector: Self::Vector<S>, by: usize) -> Self::Vector<S>;
+    /// The last `count` lanes of `last`, and the others of `first`.
+    fn splice<S: Simd>(simd: S, first: Self::Vector<S>, last: Self::Vector<S>, count: usize) -> Self::Vector<S>;
+
+    #[inline(always)]
+    fn lanes<S: Simd>() -> usize {
+        size_of::<Self::Vector<S>>() / size_of::<Self>()
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(from: *const Self) -> Self::Vector<S> {
+        // SAFETY: the caller vouches for a vector's worth of elements.
+        unsafe { from.cast::<Self::Vector<S>>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store<S: Simd>(to: *mut Self, vector: Self::Vector<S>) {
+        // SAFETY: as above.
+        unsafe { to.cast::<Self::Vector<S>>().write_unaligned(vector) }
+    }
+
+    /// Combines a vector's lanes as a tree.
+    #[inline(always)]
+    fn total<S: Simd>(simd: S, op: BinaryOp, mut vector: Self::Vector<S>) -> Self {
+        for by in [8, 4, 2, 1] {
+            if by < Self::lanes::<S>() {
+                vector = Self::combine(simd, op, vector, Self::rotate(simd, vector, by));
+            }
+        }
+        // SAFETY: a vector starts with its first lane.
+        unsafe { (&raw const vector).cast::<Self>().read() }
+    }
+}
+
+pub(super) trait Float: Element {
+    fn mul_add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>, c: Self::Vector<S>) -> Self::Vector<S>;
+}
+
+/// A vector's worth of clear bytes and then of set ones, from which any splice's mask can be read.
+static SPLICE_MASKS: [[u8; 64]; 2] = [[0; 64], [!0; 64]];
+
+macro_rules! element {
+    ($type:ty, $vector:ident, $splat:ident, $rotate:ident, ($simd:ident, $a:ident, $b:ident) $($op:pat => $body:expr),*) => {
+        impl Element for $type {
+            type Vector<S: Simd> = S::$vector;
+
+            #[inline(always)]
+            fn splat<S: Simd>(simd: S, value: Self) -> S::$vector {
+                simd.$splat(value)
+            }
+
+            #[inline(always)]
+            fn combine<S: Simd>($simd: S, op: BinaryOp, $a: S::$vector, $b: S::$vector) -> S::$vector {
+                use BinaryOp::*;
+                match op {
+                    $($op => $body,)*
+                }
+            }
+
+            #[inline(always)]
+            fn rotate<S: Simd>(simd: S, vector: S::$vector, by: usize) -> S::$vector {
+                simd.$rotate(vector, by)
+            }
+
+            #[inline(always)]
+            fn splice<S: Simd>(simd: S, first: S::$vector, last: S::$vector, count: usize) -> S::$vector {
+                let start = 64 - size_of::<S::u32s>() + count * size_of::<Self>();
+                // SAFETY: `count` is at most the number of lanes, so the mask lies in the table.
+                let mask = unsafe { u32::load::<S>(SPLICE_MASKS.as_ptr().byte_add(start).cast()) };
+                let (first, last) = (cast(first), cast(last));
+                cast(simd.xor_u32s(first, simd.and_u32s(mask, simd.xor_u32s(first, last))))
+            }
+        }
+    };
+}
+
+element!(u32, u32s, splat_u32s, rotate_right_u32s, (simd, a, b)
+    Add => simd.add_u32s(a, b), Mul => simd.mul_u32s(a, b), Max => simd.max_u32s(a, b), _ => simd.min_u32s(a, b));
+element!(u64, u64s, splat_u64s, rotate_right_u64s, (simd, a, b)
+    Add => simd.add_u64s(a, b), Mul => simd.mul_u64s(a, b), Max => simd.max_u64s(a, b), _ => simd.min_u64s(a, b));
+element!(i32, i32s, splat_i32s, rotate_right_i32s, (simd, a, b)
+    Add => cast(simd.add_u32s(cast(a), cast(b))), Mul => simd.mul_i32s(a, b),
+    Max => simd.max_i32s(a, b), _ => simd.min_i32s(a, b));
+element!(i64, i64s, splat_i64s, rotate_right_i64s, (simd, a, b)
+    Add => cast(simd.add_u64s(cast(a), cast(b))), Mul => simd.mul_i64s(a, b),
+    Max => simd.max_i64s(a, b), _ => simd.min_i64s(a, b));
+// The outer choice keeps a NaN in `a`, and the inner one a NaN in `b`.
+element!(f32, f32s, splat_f32s, rotate_right_f32s, (simd, a, b)
+    Add => simd.add_f32s(a, b), Mul => simd.mul_f32s(a, b),
+    Max => simd.select_f32s(simd.equal_f32s(a, a), simd.select_f32s(simd.greater_than_f32s(a, b), a, b), a),
+    _ => simd.select_f32s(simd.equal_f32s(a, a), simd.select_f32s(simd.less_than_f32s(a, b), a, b), a));
+element!(f64, f64s, splat_f64s, rotate_right_f64s, (simd, a, b)
+    Add => simd.add_f64s(a, b), Mul => simd.mul_f64s(a, b),
+    Max => simd.select_f64s(simd.equal_f64s(a, a), simd.select_f64s(simd.greater_than_f64s(a, b), a, b), a),
+    _ => simd.select_f64s(simd.equal_f64s(a, a), simd.select_f64s(simd.less_than_f64s(a, b), a, b), a));
+
+impl Float for f32 {
+    #[inline(always)]
+    fn mul_add<S: Simd>(simd: S, a: S::f32s, b: S::f32s, c: S::f32s) -> S::f32s {
+        simd.mul_add_e_f32s(a, b, c)
+    }
+}
+
+impl Float for f64 {
+    #[inline(always)]
+    fn mul_add<S: Simd>(simd: S, a: S::f64s, b: S::f64s, c: S::f64s) -> S::f64s {
+        simd.mul_add_e_f64s(a, b, c)
+    }
+}
