@@ -64,6 +64,18 @@ impl Isa {
     }
 }
 
+/// The size of a core's second-level cache, or a common one where the processor does not say.
+pub(super) fn second_cache_bytes() -> i64 {
+    static BYTES: LazyLock<i64> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(caches) = raw_cpuid::CpuId::new().get_l2_l3_cache_and_tlb_info() {
+            return i64::from(caches.l2cache_size()).max(256) << 10;
+        }
+        1 << 20
+    });
+    *BYTES
+}
+
 /// An inner loop. `run` must be `#[inline(always)]`, as must all it calls, to be compiled for each instruction set.
 pub(super) trait Routine {
     type Args;
@@ -152,8 +164,4 @@ pub(super) fn with_simd<R, F: FnOnce() -> R>(closure: F) -> R {
     // SAFETY: the arguments hold no addresses.
     unsafe { entry::<Call<F, R>>()(&args) };
     args.1.into_inner().expect("the closure has run")
-}
-
-pub(super) fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

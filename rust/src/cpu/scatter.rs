@@ -40,6 +40,19 @@ fn sift<I: Position>(indices: &[I], first: usize, owned: &Range<usize>, found: &
     count
 }
 
+/// On one thread, since sifting single elements costs more than applying them.
+fn elements<T: Copy, I: Position>(table: &mut [T], indices: &[I], updates: &[T], combine: impl Fn(T, T) -> T) {
+    let mut apply = |(index, &update): (I, &T)| {
+        table.get_mut(index.index()).into_iter().for_each(|slot| *slot = combine(*slot, update))
+    };
+    // Indices are read in batches, since a load may have to wait for every earlier store's address.
+    let ((batches, rest), (updates, last_updates)) = (indices.as_chunks::<8>(), updates.as_chunks::<8>());
+    for (&batch, updates) in batches.iter().zip(updates) {
+        batch.into_iter().zip(updates).for_each(&mut apply);
+    }
+    rest.iter().copied().zip(last_updates).for_each(apply);
+}
+
 unsafe fn scatter<T: Copy + Sync>(
     Rows { count, len, .. }: Rows,
     indices: Rows,
@@ -47,6 +60,16 @@ unsafe fn scatter<T: Copy + Sync>(
     combine: impl Fn(T, T) -> T + Sync,
 ) {
     let (table, updates, parts) = (Shared::<T>::at(table), Shared::<T>::at(updates), thread_count());
+    if len == 1 {
+        // SAFETY: these are whole arrays.
+        return unsafe {
+            let (table, updates) = (table.part_mut(0..count), updates.part(0..indices.len));
+            match indices.lane {
+                Lane::I32 => elements(table, Shared::<i32>::at(positions).part(0..indices.len), updates, combine),
+                _ => elements(table, Shared::<i64>::at(positions).part(0..indices.len), updates, combine),
+            }
+        };
+    }
     share(parts, indices.len * (len + 4), |own| {
         let (owned, mut found) = (own.start * count / parts..own.end * count / parts, [(0, 0); BATCH]);
         for first in (0..indices.len).step_by(BATCH) {
@@ -57,12 +80,6 @@ unsafe fn scatter<T: Copy + Sync>(
                     Lane::I32 => sift(Shared::<i32>::at(positions).part(batch), first, &owned, &mut found),
                     _ => sift(Shared::<i64>::at(positions).part(batch), first, &owned, &mut found),
                 };
-                if len == 1 {
-                    for &(update, row) in &found[..kept] {
-                        *table.element(row) = combine(*table.element(row), *updates.element(update));
-                    }
-                    continue;
-                }
                 for (at, &(update, row)) in found[..kept].iter().enumerate() {
                     if let Some(&(_, later)) = found[..kept].get(at + LOOKAHEAD) {
                         [0, len - 1].into_iter().for_each(|end| prefetch(table.element(later * len + end) as usize));

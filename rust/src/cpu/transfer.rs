@@ -1,6 +1,6 @@
 //! Copies a box of elements between two strided layouts. Loads, stores, broadcasts and GEMM packing all use it.
 
-use super::isa::{Entry, Routine, entry, keep_loop_as_written};
+use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
 use crate::dtype::DType;
 use crate::scalar::unpack;
 use pulp::Simd;
@@ -101,7 +101,20 @@ pub(super) fn cost(axes: Axes) -> f64 {
 
 impl Transfer {
     pub fn new(axes: Axes, mode: Mode) -> Transfer {
-        let (mut outer, walk) = arrange(axes, mode == Mode::Copy(4, 4));
+        let (axes, walk) = arrange(axes, mode == Mode::Copy(4, 4));
+        Transfer::of(axes, walk, mode)
+    }
+
+    /// For a source that may be far from the cache. Where it is read in runs, they are taken in its own order.
+    pub fn in_source_order(axes: Axes, mode: Mode) -> Transfer {
+        let (mut axes, walk) = arrange(axes, mode == Mode::Copy(4, 4));
+        if let (Walk::Run(_), [outer @ .., _]) = (walk, &mut axes[..]) {
+            outer.sort_by_key(|axis| -axis.from.abs());
+        }
+        Transfer::of(axes, walk, mode)
+    }
+
+    fn of(mut outer: Axes, walk: Walk, mode: Mode) -> Transfer {
         let mut core = [Axis { len: 1, from: 0, to: 0 }; 3];
         for slot in core.iter_mut().rev() {
             *slot = outer.pop().unwrap_or(*slot);
@@ -254,7 +267,9 @@ impl<M: Mover, const STEP: usize> Routine for Runs<M, STEP> {
 
     #[inline(always)]
     unsafe fn run<S: Simd>(_: S, core: &Core) {
-        let len = core.axes[2].len as usize;
+        let ([planes, rows, _], len) = (core.axes, core.axes[2].len as usize);
+        // The processor does not look ahead across long strides.
+        let ahead = 8 * if rows.from.abs() >= 128 { rows.from } else { planes.from };
         // SAFETY: the pieces partition the row, by the bits of its length.
         unsafe {
             for_each_row::<M>(
@@ -262,6 +277,7 @@ impl<M: Mover, const STEP: usize> Routine for Runs<M, STEP> {
                 #[inline(always)]
                 |from, to| {
                     for at in (0..len & !15).step_by(16) {
+                        prefetch(from.wrapping_offset(ahead + (at * STEP) as isize) as usize);
                         Self::piece::<16>(from, to, at);
                         // A call to `memcpy` costs more than a short row.
                         keep_loop_as_written();

@@ -117,6 +117,9 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
         Rule::new("attention -> products and a softmax", Pattern::ops(&["attention"]), move |node, _| {
             untiled_attention(node, target)
         }),
+        Rule::new("a plan has no gradients to stop", Pattern::ops(&["detach"]), |node, _| {
+            Ok(Some(node.src()[0].clone()))
+        }),
         Rule::new("sort -> a gather in order", Pattern::ops(&["sort"]), move |node, _| match (node.op(), node.src()) {
             (&Op::Sort { descending }, [x]) if !target.sorts_values => {
                 UOp::new(Op::Gather, &[x.reshape(&[x.numel()])?, ops::sorted_positions(x, descending)?]).map(Some)

@@ -88,7 +88,10 @@ impl Slab {
         let [direct, packed] = sides.operands.map(|access| access.view.strides());
         let copy = |operand: usize, axes| {
             let size = sides.operands[operand].size;
-            Transfer::new(axes, if size < 4 { Mode::Widen(sides.dtypes[operand]) } else { Mode::Copy(size, size) })
+            Transfer::in_source_order(
+                axes,
+                if size < 4 { Mode::Widen(sides.dtypes[operand]) } else { Mode::Copy(size, size) },
+            )
         };
         let without = |axes: &[usize]| -> Ints {
             extents.iter().enumerate().map(|(axis, &len)| if axes.contains(&axis) { 1 } else { len }).collect()

@@ -14,8 +14,18 @@ use crate::kernel::Kernel;
 use crate::view::Ints;
 use block::Block;
 use sides::{Method, Sides};
+use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tiles::Product;
+
+static RUNS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// What this thread last packed: in which run, from where, for which variant of the depth, and how many columns. A
+    /// thread does nothing else between its tasks of one run, so the packed block lasts from one to the next.
+    static PACKED: Cell<Option<(u64, usize, usize, usize)>> = const { Cell::new(None) };
+}
 
 pub(super) struct Contraction {
     /// The direct operand, then the packed one.
@@ -74,21 +84,28 @@ impl Contraction {
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], scalars: &[u64]) {
         let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes).max().unwrap_or(0);
-        let per_unit = self.grid.tiles_per_unit;
+        let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
         share(self.grid.units, self.work, |units| {
             with_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch| {
                 // SAFETY: different units write different places.
-                unsafe { self.run_blocks(units.start * per_unit..units.end * per_unit, buffers, scalars, scratch) }
+                unsafe { self.run_blocks(run, units.start * per_unit..units.end * per_unit, buffers, scalars, scratch) }
             })
         });
     }
 
-    unsafe fn run_blocks(&self, numbers: Range<usize>, buffers: &[usize], scalars: &[u64], mut scratch: usize) {
+    unsafe fn run_blocks(
+        &self,
+        run: u64,
+        numbers: Range<usize>,
+        buffers: &[usize],
+        scalars: &[u64],
+        mut scratch: usize,
+    ) {
         let [packed, copy, result] = self.blocks[0].bytes.map(|bytes| (scratch, scratch += bytes).0);
         let (operand_starts, starts) =
             (Cursor::starts(&self.operands, buffers), Cursor::starts(&self.cursors, buffers));
         let mut origin = Ints::from_elem(0, self.rank);
-        let (tile_vectors, mut holds) = (Isa::current().registers().1, None);
+        let tile_vectors = Isa::current().registers().1;
         for number in numbers {
             let block = &self.blocks[self.grid.locate(number, &mut origin)];
             for step in 0..self.depth_grid.tiles_per_unit {
@@ -99,7 +116,8 @@ impl Contraction {
                 let slab = &block.slabs[variant];
                 // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
                 unsafe {
-                    if holds.replace((source, variant, block.columns)) != holds {
+                    let wanted = Some((run, source, variant, block.columns));
+                    if PACKED.replace(wanted) != wanted {
                         slab.packs
                             .iter()
                             .for_each(|(pack, from, to)| pack.run(source.wrapping_add_signed(*from), packed + to));

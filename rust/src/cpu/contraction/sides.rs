@@ -2,7 +2,7 @@
 
 use super::tiles::ROWS;
 use crate::cpu::grid::{cut, dense_strides};
-use crate::cpu::isa::{Isa, knob};
+use crate::cpu::isa::{Isa, second_cache_bytes};
 use crate::cpu::threads::thread_count;
 use crate::cpu::transfer;
 use crate::dtype::DType;
@@ -12,6 +12,13 @@ use crate::view::{Ints, View};
 /// A matrix is streamed past up to this many vectors, if it is contiguous for at least this many elements.
 const MAX_VECTORS: i64 = 6;
 const MIN_STREAM: i64 = 32;
+/// The packed block takes up to half of the second-level cache, and shares it with the result and the copy.
+const MAX_PACKED_BYTES: i64 = 384 << 10;
+const RESULT_BYTES: i64 = 96 << 10;
+const COPY_BYTES: i64 = 128 << 10;
+const MAX_DEPTH: i64 = 1024;
+const MAX_COLUMNS: i64 = 512;
+const BLOCKS_PER_THREAD: i64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Method {
@@ -105,7 +112,7 @@ impl<'a> Sides<'a> {
         let pack = n * k * moving(&[&self.depth[..], &self.columns].concat(), &self.operands[1].view, true);
         let store =
             m * n * moving(&[&self.rows[..], &self.columns].concat(), &self.kernel.stores[0].access.view, false);
-        let copy = if self.copies_direct() { m * k * knob("CC", 30) as f64 / 100.0 } else { 0.0 };
+        let copy = if self.copies_direct() { m * k * 0.3 } else { 0.0 };
         multiply + pack + store + copy
     }
 
@@ -114,7 +121,7 @@ impl<'a> Sides<'a> {
     pub fn copies_direct(&self) -> bool {
         let step = self.depth.last().map_or(0, |&axis| self.operands[0].view.strides()[axis].abs());
         let is_reused = size(&self.kernel.shape, &self.columns) > 2 * self.widths().1 as i64;
-        self.method() == Method::Tiles && (self.operands[0].size < 4 || (step >= knob("STEP", 128) && is_reused))
+        self.method() == Method::Tiles && (self.operands[0].size < 4 || (step >= 128 && is_reused))
     }
 
     pub fn block(&self) -> Ints {
@@ -143,18 +150,20 @@ impl<'a> Sides<'a> {
 
     fn tiled_block(&self, block: &mut [i64]) {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
-        let depth = cut(shape, &self.depth, knob("KD", 1024), 1, block);
+        let depth = cut(shape, &self.depth, MAX_DEPTH, 1, block);
         // Enough blocks for the threads to finish together.
         let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
-        let wanted = (4 * thread_count() as i64 / batch).max(1);
-        let budget =
-            ((knob("KP", 384) << 10) / element_size / depth).min(knob("KC", 512)).min(n / wanted).max(2 * panel);
+        let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
+        let budget = ((second_cache_bytes() / 2).min(MAX_PACKED_BYTES) / element_size / depth)
+            .min(MAX_COLUMNS)
+            .min(n / (wanted / BLOCKS_PER_THREAD).max(1))
+            .max(2 * panel);
         let columns = cut(shape, &self.columns, budget, panel, block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
-        let result_bytes = if depth < size(shape, &self.depth) { knob("KR2", 288) } else { knob("KR", 96) } << 10;
+        let result_bytes = if depth < size(shape, &self.depth) { 3 * RESULT_BYTES } else { RESULT_BYTES };
         let mut budget = (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1));
         if self.copies_direct() && depth == size(shape, &self.depth) {
-            budget = budget.min((knob("KA", 96) << 10) / element_size / depth);
+            budget = budget.min(COPY_BYTES / element_size / depth);
         }
         cut(shape, &self.rows, budget.max(4 * ROWS as i64), ROWS as i64, block);
     }

@@ -14,6 +14,9 @@ const FEW: usize = 96;
 const CACHED_BYTES: usize = 256 << 10;
 const MAX_PASSES: u32 = 3;
 
+/// Items that are read before any is written, since a load may have to wait for every earlier store's address.
+const BATCH: usize = 8;
+
 type Counts = [u32; BINS];
 
 /// One digit of the keys, which lie above an item's lowest `LOW` bits.
@@ -37,30 +40,26 @@ impl<const LOW: u32> Digit<LOW> {
 
     fn count<I: Item>(self, items: &[I]) -> Counts {
         let mut counts = [0; BINS];
-        with_simd(
-            #[inline(always)]
-            || {
-                for &item in items {
-                    counts[self.of(item)] += 1
-                }
-            },
-        );
+        let (batches, rest) = items.as_chunks::<BATCH>();
+        for batch in batches {
+            batch.map(|item| self.of(item)).into_iter().for_each(|bin| counts[bin] += 1);
+        }
+        rest.iter().for_each(|&item| counts[self.of(item)] += 1);
         counts
     }
 
     /// Each bin must have room from its `next` place for all of its items.
     unsafe fn distribute<I: Item>(self, items: &[I], next: &mut Counts, to: Shared<I>) {
-        with_simd(
-            #[inline(always)]
-            move || {
-                for &item in items {
-                    let place = &mut next[self.of(item)];
-                    // SAFETY: the caller's promise.
-                    unsafe { *to.element(*place as usize) = item };
-                    *place += 1;
-                }
-            },
-        )
+        let mut claim = |bin: usize| (next[bin], next[bin] += 1).0 as usize;
+        let (batches, rest) = items.as_chunks::<BATCH>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            for &batch in batches {
+                let places = batch.map(|item| self.of(item)).map(&mut claim);
+                places.into_iter().zip(batch).for_each(|(place, item)| *to.element(place) = item);
+            }
+            rest.iter().for_each(|&item| *to.element(claim(self.of(item))) = item);
+        }
     }
 
     /// Turns the counts of consecutive pieces into the places where each puts its first item of each bin.
