@@ -44,6 +44,7 @@ impl Cpu {
     pub const TARGET: Target = Target {
         max_buffers: 32,
         overlapping_stores: true,
+        subdivides_buffers: true,
         sorts_values: true,
         tiles_attention: true,
         streams_factors: true,

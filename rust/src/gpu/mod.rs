@@ -128,6 +128,7 @@ impl Backend for Gpu {
         Target {
             max_buffers,
             overlapping_stores: false,
+            subdivides_buffers: false,
             sorts_values: false,
             tiles_attention: false,
             streams_factors: false,

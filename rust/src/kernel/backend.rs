@@ -11,6 +11,8 @@ pub struct Target {
     pub max_buffers: usize,
     /// Whether a store may add into places that other elements add into too.
     pub overlapping_stores: bool,
+    /// Whether a kernel may write one part of a buffer while it reads another.
+    pub subdivides_buffers: bool,
     /// Whether it can sort values without finding their order.
     pub sorts_values: bool,
     /// Whether it has a step for attention.

@@ -5,7 +5,7 @@ use super::{Counters, backend};
 use crate::error::Result;
 use crate::graph::{Shape, UOp};
 use crate::kernel::{Arguments, Backend, BufferId, Executable};
-use crate::schedule::{Request, from_pairs, schedule};
+use crate::schedule::{Part, Request, from_pairs, schedule};
 use crate::storage::Buffer;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -19,8 +19,9 @@ const MAX_ENTRIES: usize = 1 << 18;
 pub(super) struct Compiled {
     backend: Arc<dyn Backend>,
     executable: Box<dyn Executable>,
-    /// The size of each buffer that is not an input.
+    /// The size of each buffer that is neither an input nor part of another.
     bytes: Vec<usize>,
+    parts: Vec<Part>,
     outputs: Vec<BufferId>,
     kept: Vec<Option<BufferId>>,
     /// The inputs that a run changes in place.
@@ -86,11 +87,15 @@ fn compile(key: &Key) -> Result<Compiled> {
     )?;
     let executable = backend.compile(&schedule.plan)?;
     Counters { plans: 1, ..Counters::default() }.record();
-    let (bytes, cost) = (schedule.plan.bytes[inputs..].to_vec(), Counters::for_one_run(&schedule.plan));
+    let (bytes, cost) = (
+        schedule.plan.bytes[inputs..schedule.plan.bytes.len() - schedule.parts.len()].to_vec(),
+        Counters::for_one_run(&schedule.plan),
+    );
     Ok(Compiled {
         backend,
         executable,
         bytes,
+        parts: schedule.parts,
         outputs: schedule.outputs,
         kept: schedule.kept,
         overwritten: schedule.overwritten,
@@ -104,6 +109,9 @@ impl Compiled {
         let mut buffers = inputs.to_vec();
         for &bytes in &self.bytes {
             buffers.push((self.backend.allocate(bytes)?, 0));
+        }
+        for part in &self.parts {
+            buffers.push((buffers[part.buffer].0.clone(), part.start));
         }
         // SAFETY: the key gave the plan each input's size, the other buffers are new, and donors have no other use.
         unsafe {

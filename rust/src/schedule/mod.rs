@@ -33,6 +33,8 @@ pub struct Request<'a> {
 
 pub struct Schedule {
     pub plan: Plan,
+    /// The plan's last buffers, which need no memory of their own.
+    pub parts: Vec<Part>,
     pub outputs: Vec<BufferId>,
     pub kept: Vec<Option<BufferId>>,
     /// The inputs that are changed in place.
@@ -40,6 +42,7 @@ pub struct Schedule {
 }
 
 pub use complex::from_pairs;
+pub use memory::Part;
 
 pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
     let rules = [
@@ -81,8 +84,9 @@ pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
     let mut plan = Plan { bytes: table.bytes, inputs: request.input_bytes.len(), steps };
     let results = outputs.iter_mut().chain(kept.iter_mut().flatten()).collect();
     let overwritten = memory::write_in_place(&mut plan, &copies, request.donated, results);
-    memory::share(&mut plan, outputs.iter_mut().chain(kept.iter_mut().flatten()));
-    Ok(Schedule { plan, outputs, kept, overwritten })
+    let parts =
+        memory::share(&mut plan, outputs.iter_mut().chain(kept.iter_mut().flatten()), target.subdivides_buffers);
+    Ok(Schedule { plan, parts, outputs, kept, overwritten })
 }
 
 /// An output that is just an input gets a copy, since an input may be part of a larger buffer.
