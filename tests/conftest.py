@@ -6,6 +6,13 @@ from rgtensor import Context, Tensor
 from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
 
+if "BINDING_BYTES" in os.environ:
+    # With bindings this small, ordinary tests take the paths of tensors too large for one.
+    from rgtensor.webgpu import driver
+
+    driver._MAX_BINDING_BYTES = int(os.environ["BINDING_BYTES"])
+
+
 def require_adapter():
     if not adapters():
         # CI sets this, so that a broken driver cannot pass as a machine without one.

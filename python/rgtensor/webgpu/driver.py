@@ -1,6 +1,8 @@
 """Carries out the Rust back end's requests on one wgpu device. `rust/src/gpu/driver.rs` describes each."""
 
 import functools
+import os
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -14,23 +16,49 @@ _MAX_BINDING_BYTES = (1 << 31) - 256
 _MAX_BINDINGS = 16
 # Work that is queued holds memory, so the host may get only this far ahead.
 _MAX_QUEUED_PASSES = 64
+_LIMITS_VARIABLE = "RGTENSOR_WEBGPU_LIMITS"
+# What WebGPU promises of every adapter, for compute shaders.
+_DEFAULT_LIMITS: dict[str, int | None] = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-uniform-buffer-binding-size": 64 << 10,
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroups-per-dimension": 65535,
+    "min-uniform-buffer-offset-alignment": 256,
+}
+
+
+def _memory_bytes(adapter: Any) -> int:
+    """A discrete GPU refuses what it has no room for. The others use the host's memory, which may be overcommitted."""
+    if adapter.info["adapter_type"] == "DiscreteGPU" or sys.platform == "win32":
+        return 1 << 40
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 class Driver:
     def __init__(self, index: int) -> None:
         if index >= len(found := adapters()):
             raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
-        limits = found[index].limits
+        if (choice := os.environ.get(_LIMITS_VARIABLE, "adapter")) not in ("adapter", "default"):
+            raise ValueError(f"{_LIMITS_VARIABLE}={choice}: use adapter or default")
+        self._device = found[index].request_device_sync(required_limits=_DEFAULT_LIMITS if choice == "default" else {})
+        limits = self._device.limits
         size = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MAX_BINDING_BYTES)
         self.binding_bytes: int = size // 256 * 256
         self.bindings: int = min(limits["max-storage-buffers-per-shader-stage"], _MAX_BINDINGS)
-        self._device = found[index].request_device_sync()
+        self.memory_bytes = _memory_bytes(found[index])
+        self._idle_staging: list[Any] = []
         self._lock = threading.Lock()
         self._queued_passes = 0
         self._layouts = functools.lru_cache(maxsize=256)(self._create_layouts)
 
     def create_buffer(self, size: int, is_uniform: bool) -> Any:
-        usage = "UNIFORM|COPY_DST" if is_uniform else "STORAGE|COPY_DST|COPY_SRC"
+        return self._create_buffer(size, "UNIFORM|COPY_DST" if is_uniform else "STORAGE|COPY_DST|COPY_SRC")
+
+    def _create_buffer(self, size: int, usage: str) -> Any:
         try:
             return self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
@@ -40,8 +68,21 @@ class Driver:
         self._device.queue.write_buffer(buffer, offset, data)
 
     def read(self, buffer: Any, offset: int, size: int) -> Any:
+        # A staging buffer is kept only after a whole read, so an interrupted one cannot leave it mapped.
+        with self._lock:
+            staging = self._idle_staging.pop() if self._idle_staging else None
+        padded = (size + 3) // 4 * 4
+        if staging is None or staging.size < padded:
+            staging = self._create_buffer(1 << (padded - 1).bit_length(), "MAP_READ|COPY_DST")
+        encoder = self._device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(buffer, offset, staging, 0, padded)
+        self._device.queue.submit([encoder.finish()])
+        staging.map_sync("READ", 0, padded)
+        data = staging.read_mapped(0, padded)[:size]
+        staging.unmap()
+        self._idle_staging.append(staging)
         self._queued_passes = 0
-        return self._device.queue.read_buffer(buffer, offset, (size + 3) // 4 * 4)[:size]
+        return data
 
     def _create_layouts(self, writable: tuple[bool, ...]) -> tuple[Any, Any]:
         kinds = ["uniform", *("storage" if flag else "read-only-storage" for flag in writable)]

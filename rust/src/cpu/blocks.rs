@@ -1,6 +1,6 @@
 //! The interpreter's elementwise instructions: each applies one primitive to a block of elements.
 
-use super::isa::{Entry, Routine, entry, keep_loop_as_written, mul_add};
+use super::isa::{Entry, Routine, entry, keep_loop_as_written, mul_add, prefetch};
 use super::math;
 use crate::dtype::DType;
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, pack, unpack, with_lane};
@@ -16,7 +16,7 @@ pub(super) const CHUNK: usize = 16;
 pub(super) struct Block {
     /// Never overlaps an operand.
     pub result: usize,
-    /// After an analytic function's operand come arrays that it should fetch for later instructions as it goes.
+    /// The last, and all but the first for an analytic function, are 0 or arrays to fetch for later instructions.
     pub operands: [usize; 4],
     pub shape: BlockShape,
 }
@@ -55,9 +55,10 @@ unsafe fn fill_chunk<R: Copy + Default>(result: *mut R, start: usize, element: &
     unsafe { result.add(start).cast::<[R; CHUNK]>().write(chunk) }
 }
 
-/// A last chunk that would overhang is moved back, and computes some elements twice.
+/// A last chunk that would overhang is moved back, and computes some elements twice. Each other fetches a cache line
+/// from `wanted`.
 #[inline(always)]
-unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, element: impl Fn(usize) -> R) {
+unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, wanted: usize, element: impl Fn(usize) -> R) {
     // SAFETY: the caller vouches for `len` elements.
     unsafe {
         let Some(last) = len.checked_sub(CHUNK) else {
@@ -70,6 +71,7 @@ unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, element: impl Fn(u
         let mut start = 0;
         while start < last {
             fill_chunk(result, start, &element);
+            prefetch(wanted + 4 * start);
             start += CHUNK;
             keep_loop_as_written();
         }
@@ -88,10 +90,11 @@ macro_rules! map {
     (@loop $block:ident, $scalars:literal, ($($index:literal $name:ident: $type:ty),*) => $body:expr) => {
         for run in 0..$block.shape.runs {
             let result = $block.result.wrapping_add_signed(run as isize * $block.shape.result_step);
+            let wanted = if $block.operands[3] == 0 { result } else { $block.operands[3] + 4 * run * $block.shape.len };
             // SAFETY: each run's addresses hold `len` elements of these types, or one for a scalar.
             unsafe {
                 $(let $name = operand::<$type>($block, $index, run, $scalars >> $index & 1 == 1);)*
-                fill(result as *mut _, $block.shape.len, #[inline(always)] |at| {
+                fill(result as *mut _, $block.shape.len, wanted, #[inline(always)] |at| {
                     $(let $name = $name(at);)*
                     $body
                 })

@@ -11,9 +11,13 @@ use super::layout::{Layout, Pass, scalar_offset};
 use super::program::{Action, MaskedLoad, Place};
 use super::reduce::reducer;
 use super::transfer::{self, Mode, Transfer};
-use crate::kernel::{Access, Instr, ValueId};
+use crate::kernel::{Access, Instr, Value, ValueId};
+use crate::scalar::{Lane, UnaryOp};
 use crate::view::{Ints, View};
 use smallvec::SmallVec;
+
+/// The bytes ahead of its reading that a reduction asks for. The processor's own guess stops at each page.
+const AHEAD: usize = 512;
 
 /// The actions of each pass for a tile of these extents, and the scratch bytes that they need.
 pub(super) fn compile(layout: &Layout, extents: &[i64]) -> (Vec<Vec<Action>>, usize) {
@@ -162,7 +166,7 @@ impl<'a> Compiler<'a> {
             .filter(|&&id| matches!(&kernel.values[id].instr, Instr::Load(access) if is_stream(access)));
         let next_tile =
             |&id: &ValueId| Place { base: self.layout.cursor_of[id], offset: 4 * self.lanes(Width::Element).count };
-        stores.map(|at| cursor(Place::FIRST_CURSOR + at)).chain(loads.map(next_tile)).collect()
+        loads.map(next_tile).chain(stores.map(|at| cursor(Place::FIRST_CURSOR + at))).collect()
     }
 
     fn hold(&mut self, held: Held, reads: usize) {
@@ -345,7 +349,14 @@ impl<'a> Compiler<'a> {
                 let (held, rows) = (self.destination(id, Width::Row, stores, false), self.lanes(Width::Row).count);
                 let (run, row_len) =
                     (reducer(*op, lane, self.layout.interleaved), self.lanes(Width::Element).count / rows);
-                self.actions.push(Action::Reduce { run, totals: held.place, elements: elements.place, rows, row_len });
+                self.actions.push(Action::Reduce {
+                    run,
+                    totals: held.place,
+                    ahead: if elements.place.base == Place::SCRATCH { 0 } else { AHEAD },
+                    elements: elements.place,
+                    rows,
+                    row_len,
+                });
                 self.release(elements);
                 return held;
             }
@@ -412,10 +423,18 @@ impl<'a> Compiler<'a> {
             shape.scalars |=
                 u8::from(is_single(self, held) || spacing(self, held).is_some_and(|spacing| spacing.is_scalar)) << at;
         }
-        if matches!(self.layout.kernel.values[id].instr, Instr::Unary(op, _) if op.is_analytic())
-            && self.fills_tile(width)
-        {
-            places[1..].fill_with(|| self.streams.pop().unwrap_or_default());
+        // Fetching is left to the long instructions if there are any, since they hide it best.
+        let is_long = |value: &Value| matches!(value.instr, Instr::Unary(op, _) if op.is_analytic() && op != UnaryOp::Sqrt && value.lane == Lane::F32);
+        let values = &self.layout.kernel.values;
+        let first_spare = if is_long(&values[id]) {
+            1
+        } else if values.iter().any(is_long) {
+            4
+        } else {
+            3
+        };
+        if self.fills_tile(width) && count > 1 {
+            places[first_spare..].fill_with(|| self.streams.pop().unwrap_or_default());
         }
         self.actions.push(Action::Apply { run, result: result.place, operands: places, shape });
         inputs.into_iter().for_each(|input| self.release(input));

@@ -74,23 +74,29 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
     let runs_across_rows =
         shortest_step(&outer) < shortest_step(&inner) || (contiguous_run(&inner) < 8 && shortest_step(&outer) <= 2);
     let interleaved = kernel.rows() >= 4 && (len < VECTOR || runs_across_rows);
+    // What is reduced where it lies needs no registers, and is best read in long streams.
+    let per_element = kernel.per_element();
+    let only_loads = kernel.values.iter().zip(per_element).all(|(value, per_element)| {
+        !per_element || matches!(&value.instr, Instr::Load(access) if access.size >= 4 && access.view.mask().is_none() && access.view.strides().contains(&1))
+    });
+    let budget = if only_loads { 4 * REDUCTION_TILE } else { REDUCTION_TILE };
     if interleaved {
         let for_each_thread = (kernel.rows() / thread_count() as i64).max(4 * VECTOR);
-        let rows = cut(shape, &outer, (REDUCTION_TILE / len.min(16)).min(for_each_thread), VECTOR, &mut tile);
-        cut(shape, &inner, REDUCTION_TILE / rows, 1, &mut tile);
+        let mut rows = (REDUCTION_TILE / len.min(16)).min(for_each_thread);
+        // Rows from a second axis would not lie as a register does, and would have to be copied.
+        if len >= VECTOR && contiguous_run(&outer) >= 2 * VECTOR {
+            rows = rows.min(contiguous_run(&outer));
+        }
+        let rows = cut(shape, &outer, rows, VECTOR, &mut tile);
+        cut(shape, &inner, budget / rows, 1, &mut tile);
     } else {
         let has_later_pass = kernel
             .per_element()
             .iter()
             .zip(kernel.passes_before())
             .any(|(&per_element, before)| per_element && before > 0);
-        let held = cut(
-            shape,
-            &inner,
-            if has_later_pass && len <= MAX_WHOLE_ROW { len } else { REDUCTION_TILE },
-            VECTOR,
-            &mut tile,
-        );
+        let held =
+            cut(shape, &inner, if has_later_pass && len <= MAX_WHOLE_ROW { len } else { budget }, VECTOR, &mut tile);
         // With one row in a tile, row values are scalars and need no spreading.
         cut(shape, &outer, if held >= TILE / 4 { 1 } else { TILE / held }, 1, &mut tile);
     }

@@ -112,6 +112,7 @@ pub(super) enum Action {
         elements: Place,
         rows: usize,
         row_len: usize,
+        ahead: usize,
     },
     Transfer {
         transfer: Box<Transfer>,
@@ -188,11 +189,12 @@ pub(super) unsafe fn run(actions: &[Action], frame: &Frame) {
                     positions: frame.address(positions),
                     result: frame.address(result),
                 }),
-                &Action::Reduce { run, totals, elements, rows, row_len } => run(&Tile {
+                &Action::Reduce { run, totals, elements, rows, row_len, ahead } => run(&Tile {
                     totals: frame.address(totals),
                     elements: frame.address(elements),
                     rows,
                     row_len,
+                    ahead,
                     is_first: frame.is_first,
                 }),
                 Action::Transfer { transfer, from, to } => transfer.run(frame.address(*from), frame.address(*to)),

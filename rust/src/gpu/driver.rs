@@ -13,6 +13,8 @@ pub struct Limits {
     pub binding_bytes: usize,
     /// Storage buffers in one shader.
     pub bindings: usize,
+    /// Bytes in all buffers together. An adapter that uses the host's memory may not refuse more until it is too late.
+    pub memory_bytes: usize,
 }
 
 pub struct Call<'a> {

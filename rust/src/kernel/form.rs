@@ -71,6 +71,22 @@ impl Instr {
         }
     }
 
+    pub fn operands_mut(&mut self) -> SmallVec<[&mut ValueId; 3]> {
+        use Instr::*;
+        match self {
+            Const(_) | Scalar(_) | Index(_) | Valid(_) | Load(_) | Product(..) => smallvec![],
+            Gather { position: x, .. }
+            | Unary(_, x)
+            | Convert(x)
+            | Reinterpret(x)
+            | Pack(_, x)
+            | Unpack(_, x)
+            | Reduce(_, x) => smallvec![x],
+            Binary(_, a, b) => smallvec![a, b],
+            Select(condition, a, b) => smallvec![condition, a, b],
+        }
+    }
+
     /// The view through which it reads the loop's position, if it does.
     pub fn view(&self) -> Option<&View> {
         match self {

@@ -25,6 +25,7 @@ pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
         let object = py.import("rgtensor.webgpu.driver")?.getattr("Driver")?.call1((index,))?;
         let limits = Limits {
             binding_bytes: object.getattr("binding_bytes")?.extract()?,
+            memory_bytes: object.getattr("memory_bytes")?.extract()?,
             bindings: object.getattr("bindings")?.extract()?,
         };
         Ok(Arc::new(PythonDriver { object: object.unbind(), limits, doomed: Mutex::default() }) as Arc<dyn Driver>)
