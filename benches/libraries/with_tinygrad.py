@@ -1,4 +1,4 @@
-"""Under TinyJit. Its gather, scatter and sort take minutes at these sizes, so they are left out."""
+"""Under TinyJit. It composes gather, scatter and sort from other operations, so those are left out."""
 
 from tinygrad import Tensor, TinyJit
 

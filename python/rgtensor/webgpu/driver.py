@@ -4,12 +4,15 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import wgpu
 
 from .adapters import HOW_TO_GET_ONE, adapters
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Shaders count bytes and elements in 32 bits.
 _MAX_BINDING_BYTES = (1 << 31) - 256
@@ -38,6 +41,24 @@ def _memory_bytes(adapter: Any) -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
+def _is_loss(error: Exception) -> bool:
+    """wgpu reports a lost device as a validation error of whichever call comes next."""
+    return "device is lost" in str(error)
+
+
+def _reporting_loss(method: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(method)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return method(*args, **kwargs)
+        except wgpu.GPUError as error:
+            if _is_loss(error):
+                raise RuntimeError("the WEBGPU device is lost, and so are its tensors: restart the program") from error
+            raise
+
+    return guarded
+
+
 class Driver:
     def __init__(self, index: int) -> None:
         if index >= len(found := adapters()):
@@ -55,6 +76,7 @@ class Driver:
         self._queued_passes = 0
         self._layouts = functools.lru_cache(maxsize=256)(self._create_layouts)
 
+    @_reporting_loss
     def create_buffer(self, size: int, is_uniform: bool) -> Any:
         return self._create_buffer(size, "UNIFORM|COPY_DST" if is_uniform else "STORAGE|COPY_DST|COPY_SRC")
 
@@ -62,11 +84,15 @@ class Driver:
         try:
             return self._device.create_buffer(size=size, usage=usage)
         except wgpu.GPUError as error:
+            if _is_loss(error):
+                raise
             raise MemoryError(f"cannot allocate {size} bytes on WEBGPU") from error
 
+    @_reporting_loss
     def write(self, buffer: Any, offset: int, data: bytes) -> None:
         self._device.queue.write_buffer(buffer, offset, data)
 
+    @_reporting_loss
     def read(self, buffer: Any, offset: int, size: int) -> Any:
         # A staging buffer is kept only after a whole read, so an interrupted one cannot leave it mapped.
         with self._lock:
@@ -90,11 +116,13 @@ class Driver:
         layout = self._device.create_bind_group_layout(entries=entries)
         return layout, self._device.create_pipeline_layout(bind_group_layouts=[layout])
 
+    @_reporting_loss
     def create_pipeline(self, source: str, writable: Sequence[bool]) -> tuple[Any, Any]:
         group_layout, layout = self._layouts(tuple(writable))
         stage = {"module": self._device.create_shader_module(code=source), "entry_point": "main"}
         return self._device.create_compute_pipeline(layout=layout, compute=stage), group_layout
 
+    @_reporting_loss
     def create_bind_group(self, pipeline: tuple[Any, Any], params: tuple[Any, int, int], buffers: Sequence[Any]) -> Any:
         ranges = [params, *((buffer, 0, buffer.size) for buffer in buffers)]
         entries = [
@@ -103,6 +131,7 @@ class Driver:
         ]
         return self._device.create_bind_group(layout=pipeline[1], entries=entries)
 
+    @_reporting_loss
     def submit(self, params: Any, words: bytes, calls: Sequence[tuple[tuple[Any, Any], Any, int, int]]) -> None:
         encoder = self._device.create_command_encoder()
         compute = encoder.begin_compute_pass()
