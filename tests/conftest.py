@@ -5,7 +5,6 @@ import pytest
 from rgtensor import Context, Tensor
 from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
-
 if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.
     from rgtensor.webgpu import driver

@@ -537,3 +537,14 @@ def test_numpy_arrays_have_numpys_defaults_and_copy_rules():
         results.append([y.tolist() for y in (x, x[x > 0], element, copied, xp.asarray(x)[xp.array([2, 0])])])
     assert results[0] == results[1]
     assert rnp.zeros(1).device == "CPU"
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0)])
+@pytest.mark.parametrize("form", [np.asarray, Tensor])
+def test_an_empty_mask_suits_any_size(device, shape, form):
+    array, mask = np.arange(6, dtype=np.int32).reshape(2, 3), np.zeros(shape, bool)
+    x = Tensor(array)
+    assert_same(x[form(mask)], array[mask])
+    assert_same(x.at[form(mask)].add(1), array)
+    x[form(mask)] = 7
+    assert_same(x, array)

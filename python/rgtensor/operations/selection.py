@@ -184,7 +184,8 @@ def select(x: Any, index: Any) -> Selection:
             keep_whole(1)
         else:
             for at, (size, own) in enumerate(zip(shape[axis:], item.shape), axis):
-                if int(size) != int(own):
+                # As in NumPy, a known mask that is empty along an axis suits any size.
+                if int(own) != int(size) and (own or isinstance(item, Core)):
                     raise IndexError(
                         f"boolean index did not match indexed array along axis {at}; size of axis is {size} but "
                         f"size of corresponding boolean axis is {own}"

@@ -73,8 +73,16 @@ mod tests {
         }
         // Every tie, and its neighbours.
         for bits in (0..=u32::MAX).step_by(1 << 12).flat_map(|tie| [tie.wrapping_sub(1), tie, tie + 1]) {
-            assert_eq!(pack(DType::Float16, bits), f16::from_f32(f32::from_bits(bits)).to_bits().into(), "{bits:x}");
-            assert_eq!(pack(DType::BFloat16, bits), bf16::from_f32(f32::from_bits(bits)).to_bits().into(), "{bits:x}");
+            assert_eq!(
+                pack(DType::Float16, bits),
+                u32::from(f16::from_f32(f32::from_bits(bits)).to_bits()),
+                "{bits:x}"
+            );
+            assert_eq!(
+                pack(DType::BFloat16, bits),
+                u32::from(bf16::from_f32(f32::from_bits(bits)).to_bits()),
+                "{bits:x}"
+            );
         }
     }
 }
