@@ -548,3 +548,9 @@ def test_an_empty_mask_suits_any_size(device, shape, form):
     assert_same(x.at[form(mask)].add(1), array)
     x[form(mask)] = 7
     assert_same(x, array)
+
+
+def test_a_reshape_that_needs_a_copy_makes_one_after_the_base_is_gone(device):
+    transposed = Tensor([[1, 2, 3], [4, 5, 6]]).T.realize()
+    transposed.reshape(6)[0] = 9
+    assert transposed.tolist() == [[1, 4], [2, 5], [3, 6]]

@@ -71,8 +71,11 @@ impl Tensor {
 
 impl Cell {
     /// A view whose base nothing else can reach may as well own its value. Only its own part is then ever computed.
+    /// Its layout must be row-major already, or a later reshape would alias it where it should have copied.
     pub(super) fn leave_unreachable_base(&mut self) -> Result<()> {
-        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1) {
+        let is_row_major = |view: &View| view.strides() == View::contiguous(view.shape()).strides();
+        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major))
+        {
             self.source = Source::own(self.node()?, false);
         }
         Ok(())
