@@ -36,9 +36,8 @@ def measure(
     """Prints the workload's row, and returns our time over the fastest peer's."""
     started = {name: found for name, pool in pools.items() if (found := pool.submit(start, name, kind, sizes).result())}
     for name, (_, results) in started.items():
-        for result, expected in zip(results, started["numpy"][1], strict=True):
-            if not np.linalg.norm(result - expected) <= 1e-3 * np.linalg.norm(expected):
-                raise SystemExit(f"{kind}: {name} disagrees with NumPy")
+        if not workloads.agree(results, started["numpy"][1]):
+            raise SystemExit(f"{kind}: {name} disagrees with NumPy")
     times = turns.seconds({name: pools[name] for name in started}, rounds)
     ratio = times["rgtensor"] / min(time for name, time in times.items() if name != "rgtensor")
 

@@ -23,10 +23,11 @@ _call: Callable[[], Any]
 
 
 @contextlib.contextmanager
-def processes(names: Iterable[str]) -> Iterator[dict[str, ProcessPoolExecutor]]:
+def processes(names: Iterable[str], device: str = "CPU") -> Iterator[dict[str, ProcessPoolExecutor]]:
     # Without compiled code from an earlier run, so that first calls are really first.
     with tempfile.TemporaryDirectory() as caches, contextlib.ExitStack() as stack:
-        os.environ.update(DEV="CPU", JAX_PLATFORMS="cpu", TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tiny.db")
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tiny.db", RGTENSOR_CACHE=caches)
+        os.environ.update(DEV=device, JAX_PLATFORMS="cpu")
         spawn = multiprocessing.get_context("spawn")
         yield {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
 

@@ -56,6 +56,23 @@ KINDS: dict[str, tuple[list[Shape | Indices | Weight], ...]] = {
     "sort": ([(MILLION,)], [(20_011, 50)]),
 }
 SETS = ["round", "awkward"]
+# Enough to occupy a large GPU.
+GPU_SIZES: dict[str, list[Shape | Indices | Weight]] = {
+    "elementwise": [(64 * MILLION,)] * 3,
+    "total": [(128 * MILLION,)],
+    "softmax": [(16_384, 4096)],
+    "layer_norm": [(65_536, 1024), (1024,), (1024,)],
+    "transposed_add": [(8192, 8192)] * 2,
+    "matmul": [(4096, 4096)] * 2,
+    "conv_relu": [(64, 128, 56, 56), Weight((128, 128, 3, 3))],
+    "mlp_gradients": [(8192, 1024), Indices(10, 8192), *layers((2048, 1024), (2048, 2048), (10, 2048))],
+    "cnn_gradients": [(1024, 1, 28, 28), Indices(10, 1024), *layers((32, 1, 3, 3), (64, 32, 3, 3), (10, 1600))],
+    "gather": [(16 * MILLION,), Indices(16 * MILLION, 16 * MILLION)],
+    "scatter_add": [(4 * MILLION,), Indices(4 * MILLION, 4 * MILLION), (4 * MILLION,)],
+    "attention": [(4, 12, 2048, 64)] * 3,
+    "cumsum": [(4096, 16_384)],
+    "sort": [(16 * MILLION,)],
+}
 
 
 def inputs(kind: str, sizes: str, scale: int = 1) -> list[Array]:
@@ -70,7 +87,7 @@ def inputs(kind: str, sizes: str, scale: int = 1) -> list[Array]:
         # Sums of numbers that average zero would be mostly rounding error.
         return rng.standard_normal(spec, np.float32) + np.float32(kind in ("total", "cumsum"))
 
-    arrays = [make(spec) for spec in KINDS[kind][SETS.index(sizes)]]
+    arrays = [make(spec) for spec in (GPU_SIZES[kind] if sizes == "gpu" else KINDS[kind][SETS.index(sizes)])]
     for at, axis in _EXAMPLE_AXES.get(kind, {0: 0}).items() if scale > 1 else ():
         arrays[at] = np.concatenate([rng.permutation(arrays[at], axis) for _ in range(scale)], axis)
     return arrays
@@ -86,6 +103,11 @@ _EXAMPLE_AXES = {
     "scatter_add": {1: 0, 2: 0},
     "attention": {0: 0, 1: 0, 2: 0},
 }
+
+
+def agree(results: list[Array], expected: list[Array]) -> bool:
+    pairs = zip(results, expected, strict=True)
+    return all(np.linalg.norm(result - right) <= 1e-3 * np.linalg.norm(right) for result, right in pairs)
 
 
 def operations(kind: str, arrays: list[Array]) -> int:

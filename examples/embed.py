@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from pretrained import Pretrained
+from pretrained import Pretrained, run_reporting_errors
 from rgtensor import Tensor, jit, nn
 
 SENTENCES = ["A cat sleeps on the sofa.", "The kitten naps on a couch.", "Interest rates rose again in March."]
@@ -87,7 +87,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, ValueError, KeyError) as error:
-        raise SystemExit(f"error: {error}") from None
+    run_reporting_errors(main)

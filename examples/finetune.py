@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from gpt2 import GPT2
-from pretrained import Pretrained
+from pretrained import Pretrained, run_reporting_errors
 from rgtensor import Context, Tensor, jit, nn
 
 
@@ -86,7 +86,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, ValueError, KeyError) as error:
-        raise SystemExit(f"error: {error}") from None
+    run_reporting_errors(main)

@@ -5,9 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pretrained import Pretrained
+from pretrained import Pretrained, run_reporting_errors
 from rgtensor import Tensor, Variable, jit, nn, no_grad
-from tokenizers.decoders import DecodeStream
 
 
 class Dense:
@@ -87,6 +86,8 @@ class GPT2:
 
 
 def main() -> None:
+    from tokenizers.decoders import DecodeStream
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="openai-community/gpt2", help="a name on the hub, or a folder")
     parser.add_argument("--prompt", default="The history of computing began")
@@ -110,7 +111,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, ValueError, KeyError) as error:
-        raise SystemExit(f"error: {error}") from None
+    run_reporting_errors(main)

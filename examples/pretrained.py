@@ -1,12 +1,14 @@
-"""Finds a pretrained model's files, by its name on the Hugging Face hub or in a folder."""
+"""Finds a pretrained model's files, by its name on the Hugging Face hub or in a folder.
+
+The hub's libraries are imported where they are used, so that a model with random weights runs without them.
+"""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
 from rgtensor import nn
-from tokenizers import Tokenizer
 
 
 class Pretrained:
@@ -15,6 +17,8 @@ class Pretrained:
         self.config = self.settings("config.json")
 
     def file(self, filename: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
         folder = Path(self.name)
         path = folder / filename if folder.is_dir() else Path(hf_hub_download(self.name, filename))
         if not path.is_file():
@@ -33,10 +37,19 @@ class Pretrained:
             if self.config.get(key, value) != value:
                 raise ValueError(f"{self.name} has {key}={self.config[key]}, and this example needs {value}")
 
-    def tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Any:
+        from tokenizers import Tokenizer
+
         return Tokenizer.from_file(str(self.file("tokenizer.json")))
 
     def load_into(self, model: object, optional_prefix: str = "") -> None:
         stored = nn.state.safe_load(self.file("model.safetensors"))
         weights = {name.removeprefix(optional_prefix): tensor for name, tensor in stored.items()}
         nn.state.load_state_dict(model, weights)
+
+
+def run_reporting_errors(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except (OSError, ValueError, KeyError) as error:
+        raise SystemExit(f"error: {error}") from None

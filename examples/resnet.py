@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageOps
-from pretrained import Pretrained
+from pretrained import Pretrained, run_reporting_errors
 from rgtensor import Tensor, jit, nn
 
 
@@ -86,7 +86,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, ValueError, KeyError) as error:
-        raise SystemExit(f"error: {error}") from None
+    run_reporting_errors(main)

@@ -52,7 +52,13 @@ fn f32_to_i64(x: f32) -> vec2u {
     return select(select(saturated, negated_if(whole_part(x), has_sign(x)), magnitude(x) < 0x5f000000u), vec2u(0u), is_nan(x));
 }
 
-fn f64_to_f32(x: vec2u) -> f32 {
+// Without the feature, a float64 is its two words.
+fn to_double(words: vec2u) -> Double { return words; }
+
+fn words_of(x: Double) -> vec2u { return x; }
+
+fn f64_to_f32(value: Double) -> f32 {
+    let x = words_of(value);
     let biased = i32((x.y >> 20u) & 0x7ffu) - 896;
     let digits = leading_bits(shl_u64(x, vec2u(11u, 0u)) | vec2u(0u, 0x80000000u));
     let finite = (u32(clamp(biased, 1, 255) - 1) << 23u) + rounded_off(digits, u32(8 - min(biased, 1)));
@@ -69,18 +75,19 @@ fn scaled_to_f64(x: vec2u, scale: i32, is_minus: bool) -> vec2u {
     return size | vec2u(0u, u32(is_minus) << 31u);
 }
 
-fn f32_to_f64(x: f32) -> vec2u {
+fn f32_to_f64(x: f32) -> Double {
     let finite = scaled_to_f64(vec2u(significand(magnitude(x)), 0u), i32(exponent(magnitude(x))) - 150, has_sign(x));
-    return select(vec2u(0u, (bitcast<u32>(x) & 0x80000000u) | 0x7ff00000u | (u32(is_nan(x)) << 19u)), finite, is_finite(x));
+    let other = vec2u(0u, (bitcast<u32>(x) & 0x80000000u) | 0x7ff00000u | (u32(is_nan(x)) << 19u));
+    return to_double(select(other, finite, is_finite(x)));
 }
 
-fn u64_to_f64(x: vec2u) -> vec2u { return scaled_to_f64(x, 0, false); }
+fn u64_to_f64(x: vec2u) -> Double { return to_double(scaled_to_f64(x, 0, false)); }
 
-fn i64_to_f64(x: vec2u) -> vec2u { return scaled_to_f64(abs_i64(x), 0, is_negative(x)); }
+fn i64_to_f64(x: vec2u) -> Double { return to_double(scaled_to_f64(abs_i64(x), 0, is_negative(x))); }
 
-fn u32_to_f64(x: u32) -> vec2u { return u64_to_f64(u32_to_u64(x)); }
+fn u32_to_f64(x: u32) -> Double { return u64_to_f64(u32_to_u64(x)); }
 
-fn i32_to_f64(x: i32) -> vec2u { return i64_to_f64(i32_to_u64(x)); }
+fn i32_to_f64(x: i32) -> Double { return i64_to_f64(i32_to_u64(x)); }
 
 fn pack_float16(lane: u32) -> u32 {
     let size = lane & 0x7fffffffu;
@@ -112,3 +119,12 @@ fn pack_uint16(lane: u32) -> u32 { return lane & 0xffffu; }
 fn unpack_int8(stored: u32) -> i32 { return i32(stored << 24u) >> 24u; }
 
 fn unpack_int16(stored: u32) -> i32 { return i32(stored << 16u) >> 16u; }
+
+// Four narrow elements, to and from the words that hold them.
+fn split_bytes(word: u32) -> vec4u { return (vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(0xffu); }
+
+fn split_halves(low: u32, high: u32) -> vec4u { return vec4u(low & 0xffffu, low >> 16u, high & 0xffffu, high >> 16u); }
+
+fn join_bytes(quad: vec4u) -> u32 { return dot(quad & vec4u(0xffu), vec4u(1u, 0x100u, 0x10000u, 0x1000000u)); }
+
+fn join_halves(pair: vec2u) -> u32 { return (pair.x & 0xffffu) | (pair.y << 16u); }

@@ -1,28 +1,24 @@
 // One pass of a stable merge sort of each row's positions. The first pass ranks runs of RUN elements by counting. Each
 // later one merges pairs of sorted runs: an invocation finds where its RUN outputs start by bisecting the merge path
 // (Odeh et al., "Merge Path", 2012), and merges from there.
-// Given: LEN, RUN, RUNS, COUNT, IS_FIRST, DESCENDING, width, sort_key, input, order and output.
-
-fn key(row: u32, position: u32) -> vec2u {
-    let ascending = sort_key(input(row + position));
-    return select(ascending, ~ascending, DESCENDING);
-}
+// Given: LEN, RUN, RUNS, COUNT, IS_FIRST, DESCENDING, width, sort_key, input, key_at, order, output and output_key.
 
 fn rank_run(row: u32, start: u32, end: u32) {
-    for (var at = start; at < end; at++) {
-        let own = key(row, at);
-        var rank = start;
-        for (var other = start; other < end; other++) {
-            let theirs = key(row, other);
-            rank += u32(cmplt_u64(theirs, own) | (cmpeq_u64(theirs, own) & (other < at)));
-        }
-        output(row + rank, at);
+    // Spare places hold the greatest key, and come last among equals.
+    var keys: array<vec2u, RUN>;
+    for (var at = 0u; at < RUN; at++) {
+        let ascending = sort_key(input(row + min(start + at, end - 1u)));
+        keys[at] = select(vec2u(0xffffffffu), select(ascending, ~ascending, DESCENDING), start + at < end);
     }
-}
-
-// Whether the right run's element goes before the left run's.
-fn overtakes(row: u32, right: u32, left: u32) -> bool {
-    return cmplt_u64(key(row, order(row + right)), key(row, order(row + left)));
+    for (var at = 0u; at < end - start; at++) {
+        let own = keys[at];
+        var rank = row + start;
+        for (var other = 0u; other < RUN; other++) {
+            rank += u32(cmplt_u64(keys[other], own) | (cmpeq_u64(keys[other], own) & (other < at)));
+        }
+        output(rank, start + at);
+        output_key(rank, own);
+    }
 }
 
 fn merge_run(row: u32, start: u32, end: u32) {
@@ -34,14 +30,21 @@ fn merge_run(row: u32, start: u32, end: u32) {
     var high = min(taken, middle - first);
     while low < high {
         let probe = (low + high) / 2u;
-        if overtakes(row, middle + taken - probe - 1u, first + probe) { high = probe; } else { low = probe + 1u; }
+        let overtakes = cmplt_u64(key_at(row + middle + taken - probe - 1u), key_at(row + first + probe));
+        if overtakes { high = probe; } else { low = probe + 1u; }
     }
     var left = first + low;
     var right = middle + taken - low;
+    var left_key = key_at(row + min(left, LEN - 1u));
+    var right_key = key_at(row + min(right, LEN - 1u));
     for (var at = start; at < end; at++) {
-        var from_right = left >= middle;
-        if left < middle && right < last { from_right = overtakes(row, right, left); }
-        output(row + at, order(row + select(left, right, from_right)));
+        let from_right = (left >= middle) | ((right < last) & cmplt_u64(right_key, left_key));
+        let source = select(left, right, from_right);
+        output(row + at, order(row + source));
+        output_key(row + at, select(left_key, right_key, from_right));
+        let next_key = key_at(row + min(source + 1u, LEN - 1u));
+        left_key = select(next_key, left_key, from_right);
+        right_key = select(right_key, next_key, from_right);
         left += u32(!from_right);
         right += u32(from_right);
     }

@@ -2,6 +2,7 @@
 
 import numpy as np
 from rgtensor import Tensor
+from rgtensor.webgpu.driver import driver_for
 
 
 def assert_close(ours, expected, tolerance=2e-5):
@@ -45,3 +46,7 @@ def widened(array):
 
 def outputs(result):
     return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def has_float64(device):
+    return device == "CPU" or "shader-f64" in driver_for(0).features

@@ -1,15 +1,24 @@
+import importlib.util
 import os
 
 import numpy as np
 import pytest
 from rgtensor import Context, Tensor
+from rgtensor.webgpu import driver
 from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
 if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.
-    from rgtensor.webgpu import driver
-
     driver._MAX_BINDING_BYTES = int(os.environ["BINDING_BYTES"])
+
+if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
+    import strict_wgsl
+
+    def create_strictly(self, source, writable, create=driver.Driver.create_pipeline):
+        strict_wgsl.validate(source, is_plain=not self.features)
+        return create(self, source, writable)
+
+    driver.Driver.create_pipeline = create_strictly
 
 
 def require_adapter():

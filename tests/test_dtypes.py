@@ -6,7 +6,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from checks import assert_close, assert_same
+from checks import assert_close, assert_same, has_float64
 from rgtensor import Tensor, dtypes
 from rgtensor.dtype import to_numpy_dtype
 
@@ -18,9 +18,9 @@ def each(*group):
     return pytest.mark.parametrize("dtype", group, ids=lambda dtype: dtype.name)
 
 
-def skip_doubles_on_webgpu(device, *used):
-    if device == "WEBGPU" and {dtypes.float64, dtypes.complex128} & set(used):
-        pytest.skip("WEBGPU does no float64 arithmetic")
+def skip_doubles_if_lacking(device, *used):
+    if {dtypes.float64, dtypes.complex128} & set(used) and not has_float64(device):
+        pytest.skip("the device has no float64 arithmetic")
 
 
 def edge_values(dtype):
@@ -77,7 +77,7 @@ ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, opera
 
 @each(*dtypes.ints, *dtypes.floats)
 def test_arithmetic_is_numpys(device, dtype):
-    skip_doubles_on_webgpu(device, dtype)
+    skip_doubles_if_lacking(device, dtype)
     a, b = pairs(dtype)
     x, y = Tensor(a), Tensor(b)
     bitwise = [operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift]
@@ -109,11 +109,13 @@ def test_integer_powers_wrap(device, dtype):
     assert_same(Tensor(a) ** Tensor(np.maximum(b, 0)), a ** np.maximum(b, 0))
 
 
-def test_float_division_and_powers_at_the_edges(device):
-    a, b = pairs(dtypes.float32)
+@each(dtypes.float32, dtypes.float64)
+def test_float_division_and_powers_at_the_edges(device, dtype):
+    skip_doubles_if_lacking(device, dtype)
+    a, b = pairs(dtype)
     for op in (operator.truediv, operator.pow):
         ours, expected = op(Tensor(a), Tensor(b)).numpy(), op(a, b)
-        np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-37)
+        np.testing.assert_allclose(ours, expected, rtol=1e-6 if dtype is dtypes.float32 else 1e-13, atol=1e-37)
         np.testing.assert_array_equal(np.signbit(ours)[expected == 0], np.signbit(expected)[expected == 0])
     assert Tensor([1e10]).mod(3).item() == np.float32(1e10) % 3
 
@@ -122,7 +124,7 @@ def test_float_division_and_powers_at_the_edges(device):
 def test_casts_are_numpys(device, dtype):
     for target in dtypes.all:
         is_double = bool({dtypes.float64, dtypes.complex128} & {dtype, target})
-        if device == "WEBGPU" and is_double and not target.kind.startswith(("float", "complex")):
+        if is_double and not has_float64(device) and not target.kind.startswith(("float", "complex")):
             continue
         array = edge_values(dtype)
         if dtype.kind in ("float", "complex") and dtypes.is_int(target):
@@ -163,7 +165,7 @@ def test_half_types_accumulate_in_float32(device, dtype):
 
 @each(*dtypes.ints, *dtypes.floats, dtypes.bool)
 def test_reductions_scans_and_sorts(device, rng, dtype):
-    skip_doubles_on_webgpu(device, dtype)
+    skip_doubles_if_lacking(device, dtype)
     array = rng.choice(edge_values(dtype), (40, 37))
     array[:20] = np.where(np.isfinite(array[:20]), array[:20], array.dtype.type(1))
     x, plain = Tensor(array), array.astype(np.float32) if dtype is dtypes.bfloat16 else array
@@ -194,9 +196,19 @@ def test_functions_are_accurate_over_the_whole_range(device, rng, name):
     np.testing.assert_array_equal(np.signbit(ours)[zeros], np.signbit(expected)[zeros])
 
 
+@pytest.mark.parametrize("name", FUNCTIONS.split())
+def test_float64_functions_are_accurate_over_the_whole_range(device, rng, name):
+    skip_doubles_if_lacking(device, dtypes.float64)
+    bits = rng.integers(1 << 64, size=20_000, dtype=np.uint64).view(np.float64)
+    near = [rng.uniform(-width, width, 5000) + centre for centre, width in [(0, 1), (1, 1e-3), (0, 10), (0, 709)]]
+    x = np.concatenate([bits[~(abs(bits) < 1e-300)], *near, np.arange(99) * np.pi / 2, edge_values(dtypes.float64)])
+    expected = np.vectorize(math.erf)(x) if name == "erf" else getattr(np, name)(x)
+    np.testing.assert_allclose(getattr(Tensor(x), name)().numpy(), expected, rtol=2e-15, atol=2.3e-308)
+
+
 @each(dtypes.complex64, dtypes.complex128)
 def test_complex_numbers(device, rng, dtype):
-    skip_doubles_on_webgpu(device, dtype)
+    skip_doubles_if_lacking(device, dtype)
     a, b = (rng.normal(size=(2, 20, 20)) + 1j * rng.normal(size=(2, 20, 20))).astype(to_numpy_dtype(dtype))
     x, y, tolerance = Tensor(a), Tensor(b), 2e-5 if dtype is dtypes.complex64 else 1e-13
     assert_close(
@@ -207,6 +219,8 @@ def test_complex_numbers(device, rng, dtype):
 
 
 def test_float64_arithmetic_on_webgpu_names_the_way_out(webgpu):
+    if has_float64("WEBGPU"):
+        pytest.skip("the run on a plain device has this test")
     x = Tensor(np.arange(3.0))
     for result in (
         x + 1,

@@ -6,7 +6,7 @@ INDEXING_EXAMPLES sets how many of each are tried on each device.
 import os
 
 import numpy as np
-from checks import assert_same
+from checks import assert_same, has_float64
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from rgtensor import Tensor
@@ -127,7 +127,7 @@ def test_an_index_expression(device, random):
 def test_a_sequence_of_views_writes_and_realizes(device, random):
     array = draw_array(random)
     pairs = [(Tensor(array), array)]
-    can_add = array.dtype != np.float64 or device == "CPU"
+    can_add = array.dtype != np.float64 or has_float64(device)
     for _ in range(random.randint(1, 12)):
         x, array = random.choice(pairs)
         action = random.choice(

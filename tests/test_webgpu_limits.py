@@ -29,7 +29,11 @@ def printed_by(script, **settings):
 
 
 def test_on_a_plain_device(webgpu):
-    passes(["dtypes", "webgpu_limits"], "webgpu and not test_on_", RGTENSOR_WEBGPU_LIMITS="default")
+    passes(
+        ["dtypes", "webgpu_limits", "webgpu_kernels"],
+        "webgpu and not test_on_ and not tuner",
+        RGTENSOR_WEBGPU_LIMITS="default",
+    )
 
 
 def test_on_tiny_pages(webgpu):

@@ -47,3 +47,11 @@ def attention(queries, keys, values):
 
 def cumsum(x):
     return [x.cumsum(-1)]
+
+
+def gather(table, indices):
+    return [table[indices]]
+
+
+def sort(x):
+    return [x.sort()[0]]

@@ -1,4 +1,4 @@
-"""Under TinyJit. It composes gather, scatter and sort from other operations, so those are left out."""
+"""Under TinyJit. Its scatter takes quadratic time, so that is left out."""
 
 from tinygrad import Tensor, TinyJit
 

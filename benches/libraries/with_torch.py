@@ -1,11 +1,15 @@
 import torch
 import torch.nn.functional as F
 
-to_numpy = torch.Tensor.numpy
+
+def to_numpy(tensor):
+    return tensor.cpu().numpy()
 
 
-def prepare(function, arrays, compile=lambda function: function):
-    tensors = [torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else None) for array in arrays]
+def prepare(function, arrays, compile=lambda function: function, device="cpu"):
+    tensors = [
+        torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else None, device=device) for array in arrays
+    ]
     compiled = compile(function)
     if not function.__name__.endswith("_gradients"):
         return lambda: compiled(*tensors)

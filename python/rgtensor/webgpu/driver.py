@@ -10,6 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import wgpu
 
 from .adapters import HOW_TO_GET_ONE, adapters
+from .timing import PassTimer
+from .tuning import TuningCache
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,7 +21,9 @@ _MAX_BINDING_BYTES = (1 << 31) - 256
 _MAX_BINDINGS = 16
 # Work that is queued holds memory, so the host may get only this far ahead.
 _MAX_QUEUED_PASSES = 64
-_LIMITS_VARIABLE = "RGTENSOR_WEBGPU_LIMITS"
+# WebGPU does not tell how many invocations an adapter runs at once, so its kind stands in.
+_BUSY_INVOCATIONS = {"DiscreteGPU": 1 << 15, "CPU": 1 << 10}
+_WANTED_FEATURES = {"shader-int64", "shader-f64", "subgroup", "timestamp-query"}
 # What WebGPU promises of every adapter, for compute shaders.
 _DEFAULT_LIMITS: dict[str, int | None] = {
     "max-buffer-size": 256 << 20,
@@ -32,6 +36,12 @@ _DEFAULT_LIMITS: dict[str, int | None] = {
     "max-compute-workgroups-per-dimension": 65535,
     "min-uniform-buffer-offset-alignment": 256,
 }
+
+
+def _setting(variable: str, *choices: str) -> str:
+    if (choice := os.environ.get(variable, choices[0])) not in choices:
+        raise ValueError(f"{variable}={choice}: use {' or '.join(choices)}")
+    return choice
 
 
 def _memory_bytes(adapter: Any) -> int:
@@ -63,14 +73,23 @@ class Driver:
     def __init__(self, index: int) -> None:
         if index >= len(found := adapters()):
             raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
-        if (choice := os.environ.get(_LIMITS_VARIABLE, "adapter")) not in ("adapter", "default"):
-            raise ValueError(f"{_LIMITS_VARIABLE}={choice}: use adapter or default")
-        self._device = found[index].request_device_sync(required_limits=_DEFAULT_LIMITS if choice == "default" else {})
+        adapter, is_plain = found[index], _setting("RGTENSOR_WEBGPU_LIMITS", "adapter", "default") == "default"
+        self.tuning = TuningCache(adapter.info) if _setting("RGTENSOR_WEBGPU_TUNE", "0", "1") == "1" else None
+        self.features: set[str] = set() if is_plain else _WANTED_FEATURES & adapter.features
+        self._device = adapter.request_device_sync(
+            required_features=sorted(self.features), required_limits=_DEFAULT_LIMITS if is_plain else {}
+        )
+        self.timer = PassTimer(self._device)
         limits = self._device.limits
         size = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MAX_BINDING_BYTES)
         self.binding_bytes: int = size // 256 * 256
         self.bindings: int = min(limits["max-storage-buffers-per-shader-stage"], _MAX_BINDINGS)
-        self.memory_bytes = _memory_bytes(found[index])
+        self.memory_bytes = _memory_bytes(adapter)
+        self.workgroup_bytes: int = limits["max-compute-workgroup-storage-size"]
+        # A plain device stands for any GPU, so it gets a GPU's kernels whatever runs them.
+        kind = "Unknown" if is_plain else adapter.info["adapter_type"]
+        self.is_software: bool = kind == "CPU"
+        self.busy_invocations = _BUSY_INVOCATIONS.get(kind, 1 << 13)
         self._idle_staging: list[Any] = []
         self._lock = threading.Lock()
         self._queued_passes = 0
@@ -134,7 +153,7 @@ class Driver:
     @_reporting_loss
     def submit(self, params: Any, words: bytes, calls: Sequence[tuple[tuple[Any, Any], Any, int, int]]) -> None:
         encoder = self._device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
+        compute = encoder.begin_compute_pass(timestamp_writes=self.timer.timestamp_writes())
         for (pipeline, _), bind_group, columns, rows in calls:
             compute.set_pipeline(pipeline)
             compute.set_bind_group(0, bind_group)
@@ -147,5 +166,14 @@ class Driver:
             self._device.queue.submit([commands])
             self._queued_passes += 1
         if self._queued_passes >= _MAX_QUEUED_PASSES:
-            self._queued_passes = 0
-            self._device.queue.on_submitted_work_done_sync()
+            self.wait()
+
+    @_reporting_loss
+    def wait(self) -> None:
+        self._queued_passes = 0
+        self._device.queue.on_submitted_work_done_sync()
+
+
+@functools.cache
+def driver_for(index: int) -> Driver:
+    return Driver(index)

@@ -25,7 +25,7 @@ pub use isa::Isa;
 pub use threads::thread_count;
 
 use crate::error::Result;
-use crate::kernel::{Arguments, Backend, Executable, Plan, Step, Target};
+use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target};
 use crate::storage::{Buffer, Device, HostMemory};
 use attention::TiledAttention;
 use contraction::Contraction;
@@ -46,8 +46,15 @@ impl Cpu {
         overlapping_stores: true,
         subdivides_buffers: true,
         sorts_values: true,
-        tiles_attention: true,
-        streams_factors: true,
+        // It has a query in each lane of its vectors, so it needs several.
+        attention: AttentionSizes {
+            min_queries: 8,
+            min_scores: 1,
+            max_width: i64::MAX,
+            max_keys: i64::MAX,
+            max_bytes: i64::MAX,
+        },
+        streams_vectors: true,
         min_reductions: 8,
         reduction_chunk: 1 << 14,
         min_contraction_results: 1 << 16,

@@ -1,6 +1,7 @@
 //! The little that the GPU back end needs from a WebGPU implementation.
 
 use crate::error::Result;
+use crate::wgsl::Adapter;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -15,6 +16,13 @@ pub struct Limits {
     pub bindings: usize,
     /// Bytes in all buffers together. An adapter that uses the host's memory may not refuse more until it is too late.
     pub memory_bytes: usize,
+    pub adapter: Adapter,
+}
+
+/// Keeps, for one adapter, the seconds that each tile took on each matrix product. Both are named by text.
+pub trait Tuning {
+    fn recall(&self, product: &str) -> Result<Vec<(String, f64)>>;
+    fn record(&self, product: &str, timings: &[(String, f64)]) -> Result<()>;
 }
 
 pub struct Call<'a> {
@@ -45,4 +53,10 @@ pub trait Driver: Send + Sync {
     /// Writes the parameters and submits the calls as one pass, with no other thread's in between. If it
     /// `overwrites` data, then an error must mean that nothing was submitted.
     fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()>;
+    /// Waits for the work submitted so far.
+    fn wait(&self) -> Result<()>;
+    /// With none, nothing is tuned.
+    fn tuning(&self) -> Option<&dyn Tuning> {
+        None
+    }
 }

@@ -3,11 +3,12 @@
 mod driver;
 mod paging;
 mod pass;
+mod tuner;
 
-pub use driver::{Call, Driver, Handle, Limits};
+pub use driver::{Call, Driver, Handle, Limits, Tuning};
 
 use crate::error::{Error, Result, ensure};
-use crate::kernel::{Backend, Executable, Plan, Target};
+use crate::kernel::{AttentionSizes, Backend, Executable, Plan, Target};
 use crate::storage::{Buffer, Device, Pool};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -128,11 +129,18 @@ impl Backend for Gpu {
             overlapping_stores: false,
             subdivides_buffers: false,
             sorts_values: false,
-            tiles_attention: false,
-            streams_factors: false,
+            // An invocation holds a query and its result, and loops over all the keys.
+            attention: AttentionSizes {
+                min_queries: 32,
+                min_scores: 1 << 18,
+                max_width: 128,
+                max_keys: 1 << 15,
+                max_bytes: self.0.limits.binding_bytes as i64,
+            },
+            streams_vectors: false,
             min_reductions: 256,
             reduction_chunk: 2048,
-            min_contraction_results: 1 << 16,
+            min_contraction_results: 8 * self.0.limits.adapter.busy_invocations,
         }
     }
 

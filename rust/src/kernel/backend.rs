@@ -15,16 +15,28 @@ pub struct Target {
     pub subdivides_buffers: bool,
     /// Whether it can sort values without finding their order.
     pub sorts_values: bool,
-    /// Whether it has a step for attention.
-    pub tiles_attention: bool,
-    /// Whether a contraction may have a vector as a factor, and a factor of a half type.
-    pub streams_factors: bool,
+    pub attention: AttentionSizes,
+    /// Whether a contraction may have a vector as a factor.
+    pub streams_vectors: bool,
     /// A long reduction with fewer results than this is done in two stages, to keep the device busy.
     pub min_reductions: i64,
     /// How many elements the first stage then takes at a time.
     pub reduction_chunk: i64,
     /// Likewise, a long contraction is split until it has about this many results.
     pub min_contraction_results: i64,
+}
+
+/// The sizes for which attention is one tiled step. For others it is composed of products and a softmax.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionSizes {
+    /// In each matrix.
+    pub min_queries: i64,
+    /// In all matrices together.
+    pub min_scores: i64,
+    pub max_width: i64,
+    pub max_keys: i64,
+    /// Of the buffer that holds an operand or the result.
+    pub max_bytes: i64,
 }
 
 pub trait Backend: Send + Sync {

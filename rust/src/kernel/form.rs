@@ -232,15 +232,22 @@ impl Kernel {
         read.chain(self.stores.iter_mut().map(|store| &mut store.access.view))
     }
 
+    /// The stores, and then all that it reads. Each comes with whether it is written.
+    pub fn memory_mut(&mut self) -> Vec<(&mut Access, bool)> {
+        let reads = self.values.iter_mut().flat_map(|value| match &mut value.instr {
+            Instr::Load(access) | Instr::Gather { access, .. } => std::slice::from_mut(access),
+            Instr::Product(operands, _) => operands,
+            _ => &mut [],
+        });
+        self.stores
+            .iter_mut()
+            .map(|store| (&mut store.access, true))
+            .chain(reads.map(|access| (access, false)))
+            .collect()
+    }
+
     pub fn for_each_buffer(&mut self, mut visit: impl FnMut(&mut BufferId)) {
-        for value in &mut self.values {
-            match &mut value.instr {
-                Instr::Load(access) | Instr::Gather { access, .. } => visit(&mut access.buffer),
-                Instr::Product(operands, _) => operands.iter_mut().for_each(|operand| visit(&mut operand.buffer)),
-                _ => {}
-            }
-        }
-        self.stores.iter_mut().for_each(|store| visit(&mut store.access.buffer));
+        self.memory_mut().into_iter().for_each(|(access, _)| visit(&mut access.buffer));
     }
 
     /// The same kernel with its axes in these orders. Axes of size 1 go, and neighbours that every view walks with one

@@ -4,6 +4,6 @@ mod backend;
 mod form;
 mod plan;
 
-pub use backend::{Arguments, Backend, Executable, Target};
+pub use backend::{Arguments, AttentionSizes, Backend, Executable, Target};
 pub use form::{Access, Instr, Kernel, ProductAxes, Store, Value, ValueId};
 pub use plan::{Attention, BufferId, Plan, Rows, Step};

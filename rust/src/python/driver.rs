@@ -2,7 +2,8 @@
 
 use super::convert::Object;
 use crate::error::Result;
-use crate::gpu::{Call, Driver, Handle, Limits};
+use crate::gpu::{Call, Driver, Handle, Limits, Tuning};
+use crate::wgsl::Adapter;
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
@@ -17,18 +18,32 @@ const TRANSFER_BYTES: usize = 16 << 20;
 struct PythonDriver {
     object: Py<PyAny>,
     limits: Limits,
+    is_tuned: bool,
     doomed: Mutex<Vec<Handle>>,
 }
 
 pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
     Python::attach(|py| {
-        let object = py.import("rgtensor.webgpu.driver")?.getattr("Driver")?.call1((index,))?;
+        let object = py.import("rgtensor.webgpu.driver")?.getattr("driver_for")?.call1((index,))?;
+        let has = |feature: &str| object.getattr("features")?.contains(feature);
+        let adapter = Adapter {
+            has_int64: has("shader-int64")?,
+            has_float64: has("shader-int64")? && has("shader-f64")?,
+            has_subgroups: has("subgroup")?,
+            workgroup_bytes: object.getattr("workgroup_bytes")?.extract()?,
+            busy_invocations: object.getattr("busy_invocations")?.extract()?,
+            is_software: object.getattr("is_software")?.extract()?,
+            are_buffers_aligned: true,
+        };
+        let is_tuned = !object.getattr("tuning")?.is_none();
         let limits = Limits {
+            adapter,
             binding_bytes: object.getattr("binding_bytes")?.extract()?,
             memory_bytes: object.getattr("memory_bytes")?.extract()?,
             bindings: object.getattr("bindings")?.extract()?,
         };
-        Ok(Arc::new(PythonDriver { object: object.unbind(), limits, doomed: Mutex::default() }) as Arc<dyn Driver>)
+        Ok(Arc::new(PythonDriver { object: object.unbind(), limits, is_tuned, doomed: Mutex::default() })
+            as Arc<dyn Driver>)
     })
 }
 
@@ -119,6 +134,24 @@ impl Driver for PythonDriver {
             };
             if overwrites { without_interruption(driver.py(), submit) } else { submit() }
         })
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.with(|driver| driver.call_method0("wait").map(drop))
+    }
+
+    fn tuning(&self) -> Option<&dyn Tuning> {
+        self.is_tuned.then_some(self)
+    }
+}
+
+impl Tuning for PythonDriver {
+    fn recall(&self, product: &str) -> Result<Vec<(String, f64)>> {
+        self.with(|driver| driver.getattr("tuning")?.call_method1("recall", (product,))?.extract())
+    }
+
+    fn record(&self, product: &str, timings: &[(String, f64)]) -> Result<()> {
+        self.with(|driver| driver.getattr("tuning")?.call_method1("record", (product, timings.to_vec())).map(drop))
     }
 }
 

@@ -27,9 +27,7 @@ fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
         return Ok(Some((base.clone(), view)));
     }
     // Store the padding, but not the broadcast.
-    let ranges: Vec<_> =
-        (0..view.rank()).map(|axis| (0, if view.varies(axis) { view.shape()[axis] } else { 1 })).collect();
-    let padded = view.shrink(&ranges)?;
+    let padded = view.distinct()?;
     let broadcast = View::contiguous(padded.shape()).expand(view.shape())?;
     Ok(Some((base.view(padded)?, broadcast)))
 }
@@ -80,14 +78,14 @@ fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let [m, n] = ProductAxes::of([&a_view, &b_view], node.rank()).own.map(|axes| view.select(&axes).size());
     let k: i64 = view.shape()[node.rank()..].iter().product();
     let mut factors = [(a, a_view), (b, b_view)];
-    for (base, view) in factors.iter_mut().filter(|_| target.streams_factors) {
+    for (base, view) in &mut factors {
         let narrow = unwidened(base.clone())?;
         if let Some((stored, through)) = (narrow != *base).then(|| operand(&narrow, view)).transpose()?.flatten() {
             (*base, *view) = (stored, through);
         }
     }
     let is_streamed =
-        target.streams_factors && m.max(n).min(k) >= MIN_STREAMED && is_in_memory(&factors[usize::from(n > m)].0);
+        target.streams_vectors && m.max(n).min(k) >= MIN_STREAMED && is_in_memory(&factors[usize::from(n > m)].0);
     if (m.min(n) < 2 && !is_streamed) || m * n * k < MIN_WORK {
         return Ok(None);
     }

@@ -61,11 +61,17 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     UOp::select(spread(is_valid)?, spread(offset)?.add(row)?, 0).map(Some)
 }
 
-/// The tiled step has a query in each lane of its vectors, so it needs several.
 fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let (&Op::Attention { is_causal }, src) = (node.op(), node.src()) else { return Ok(None) };
-    let has_lanes = node.sizes()?[node.rank() - 2] >= 8 && !is_empty(&src[0]);
-    let is_tiled = target.tiles_attention && node.dtype() == DType::Float32 && has_lanes;
+    let (sizes, back) = (target.attention, |x: &UOp, back: usize| x.shape()[x.rank() - back].value());
+    let (queries, keys, width) = (back(node, 2)?, back(&src[1], 2)?, back(&src[1], 1)?);
+    let mut is_tiled = node.dtype() == DType::Float32 && !is_empty(&src[0]) && queries >= sizes.min_queries;
+    is_tiled &= keys <= sizes.max_keys && width.max(back(node, 1)?) <= sizes.max_width;
+    is_tiled &= (src[0].numel().value()? / width.max(1)).saturating_mul(keys) >= sizes.min_scores;
+    for operand in src.iter().chain([node]) {
+        let stored = super::table::stored_form(operand)?.0;
+        is_tiled &= stored.numel().value()?.saturating_mul(stored.dtype().size() as i64) <= sizes.max_bytes;
+    }
     (!is_tiled).then(|| ops::attention::composed(src, is_causal)).transpose()
 }
 

@@ -47,6 +47,12 @@ impl View {
         self.reframe(&self.shape.iter().zip(widths).map(grown).collect::<Ranges>())
     }
 
+    /// Keeps a single index of each axis along which nothing varies.
+    pub fn distinct(&self) -> Result<View> {
+        let ranges = (0..self.rank()).map(|axis| (0, if self.varies(axis) { self.shape()[axis] } else { 1 }));
+        self.shrink(&ranges.collect::<Vec<_>>())
+    }
+
     /// Keeps a range of each axis.
     pub fn shrink(&self, ranges: &[(i64, i64)]) -> Result<View> {
         let inside = |(size, &(start, end)): (&i64, &(i64, i64))| 0 <= start && start <= end && end <= *size;

@@ -1,175 +1,236 @@
 //! Contractions, as a tiled matrix product over the operands' views, so that a convolution's windows are never copied.
 //!
 //! A workgroup stages a slab of each operand in workgroup memory, and each invocation keeps a small tile of the result
-//! in registers. The rest of the kernel then runs on each of those results.
+//! in registers. A slab is made of quads that lie as they do in the operand, so nothing is transposed on the way. The
+//! rest of the kernel then runs on each of the results.
 
-use super::shader::{Dispatch, Shader, put};
+use super::Adapter;
+use super::copies::{self, Copies};
+use super::shader::{Dispatch, Shader, put, type_of};
+use super::tile::{Problem, Tile};
 use super::values::{binary, digit, positions, steps, trips};
+use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::{Access, Kernel, ProductAxes};
-use crate::scalar::BinaryOp;
+use crate::kernel::{Access, Instr, Kernel, ProductAxes, ValueId};
+use crate::scalar::{BinaryOp, Lane};
 
-/// The summed elements in one slab.
-const DEPTH: i64 = 16;
+const NAMES: [&str; 2] = ["row", "column"];
 
-/// One operand, and the side of the result that it gives.
-struct Side<'a> {
-    name: &'static str,
-    access: &'a Access,
-    axes: Vec<usize>,
-    len: i64,
-    /// Invocations along this side, and the results of each.
-    threads: i64,
-    each: i64,
+pub struct Contraction<'a> {
+    kernel: &'a Kernel,
+    product: ValueId,
+    /// For the rows and then the columns: the operand, its dtype, and the axes that it alone has.
+    sides: [(&'a Access, DType, Vec<usize>); 2],
+    batch: Vec<usize>,
+    depth_axes: Vec<usize>,
+    pub problem: Problem,
 }
 
-impl<'a> Side<'a> {
-    fn new(name: &'static str, access: &'a Access, axes: Vec<usize>, shape: &[i64]) -> Self {
-        let len: i64 = axes.iter().map(|&axis| shape[axis]).product();
-        let covered = |tile: i64| (len + tile - 1) / tile * tile;
-        // The largest tile that does not mostly hang over the edge.
-        let (threads, each) = [(16, 4), (8, 4), (4, 4), (4, 2)]
-            .into_iter()
-            .find(|(threads, each)| 3 * covered(threads * each) <= 4 * len)
-            .unwrap_or((4, 1));
-        Side { name, access, axes, len, threads, each }
+impl<'a> Contraction<'a> {
+    pub fn of(kernel: &'a Kernel) -> Option<Self> {
+        let (product, _) = kernel.product()?;
+        let Instr::Product(operands, dtypes) = &kernel.values[product].instr else { return None };
+        let (shape, result) = (&kernel.shape, &kernel.stores[0].access.view);
+        let ProductAxes { batch, own } = ProductAxes::of([&operands[0].view, &operands[1].view], kernel.outer);
+        // The columns are the side along which the result is contiguous.
+        let shortest_step = |side: usize| own[side].iter().map(|&axis| result.strides()[axis].abs()).min();
+        let fast = usize::from(shortest_step(1) <= shortest_step(0));
+        let sides =
+            [1 - fast, fast].map(|at| (&operands[at], dtypes[at], operands[at].view.by_stride(own[at].clone())));
+        let depth_axes = operands[fast].view.by_stride(kernel.outer..shape.len());
+        let size = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
+        let runs_along_depth = sides.each_ref().map(|(access, _, axes)| {
+            let step = |axes: &[usize]| axes.last().map_or(i64::MAX, |&axis| access.view.strides()[axis].abs());
+            step(&depth_axes) < step(axes)
+        });
+        let problem = Problem {
+            matrices: size(&batch),
+            sides: sides.each_ref().map(|side| size(&side.2)),
+            depth: kernel.row_len(),
+            runs_along_depth,
+            element_bytes: kernel.values[product].lane.size() as i64,
+        };
+        Some(Contraction { kernel, product, sides, batch, depth_axes, problem })
     }
 
-    fn tile(&self) -> i64 {
-        self.threads * self.each
+    fn lane(&self) -> Lane {
+        self.kernel.values[self.product].lane
     }
 
-    fn tiles(&self) -> i64 {
-        (self.len + self.tile() - 1) / self.tile()
+    /// Defines the function that reads one of a side's quads. Past the edge, the last row is read again and its results
+    /// are dropped. Past the depth, factors are zero.
+    fn define_reader(&self, shader: &mut Shader, side: usize) {
+        let ((access, dtype, axes), name, kind) = (&self.sides[side], NAMES[side], type_of(self.lane()));
+        let (along_depth, len, depth) =
+            (self.problem.runs_along_depth[side], self.problem.sides[side], self.problem.depth);
+        let running = if along_depth { self.depth_axes.last() } else { axes.last() };
+        let is_quad =
+            shader.adapter.are_buffers_aligned && running.is_some_and(|&axis| copies::has_quads(access, axis));
+        let coordinate = |name: &str, len: i64, runs: bool| match (runs, is_quad) {
+            (true, true) => format!("min({name}, {}u)", len - 4),
+            (true, false) => format!("min({name} + #u, {}u)", len - 1),
+            (false, _) => format!("min({name}, {}u)", len - 1),
+        };
+        let at =
+            [(axes, coordinate("own", len, !along_depth)), (&self.depth_axes, coordinate("k", depth, along_depth))]
+                .map(|(axes, count)| {
+                    steps(&access.view, axes.clone(), |axis| digit(&self.kernel.shape, axes, &count, axis))
+                });
+        let is_half = access.size == 2;
+        let element = match is_quad {
+            true if is_half => "stored[#]".into(),
+            true => "bitcast<f32>(stored[#])".into(),
+            false => shader.bindings.load(access.buffer, access.size, self.lane(), "at#"),
+        };
+        let element = if is_half { format!("unpack_{dtype}({element})") } else { element };
+        put!(shader.head, "fn {name}_quad(start: u32, own: u32, k: u32) -> vec4<{kind}> {{");
+        if is_quad {
+            let quad = shader.bindings.load_quad(access.buffer, access.size, "at");
+            put!(shader.head, "let at = start + {} + {};\nlet stored = {quad};", at[0], at[1]);
+        } else {
+            shader.head.extend(Copies::lanes_of(&format!("let at# = start + {} + {};\n", at[0], at[1])));
+        }
+        let ks = if along_depth { "k + vec4u(0u, 1u, 2u, 3u)" } else { "vec4u(k)" };
+        let quad = Copies::lanes_of(&element).join(", ");
+        put!(shader.head, "return select(vec4<{kind}>(), vec4({quad}), {ks} < vec4u({depth}u));\n}}");
     }
 
-    /// One more than the tile, so that a slab's rows fall in different banks.
-    fn pitch(&self) -> i64 {
-        self.tile() + 1
-    }
-
-    /// Declares what stays the same from slab to slab, and returns the statements that stage one.
-    fn staging(
-        &self,
-        shader: &mut Shader,
-        kernel: &Kernel,
-        depth_axes: &[usize],
-        batch: &[usize],
-        group_size: i64,
-    ) -> String {
-        let (Side { name, access, .. }, view, tile, depth) = (self, &self.access.view, self.tile(), kernel.row_len());
-        let shortest_step = |axes: &[usize]| axes.last().map_or(i64::MAX, |&axis| view.strides()[axis].abs());
-        let runs_along_depth = shortest_step(depth_axes) < shortest_step(&self.axes);
-        put!(shader.head, "var<workgroup> {name}_slab: array<f32, {}>;", DEPTH * self.pitch());
+    /// The statements that read an invocation's part of a side's slab, and those that put it in workgroup memory.
+    fn staging(&self, shader: &mut Shader, side: usize, tile: Tile) -> [String; 2] {
+        let (name, access, along_depth) = (NAMES[side], self.sides[side].0, self.problem.runs_along_depth[side]);
+        let ((pitch, lines), group_size) = (tile.slab(side, along_depth), tile.threads().iter().product::<i64>());
+        let (in_line, quads) =
+            (if along_depth { tile.depth } else { tile.sides[side] } / 4, tile.sides[side] * tile.depth / 4);
+        self.define_reader(shader, side);
+        put!(shader.head, "var<workgroup> {name}_slab: array<vec4<{}>, {}>;", type_of(self.lane()), pitch * lines);
+        let start = shader.start(access);
         put!(
             shader.body,
-            "let {name}_start = {} + {};",
-            shader.start(access),
-            steps(view, batch.iter().copied(), |axis| format!("i{axis}"))
+            "let {name}_start = {start} + {};",
+            steps(&access.view, self.batch.clone(), |axis| format!("i{axis}"))
         );
-        let mut statements = String::new();
-        for part in 0..(tile * DEPTH + group_size - 1) / group_size {
-            let (id, element) = (format!("{name}{part}"), format!("(local + {}u)", part * group_size));
-            let (own, k) = if runs_along_depth {
-                (format!("{element} / {DEPTH}u"), format!("{element} % {DEPTH}u"))
+
+        let [mut reads, mut writes] = [String::new(), String::new()];
+        for part in 0..(quads + group_size - 1) / group_size {
+            let number = format!("(local + {}u)", part * group_size);
+            let (line, within) = (format!("({number} / {in_line}u)"), format!("{number} % {in_line}u"));
+            let (own, k, place) = if along_depth {
+                // An invocation's four rows are stored a quarter of the slab apart, so that its neighbour's are next to them.
+                let place = format!("({line} % 4u * {}u + {line} / 4u) * {pitch}u + {within}", lines / 4);
+                (line, format!("{within} * 4u"), place)
             } else {
-                (format!("{element} % {tile}u"), format!("{element} / {tile}u"))
+                (format!("{within} * 4u"), line, number.clone())
             };
-            // Past the edge, the last row is read again and its results are dropped. Past the depth, factors are zero.
-            put!(shader.body, "let {id}_own = min({name}_first + {own}, {}u);", self.len - 1);
-            put!(
-                shader.body,
-                "let {id}_at = {name}_start + {};",
-                steps(view, self.axes.iter().copied(), |axis| digit(
-                    &kernel.shape,
-                    &self.axes,
-                    &format!("{id}_own"),
-                    axis
-                ))
-            );
-            let at = steps(view, depth_axes.iter().copied(), |axis| digit(&kernel.shape, depth_axes, "k", axis));
-            let load = shader.load(access.buffer, access.size, crate::scalar::Lane::F32, "at");
-            put!(
-                statements,
-                "if {element} < {}u {{ let k = min(slab + {k}, {}u); let at = {id}_at + {at};",
-                tile * DEPTH,
-                depth - 1
-            );
-            put!(
-                statements,
-                "{name}_slab[{k} * {}u + {own}] = select(0.0, {load}, slab + {k} < {depth}u); }}",
-                self.pitch()
-            );
+            put!(reads, "let {name}_next{part} = {name}_quad({name}_start, {name}_first + {own}, slab + {k});");
+            let guard =
+                if (part + 1) * group_size > quads { format!("if {number} < {quads}u ") } else { String::new() };
+            put!(writes, "{guard}{{ {name}_slab[{place}] = {name}_next{part}; }}");
         }
-        statements
+        [reads, writes]
+    }
+
+    /// Adds the staged slabs' products to the sums, four summed elements at a time.
+    fn multiplication(&self, tile: Tile) -> String {
+        let mut text = format!("for (var k = 0u; k < {}u; k++) {{\n", tile.depth / 4);
+        for (side, name) in NAMES.into_iter().enumerate() {
+            let along_depth = self.problem.runs_along_depth[side];
+            let (pitch, lines) = tile.slab(side, along_depth);
+            for quad in 0..tile.each[side] / 4 {
+                let own = format!("{name}_thread + {}u", quad * tile.threads()[side]);
+                // Each matrix has a column for each summed element.
+                let (place, turn) = match along_depth {
+                    true => (format!("(#u * {}u + {own}) * {pitch}u + k", lines / 4), "transpose"),
+                    false => (format!("(k * 4u + #u) * {pitch}u + {own}"), ""),
+                };
+                let read = Copies::lanes_of(&format!("{name}_slab[{place}]")).join(", ");
+                put!(text, "let {name}s{quad} = {turn}(mat4x4({read}));");
+            }
+        }
+        for k in 0..4 {
+            for (row, quad) in cells(tile) {
+                put!(text, "sum{row}_{quad} += rows{}[{k}][{}] * columns{quad}[{k}];", row / 4, row % 4);
+            }
+        }
+        text + "}\n"
+    }
+
+    /// Runs the rest of the kernel on each result.
+    fn epilogue(&self, shader: &mut Shader, tile: Tile) -> Result<()> {
+        let (kernel, [row_threads, column_threads], quads) = (self.kernel, tile.threads(), tile.each[1] / 4);
+        let lane_axis = self.sides[1].2.last().copied().filter(|&axis| {
+            !self.problem.is_small()
+                && copies::are_worthwhile(kernel)
+                && copies::has_quads(&kernel.stores[0].access, axis)
+        });
+        (shader.copies.lane_axis, shader.copies.is_aligned) = (lane_axis, shader.adapter.are_buffers_aligned);
+        let sums: Vec<_> = cells(tile).map(|(row, quad)| format!("sum{row}_{quad}")).collect();
+        let (count, step) = (4 * sums.len() as i64, if lane_axis.is_some() { 4 } else { 1 });
+        put!(shader.body, "var sums = array({});", sums.join(", "));
+        put!(shader.body, "for (var cell = 0u; cell < {count}u; cell += {step}u) {{\nlet products = sums[cell / 4u];");
+        put!(shader.body, "let own_row = cell / {}u;", 4 * quads);
+        put!(shader.body, "let row = row_first + (row_thread + own_row / 4u * {row_threads}u) * 4u + own_row % 4u;");
+        put!(
+            shader.body,
+            "let column = column_first + (column_thread + cell / 4u % {quads}u * {column_threads}u) * 4u + cell % 4u;"
+        );
+        put!(
+            shader.body,
+            "if row >= {}u || column >= {}u {{ continue; }}",
+            self.problem.sides[0],
+            self.problem.sides[1]
+        );
+        for (side, name) in self.sides.iter().zip(NAMES) {
+            shader.body += &positions(&kernel.shape, &side.2, name);
+        }
+        shader.trips += count;
+        for id in kernel.needed_for(kernel.stores.iter().map(|store| store.value), |_| true) {
+            if id == self.product {
+                shader.define(id, if lane_axis.is_some() { "products[#]" } else { "products[cell % 4u]" });
+            } else {
+                shader.value(kernel, id)?;
+            }
+            shader.trips += count * trips(&kernel.values[id].instr, kernel.values[id].lane);
+        }
+        kernel.stores.iter().for_each(|store| shader.store_value(kernel, store, "true"));
+        shader.body += "}\n";
+        Ok(())
+    }
+
+    pub fn emit(&self, tile: Tile, adapter: Adapter) -> Result<Dispatch> {
+        let Problem { matrices, sides, depth, .. } = self.problem;
+        let [tall, wide] = [0, 1].map(|side| (sides[side] + tile.sides[side] - 1) / tile.sides[side]);
+        let (groups, [row_threads, column_threads]) = (matrices * tall * wide, tile.threads());
+        let mut shader = Shader::new(adapter);
+        shader.require(&binary(BinaryOp::Mul, self.lane(), "", "")?)?;
+        put!(shader.body, "if group >= {groups}u {{ return; }}");
+        shader.body += &positions(&self.kernel.shape, &self.batch, &format!("(group / {}u)", tall * wide));
+        put!(shader.body, "let row_first = group / {wide}u % {tall}u * {}u;", tile.sides[0]);
+        put!(shader.body, "let column_first = group % {wide}u * {}u;", tile.sides[1]);
+        put!(
+            shader.body,
+            "let row_thread = local / {column_threads}u;\nlet column_thread = local % {column_threads}u;"
+        );
+        let staging = [0, 1].map(|side| self.staging(&mut shader, side, tile));
+        let [reads, writes] = [0, 1].map(|part| staging[0][part].clone() + &staging[1][part]);
+        for (row, quad) in cells(tile) {
+            put!(shader.body, "var sum{row}_{quad} = vec4<{}>();", type_of(self.lane()));
+        }
+
+        let (multiply, barrier) = (self.multiplication(tile), "workgroupBarrier();\n");
+        // In a long sum, each slab is on its way from memory while the one before is multiplied.
+        let (end, work) = if depth >= 16 * tile.depth {
+            (depth + tile.depth, format!("{reads}if slab > 0u {{\n{multiply}}}\n{barrier}{writes}{barrier}"))
+        } else {
+            (depth, format!("{reads}{writes}{barrier}{multiply}{barrier}"))
+        };
+        put!(shader.body, "for (var slab = 0u; slab < {end}u; slab += {}u) {{\n{work}}}", tile.depth);
+        shader.trips = (end / tile.depth + 2) * (tile.depth / 4 + 2);
+        self.epilogue(&mut shader, tile)?;
+        shader.finish(groups as u64, row_threads * column_threads)
     }
 }
 
-pub(super) fn emit(kernel: &Kernel) -> Result<Dispatch> {
-    let (product, operands) = kernel.product().expect("only contractions come here");
-    binary(BinaryOp::Mul, kernel.values[product].lane, "", "")?;
-    let (shape, result) = (&kernel.shape, &kernel.stores[0].access.view);
-    let ProductAxes { batch, own } = ProductAxes::of([&operands[0].view, &operands[1].view], kernel.outer);
-    // Neighbouring invocations take the side along which the result is contiguous.
-    let shortest_step = |side: usize| own[side].iter().map(|&axis| result.strides()[axis].abs()).min();
-    let fast = usize::from(shortest_step(1) <= shortest_step(0));
-    let side =
-        |name, at: usize| Side::new(name, &operands[at], operands[at].view.by_stride(own[at].iter().copied()), shape);
-    let (rows, columns) = (side("row", 1 - fast), side("column", fast));
-    let depth_axes = operands[fast].view.by_stride(kernel.outer..shape.len());
-    let (group_size, matrices) =
-        (rows.threads * columns.threads, batch.iter().map(|&axis| shape[axis]).product::<i64>());
-    let groups = matrices * rows.tiles() * columns.tiles();
-
-    let mut shader = Shader::new();
-    put!(shader.body, "if group >= {groups}u {{ return; }}");
-    shader.body += &positions(shape, &batch, &format!("(group / {}u)", rows.tiles() * columns.tiles()));
-    put!(shader.body, "let row_first = group / {}u % {}u * {}u;", columns.tiles(), rows.tiles(), rows.tile());
-    put!(shader.body, "let column_first = group % {}u * {}u;", columns.tiles(), columns.tile());
-    put!(shader.body, "let row_thread = local / {0}u;\nlet column_thread = local % {0}u;", columns.threads);
-    let staging =
-        [&rows, &columns].map(|side| side.staging(&mut shader, kernel, &depth_axes, &batch, group_size)).concat();
-
-    let cells = || (0..rows.each).flat_map(|row| (0..columns.each).map(move |column| (row, column)));
-    shader.body.extend(cells().map(|(row, column)| format!("var sum{row}_{column} = 0.0;\n")));
-    put!(
-        shader.body,
-        "for (var slab = 0u; slab < {}u; slab += {DEPTH}u) {{\n{staging}workgroupBarrier();",
-        kernel.row_len()
-    );
-    put!(shader.body, "for (var k = 0u; k < {DEPTH}u; k++) {{");
-    for side @ Side { name, .. } in [&rows, &columns] {
-        for at in 0..side.each {
-            put!(
-                shader.body,
-                "let {name}_factor{at} = {name}_slab[k * {}u + {name}_thread + {}u];",
-                side.pitch(),
-                at * side.threads
-            );
-        }
-    }
-    shader.body.extend(
-        cells().map(|(row, column)| format!("sum{row}_{column} += row_factor{row} * column_factor{column};\n")),
-    );
-    shader.body += "}\nworkgroupBarrier();\n}\n";
-
-    let sums: Vec<_> = cells().map(|(row, column)| format!("sum{row}_{column}")).collect();
-    put!(
-        shader.body,
-        "var sums = array({});\nfor (var cell = 0u; cell < {}u; cell++) {{\nlet product = sums[cell];",
-        sums.join(", "),
-        sums.len()
-    );
-    put!(shader.body, "let row = row_first + row_thread + cell / {}u * {}u;", columns.each, rows.threads);
-    put!(shader.body, "let column = column_first + column_thread + cell % {}u * {}u;", columns.each, columns.threads);
-    put!(shader.body, "if row >= {}u || column >= {}u {{ continue; }}", rows.len, columns.len);
-    shader.body += &(positions(shape, &rows.axes, "row") + &positions(shape, &columns.axes, "column"));
-    shader.trips = (kernel.row_len() / DEPTH + 2) * (DEPTH + 2);
-    for id in kernel.needed_for(kernel.stores.iter().map(|store| store.value), |_| true) {
-        shader.value(kernel, id)?;
-        shader.trips += sums.len() as i64 * trips(&kernel.values[id].instr, kernel.values[id].lane);
-    }
-    kernel.stores.iter().for_each(|store| shader.store_value(kernel, store, "true"));
-    shader.body += "}\n";
-    shader.finish(groups as u64, group_size)
+/// Each of an invocation's rows, with each of its quads of columns.
+fn cells(tile: Tile) -> impl Iterator<Item = (i64, i64)> {
+    (0..tile.each[0]).flat_map(move |row| (0..tile.each[1] / 4).map(move |quad| (row, quad)))
 }

@@ -1,20 +1,46 @@
 //! Turns a plan's steps into WGSL compute shaders.
 //!
-//! Shaders use only core WGSL. Every buffer is an array of `u32`: narrower elements are packed into words, and 64-bit
-//! ones take two. Sizes and strides are written into the text, while offsets, masks and constants come from a uniform
-//! buffer, so that plans which differ only in those share their pipelines.
+//! Shaders need only core WGSL, and use 64-bit numbers and subgroups where the adapter has them. Every buffer is made of
+//! 32-bit words: narrower elements are packed into them, and 64-bit ones take two. Sizes and strides are written into
+//! the text, while offsets, masks and constants come from a uniform buffer, so that plans which differ only in those
+//! share their pipelines.
 
+mod attention;
+mod bindings;
 mod contraction;
+mod copies;
 mod library;
 mod nest;
 mod rows;
 mod shader;
+mod team;
+mod tile;
+mod transpose;
 mod values;
 
+pub use contraction::Contraction;
 pub use shader::{Dispatch, Word};
+pub use tile::Tile;
 
 use crate::error::Result;
-use crate::kernel::{Plan, Step};
+use crate::kernel::{Kernel, Plan, Step};
+use transpose::Transpose;
+
+/// What shaders may count on.
+#[derive(Clone, Copy, Debug)]
+pub struct Adapter {
+    pub has_int64: bool,
+    /// Only with 64-bit integers, through which its bits are reached.
+    pub has_float64: bool,
+    pub has_subgroups: bool,
+    pub workgroup_bytes: i64,
+    /// A software adapter's workgroup memory is ordinary memory, so a copy that is read only once is wasted there.
+    pub is_software: bool,
+    /// About how many invocations it runs at once.
+    pub busy_invocations: i64,
+    /// Whether the data of each buffer starts on a multiple of 16 bytes.
+    pub are_buffers_aligned: bool,
+}
 
 /// A plan's dispatches, in order.
 pub struct Program {
@@ -22,25 +48,27 @@ pub struct Program {
     /// The sizes of the buffers that it needs beside the plan's, which are numbered after those.
     pub scratch_bytes: Vec<usize>,
     first_scratch: usize,
+    adapter: Adapter,
 }
 
 impl Program {
-    pub fn of(plan: &Plan) -> Result<Program> {
+    pub fn of(plan: &Plan, adapter: Adapter, choose_tile: impl Fn(&Contraction) -> Result<Tile>) -> Result<Program> {
         let mut program =
-            Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len() };
+            Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len(), adapter };
         for step in &plan.steps {
             match step {
                 Step::Fused(kernel) if kernel.shape.contains(&0) => {}
-                Step::Fused(kernel) if kernel.product().is_some() => {
-                    program.dispatches.push(contraction::emit(kernel)?)
-                }
-                Step::Fused(kernel) => program.dispatches.push(nest::emit(kernel)?),
+                Step::Fused(kernel) => program.dispatches.push(match Contraction::of(kernel) {
+                    Some(contraction) => contraction.emit(choose_tile(&contraction)?, adapter)?,
+                    None => loops(kernel, adapter)?,
+                }),
                 Step::Scan { op, input, output } => program.scan(*op, *input, *output)?,
                 Step::Sort { descending, gives_order: true, input, output } => {
                     program.argsort(*descending, *input, *output)?
                 }
-                Step::Sort { .. } | Step::Attention(_) => unreachable!("the target has no such step"),
+                Step::Sort { .. } => unreachable!("the target sorts no values"),
                 Step::Scatter { op, table, indices, updates } => program.scatter(*op, *table, *indices, *updates)?,
+                Step::Attention(step) => program.dispatches.push(attention::emit(step, adapter)?),
             }
         }
         Ok(program)
@@ -50,4 +78,11 @@ impl Program {
         self.scratch_bytes.push(bytes);
         self.first_scratch + self.scratch_bytes.len() - 1
     }
+}
+
+fn loops(kernel: &Kernel, adapter: Adapter) -> Result<Dispatch> {
+    let (view, rank) = (kernel.heaviest(), kernel.shape.len());
+    let kernel = kernel.clone().arranged(&view.by_stride(0..kernel.outer), &view.by_stride(kernel.outer..rank));
+    let transpose = Transpose::of(&kernel).filter(|_| !adapter.is_software);
+    transpose.map_or_else(|| nest::emit(&kernel, adapter), |transpose| transpose.emit(adapter))
 }

@@ -1,6 +1,8 @@
 //! Collects one shader's bindings, parameters and text.
 
-use super::library;
+use super::bindings::Bindings;
+use super::copies::Copies;
+use super::{Adapter, library};
 use crate::error::{Result, ensure};
 use crate::kernel::BufferId;
 use crate::scalar::Lane;
@@ -27,6 +29,14 @@ pub enum Word {
     },
 }
 
+impl Word {
+    /// For a run that has no scalars, and whose results are not wanted.
+    pub fn without_scalars(self) -> Word {
+        if matches!(self, Word::Scalar { .. }) { Word::Fixed(0) } else { self }
+    }
+}
+
+#[derive(Clone)]
 pub struct Dispatch {
     pub source: String,
     /// Bound from 1 upwards, each with whether it is written. The parameters are binding 0.
@@ -35,16 +45,10 @@ pub struct Dispatch {
     pub groups: [u32; 2],
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Use {
-    Read,
-    Write,
-    /// Neighbouring elements of one word are written by different invocations.
-    Atomic,
-}
-
 pub(super) struct Shader {
-    bindings: Vec<(BufferId, Use)>,
+    pub adapter: Adapter,
+    pub bindings: Bindings,
+    pub copies: Copies,
     words: Vec<Word>,
     /// Declarations at module scope.
     pub head: String,
@@ -52,6 +56,8 @@ pub(super) struct Shader {
     pub body: String,
     /// The most loop trips that an invocation can make.
     pub trips: i64,
+    /// If so, the entry point has `subgroup_size`, and `local` counts through one subgroup after another.
+    pub uses_subgroups: bool,
 }
 
 /// Appends a formatted line to a string.
@@ -69,23 +75,52 @@ pub(super) fn type_of(lane: Lane) -> &'static str {
         Lane::I32 => "i32",
         Lane::U32 => "u32",
         Lane::F32 => "f32",
-        Lane::I64 | Lane::U64 | Lane::F64 => "vec2u",
+        Lane::I64 | Lane::U64 => "vec2u",
+        // It is `f64` where the adapter has that, and its two words elsewhere.
+        Lane::F64 => "Double",
     }
 }
 
 /// A lane's value from its words.
 pub(super) fn from_words(lane: Lane, words: &str) -> String {
-    if matches!(lane, Lane::I32 | Lane::F32) { format!("bitcast<{}>({words})", type_of(lane)) } else { words.into() }
+    match lane {
+        Lane::I32 | Lane::F32 => format!("bitcast<{}>({words})", type_of(lane)),
+        Lane::F64 => format!("to_double({words})"),
+        _ => words.into(),
+    }
 }
 
 pub(super) fn to_words(lane: Lane, value: &str) -> String {
-    if matches!(lane, Lane::I32 | Lane::F32) { format!("bitcast<u32>({value})") } else { value.into() }
+    match lane {
+        Lane::I32 | Lane::F32 => format!("bitcast<u32>({value})"),
+        Lane::F64 => format!("words_of({value})"),
+        _ => value.into(),
+    }
 }
 
 impl Shader {
-    pub fn new() -> Shader {
-        // The library's `opaque` needs a zero that the compiler cannot see.
-        Shader { bindings: Vec::new(), words: vec![Word::Fixed(0)], head: String::new(), body: String::new(), trips: 0 }
+    pub fn new(adapter: Adapter) -> Shader {
+        Shader {
+            adapter,
+            bindings: Bindings::default(),
+            copies: Copies::default(),
+            // The library's `opaque` needs a zero that the compiler cannot see.
+            words: vec![Word::Fixed(0)],
+            head: String::new(),
+            body: String::new(),
+            trips: 0,
+            uses_subgroups: false,
+        }
+    }
+
+    /// Appends each copy of a statement to the body.
+    pub fn statement(&mut self, text: &str) {
+        self.body += &self.copies.expanded(text);
+    }
+
+    /// Fails if the adapter lacks what this code needs.
+    pub fn require(&self, code: &str) -> Result<()> {
+        library::needed_by(code, self.adapter).map(drop)
     }
 
     /// An expression for a new parameter. Equal ones are not shared, or the text would depend on their values.
@@ -93,42 +128,6 @@ impl Shader {
         let at = self.words.len();
         self.words.push(word);
         format!("params[{}].{}", at / 4, ["x", "y", "z", "w"][at % 4])
-    }
-
-    fn bind(&mut self, buffer: BufferId, how: Use) -> String {
-        let at = self.bindings.iter().position(|binding| binding.0 == buffer).unwrap_or(self.bindings.len());
-        match self.bindings.get_mut(at) {
-            None => self.bindings.push((buffer, how)),
-            Some(binding) if binding.1 < how => binding.1 = how,
-            Some(_) => {}
-        }
-        format!("b{at}")
-    }
-
-    /// An expression for the element of `size` bytes at the position that `at` names.
-    pub fn load(&mut self, buffer: BufferId, size: usize, lane: Lane, at: &str) -> String {
-        let (words, per_word, bits) = (self.bind(buffer, Use::Read), 4 / size, 8 * size);
-        match size {
-            8 => format!("vec2u({words}[2u * {at}], {words}[2u * {at} + 1u])"),
-            4 => from_words(lane, &format!("{words}[{at}]")),
-            _ => format!("(({words}[{at} / {per_word}u] >> ({at} % {per_word}u * {bits}u)) & {}u)", (1 << bits) - 1),
-        }
-    }
-
-    /// Statements that store the value that `value` names.
-    pub fn store(&mut self, buffer: BufferId, size: usize, lane: Lane, at: &str, value: &str) -> String {
-        let (words, value) =
-            (self.bind(buffer, if size < 4 { Use::Atomic } else { Use::Write }), to_words(lane, value));
-        match size {
-            8 => format!("{words}[2u * {at}] = {value}.x; {words}[2u * {at} + 1u] = {value}.y;"),
-            4 => format!("{words}[{at}] = {value};"),
-            _ => {
-                let (per_word, mask) = (4 / size, (1 << (8 * size)) - 1);
-                let (word, shift) =
-                    (format!("&{words}[{at} / {per_word}u]"), format!("({at} % {per_word}u * {}u)", 8 * size));
-                format!("atomicAnd({word}, ~({mask}u << {shift})); atomicOr({word}, ({value} & {mask}u) << {shift});")
-            }
-        }
     }
 
     /// The grid may have a few more workgroups than `groups`, so the body must check its bounds.
@@ -140,19 +139,20 @@ impl Shader {
         );
         let rows = groups.div_ceil(MAX_GROUPS);
         let (columns, mut source) = (groups.div_ceil(rows), String::new());
-        put!(source, "@group(0) @binding(0) var<uniform> params: array<vec4u, {}>;", self.words.len().div_ceil(4));
-        for (at, &(_, how)) in self.bindings.iter().enumerate() {
-            let (access, element) = (
-                if how == Use::Read { "read" } else { "read_write" },
-                if how == Use::Atomic { "atomic<u32>" } else { "u32" },
-            );
-            put!(source, "@group(0) @binding({}) var<storage, {access}> b{at}: array<{element}>;", at + 1);
-        }
-        put!(source, "{}@compute @workgroup_size({group_size})", self.head);
-        put!(source, "fn main(@builtin(workgroup_id) grid: vec3u, @builtin(local_invocation_index) local: u32) {{");
-        put!(source, "let group = grid.y * {columns}u + grid.x;\n{}}}", self.body);
-        source += &library::needed_by(&source);
-        let buffers = self.bindings.iter().map(|&(buffer, how)| (buffer, how != Use::Read)).collect();
+        // Some drivers read a uniform slowly inside a loop, so the parameters are copied out first.
+        let params = format!("array<vec4u, {}>", self.words.len().div_ceil(4));
+        put!(source, "@group(0) @binding(0) var<uniform> given: {params};\nvar<private> params: {params};");
+        put!(source, "{}{}@compute @workgroup_size({group_size})", self.bindings.declarations(), self.head);
+        source += "fn main(@builtin(workgroup_id) grid: vec3u, ";
+        source += if self.uses_subgroups {
+            "@builtin(subgroup_size) subgroup_size: u32, @builtin(subgroup_id) subgroup: u32, \
+             @builtin(subgroup_invocation_id) place: u32) {\nlet local = subgroup * subgroup_size + place;\n"
+        } else {
+            "@builtin(local_invocation_index) local: u32) {\n"
+        };
+        put!(source, "params = given;\nlet group = grid.y * {columns}u + grid.x;\n{}}}", self.body);
+        source += &library::needed_by(&source, self.adapter)?;
+        let buffers = self.bindings.buffers();
         Ok(Dispatch { source, buffers, words: self.words, groups: [columns as u32, rows as u32] })
     }
 }

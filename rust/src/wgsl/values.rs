@@ -1,7 +1,8 @@
 //! A kernel's instructions as WGSL statements. Value `n` is named `vn`, and the position on axis `n` is `in`.
 
+use super::copies::Copies;
 use super::library;
-use super::shader::{Shader, Word, from_words, put, to_words, type_of};
+use super::shader::{Shader, Word, from_words, to_words, type_of};
 use crate::error::{Error, Result};
 use crate::kernel::{Access, Instr, Kernel, Store, ValueId};
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, with_lane};
@@ -13,12 +14,8 @@ pub(super) fn suffix(lane: Lane) -> String {
 
 /// The first of these library functions that exists.
 fn function(what: &str, names: impl IntoIterator<Item = String>) -> Result<String> {
-    names.into_iter().find(|name| library::has(name)).ok_or_else(|| {
-        Error::Unsupported(format!(
-            "{what}: WEBGPU can move and index float64 and complex128, but arithmetic on them needs the shader-f64 \
-             feature, which it does not use; cast to float32, or run with DEV=CPU"
-        ))
-    })
+    let found = names.into_iter().find(|name| library::has(name));
+    found.ok_or_else(|| Error::Unsupported(format!("{what}: WEBGPU has no such operation on this dtype")))
 }
 
 /// The library leaves out the signed 64-bit form of whatever the sign makes no difference to.
@@ -64,6 +61,7 @@ pub(super) fn trips(instr: &Instr, lane: Lane) -> i64 {
     use BinaryOp::*;
     match (instr, lane) {
         (Instr::Binary(FloorDiv | FloorMod | CDiv | CMod | Pow, ..), Lane::I64 | Lane::U64) => 65,
+        (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F64) => 192,
         (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F32)
         | (Instr::Binary(Pow, ..), Lane::I32 | Lane::U32) => 33,
         _ => 0,
@@ -95,7 +93,7 @@ impl Shader {
 
     fn parameter(&mut self, lane: Lane, half: impl Fn(bool) -> Word) -> String {
         let low = self.word(half(false));
-        if lane.size() == 8 { format!("vec2u({low}, {})", self.word(half(true))) } else { from_words(lane, &low) }
+        from_words(lane, &if lane.size() == 8 { format!("vec2u({low}, {})", self.word(half(true))) } else { low })
     }
 
     pub fn identity(&mut self, op: BinaryOp, lane: Lane) -> String {
@@ -107,7 +105,28 @@ impl Shader {
     }
 
     fn position(&mut self, access: &Access) -> String {
-        format!("{} + {}", self.start(access), steps(&access.view, 0..access.view.rank(), |axis| format!("i{axis}")))
+        format!(
+            "{} + {}",
+            self.start(access),
+            steps(&access.view, 0..access.view.rank(), |axis| self.copies.index(axis))
+        )
+    }
+
+    fn quad_position(&mut self, access: &Access) -> String {
+        let start = self.start(access);
+        format!("{start} + {}", steps(&access.view, 0..access.view.rank(), |axis| self.copies.first_index(axis)))
+    }
+
+    /// Gives an expression a name that starts with `stem`.
+    fn named(&mut self, stem: &str, expression: &str) -> String {
+        let name = Copies::marked(stem, expression);
+        self.statement(&format!("let {name} = {expression};"));
+        name
+    }
+
+    pub fn define(&mut self, id: ValueId, expression: &str) {
+        let name = self.named(&format!("v{id}"), expression);
+        self.copies.set_name(id, name);
     }
 
     fn is_inside(&mut self, view: &View) -> String {
@@ -115,7 +134,8 @@ impl Shader {
         masked.fold("true".into(), |others, axis| {
             let (start, end) = view.valid(axis);
             format!(
-                "{others} & (i{axis} - {} < {})",
+                "{others} & ({} - {} < {})",
+                self.copies.index(axis),
                 self.word(Word::Fixed(start as u32)),
                 self.word(Word::Fixed((end - start) as u32))
             )
@@ -131,14 +151,16 @@ impl Shader {
         position: &str,
         is_inside: &str,
     ) -> String {
-        put!(self.body, "let ok{id} = {is_inside};\nlet at{id} = select(0u, {position}, ok{id});");
-        format!("select({}(), {}, ok{id})", type_of(lane), self.load(buffer, size, lane, &format!("at{id}")))
+        let is_inside = self.named(&format!("ok{id}"), is_inside);
+        let at = self.named(&format!("at{id}"), &format!("select(0u, {position}, {is_inside})"));
+        format!("select({}(), {}, {is_inside})", type_of(lane), self.bindings.load(buffer, size, lane, &at))
     }
 
-    /// Defines a value whose operands are in scope. A product is read from `product`.
+    /// Defines a value whose operands are in scope. Reductions and products are left to their emitters.
     pub fn value(&mut self, kernel: &Kernel, id: ValueId) -> Result<()> {
-        let (lane, lane_of, name) =
-            (kernel.values[id].lane, |id: ValueId| kernel.values[id].lane, |id: ValueId| format!("v{id}"));
+        let (lane, lane_of) = (kernel.values[id].lane, |id: ValueId| kernel.values[id].lane);
+        let operands = kernel.values[id].instr.operands();
+        let names: Vec<_> = operands.iter().map(|&operand| self.copies.name(operand).to_owned()).collect();
         let expression = match &kernel.values[id].instr {
             // Dividing by a number that the compiler can see is much faster.
             Instr::Const(bits) if matches!(lane, Lane::I32 | Lane::U32) && is_divisor(kernel, id) => {
@@ -151,7 +173,8 @@ impl Shader {
                 moving.fold(self.constant(lane, view.offset() as u64), |sum, axis| {
                     let stride = view.strides()[axis];
                     format!(
-                        "add_u64({sum}, mul_u64(vec2u(i{axis}, 0u), vec2u({}u, {}u)))",
+                        "add_u64({sum}, mul_u64(vec2u({}, 0u), vec2u({}u, {}u)))",
+                        self.copies.index(axis),
                         stride as u32,
                         (stride >> 32) as u32
                     )
@@ -159,12 +182,19 @@ impl Shader {
             }
             Instr::Index(view) => {
                 let start = self.word(Word::Fixed(view.offset() as u32));
-                from_words(lane, &format!("{start} + {}", steps(view, 0..view.rank(), |axis| format!("i{axis}"))))
+                from_words(lane, &format!("{start} + {}", steps(view, 0..view.rank(), |axis| self.copies.index(axis))))
             }
             Instr::Valid(view) => format!("u32({})", self.is_inside(view)),
+            Instr::Load(access) if self.copies.are_quad(access) => {
+                let position = self.quad_position(access);
+                let at = self.named(&format!("at{id}"), &position);
+                let quad = self.bindings.load_quad(access.buffer, access.size, &at);
+                from_words(lane, &format!("{}[#]", self.named(&format!("quad{id}"), &quad)))
+            }
             Instr::Load(access) if access.view.mask().is_none() => {
-                put!(self.body, "let at{id} = {};", self.position(access));
-                self.load(access.buffer, access.size, lane, &format!("at{id}"))
+                let position = self.position(access);
+                let at = self.named(&format!("at{id}"), &position);
+                self.bindings.load(access.buffer, access.size, lane, &at)
             }
             Instr::Load(access) => {
                 let (position, is_inside) = (self.position(access), self.is_inside(&access.view));
@@ -172,8 +202,8 @@ impl Shader {
             }
             &Instr::Gather { ref access, stride, len, position } => {
                 let (low, high) = match lane_of(position).size() {
-                    8 => (format!("v{position}.x"), format!("v{position}.y")),
-                    _ => (format!("u32(v{position})"), "0u".into()),
+                    8 => (format!("{}.x", names[0]), format!("{}.y", names[0])),
+                    _ => (format!("u32({})", names[0]), "0u".into()),
                 };
                 let position = format!("{} + {low} * {}u", self.position(access), stride as u32);
                 self.guarded_load(
@@ -184,33 +214,39 @@ impl Shader {
                     &format!("({high} == 0u) & ({low} < {len}u)"),
                 )
             }
-            &Instr::Unary(op, x) => unary(op, lane, &name(x))?,
-            &Instr::Binary(op, a, b) if op.is_comparison() => {
-                format!("u32({})", binary(op, lane_of(a), &name(a), &name(b))?)
+            &Instr::Unary(op, _) => unary(op, lane, &names[0])?,
+            &Instr::Binary(op, a, _) if op.is_comparison() => {
+                format!("u32({})", binary(op, lane_of(a), &names[0], &names[1])?)
             }
-            &Instr::Binary(op, a, b) => binary(op, lane, &name(a), &name(b))?,
-            &Instr::Select(condition, a, b) => format!("select(v{b}, v{a}, v{condition} != 0u)"),
+            &Instr::Binary(op, ..) => binary(op, lane, &names[0], &names[1])?,
+            Instr::Select(..) => format!("select({}, {}, {} != 0u)", names[2], names[1], names[0]),
             &Instr::Convert(x) => {
-                let names =
+                let functions =
                     suffixes(lane_of(x)).into_iter().zip(suffixes(lane)).map(|(from, to)| format!("{from}_to_{to}"));
-                format!("{}(v{x})", function("cast", names)?)
+                format!("{}({})", function("cast", functions)?, names[0])
             }
-            &Instr::Reinterpret(x) => from_words(lane, &to_words(lane_of(x), &name(x))),
-            &Instr::Pack(dtype, x) => format!("pack_{dtype}({})", to_words(lane_of(x), &name(x))),
-            &Instr::Unpack(dtype, x) => format!("unpack_{dtype}(v{x})"),
-            Instr::Reduce(..) => format!("total{id}"),
-            Instr::Product(..) => "product".into(),
+            &Instr::Reinterpret(x) => from_words(lane, &to_words(lane_of(x), &names[0])),
+            &Instr::Pack(dtype, x) => format!("pack_{dtype}({})", to_words(lane_of(x), &names[0])),
+            Instr::Unpack(dtype, _) => format!("unpack_{dtype}({})", names[0]),
+            Instr::Reduce(..) | Instr::Product(..) => unreachable!("its emitter defines it"),
         };
-        put!(self.body, "let v{id} = {expression};");
+        self.define(id, &expression);
         Ok(())
     }
 
     /// Stores a value that is in scope, where `condition` holds.
     pub fn store_value(&mut self, kernel: &Kernel, store: &Store, condition: &str) {
         assert!(!store.accumulate, "this target has no overlapping stores");
-        let (position, lane) = (self.position(&store.access), kernel.values[store.value].lane);
-        let statements = self.store(store.access.buffer, store.access.size, lane, "at", &format!("v{}", store.value));
-        put!(self.body, "if {condition} {{ let at = {position}; {statements} }}");
+        let (access, lane) = (&store.access, kernel.values[store.value].lane);
+        let value = self.copies.name(store.value).to_owned();
+        let (position, statements) = if self.copies.are_quad(access) {
+            let quad = Copies::lanes_of(&to_words(lane, &value)).join(", ");
+            let statements = self.bindings.store_quad(access.buffer, access.size, "at", "quad");
+            (self.quad_position(access), format!("let quad = vec4u({quad}); {statements}"))
+        } else {
+            (self.position(access), self.bindings.store(access.buffer, access.size, lane, "at", &value))
+        };
+        self.statement(&format!("if {condition} {{ let at = {position}; {statements} }}"));
     }
 }
 

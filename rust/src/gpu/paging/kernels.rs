@@ -8,20 +8,6 @@ use crate::view::{Ints, View};
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Kernel {
-    /// The stores, and then all that it reads. Each comes with whether it is written.
-    fn memory_mut(&mut self) -> Vec<(&mut Access, bool)> {
-        let reads = self.values.iter_mut().flat_map(|value| match &mut value.instr {
-            Instr::Load(access) | Instr::Gather { access, .. } => std::slice::from_mut(access),
-            Instr::Product(operands, _) => operands,
-            _ => &mut [],
-        });
-        self.stores
-            .iter_mut()
-            .map(|store| (&mut store.access, true))
-            .chain(reads.map(|access| (access, false)))
-            .collect()
-    }
-
     /// The kernel on part of its loop.
     pub(super) fn within(&self, ranges: &[(i64, i64)]) -> Result<Kernel> {
         let mut part = Kernel { shape: ranges.iter().map(|(start, end)| end - start).collect(), ..self.clone() };
@@ -42,16 +28,9 @@ impl Kernel {
     }
 }
 
-/// The view with a single index on each axis along which it does not vary.
-fn distinct(view: &View) -> Result<View> {
-    view.shrink(
-        &(0..view.rank()).map(|axis| (0, if view.varies(axis) { view.shape()[axis] } else { 1 })).collect::<Vec<_>>(),
-    )
-}
-
 /// The bytes of a staged copy, which start on a whole element of any size.
 fn staged_bytes(access: &Access) -> Result<usize> {
-    Ok((distinct(&access.view)?.size() as usize * access.size).next_multiple_of(8))
+    Ok((access.view.distinct()?.size() as usize * access.size).next_multiple_of(8))
 }
 
 impl Pager {
@@ -150,7 +129,7 @@ impl Pager {
         self.with_temporaries([bytes], |pager, [staging]| {
             let (mut used, mut written) = (0, Vec::new());
             for (access, is_written) in kernel.memory_mut().into_iter().filter(|(access, _)| access.buffer == buffer) {
-                let own = Access { view: distinct(&access.view)?, ..access.clone() };
+                let own = Access { view: access.view.distinct()?, ..access.clone() };
                 let (shape, strides): (Ints, Ints) =
                     (own.view.shape().into(), View::contiguous(own.view.shape()).strides().into());
                 let dense = Access {

@@ -31,7 +31,9 @@ pub(super) fn paged(plan: &Plan, page: usize) -> Result<Plan> {
             Step::Scan { op, input, output } => pager.scan(op, input, output)?,
             Step::Sort { descending, gives_order: true, input, output } => pager.argsort(descending, input, output)?,
             Step::Scatter { op, table, indices, updates } => pager.scatter(op, table, indices, updates)?,
-            Step::Sort { .. } | Step::Attention(_) => unreachable!("the target has no such step"),
+            // The target has this step only for operands that lie in their buffers' first pages.
+            Step::Attention(_) => pager.push(step.clone()),
+            Step::Sort { .. } => unreachable!("the target sorts no values"),
         }
     }
     Ok(pager.plan)

@@ -1,0 +1,128 @@
+//! A shader's storage buffers, and the functions through which it reads and writes them.
+//!
+//! A binding's element type depends on all that the shader does with it, so code calls `get0`, `set_quad1` and the
+//! like, which are defined last.
+
+use super::shader::{from_words, put, to_words};
+use crate::kernel::BufferId;
+use crate::scalar::Lane;
+
+#[derive(Default)]
+struct Binding {
+    buffer: BufferId,
+    reads_words: bool,
+    reads_quads: bool,
+    writes_words: bool,
+    writes_quads: bool,
+    /// Neighbouring elements of one word are written by different invocations.
+    writes_parts: bool,
+}
+
+impl Binding {
+    fn is_written(&self) -> bool {
+        self.writes_words || self.writes_quads || self.writes_parts
+    }
+
+    fn declaration(&self, number: usize) -> String {
+        // A write to one component may rewrite the whole vector, so vectors are written whole or not used.
+        let is_vector = (self.reads_quads || self.writes_quads) && !self.writes_words;
+        let each = |text: &str, joint| [0, 1, 2, 3].map(|lane| text.replace('#', &lane.to_string())).join(joint);
+        let (element, get, set) = match () {
+            () if self.writes_parts => ("atomic<u32>", "atomicLoad(&B[at])", "atomicStore(&B[at], value);"),
+            () if is_vector => ("vec4u", "B[at / 4u][at % 4u]", ""),
+            () => ("u32", "B[at]", "B[at] = value;"),
+        };
+        let (get_quad, set_quad) = if element == "vec4u" {
+            ("B[at / 4u]".into(), "B[at / 4u] = value;".into())
+        } else {
+            let set = set.replace("[at]", "[at + #u]").replace("value", "value[#]");
+            (format!("vec4u({})", each(&get.replace("[at]", "[at + #u]"), ", ")), each(&set, " "))
+        };
+        let access = if self.is_written() { "read_write" } else { "read" };
+        let mut text = format!("@group(0) @binding({}) var<storage, {access}> B: array<{element}>;\n", number + 1);
+        for (is_used, function) in [
+            (self.reads_words, format!("get{number}(at: u32) -> u32 {{ return {get}; }}")),
+            (self.reads_quads, format!("get_quad{number}(at: u32) -> vec4u {{ return {get_quad}; }}")),
+            (self.writes_words, format!("set{number}(at: u32, value: u32) {{ {set} }}")),
+            (self.writes_quads, format!("set_quad{number}(at: u32, value: vec4u) {{ {set_quad} }}")),
+        ] {
+            if is_used {
+                put!(text, "fn {function}");
+            }
+        }
+        text.replace('B', &format!("b{number}"))
+    }
+}
+
+/// In these methods an element has `size` bytes, and `at` and `value` are names. A quad is four elements of at most four
+/// bytes, from a position that is a multiple of four, as a `vec4u`.
+#[derive(Default)]
+pub(super) struct Bindings(Vec<Binding>);
+
+impl Bindings {
+    fn bind(&mut self, buffer: BufferId, flag: impl FnOnce(&mut Binding) -> &mut bool) -> usize {
+        let number = self.0.iter().position(|binding| binding.buffer == buffer).unwrap_or(self.0.len());
+        if number == self.0.len() {
+            self.0.push(Binding { buffer, ..Binding::default() });
+        }
+        *flag(&mut self.0[number]) = true;
+        number
+    }
+
+    pub fn load(&mut self, buffer: BufferId, size: usize, lane: Lane, at: &str) -> String {
+        let (n, per_word, bits) = (self.bind(buffer, |binding| &mut binding.reads_words), 4 / size, 8 * size);
+        match size {
+            8 => from_words(lane, &format!("vec2u(get{n}(2u * {at}), get{n}(2u * {at} + 1u))")),
+            4 => from_words(lane, &format!("get{n}({at})")),
+            _ => format!("((get{n}({at} / {per_word}u) >> ({at} % {per_word}u * {bits}u)) & {}u)", (1 << bits) - 1),
+        }
+    }
+
+    pub fn load_quad(&mut self, buffer: BufferId, size: usize, at: &str) -> String {
+        let n =
+            self.bind(buffer, |binding| if size == 4 { &mut binding.reads_quads } else { &mut binding.reads_words });
+        match size {
+            4 => format!("get_quad{n}({at})"),
+            2 => format!("split_halves(get{n}({at} / 2u), get{n}({at} / 2u + 1u))"),
+            _ => format!("split_bytes(get{n}({at} / 4u))"),
+        }
+    }
+
+    pub fn store(&mut self, buffer: BufferId, size: usize, lane: Lane, at: &str, value: &str) -> String {
+        let n =
+            self.bind(buffer, |binding| if size < 4 { &mut binding.writes_parts } else { &mut binding.writes_words });
+        let value = to_words(lane, value);
+        match size {
+            8 => format!("set{n}(2u * {at}, {value}.x); set{n}(2u * {at} + 1u, {value}.y);"),
+            4 => format!("set{n}({at}, {value});"),
+            _ => {
+                let (per_word, mask) = (4 / size, (1 << (8 * size)) - 1);
+                let (word, shift) =
+                    (format!("&b{n}[{at} / {per_word}u]"), format!("({at} % {per_word}u * {}u)", 8 * size));
+                format!("atomicAnd({word}, ~({mask}u << {shift})); atomicOr({word}, ({value} & {mask}u) << {shift});")
+            }
+        }
+    }
+
+    /// A quad fills whole words, so narrow elements need no atomics here.
+    pub fn store_quad(&mut self, buffer: BufferId, size: usize, at: &str, value: &str) -> String {
+        let n =
+            self.bind(buffer, |binding| if size == 4 { &mut binding.writes_quads } else { &mut binding.writes_words });
+        match size {
+            4 => format!("set_quad{n}({at}, {value});"),
+            2 => {
+                format!("set{n}({at} / 2u, join_halves({value}.xy)); set{n}({at} / 2u + 1u, join_halves({value}.zw));")
+            }
+            _ => format!("set{n}({at} / 4u, join_bytes({value}));"),
+        }
+    }
+
+    pub fn declarations(&self) -> String {
+        self.0.iter().enumerate().map(|(number, binding)| binding.declaration(number)).collect()
+    }
+
+    /// Each with whether it is written.
+    pub fn buffers(&self) -> Vec<(BufferId, bool)> {
+        self.0.iter().map(|binding| (binding.buffer, binding.is_written())).collect()
+    }
+}
