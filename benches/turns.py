@@ -27,7 +27,7 @@ def processes(names: Iterable[str], device: str = "CPU") -> Iterator[dict[str, P
     # Without compiled code from an earlier run, so that first calls are really first.
     with tempfile.TemporaryDirectory() as caches, contextlib.ExitStack() as stack:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=caches, CACHEDB=f"{caches}/tiny.db", RGTENSOR_CACHE=caches)
-        os.environ.update(DEV=device, JAX_PLATFORMS="cpu")
+        os.environ.update(DEV=device, MESA_SHADER_CACHE_DIR=caches, JAX_PLATFORMS="cpu")
         spawn = multiprocessing.get_context("spawn")
         yield {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
 

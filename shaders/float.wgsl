@@ -18,8 +18,8 @@ fn has_sign(x: f32) -> bool { return bitcast<i32>(x) < 0; }
 fn copy_sign(x: f32, source: f32) -> f32 { return from_bits(magnitude(x) | (bitcast<u32>(source) & 0x80000000u)); }
 
 // Hides where a value came from, or compilers would turn `a - a` into 0 and `(a + b) - a` into `b`. The first
-// parameter word is always zero.
-fn opaque(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ params[0].x); }
+// parameter word is always zero. With an exclusive or, hiding a value twice would show it again.
+fn opaque(x: f32) -> f32 { return from_bits(bitcast<u32>(x) | params[0].x); }
 
 fn neg_f32(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ 0x80000000u); }
 

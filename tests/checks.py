@@ -49,4 +49,4 @@ def outputs(result):
 
 
 def has_float64(device):
-    return device == "CPU" or "shader-f64" in driver_for(0).features
+    return device == "CPU" or driver_for(0).has_float64

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from . import _native
+from . import _native, sharing
 from .device import default_device
 from .dtype import DTypeLike, dtypes, to_dtype
 from .operations import Operations
@@ -204,6 +204,21 @@ class Tensor(Operations):
         if self.ndim or not dtypes.is_int(self.dtype):
             raise TypeError(f"only an integer tensor with no axes can be an index, not {self!r}")
         return int(self)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: builtins.bool | None = None,
+    ) -> Any:
+        """Shares the present value's host memory, until this tensor is next written."""
+        return sharing.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return sharing.dlpack_device(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(), self.device, None, self.requires_grad or None), vars(self)

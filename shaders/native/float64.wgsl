@@ -27,7 +27,7 @@ fn flipped_if(x: Double, condition: bool) -> Double { return to_double(words_of(
 
 fn copy_sign64(x: Double, source: Double) -> Double { return flipped_if(x, has_sign64(x) != has_sign64(source)); }
 
-fn opaque64(x: Double) -> Double { return to_double(words_of(x) ^ vec2u(params[0].x, 0u)); }
+fn opaque64(x: Double) -> Double { return to_double(words_of(x) | vec2u(params[0].x, 0u)); }
 
 fn neg_f64(x: Double) -> Double { return flipped_if(x, true); }
 

@@ -6,6 +6,7 @@ object of the class that it was called on, so every operation is written once.
 
 from .attention import Attention
 from .convolution import Convolution
+from .fourier import Fourier
 from .hashing import Hashing
 from .indexing import Indexing
 from .linalg import LinearAlgebra
@@ -16,6 +17,6 @@ from .shorthands import CastShorthands
 
 
 class Operations(
-    Attention, Convolution, Pooling, Losses, LinearAlgebra, Hashing, Indexing, Rearranging, CastShorthands
+    Attention, Convolution, Pooling, Losses, LinearAlgebra, Fourier, Hashing, Indexing, Rearranging, CastShorthands
 ):
     pass

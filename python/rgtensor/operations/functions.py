@@ -5,16 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
-from ..dtype import least_upper_dtype, least_upper_float
+from ..dtype import dtypes, least_upper_dtype, least_upper_float
+from . import complex_functions
+from .complex_functions import LARGE
 from .core import Operand
 from .elementwise import Elementwise
 
 V = TypeVar("V", bound=Elementwise)
-
-# Beyond this, `x * x + 1` rounds to `x * x` in every dtype, and may overflow.
-_LARGE = 1e8
 
 
 def composed(derivative: Callable[[Any, Any], Any]) -> Callable[[Callable[[V], V]], Callable[[V], V]]:
@@ -27,6 +26,8 @@ def composed(derivative: Callable[[Any, Any], Any]) -> Callable[[Callable[[V], V
     def decorate(formula: Callable[[V], V]) -> Callable[[V], V]:
         @functools.wraps(formula)
         def function(self: V) -> V:
+            if dtypes.is_complex(self.dtype) and formula.__name__ in complex_functions.FUNCTIONS:
+                return cast(V, complex_functions.evaluate(formula.__name__, self))
             x = self._widened()
             return formula(x)._with_gradient(rule, x)._to(least_upper_float(self.dtype))
 
@@ -41,6 +42,12 @@ def _logaddexp_gradient(gradient: Any, _: Any, a: Any, b: Any) -> tuple[Any, Any
 
 
 class Functions(Elementwise):
+    def _primitive(self, name: str) -> Self:
+        """For a function that is a primitive only on real numbers."""
+        return (
+            cast(Self, complex_functions.evaluate(name, self)) if dtypes.is_complex(self.dtype) else self._unary(name)
+        )
+
     def sqrt(self) -> Self:
         """The square root.
 
@@ -72,7 +79,7 @@ class Functions(Elementwise):
         >>> Tensor([3]).exp2().numpy()
         array([8.], dtype=float32)
         """
-        return self._unary("exp2")
+        return self._primitive("exp2")
 
     def expm1(self) -> Self:
         """`exp(x) - 1`, accurate near zero.
@@ -80,7 +87,7 @@ class Functions(Elementwise):
         >>> Tensor([1e-10]).expm1().numpy()
         array([1.e-10], dtype=float32)
         """
-        return self._unary("expm1")
+        return self._primitive("expm1")
 
     def log(self) -> Self:
         """The natural logarithm.
@@ -96,7 +103,7 @@ class Functions(Elementwise):
         >>> Tensor([8]).log2().numpy()
         array([3.], dtype=float32)
         """
-        return self._unary("log2")
+        return self._primitive("log2")
 
     @composed(lambda x, y: 1 / (x * math.log(10)))
     def log10(self) -> Self:
@@ -113,7 +120,7 @@ class Functions(Elementwise):
         >>> Tensor([1e-10]).log1p().numpy()
         array([1.e-10], dtype=float32)
         """
-        return self._unary("log1p")
+        return self._primitive("log1p")
 
     def sin(self) -> Self:
         """The sine.
@@ -121,7 +128,7 @@ class Functions(Elementwise):
         >>> Tensor([1]).sin().numpy()
         array([0.8415], dtype=float32)
         """
-        return self._unary("sin")
+        return self._primitive("sin")
 
     def cos(self) -> Self:
         """The cosine.
@@ -129,7 +136,7 @@ class Functions(Elementwise):
         >>> Tensor([1]).cos().numpy()
         array([0.5403], dtype=float32)
         """
-        return self._unary("cos")
+        return self._primitive("cos")
 
     @composed(lambda x, y: 1 + y * y)
     def tan(self) -> Self:
@@ -164,7 +171,7 @@ class Functions(Elementwise):
         >>> Tensor([1]).atan().numpy()
         array([0.7854], dtype=float32)
         """
-        return self._unary("atan")
+        return self._primitive("atan")
 
     @composed(lambda x, y: x.cosh())
     def sinh(self) -> Self:
@@ -194,7 +201,7 @@ class Functions(Elementwise):
         >>> Tensor([1]).tanh().numpy()
         array([0.7616], dtype=float32)
         """
-        return self._unary("tanh")
+        return self._primitive("tanh")
 
     @composed(lambda x, y: (x * x + 1).rsqrt())
     def asinh(self) -> Self:
@@ -205,7 +212,7 @@ class Functions(Elementwise):
         """
         size = self.abs()
         moderate = (size + size * size / (1 + (1 + size * size).sqrt())).log1p()
-        return (size > _LARGE).where(size.log() + math.log(2), moderate).copysign(self)
+        return (size > LARGE).where(size.log() + math.log(2), moderate).copysign(self)
 
     @composed(lambda x, y: ((x - 1) * (x + 1)).rsqrt())
     def acosh(self) -> Self:
@@ -215,7 +222,7 @@ class Functions(Elementwise):
         array([1.317], dtype=float32)
         """
         moderate = (self - 1 + (self - 1).sqrt() * (self + 1).sqrt()).log1p()
-        return (self > _LARGE).where(self.log() + math.log(2), moderate)
+        return (self > LARGE).where(self.log() + math.log(2), moderate)
 
     @composed(lambda x, y: 1 / ((1 - x) * (1 + x)))
     def atanh(self) -> Self:

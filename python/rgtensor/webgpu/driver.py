@@ -79,6 +79,8 @@ class Driver:
         self._device = adapter.request_device_sync(
             required_features=sorted(self.features), required_limits=_DEFAULT_LIMITS if is_plain else {}
         )
+        # Its bits are reached through 64-bit integers.
+        self.has_float64: bool = {"shader-int64", "shader-f64"} <= self.features
         self.timer = PassTimer(self._device)
         limits = self._device.limits
         size = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MAX_BINDING_BYTES)

@@ -37,6 +37,7 @@ struct Node {
     origin: OnceLock<Identity>,
     tensors_built: AtomicU8,
     unknowns: Unknowns,
+    backlog: u32,
 }
 
 /// What a node depends on, beside data and constants.
@@ -83,6 +84,13 @@ fn inherits_requires_grad(op: &Op, dtype: DType, src: &[UOp]) -> bool {
     *op != Op::Detach && src.iter().any(passes_gradient)
 }
 
+/// A step that takes in large data counts for more, since it keeps that in memory.
+fn backlog_of(src: &[UOp]) -> u32 {
+    let is_large_data = |source: &UOp| source.result().is_some_and(|data| data.bytes() >= 1 << 20);
+    let step = if src.iter().any(is_large_data) { 4 } else { 1 };
+    src.iter().map(|source| source.0.backlog.saturating_add(step)).max().unwrap_or(0)
+}
+
 impl UOp {
     /// The node for this operation on these sources, or an error if they do not suit it.
     pub fn new(op: Op, src: &[UOp]) -> Result<UOp> {
@@ -104,6 +112,7 @@ impl UOp {
         let (results, identity, requires_grad) = (OnceLock::new(), OnceLock::new(), requires_grad.into());
         let node = Arc::new(Node {
             unknowns: Unknowns::of(&op, src, &shape),
+            backlog: backlog_of(src),
             origin: OnceLock::new(),
             op,
             src: src.into(),
@@ -156,6 +165,11 @@ impl UOp {
 
     pub fn placement(&self) -> &Placement {
         &self.0.placement
+    }
+
+    /// About the length of the longest chain of operations beneath it, evaluated or not.
+    pub fn backlog(&self) -> u32 {
+        self.0.backlog
     }
 
     /// Unique among live nodes.

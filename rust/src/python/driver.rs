@@ -28,7 +28,7 @@ pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
         let has = |feature: &str| object.getattr("features")?.contains(feature);
         let adapter = Adapter {
             has_int64: has("shader-int64")?,
-            has_float64: has("shader-int64")? && has("shader-f64")?,
+            has_float64: object.getattr("has_float64")?.extract()?,
             has_subgroups: has("subgroup")?,
             workgroup_bytes: object.getattr("workgroup_bytes")?.extract()?,
             busy_invocations: object.getattr("busy_invocations")?.extract()?,

@@ -5,6 +5,7 @@ mod convert;
 mod driver;
 mod jit;
 mod patterns;
+mod sharing;
 mod tensors;
 mod transforms;
 mod value;
@@ -53,9 +54,11 @@ mod _native {
     #[pymodule_export]
     use super::patterns::{Matcher, matches, substitute, toposort};
     #[pymodule_export]
+    use super::sharing::{Loan, borrow, lend};
+    #[pymodule_export]
     use super::tensors::{
-        assign, backward, counters, grad, gradients, is_known, item, read_into, realize, replace, requires_grad,
-        reset_counters, set_grad, set_requires_grad,
+        assign, backward, counters, grad, gradients, is_known, is_overdue, item, read_into, realize, replace,
+        requires_grad, reset_counters, set_grad, set_requires_grad, shares_writes,
     };
     #[pymodule_export]
     use super::transforms::{

@@ -98,6 +98,16 @@ pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'p
     )
 }
 
+#[pyfunction]
+pub(super) fn shares_writes(a: &Handle, b: &Handle) -> PyResult<bool> {
+    Ok(tensor(a)?.shares_writes(&tensor(b)?)?)
+}
+
+#[pyfunction]
+pub(super) fn is_overdue(value: &Handle, backlog: u32) -> PyResult<bool> {
+    Ok(tensor(value)?.is_overdue(backlog)?)
+}
+
 /// Whether it is no more than data or a constant, moved about. Under jit nothing is.
 #[pyfunction]
 pub(super) fn is_known(value: &Handle) -> Result<bool> {

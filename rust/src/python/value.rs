@@ -82,7 +82,7 @@ impl Value {
     }
 
     /// An object of this class for a node: if it is a tensor, the one that `tensor` makes.
-    fn of_class<'py>(
+    pub(super) fn of_class<'py>(
         class: &Bound<'py, PyType>,
         node: UOp,
         tensor: impl FnOnce(UOp) -> Tensor,

@@ -93,3 +93,8 @@ impl Executable for Null {
         Ok(())
     }
 }
+
+/// The same bytes in memory of their own.
+pub fn duplicate(buffer: &Buffer) -> Result<Buffer> {
+    upload(&download(buffer)?, buffer.device())
+}

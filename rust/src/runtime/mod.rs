@@ -10,7 +10,7 @@ mod loops;
 mod prepared;
 
 pub use counters::Counters;
-pub use devices::{GpuOpener, backend, download, set_gpu_opener, upload};
+pub use devices::{GpuOpener, backend, download, duplicate, set_gpu_opener, upload};
 pub use prepared::Prepared;
 
 use crate::error::{Result, bail, ensure};

@@ -88,7 +88,7 @@ impl UnaryOp {
             Neg => (operand != DType::Bool).then_some(operand),
             Not => (!operand.is_inexact()).then_some(operand),
             Relu => (!operand.is_complex()).then_some(operand),
-            Exp | Log | Sqrt | Sin | Cos => operand.is_inexact().then_some(operand),
+            Exp | Log | Sqrt => operand.is_inexact().then_some(operand),
             _ => operand.is_float().then_some(operand),
         }
     }

@@ -8,6 +8,8 @@ use crate::scalar::BinaryOp::{self, *};
 use crate::scalar::UnaryOp::{self, *};
 use crate::view::View;
 
+const INFINITY: f64 = f64::INFINITY;
+
 #[derive(Clone)]
 struct Parts {
     re: UOp,
@@ -94,39 +96,56 @@ impl Parts {
         Parts { re: first.add(second.mul(&ratio)?)?, im: pick(&im, &im.neg()?)? }.map(|part| part.div(&scale))
     }
 
-    fn length(&self) -> Result<UOp> {
+    /// The larger part's size, and the square of the smaller's over it.
+    fn scaled(&self) -> Result<(UOp, UOp)> {
         let Parts { re, im } = self.map(|part| part.unary(Abs))?;
         let (large, small) = (UOp::binary(Max, &re, &im)?, UOp::binary(Min, &re, &im)?);
-        let ratio = UOp::select(large.equal(0)?, 0, small.div(&large)?)?;
-        let is_infinite = re.equal(f64::INFINITY)?.or(im.equal(f64::INFINITY)?)?;
-        UOp::select(is_infinite, f64::INFINITY, large.mul(ratio.mul(&ratio)?.add(1)?.unary(Sqrt)?)?)
+        // An infinity wins even over a NaN.
+        let is_infinite = re.equal(INFINITY)?.or(im.equal(INFINITY)?)?;
+        let ratio = UOp::select(large.equal(0)?.or(&is_infinite)?, 0, small.div(&large)?)?;
+        Ok((UOp::select(is_infinite, INFINITY, large)?, ratio.mul(&ratio)?))
+    }
+
+    fn length(&self) -> Result<UOp> {
+        let (large, square) = self.scaled()?;
+        large.mul(square.add(1)?.unary(Sqrt)?)
     }
 
     fn angle(&self) -> Result<UOp> {
-        let slope = UOp::select(self.im.equal(0)?, &self.im, self.im.div(self.re.unary(Abs)?)?)?.unary(Atan)?;
+        let across = self.re.unary(Abs)?;
+        // 0 / 0 and ∞ / ∞ have no value, yet both points have an angle.
+        let at_tie = UOp::select(self.im.equal(0)?, &self.im, with_sign(&across.const_like(1)?, &self.im)?)?;
+        let slope = UOp::select(self.im.unary(Abs)?.equal(&across)?, at_tie, self.im.div(&across)?)?.unary(Atan)?;
         let half_turn = with_sign(&slope.const_like(1)?.mul(std::f64::consts::PI)?, &self.im)?;
         UOp::select(has_sign_bit(&self.re)?, half_turn.sub(&slope)?, slope)
     }
 
     fn unary(&self, op: UnaryOp) -> Result<Parts> {
         Ok(match op {
-            Exp => Parts::polar(&self.re.unary(Exp)?, &self.im)?,
-            Log => Parts { re: self.length()?.unary(Log)?, im: self.angle()? },
+            Exp => {
+                // With no angle to go by, only a length of zero or infinity says anything.
+                let (length, has_angle) = (self.re.unary(Exp)?, self.im.unary(Abs)?.less(INFINITY)?);
+                let (Parts { re, im }, vanishes) = (Parts::polar(&length, &self.im)?, self.re.equal(-INFINITY)?);
+                let is_settled = has_angle.unary(Not)?.and(self.re.unary(Abs)?.equal(INFINITY)?)?;
+                Parts { re: UOp::select(&is_settled, length, re)?, im: UOp::select(is_settled.and(vanishes)?, 0, im)? }
+            }
+            Log => {
+                let (large, square) = self.scaled()?;
+                Parts { re: large.unary(Log)?.add(square.unary(Log1p)?.mul(0.5)?)?, im: self.angle()? }
+            }
             Sqrt => {
-                let large = self.length()?.mul(0.5)?.add(self.re.unary(Abs)?.mul(0.5)?)?.unary(Sqrt)?;
-                let small = UOp::select(large.equal(0)?, 0, self.im.unary(Abs)?.div(large.mul(2)?)?)?;
+                let (larger, square) = self.scaled()?;
+                let is_extreme = larger.equal(0)?.or(larger.equal(INFINITY)?)?;
+                let share = UOp::select(is_extreme, 1, self.re.unary(Abs)?.div(&larger)?)?;
+                let large = larger.unary(Sqrt)?.mul(square.add(1)?.unary(Sqrt)?.add(share)?.mul(0.5)?.unary(Sqrt)?)?;
+                let height = self.im.unary(Abs)?;
+                let is_exact = height.equal(0)?.and(self.re.equal(&self.re)?)?.or(height.equal(INFINITY)?)?;
+                let small = UOp::select(is_exact, &height, height.div(large.mul(2)?)?)?;
                 let is_left = self.re.less(0)?;
                 Parts {
                     re: UOp::select(&is_left, &small, &large)?,
                     im: with_sign(&UOp::select(is_left, large, small)?, &self.im)?,
                 }
-            }
-            Sin | Cos => {
-                let (sin, cos) = (self.re.unary(Sin)?, self.re.unary(Cos)?);
-                let cosh = self.im.unary(Exp)?.add(self.im.neg()?.unary(Exp)?)?.mul(0.5)?;
-                let sinh = self.im.unary(Expm1)?.sub(self.im.neg()?.unary(Expm1)?)?.mul(0.5)?;
-                let (value, slope) = if op == Sin { (sin, cos) } else { (cos, sin.neg()?) };
-                Parts { re: value.mul(cosh)?, im: slope.mul(sinh)? }
             }
             _ => self.map(|part| part.unary(op))?,
         })

@@ -50,8 +50,12 @@ impl Drop for Block {
     }
 }
 
-/// Uninitialised bytes, aligned to a cache line, that return to the pool when dropped.
-pub struct HostMemory(Option<Block>);
+/// Uninitialised bytes, aligned to a cache line, that return to the pool when dropped; or bytes that are borrowed.
+pub struct HostMemory {
+    address: usize,
+    block: Option<Block>,
+    _lender: Option<Box<dyn Send + Sync>>,
+}
 
 impl HostMemory {
     pub fn new(bytes: usize) -> Result<HostMemory> {
@@ -61,21 +65,25 @@ impl HostMemory {
                 Block::new(capacity)
             })
         });
-        match block {
-            None => Err(Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() }),
-            block => Ok(HostMemory(block)),
-        }
+        let block = block.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;
+        Ok(HostMemory { address: block.base.as_ptr() as usize + block.start, block: Some(block), _lender: None })
+    }
+
+    /// # Safety
+    ///
+    /// The memory must be aligned for its elements, and stay valid for as long as `lender` lives.
+    pub unsafe fn borrowed(start: *const u8, lender: impl Send + Sync + 'static) -> HostMemory {
+        HostMemory { address: start as usize, block: None, _lender: Some(Box::new(lender)) }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
-        let block = self.0.as_ref().expect("the block is present until dropped");
-        block.base.as_ptr().wrapping_add(block.start)
+        self.address as *mut u8
     }
 }
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if let Some(block) = self.0.take() {
+        if let Some(block) = self.block.take() {
             POOL.put(block.layout.size() - block.start, block);
         }
     }

@@ -29,6 +29,8 @@ static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 struct Allocation<M: ?Sized> {
     bytes: usize,
+    /// Whether another library can reach the memory.
+    is_shared: AtomicBool,
     memory: M,
 }
 
@@ -41,12 +43,25 @@ impl<M: ?Sized> Drop for Allocation<M> {
 impl Buffer {
     pub fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
         LIVE_BYTES.fetch_add(bytes, Relaxed);
-        let allocation = Arc::new(Allocation { bytes, memory });
+        let allocation = Arc::new(Allocation { bytes, is_shared: false.into(), memory });
         Buffer { device, contents: Arc::new(Contents { allocation, is_overwritten: false.into() }) }
     }
 
+    pub fn handles(&self) -> usize {
+        Arc::strong_count(&self.contents)
+    }
+
     pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.contents) == 1 && !self.is_overwritten()
+        self.handles() == 1 && !self.is_overwritten() && !self.is_shared()
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.contents.allocation.is_shared.load(Relaxed)
+    }
+
+    /// From now on another library may read and write the memory, so it is never changed in place.
+    pub fn share(&self) {
+        self.contents.allocation.is_shared.store(true, Relaxed);
     }
 
     pub fn is_overwritten(&self) -> bool {

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::Buffer;
+use crate::view::View;
 
 /// Whether a gradient must still be able to pass through the node to a tensor before it.
 pub(super) fn needs_history(node: &UOp) -> bool {
@@ -35,10 +36,45 @@ impl Tensor {
             // Another thread may have written it in the meantime.
             let is_current = matches!(&cell.source, Source::Own(own) if own.node == *node);
             if is_current && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
+                // A copy of what another library can write must not follow its writes.
+                let buffer = if buffer.is_shared() { runtime::duplicate(&buffer)? } else { buffer };
                 cell.settle(UOp::from_buffer(buffer, node.dtype(), node.shape())?);
             }
         }
         Ok(())
+    }
+
+    /// Whether it has a history that can be dropped, and that is either longer than `backlog` or computed already.
+    pub fn is_overdue(&self, backlog: u32) -> Result<bool> {
+        let node = self.owner()?.uop()?;
+        let is_computed = !node.src().is_empty() && node.result().is_some();
+        Ok((is_computed || node.backlog() > backlog) && !scope::is_tracing() && !needs_history(&node))
+    }
+
+    /// Its data for another library to use, and where its elements are in that. Our next write ends the sharing.
+    /// `None` for a view that no strides describe.
+    pub fn share(&self, settings: Settings) -> Result<Option<(Buffer, View)>> {
+        let owner = self.owner()?;
+        Tensor::realize(std::slice::from_ref(&owner), settings)?;
+        let layout = match &self.0.lock().source {
+            Source::Alias(alias) => alias.layout.clone(),
+            Source::Own(own) => Some(View::contiguous(&own.node.sizes()?)),
+        };
+        let Some(layout) = layout.filter(|layout| layout.mask().is_none()) else { return Ok(None) };
+        let (node, mut buffer) = (owner.uop()?, owner.buffer(settings)?);
+        // Equal values may be in one buffer, and a write from outside must not reach the others.
+        if !buffer.is_shared() && buffer.handles() > 2 {
+            buffer = runtime::duplicate(&buffer)?;
+            if !needs_history(&node) {
+                owner.0.lock().settle(UOp::from_buffer(buffer.clone(), node.dtype(), node.shape())?);
+            }
+        }
+        buffer.share();
+        Ok(Some((buffer, layout)))
+    }
+
+    pub fn shares_writes(&self, other: &Tensor) -> Result<bool> {
+        Ok(self.owner()?.id() == other.owner()?.id())
     }
 
     /// The tensor that holds this one's data.

@@ -1,0 +1,122 @@
+"""From a function's arguments to tensors, and from its result back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..dtype import DType, to_dtype, to_numpy_dtype
+from ..tensor import Tensor
+from .arrays import ArrayLike, ndarray, scalar
+
+# Python's own numbers take the dtype of the array beside them.
+WEAK = (int, float, complex)
+_KNOWN = {(kind, size) for kind in "iu" for size in (1, 2, 4, 8)} | {("b", 1), ("f", 2), ("f", 4), ("f", 8)}
+_KNOWN |= {("c", 8), ("c", 16)}
+
+
+def checked(dtype: Any) -> DType:
+    """From anything that NumPy takes as a dtype. `None` is float64."""
+    if isinstance(dtype, DType):
+        return dtype
+    if ((found := np.dtype(dtype)).kind, found.itemsize) not in _KNOWN and found.name != "bfloat16":
+        raise TypeError(f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are")
+    return to_dtype(found)
+
+
+def dtype_of(tensor: Tensor) -> np.dtype[Any]:
+    return to_numpy_dtype(tensor.dtype)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, ndarray | Tensor)
+    kinds = set(map(type, value))
+    return not kinds <= {bool, *WEAK} and any(map(_holds_arrays, value))
+
+
+def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tensor:
+    """`device` is for a value that has none. The tensor is the array's own unless it had to be converted."""
+    if isinstance(value, ndarray):
+        tensor = value._bounded()
+    elif isinstance(value, Tensor):
+        tensor = value if value.device else value.to(device)
+    elif _holds_arrays(value):
+        # Stacking keeps them lazy, and lets gradients through.
+        pieces = tensors(*value, device=device)
+        common = np.result_type(*map(dtype_of, pieces))
+        tensor = Tensor.stack(*(piece.cast(checked(dtype or common)) for piece in pieces))
+    else:
+        wanted = None if dtype is None else to_numpy_dtype(checked(dtype))
+        array = np.asanyarray(value, wanted if isinstance(value, (list, tuple, *WEAK)) else None)
+        checked(array.dtype)
+        tensor = Tensor(array, device)
+    return tensor if dtype is None else tensor.cast(checked(dtype))
+
+
+def device_of(values: Iterable[Any], otherwise: Any = "CPU") -> Any:
+    return next((value.device for value in values if isinstance(value, ndarray | Tensor) and value.device), otherwise)
+
+
+def tensors(*values: ArrayLike, device: Any = "CPU") -> list[Tensor]:
+    """Data that has no device joins the others."""
+    device = device_of(values, device)
+    return [as_tensor(value, None, device) for value in values]
+
+
+def operands(*values: ArrayLike, device: Any = "CPU") -> list[Any]:
+    """As `tensors`, but Python's numbers stay as they are if there is an array among them."""
+    if all(type(value) in WEAK for value in values):
+        return tensors(*values, device=device)
+    device = device_of(values, device)
+    return [value if type(value) in WEAK else as_tensor(value, None, device) for value in values]
+
+
+def promoted(*values: ArrayLike, inexact: bool = False, device: Any = "CPU") -> list[Tensor]:
+    """In the dtype that NumPy would compute them in. With `inexact`, integers give float64."""
+    found = operands(*values, device=device)
+    common = np.result_type(*(dtype_of(x) if isinstance(x, Tensor) else x for x in found))
+    dtype = checked(np.float64 if inexact and common.kind in "biu" else common)
+    return [x.cast(dtype) if isinstance(x, Tensor) else Tensor.const(x, dtype) for x in found]
+
+
+def inexact(value: ArrayLike) -> Tensor:
+    return promoted(value, inexact=True)[0]
+
+
+def axis_of(tensor: Tensor, axis: int, added: int = 0) -> int:
+    return normalize_axis_index(axis, tensor.ndim + added)
+
+
+def axes_of(tensor: Tensor, axis: Any) -> tuple[int, ...]:
+    return tuple(range(tensor.ndim)) if axis is None else normalize_axis_tuple(axis, tensor.ndim)
+
+
+def along(value: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    """For functions of one axis, where `None` means all elements in order."""
+    tensor = as_tensor(value)
+    return (tensor.reshape(-1), 0) if axis is None else (tensor, axis_of(tensor, axis))
+
+
+def result(tensor: Tensor, out: ndarray | None = None) -> ndarray:
+    """A new array, or `out` with the value written into it."""
+    if out is None:
+        return ndarray(tensor) if tensor.ndim else scalar(tensor)
+    if not isinstance(out, ndarray):
+        kind = f"{type(out).__module__}.{type(out).__name__}"
+        raise TypeError(f"out must be an array of rgtensor.numpy, not {kind}")
+    if not np.can_cast(dtype_of(tensor), out.dtype, "same_kind"):
+        raise TypeError(f"cannot keep a {dtype_of(tensor)} result in an array of {out.dtype}")
+    if tensor.ndim > out.ndim:
+        raise ValueError(f"cannot keep a result of shape {tensor.shape} in an array of shape {out.shape}")
+    out.tensor.assign(tensor)
+    out._after_write(out.size)
+    return out
+
+
+def positions(tensor: Tensor, out: ndarray | None = None) -> ndarray:
+    """A result that holds indices or counts."""
+    return result(tensor._to(checked(np.int64)), out)

@@ -1,0 +1,126 @@
+"""Sums of products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..operations.arguments import one_of
+from ..tensor import Tensor
+from .arrays import ArrayLike, ndarray
+from .manipulation import diagonal
+from .operands import as_tensor, axes_of, axis_of, promoted, result, tensors
+from .reductions import sum as total
+
+
+def _factors(*values: ArrayLike) -> list[Tensor]:
+    """A Python number is an array like any other here."""
+    return promoted(*tensors(*values))
+
+
+def matmul(x1: ArrayLike, x2: ArrayLike, /, out: ndarray | None = None) -> ndarray:
+    """The matrix product, batched over leading axes."""
+    a, b = _factors(x1, x2)
+    return result((a @ b)._to(a.dtype), out)
+
+
+def tensordot(a: ArrayLike, b: ArrayLike, /, axes: Any = 2) -> ndarray:
+    """Sums over pairs of axes: those listed, or the last so many of `a` with the first of `b`."""
+    x, y = _factors(a, b)
+    first, second = axes if np.iterable(axes) else (range(x.ndim - axes, x.ndim), range(axes))
+    own, other = axes_of(x, first), axes_of(y, second)
+    if [x.shape[at] for at in own] != [y.shape[at] for at in other]:
+        raise ValueError(f"tensordot: the axes {axes} of {x.shape} and {y.shape} do not match")
+    left = x._permute([at for at in range(x.ndim) if at not in own] + list(own))
+    right = y._permute([at for at in range(y.ndim) if at not in other] + list(other))
+    left = left._insert_axes([x.ndim - len(own)] * (y.ndim - len(own)))
+    return result(
+        (left._widened() * right if x.is_floating_point() else left * right)
+        .sum(range(left.ndim - len(own), left.ndim))
+        ._to(x.dtype)
+    )
+
+
+def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
+    """Sums over the last axis of `a` and the last but one of `b`, or its only one."""
+    x, y = _factors(a, b)
+    return result(tensordot(x, y, (-1, max(y.ndim - 2, 0))).tensor if x.ndim and y.ndim else x * y, out)
+
+
+def inner(a: ArrayLike, b: ArrayLike, /) -> ndarray:
+    """Sums over the last axis of each."""
+    return tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
+
+
+def outer(a: ArrayLike, b: ArrayLike) -> ndarray:
+    """Each element of `a` times each of `b`, as a matrix."""
+    x, y = _factors(a, b)
+    return ndarray(x.reshape(-1).unsqueeze(1) * y.reshape(-1))
+
+
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ndarray:
+    """The dot products along an axis, with the first factor conjugated."""
+    a, b = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"vecdot: the lengths {a.shape[-1]} and {b.shape[-1]} differ")
+    return result((a.conj() * b).sum(-1)._to(a.dtype))
+
+
+def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
+    """`vecdot` of the flattened arrays."""
+    return vecdot(*(x.reshape(-1) for x in tensors(a, b)))
+
+
+def cross(a: ArrayLike, b: ArrayLike, /, *, axis: int = -1) -> ndarray:
+    """The cross products of vectors of three elements."""
+    x, y = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(a, b))
+    if not x.shape[-1] == y.shape[-1] == 3:
+        raise ValueError(f"cross: the lengths {x.shape[-1]} and {y.shape[-1]} are not both 3")
+    crossed = x.roll(-1, -1) * y.roll(1, -1) - x.roll(1, -1) * y.roll(-1, -1)
+    return ndarray(crossed._move_axis(crossed.ndim - 1, axis_of(crossed, axis)))
+
+
+def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
+    """A block for each element of `a`, which is that element times `b`."""
+    x, y = _factors(a, b)
+    pairs = list(zip((1,) * (y.ndim - x.ndim) + x.shape, (1,) * (x.ndim - y.ndim) + y.shape))
+    blocks = x._reshape([n for size, _ in pairs for n in (size, 1)]) * y._reshape(
+        [n for _, size in pairs for n in (1, size)]
+    )
+    return result(blocks._reshape([first * second for first, second in pairs]))
+
+
+def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> ndarray:
+    """The sum of a diagonal."""
+    return total(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+def einsum(
+    subscripts: str, *operands: ArrayLike, out: ndarray | None = None, dtype: Any = None, optimize: Any = False
+) -> ndarray:
+    """Einstein's summation. The operands are always joined in a cheap order, as `optimize` would ask."""
+    one_of("einsum: optimize", optimize, (False, True, "greedy", "optimal"))
+    if not isinstance(subscripts, str):
+        raise TypeError("einsum: subscripts as lists of axes are not supported; give a string")
+    return result(Tensor.einsum(subscripts, *(as_tensor(x, dtype) for x in _factors(*operands))), out)
+
+
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> ndarray:
+    """The convolution of two vectors: wherever they overlap, for the longer's length, or where they overlap wholly."""
+    one_of("convolve: mode", mode, ("full", "same", "valid"))
+    short, long = sorted((x.reshape(1) if not x.ndim else x for x in _factors(a, v)), key=Tensor.numel)
+    if short.ndim != 1 or long.ndim != 1 or not len(short):
+        raise ValueError(f"convolve: the shapes {np.shape(a)} and {np.shape(v)} are not those of two vectors")
+    spare = len(short) - 1
+    padding = {"full": (spare, spare), "same": (spare - spare // 2, spare // 2), "valid": (0, 0)}[mode]
+    return matmul(long.pad(padding).contiguous().unfold(0, len(short), 1), short.flip(0))
+
+
+def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
+    """A polynomial at `x`, from its coefficients with the highest power first."""
+    coefficients, at = _factors(p, x)
+    value = at.const_like(0).to(at.device)
+    for coefficient in coefficients:
+        value = value * at + coefficient
+    return result(value)

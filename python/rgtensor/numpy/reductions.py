@@ -1,0 +1,265 @@
+"""Totals, extremes and moments. `axis` is one axis, several, or `None` for all."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dtype import dtypes
+from ..tensor import Tensor
+from .arrays import ArrayLike, ndarray
+from .operands import along, as_tensor, axes_of, axis_of, inexact, positions, promoted, result
+
+Out = ndarray | None
+
+
+def summable(x: Tensor, dtype: Any = None) -> Tensor:
+    """In the dtype of its sum or product."""
+    if dtype is None and not x._is_inexact():
+        dtype = np.uint64 if dtypes.is_unsigned(x.dtype) else np.int64
+    return as_tensor(x, dtype)
+
+
+def _masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
+    return x if where is True else as_tensor(where, bool, x.device)._expand(x.shape).where(x, otherwise)
+
+
+def sum(
+    a: ArrayLike,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> ndarray:
+    """The sum. Integers add up in 64 bits."""
+    x = summable(as_tensor(a), dtype)
+    total = _masked(x, where, False).sum(axes_of(x, axis), keepdims)._to(x.dtype)
+    return result(total if initial is None else total + as_tensor(initial, x.dtype, x.device), out)
+
+
+def prod(
+    a: ArrayLike,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Out = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> ndarray:
+    """The product. Integers multiply in 64 bits."""
+    x = summable(as_tensor(a), dtype)
+    total = _masked(x, where, True).prod(axes_of(x, axis), keepdims)
+    return result(total if initial is None else total * as_tensor(initial, x.dtype, x.device), out)
+
+
+def _extreme(name: str, x: Tensor, axis: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
+    axes = axes_of(x, axis)
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"{name}: where needs an initial value")
+        return x._reduce(name, name, axes, keepdims)
+    start = as_tensor(initial, x.dtype, x.device)
+    if not x.numel():
+        return start._expand(x.sum(axes, keepdims).shape)
+    return _masked(x, where, start)._reduce(name, name, axes, keepdims)._binary(name, start)
+
+
+def max(
+    a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> ndarray:
+    """The greatest element, or NaN if there is one."""
+    return result(_extreme("max", as_tensor(a), axis, keepdims, initial, where), out)
+
+
+def min(
+    a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> ndarray:
+    """The least element, or NaN if there is one."""
+    return result(_extreme("min", as_tensor(a), axis, keepdims, initial, where), out)
+
+
+amax, amin = max, min
+
+
+def ptp(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+    """The greatest element less the least."""
+    x = as_tensor(a)
+    return result(x.max(axes_of(x, axis), keepdims) - x.min(axes_of(x, axis), keepdims))
+
+
+def all(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
+    """Whether no element is zero."""
+    x = as_tensor(a, bool)
+    return result(_masked(x, where, True).all(axes_of(x, axis), keepdims), out)
+
+
+def any(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
+    """Whether some element is not zero."""
+    x = as_tensor(a, bool)
+    return result(_masked(x, where, False).any(axes_of(x, axis), keepdims), out)
+
+
+def count_nonzero(a: ArrayLike, /, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+    """How many elements are not zero."""
+    return sum(as_tensor(a, bool), axis, keepdims=keepdims)
+
+
+def argmax(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
+    """Where the first greatest element is."""
+    x = as_tensor(a)
+    return positions(x.argmax(None if axis is None else axis_of(x, axis), keepdims), out)
+
+
+def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
+    """Where the first least element is."""
+    x = as_tensor(a)
+    return positions(x.argmin(None if axis is None else axis_of(x, axis), keepdims), out)
+
+
+def _count(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tensor:
+    dtype = x._widened().real.dtype
+    if where is True:
+        return x.const(0, dtype) + x._count("mean", axes)
+    return _masked(x.const_like(1, dtype), where, 0).sum(axes, keepdims)
+
+
+def _mean(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tensor:
+    return _masked(x, where, 0)._widened().sum(axes, keepdims) / _count(x, axes, keepdims, where)
+
+
+def mean(
+    a: ArrayLike, /, axis: Any = None, dtype: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True
+) -> ndarray:
+    """The mean. That of integers is a float64."""
+    x = as_tensor(a, dtype)
+    value = _mean(inexact(x), axes_of(x, axis), keepdims, where)
+    return result(value._to((x if dtype is not None else inexact(x)).dtype), out)
+
+
+def _variance(a: ArrayLike, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, correction: Any) -> Tensor:
+    if correction is not None and ddof != 0:
+        raise ValueError("give ddof or correction, not both")
+    x = inexact(as_tensor(a, dtype))
+    axes = axes_of(x, axis)
+    deviation = x._widened() - _mean(x, axes, True, where)
+    squares = _masked((deviation * deviation.conj()).real, where, 0).sum(axes, keepdims)
+    return (squares / (_count(x, axes, keepdims, where) - (correction or ddof)).relu())._to(x.real.dtype)
+
+
+def var(
+    a: ArrayLike,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Out = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float | None = None,
+) -> ndarray:
+    """The squared deviations' sum, over their number less `ddof` or `correction`."""
+    return result(_variance(a, axis, dtype, ddof, keepdims, where, correction), out)
+
+
+def std(
+    a: ArrayLike,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Out = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float | None = None,
+) -> ndarray:
+    """The root of `var`."""
+    return result(_variance(a, axis, dtype, ddof, keepdims, where, correction)._norm_root(2), out)
+
+
+def _without_nan(reduction: Any) -> Any:
+    def function(a: ArrayLike, /, axis: Any = None, **keywords: Any) -> Any:
+        x = as_tensor(a)
+        return reduction(x, axis, where=~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device), **keywords)
+
+    function.__name__, function.__doc__ = f"nan{reduction.__name__}", f"`{reduction.__name__}`, leaving NaN out."
+    return function
+
+
+nansum, nanprod, nanmean, nanvar, nanstd = map(_without_nan, (sum, prod, mean, var, std))
+
+
+def _extreme_number(name: str, x: Tensor, axis: Any, keepdims: bool) -> ndarray:
+    axes = axes_of(x, axis)
+    if not x.is_floating_point():
+        return result(x._reduce(name, name, axes, keepdims))
+    extreme = x.isnan().where(-math.inf if name == "max" else math.inf, x)._reduce(name, name, axes, keepdims)
+    return result(x.isnan().all(axes, keepdims).where(math.nan, extreme))
+
+
+def nanmax(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+    """`max`, leaving NaN out."""
+    return _extreme_number("max", as_tensor(a), axis, keepdims)
+
+
+def nanmin(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+    """`min`, leaving NaN out."""
+    return _extreme_number("min", as_tensor(a), axis, keepdims)
+
+
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Out = None) -> ndarray:
+    """Running sums, of the flattened array unless an axis is given."""
+    x, axis = along(summable(as_tensor(a), dtype), axis)
+    return result(x.cumsum(axis)._to(x.dtype), out)
+
+
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Out = None) -> ndarray:
+    """Running products, of the flattened array unless an axis is given."""
+    x, axis = along(summable(as_tensor(a), dtype), axis)
+    return result(x.cumprod(axis), out)
+
+
+def _cumulative(running: Any, start: int, x: Tensor, axis: int | None, dtype: Any, include_initial: bool) -> ndarray:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"an array of shape {x.shape} needs an axis to accumulate along")
+    totals: Tensor = running(x, axis, dtype).tensor
+    at = axis_of(totals, axis or 0)
+    return ndarray(totals.pad([(int(include_initial and other == at), 0) for other in range(totals.ndim)], value=start))
+
+
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> ndarray:
+    """Running sums, from 0 if `include_initial`."""
+    return _cumulative(cumsum, 0, as_tensor(x), axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> ndarray:
+    """Running products, from 1 if `include_initial`."""
+    return _cumulative(cumprod, 1, as_tensor(x), axis, dtype, include_initial)
+
+
+def diff(a: ArrayLike, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> ndarray:
+    """The differences of neighbours, taken `n` times."""
+    if n < 0:
+        raise ValueError(f"diff: the order {n} is negative")
+    x = as_tensor(a)
+    axis = axis_of(x, axis)
+    if n and (prepend is not None or append is not None):
+        edge = [1 if at == axis else size for at, size in enumerate(x.shape)]
+        pieces = promoted(*(as_tensor(piece, None, x.device) for piece in (prepend, x, append) if piece is not None))
+        x = Tensor.cat(*(piece if piece.ndim else piece._expand(edge) for piece in pieces), dim=axis)
+    for _ in range(n):
+        if length := x.shape[axis]:
+            later, earlier = x._narrow(axis, 1, length), x._narrow(axis, 0, length - 1)
+            x = later.ne(earlier) if x.dtype is dtypes.bool else later - earlier
+    return ndarray(x._new())

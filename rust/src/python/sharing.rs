@@ -1,0 +1,59 @@
+//! Host memory that is lent to, or borrowed from, other libraries.
+
+use super::convert::{self, Object};
+use super::tensors::{Handle, bytes_of, detached, tensor};
+use super::value::Value;
+use crate::error::ensure;
+use crate::graph::UOp;
+use crate::storage::{Buffer, Device, DeviceKind, HostMemory};
+use crate::tensor::Tensor;
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyType};
+
+/// Keeps a buffer alive, and shows it to NumPy as bytes.
+#[pyclass(frozen, module = "rgtensor._native")]
+pub(super) struct Loan(Buffer);
+
+#[pymethods]
+impl Loan {
+    #[getter]
+    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let interface = PyDict::new(py);
+        interface.set_item("version", 3)?;
+        interface.set_item("typestr", "|u1")?;
+        interface.set_item("shape", (self.0.bytes(),))?;
+        interface.set_item("data", (self.0.memory::<HostMemory>().as_ptr() as usize, false))?;
+        Ok(interface)
+    }
+}
+
+/// A tensor's memory, with its offset and strides in elements. `None` for a view that has no strides.
+#[pyfunction]
+pub(super) fn lend(value: &Handle) -> PyResult<Option<(Loan, i64, Vec<i64>)>> {
+    let lent = tensor(value)?;
+    Ok(detached(value.py(), "CPU", |settings| {
+        let Some((buffer, layout)) = lent.share(settings)? else { return Ok(None) };
+        ensure!(buffer.device().kind == DeviceKind::Cpu, Value, "{} has no host memory to share", buffer.device());
+        Ok(Some((Loan(buffer), layout.offset(), layout.strides().to_vec())))
+    })?)
+}
+
+/// A vector whose elements are these contiguous bytes themselves.
+#[pyfunction]
+pub(super) fn borrow<'py>(
+    class: &Bound<'py, PyType>,
+    data: PyBuffer<u8>,
+    dtype: &Object<'py>,
+) -> PyResult<Object<'py>> {
+    let (dtype, bytes) = (convert::dtype(dtype)?, bytes_of(&data)?);
+    if !(bytes.addr().is_multiple_of(dtype.real().size()) && bytes.len().is_multiple_of(dtype.size())) {
+        return Err(PyValueError::new_err(format!("the memory is not aligned for {dtype}")));
+    }
+    // SAFETY: it is aligned, and stays exported until `data` is dropped.
+    let buffer = Buffer::new(Device::parse("CPU")?, bytes.len(), unsafe { HostMemory::borrowed(bytes.cast(), data) });
+    buffer.share();
+    let length = (bytes.len() / dtype.size()) as i64;
+    Value::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)
+}
