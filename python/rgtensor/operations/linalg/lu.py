@@ -11,31 +11,26 @@ from .matrices import (
     columns,
     diagonal,
     identity_like,
-    on_diagonal,
     picked,
     row_at,
     rows,
     transposed,
 )
-from .triangular import BLOCK, block_inverse, half_in_blocks, solve_upper, substituted
+from .triangular import BLOCK, half_in_blocks, solve_upper, substituted, unit_inverse
 
 
 def _eliminate(panel: Any, ranks: Any, at: Any) -> list[Any]:
-    """The panel is transposed, so that its columns are contiguous. No rows move: a pivot's row takes the next rank."""
+    """The panel is transposed, so that its columns are contiguous. No rows move: a pivot's row takes the next rank.
+    A finished column is left as it is, to be divided by its pivot afterwards."""
     width, height = panel.shape[-2:]
     column, is_free = row_at(panel, at), ranks >= width
     sizes = column.real.abs() + column.imag.abs() if dtypes.is_complex(panel.dtype) else column.abs()
     chosen = is_free.where(sizes, -1).argmax(-1, True)
     pivot_row = panel._apply("gather", None, *chosen._expand((*panel.shape[:-1], 1))._coordinates(panel.ndim - 1))
     pivot, is_pivot, own = row_at(pivot_row, at), panel._positions(height).eq(chosen), panel._positions(width, 1)
-    is_below = is_free & ~is_pivot
-    factors = (is_below & pivot.ne(0)).where(column / pivot, 0)
-    reduced = (own.eq(at) & is_below).where(factors, panel - (own > at).where(pivot_row, 0) * factors)
+    factors = (is_free & ~is_pivot & pivot.ne(0)).where(column / pivot, 0)
+    reduced = panel - (own > at).where(pivot_row, 0) * factors
     return [reduced, is_pivot.where(at, ranks), at + 1]
-
-
-def _unit_lower(packed: Any) -> Any:
-    return on_diagonal(packed).where(1, packed.tril())
 
 
 def _factor(a: Any) -> tuple[Any, Any, list[Any]]:
@@ -46,11 +41,13 @@ def _factor(a: Any) -> tuple[Any, Any, list[Any]]:
         panel, ranks, _ = loop(_eliminate, width, [transposed(a), ranks, a.const(0)])
         order = ranks._pick(a.ndim - 2, 0).argsort()
         packed = picked(transposed(panel), order)
-        return packed, order, [block_inverse(_unit_lower(rows(packed, 0, width)))]
+        divisors = as_row(diagonal(packed))
+        packed = ((a._diagonal_numbers("lu") < 0) & divisors.ne(0)).where(packed / divisors, packed)
+        return packed, order, [unit_inverse(rows(packed, 0, width))]
     half = half_in_blocks(width)
     left, first, inverses = _factor(columns(a, 0, half))
     right = picked(columns(a, half), first)
-    corner = substituted(_unit_lower(rows(left, 0, half)), rows(right, 0, half), inverses)
+    corner = substituted(rows(left, 0, half), rows(right, 0, half), inverses, refines=False)
     rest, second, more_inverses = _factor(rows(right, half) - rows(left, half) @ corner)
     then = a._positions(half)._expand((*batch, half)).cat(second + half, dim=-1)
     return picked(left, then).cat(corner.cat(rest, dim=-2), dim=-1), picked(first, then), inverses + more_inverses
@@ -72,7 +69,7 @@ def solve(a: Any, b: Any) -> Any:
         return b
     packed, order, inverses = _factor(a)
     wide = (*b.shape[:-1], a.shape[-1])
-    lowered = substituted(_unit_lower(packed), picked(b, order._expand(b.shape[:-1])), inverses)
+    lowered = substituted(packed, picked(b, order._expand(b.shape[:-1])), inverses, refines=False)
     solution = solve_upper(packed.triu()._expand(wide), lowered)
     return solution._with_gradient(_solve_gradient, a._expand(wide), b)
 

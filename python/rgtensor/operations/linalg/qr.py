@@ -44,18 +44,17 @@ def _eliminate_column(r: Any, normals: Any, index: Any) -> list[Any]:
     return [reflected(r, normal), r._positions(normals.shape[-1]).eq(index).where(normal, normals), index + 1]
 
 
+def _reflect_back(q: Any, at: Any, normals: Any) -> list[Any]:
+    return [reflected(q, column_at(normals, at)), at - 1]
+
+
 def householder(a: Any, width: int) -> tuple[Any, Any]:
     """The first `width` columns of Q, and R, whose diagonal is real."""
     *batch, height, count = a.shape
     steps, q, r = min(height - 1, count), identity_like(a, width), a
     if steps >= 1 and 0 not in batch:
         r, normals, _ = loop(_eliminate_column, steps, [a, columns(a, 0, steps).const_like(0), a.const(0)])
-        q, _ = loop(
-            lambda q, at, normals: [reflected(q, column_at(normals, at)), at - 1],
-            steps,
-            [q, a.const(steps - 1)],
-            [normals],
-        )
+        q, _ = loop(_reflect_back, steps, [q, a.const(steps - 1)], [normals])
     if dtypes.is_complex(a.dtype):
         turns = as_column(phase(diagonal(r).pad_to(*batch, height)))
         q, r = q * transposed(rows(turns, 0, width)), r * turns.conj()

@@ -7,6 +7,7 @@ from ..loops import loop
 from .matrices import (
     adjoint,
     as_column,
+    as_row,
     column_at,
     columns,
     diagonal,
@@ -30,34 +31,37 @@ def _substitute(inverse: Any, at: Any, lower: Any) -> list[Any]:
     return [inverse - factors * row_at(inverse, at), at + 1]
 
 
-def block_inverse(lower: Any) -> Any:
-    """Of a small matrix, read from its lower triangle."""
-    pivots = as_column(diagonal(lower))
-    start = identity_like(lower) / pivots
-    return loop(_substitute, lower.shape[-1] - 1, [start, lower.const(0)], [lower / pivots])[0]
+def unit_inverse(lower: Any) -> Any:
+    """Of a small matrix that has these elements below a diagonal of ones."""
+    return loop(_substitute, lower.shape[-1] - 1, [identity_like(lower), lower.const(0)], [lower])[0]
 
 
-def substituted(lower: Any, right: Any, inverses: list[Any]) -> Any:
-    """`lower⁻¹ @ right`, given the inverses of its diagonal blocks."""
+def _inverse(lower: Any) -> Any:
+    pivots = diagonal(lower)
+    return unit_inverse(lower / as_column(pivots)) / as_row(pivots)
+
+
+def substituted(lower: Any, right: Any, inverses: list[Any], refines: bool = True) -> Any:
+    """`lower⁻¹ @ right`, given the inverses of its diagonal blocks. Refining once makes the residual as small as
+    substitution row by row would. Blocks that pivoting has kept well conditioned do not need it, and are then not read."""
     if len(inverses) == 1:
-        # Refining once makes the residual as small as substitution row by row would.
         first = inverses[0] @ right
-        return first + inverses[0] @ (right - lower @ first)
+        return first + inverses[0] @ (right - lower @ first) if refines else first
     count, half = len(inverses) // 2, half_in_blocks(lower.shape[-1])
-    top = substituted(columns(rows(lower, 0, half), 0, half), rows(right, 0, half), inverses[:count])
+    top = substituted(columns(rows(lower, 0, half), 0, half), rows(right, 0, half), inverses[:count], refines)
     rest = rows(right, half) - columns(rows(lower, half), 0, half) @ top
-    return top.cat(substituted(columns(rows(lower, half), half), rest, inverses[count:]), dim=-2)
+    return top.cat(substituted(columns(rows(lower, half), half), rest, inverses[count:], refines), dim=-2)
 
 
 def _block_inverses(lower: Any) -> list[Any]:
     *batch, _, size = lower.shape
     if size <= BLOCK:
-        return [block_inverse(lower)]
+        return [_inverse(lower)]
     count = -(-size // BLOCK)
     padded = lower.pad_to(*batch, count * BLOCK, count * BLOCK)
     padded = (on_diagonal(padded) & (lower._positions(count * BLOCK) >= size)).where(1, padded)
     blocks = padded._reshape((*batch, count, BLOCK, count, BLOCK)).diagonal(0, -4, -2)
-    inverses = block_inverse(blocks._move_axis(len(batch) + 2, len(batch)))
+    inverses = _inverse(blocks._move_axis(len(batch) + 2, len(batch)))
     widths = [min(BLOCK, size - at * BLOCK) for at in range(count)]
     return [columns(rows(inverses._pick(len(batch), at), 0, width), 0, width) for at, width in enumerate(widths)]
 
