@@ -103,6 +103,9 @@ SUMS = {
 
 def compare(name, args, kwargs, device="CPU"):
     theirs, ours = run(strict, name, args, kwargs), run(rnp, name, args, kwargs, device)
+    if name == "isin" and kwargs["invert"]:
+        # array-api-strict 2.6 ignores this argument.
+        theirs = ~run(strict, name, args, {})
     if name in ("finfo", "iinfo"):
         fields = ["bits", "min", "max"] + ["eps", "smallest_normal"] * (name == "finfo")
         assert [getattr(ours, field) for field in fields] == [getattr(theirs, field) for field in fields]

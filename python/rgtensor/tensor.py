@@ -75,6 +75,11 @@ class Tensor(Operations):
         _native.realize(tensors, "CPU" if all(tensor.device for tensor in tensors) else default_device())
         return self
 
+    def _identified(self, device: Any, axis: builtins.int | None) -> Self:
+        # A copy of what another library can write must be taken now.
+        copy = super()._identified(device, axis)
+        return copy.realize() if _native.is_shared(self) else copy
+
     def assign(self, x: Operand) -> Self:
         """Writes a value, cast and broadcast to suit. Views see it; what was computed before keeps the old data.
 

@@ -1,6 +1,6 @@
 """Every operation, beside a reference written with NumPy and its counterpart in PyTorch."""
 
-from . import elementwise, networks, reductions, structure
+from . import elementwise, matrices, networks, reductions, structure
 from .case import CASES
 
-__all__ = ["CASES", "elementwise", "networks", "reductions", "structure"]
+__all__ = ["CASES", "elementwise", "matrices", "networks", "reductions", "structure"]

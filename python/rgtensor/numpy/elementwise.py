@@ -54,13 +54,6 @@ def _cube_root(x: Tensor) -> Tensor:
     return (x.isfinite() & x.ne(0)).where(rough - (rough - x / rough / rough) / 3, x)
 
 
-def _power(a: Any, b: Any) -> Any:
-    if isinstance(b, Tensor) or b != 0.5 or dtypes.is_complex(a.dtype):
-        return a**b
-    # The root differs from the power at these two points.
-    return a.eq(-math.inf).where(math.inf, a.sqrt() + 0.0)
-
-
 def _by_parts(operation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     return lambda x: (
         operation(x.real)._binary("complex", operation(x.imag)) if dtypes.is_complex(x.dtype) else operation(x)
@@ -75,7 +68,7 @@ add, subtract, multiply = ufunc("add", operator.add), ufunc("subtract", operator
 divide = true_divide = ufunc("divide", operator.truediv)
 floor_divide, fmod = ufunc("floor_divide", operator.floordiv), ufunc("fmod", _of_tensors(Tensor.fmod))
 remainder = mod = ufunc("remainder", operator.mod)
-pow = power = ufunc("power", _power)
+pow = power = ufunc("power", operator.pow)
 negative, positive = ufunc("negative", operator.neg), ufunc("positive", operator.pos)
 abs = absolute = ufunc("absolute", operator.abs)
 conj = conjugate = ufunc("conjugate", Tensor.conj)

@@ -196,7 +196,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarr
     solution, rank = pinv(x, rcond).tensor @ y, matrix_rank(x, rtol=rcond)
     residuals = squared_size(y - x @ solution).sum(0).reshape(-1)
     has_residuals = len(x) > x.shape[1] and (_native.is_traced(rank.tensor) or rank == x.shape[1])
-    return ndarray(solution), ndarray(residuals if has_residuals else residuals[:0]), rank, svdvals(x)
+    return ndarray(solution), ndarray(residuals if has_residuals else residuals[:0]), rank.astype(np.int32), svdvals(x)
 
 
 def matrix_power(a: ArrayLike, n: int, /) -> ndarray:

@@ -54,7 +54,7 @@ mod _native {
     #[pymodule_export]
     use super::patterns::{Matcher, matches, substitute, toposort};
     #[pymodule_export]
-    use super::sharing::{Loan, borrow, lend};
+    use super::sharing::{Loan, borrow, is_shared, lend};
     #[pymodule_export]
     use super::tensors::{
         assign, backward, counters, grad, gradients, is_known, is_overdue, item, read_into, realize, replace,

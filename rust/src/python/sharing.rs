@@ -48,7 +48,8 @@ pub(super) fn borrow<'py>(
     dtype: &Object<'py>,
 ) -> PyResult<Object<'py>> {
     let (dtype, bytes) = (convert::dtype(dtype)?, bytes_of(&data)?);
-    if !(bytes.addr().is_multiple_of(dtype.real().size()) && bytes.len().is_multiple_of(dtype.size())) {
+    let is_aligned = bytes.is_empty() || bytes.addr().is_multiple_of(dtype.real().size());
+    if !(is_aligned && bytes.len().is_multiple_of(dtype.size())) {
         return Err(PyValueError::new_err(format!("the memory is not aligned for {dtype}")));
     }
     // SAFETY: it is aligned, and stays exported until `data` is dropped.
@@ -56,4 +57,10 @@ pub(super) fn borrow<'py>(
     buffer.share();
     let length = (bytes.len() / dtype.size()) as i64;
     Value::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)
+}
+
+/// Whether another library can write the tensor's data.
+#[pyfunction]
+pub(super) fn is_shared(value: &Handle) -> PyResult<bool> {
+    Ok(tensor(value)?.is_shared())
 }

@@ -71,10 +71,11 @@ impl Tensor {
 
 impl Cell {
     /// A view whose base nothing else can reach may as well own its value. Only its own part is then ever computed.
-    /// Its layout must be row-major already, or a later reshape would alias it where it should have copied.
+    /// Its layout must be row-major already, or a later reshape would alias it where it should have copied. A base
+    /// that another library shares is still reachable.
     pub(super) fn leave_unreachable_base(&mut self) -> Result<()> {
         let is_row_major = |view: &View| view.strides() == View::contiguous(view.shape()).strides();
-        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major))
+        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major) && !alias.base.is_shared())
         {
             self.source = Source::own(self.node()?, false);
         }

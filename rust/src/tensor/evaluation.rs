@@ -73,6 +73,14 @@ impl Tensor {
         Ok(Some((buffer, layout)))
     }
 
+    /// Whether another library can reach its data.
+    pub fn is_shared(&self) -> bool {
+        match &self.0.lock().source {
+            Source::Own(own) => own.node.result().is_some_and(Buffer::is_shared),
+            Source::Alias(alias) => alias.base.is_shared(),
+        }
+    }
+
     pub fn shares_writes(&self, other: &Tensor) -> Result<bool> {
         Ok(self.owner()?.id() == other.owner()?.id())
     }

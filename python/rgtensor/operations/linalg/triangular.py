@@ -19,7 +19,7 @@ from .matrices import (
     transposed,
 )
 
-BLOCK = 32
+BLOCK = 48
 
 
 def half_in_blocks(size: int) -> int:
