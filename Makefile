@@ -42,5 +42,6 @@ bench: $(VENV)/.peers build
 
 bench-all: bench
 	$(BIN)/python benches/host.py
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
 	$(BIN)/python benches/models.py
 	$(BIN)/python benches/scaling.py

@@ -99,7 +99,8 @@ def case(names):
 
 
 UNARY = {
-    "acos acosh asin asinh atan atanh cos cosh exp expm1 log log1p log2 log10 sin sinh sqrt tan tanh reciprocal": INEXACT,
+    "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh": INEXACT,
+    "exp expm1 log log1p log2 log10 sqrt reciprocal": INEXACT,
     "abs conj isfinite isinf isnan negative positive real round sign square": NUMERIC,
     "ceil floor trunc": REAL,
     "bitwise_invert": BOOL + INTEGER,

@@ -212,11 +212,41 @@ def test_complex_special_cases(name, dtype):
 @pytest.mark.parametrize(
     ("name", "cases"),
     [
-        ("expm1", [(0, 0, 0, 0), (1, inf, nan, nan), (1, nan, nan, nan), (inf, 0, inf, 0), (-inf, 1, -1, 0), (inf, 1, inf, inf), (-inf, inf, -1, 0), (inf, inf, inf, nan), (-inf, nan, -1, 0), (inf, nan, inf, nan), (nan, 0, nan, 0), (nan, 1, nan, nan)]),
-        ("log1p", [(-1, 0, -inf, 0), (1, inf, inf, math.pi / 2), (1, nan, nan, nan), (-inf, 1, inf, math.pi), (inf, 1, inf, 0), (-inf, inf, inf, 0.75 * math.pi), (inf, inf, inf, math.pi / 4), (inf, nan, inf, nan), (nan, inf, inf, nan), (nan, 1, nan, nan)]),
+        (
+            "expm1",
+            [
+                (0, 0, 0, 0),
+                (1, inf, nan, nan),
+                (1, nan, nan, nan),
+                (inf, 0, inf, 0),
+                (-inf, 1, -1, 0),
+                (inf, 1, inf, inf),
+                (-inf, inf, -1, 0),
+                (inf, inf, inf, nan),
+                (-inf, nan, -1, 0),
+                (inf, nan, inf, nan),
+                (nan, 0, nan, 0),
+                (nan, 1, nan, nan),
+            ],
+        ),
+        (
+            "log1p",
+            [
+                (-1, 0, -inf, 0),
+                (1, inf, inf, math.pi / 2),
+                (1, nan, nan, nan),
+                (-inf, 1, inf, math.pi),
+                (inf, 1, inf, 0),
+                (-inf, inf, inf, 0.75 * math.pi),
+                (inf, inf, inf, math.pi / 4),
+                (inf, nan, inf, nan),
+                (nan, inf, inf, nan),
+                (nan, 1, nan, nan),
+            ],
+        ),
         ("sign", [(0, 0, 0, 0), (nan, 1, nan, nan), (1, nan, nan, nan), (3, 4, 0.6, 0.8)]),
     ],
-)  # fmt: skip
+)
 def test_complex_special_cases_from_the_standards_text(name, cases):
     """Each case is the argument's two parts, and then the result's."""
     points, expected = np.array(cases).view(complex).T

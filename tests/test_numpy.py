@@ -163,7 +163,7 @@ def test_pending_work_stays_bounded(step):
         x = step(x)
         sizes.append(_native.counters()[-2:])
     early, late = np.max(sizes[:300], 0), np.max(sizes[300:], 0)
-    assert (late <= early + [20_000, 20]).all()
+    assert (late <= early + np.array([20_000, 20])).all()
 
 
 def test_heat_gives_numpys_result_and_a_picture(tmp_path):

@@ -134,5 +134,5 @@ def test_the_tuner_keeps_its_choice_and_all_tiles_give_the_same_bits(tmp_path):
         path.write_text(json.dumps({product: {**times, tile: 0}}))
         assert printed_by(PRODUCT, RGTENSOR_WEBGPU_TUNE="1", **settings).split() == [shader, digest]
     path.write_text("[1")
-    with pytest.raises(AssertionError, match="damaged.*delete it"):
+    with pytest.raises(AssertionError, match=r"damaged.*delete it"):
         printed_by(PRODUCT, RGTENSOR_WEBGPU_TUNE="1", **settings)

@@ -76,7 +76,8 @@ both(
     lambda xp, x: polar(*xp.linalg.svd(x, full_matrices=False)),
     complexes(3, 4),
 )
-for name in "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh expm1 log1p log2 log10".split():
+FUNCTIONS = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh expm1 log1p log2 log10"
+for name in FUNCTIONS.split():
     both(
         f"{name} complex",
         lambda x, name=name: getattr(x, name)(),

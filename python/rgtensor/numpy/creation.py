@@ -70,7 +70,7 @@ def from_dlpack(x: Any, /, *, device: Device = None, copy: bool | None = None) -
 
 def _sizes(shape: Any) -> tuple[Any, ...]:
     sizes = tuple(shape) if isinstance(shape, tuple | list) or np.ndim(shape) else (shape,)
-    return tuple(operator.index(size) if isinstance(size, ndarray | np.generic) else size for size in sizes)
+    return tuple(operator.index(size) if isinstance(size, ndarray | np.integer) else size for size in sizes)
 
 
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Device = None) -> ndarray:

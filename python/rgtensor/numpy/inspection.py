@@ -19,7 +19,7 @@ def _dtype_or_itself(x: Any) -> Any:
 def astype(
     x: ArrayLike, dtype: Any, /, *, casting: Any = "unsafe", copy: bool = True, device: str | None = None
 ) -> ndarray:
-    """The elements converted. Floats are truncated to become integers, and complex numbers lose their imaginary part."""
+    """The elements converted. Floats are truncated to become integers, and complex numbers keep their real part."""
     tensor = as_tensor(x)
     if casting != "unsafe" and not np.can_cast(dtype_of(tensor), dtype, casting):
         raise TypeError(f"astype: cannot cast {dtype_of(tensor)} to {np.dtype(dtype)} with casting={casting!r}")
@@ -85,7 +85,7 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, Any]:
         _native.canonical_device(device)
-        return np.__array_namespace_info__().default_dtypes()
+        return dict(np.__array_namespace_info__().default_dtypes())
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, Any]:
         """Those that the device can compute with."""

@@ -119,7 +119,7 @@ def roll(a: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
 def broadcast_to(array: ArrayLike, /, shape: Any) -> ndarray:
     """A read-only view in a larger shape."""
     x = as_tensor(array)
-    return ndarray(x._alias(x._expand(shape if np.iterable(shape) else [shape]), False))
+    return ndarray(x._alias(x._expand(list(shape) if np.iterable(shape) else [shape]), False))
 
 
 def broadcast_arrays(*args: ArrayLike) -> tuple[ndarray, ...]:

@@ -186,7 +186,7 @@ class Generator:
     def permutation(self, x: ArrayLike, axis: int = 0) -> ndarray:
         """An array, or `arange(x)`, in a random order."""
         items, axis = self._population(x, axis)
-        return ndarray(items._take(axis, Tensor._blocks(self._key(), 0, items.shape[axis]).argsort()))
+        return ndarray(items._take(axis, sampling.words(self._key(), 0, items.shape[axis]).argsort()))
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Puts an array, or a list, in a random order."""
@@ -223,7 +223,7 @@ class Generator:
 def _below(key: Tensor, span: Tensor) -> Tensor:
     """The top 64 bits of `span` times 96 random ones, so that no span has a bias. A span of 0 stands for 2⁶⁴."""
     count, half = span.numel(), (1 << 32) - 1
-    bits, more = (Tensor._blocks(key, start, count)._reshape(span.shape) for start in (0, count))
+    bits, more = (sampling.words(key, start, count)._reshape(span.shape) for start in (0, count))
     total = span.const_like(0)
     for digit in (more >> 32, bits & half, bits >> 32):
         total = (span >> 32) * digit + (total >> 32) + ((span & half) * digit + (total & half) >> 32)

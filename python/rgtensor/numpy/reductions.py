@@ -149,7 +149,8 @@ def _variance(a: ArrayLike, axis: Any, dtype: Any, ddof: Any, keepdims: bool, wh
     axes = axes_of(x, axis)
     deviation = x._widened() - _mean(x, axes, True, where)
     squares = _masked((deviation * deviation.conj()).real, where, 0).sum(axes, keepdims)
-    return (squares / (_count(x, axes, keepdims, where) - (correction or ddof)).relu())._to(x.real.dtype)
+    freedom: Tensor = _count(x, axes, keepdims, where) - (correction or ddof)
+    return (squares / freedom.relu())._to(x.real.dtype)
 
 
 def var(

@@ -51,7 +51,7 @@ class ufunc:
             raise TypeError(f"{self.__name__} takes {self.nin} arrays, not {len(values)}")
         out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
         found = operands(*values)
-        kinds = tuple(dtype_of(x) if isinstance(x, Tensor) else type(x) for x in found)
+        kinds: Any = tuple(dtype_of(x) if isinstance(x, Tensor) else type(x) for x in found)
         *inputs, output = _resolved(self._model, kinds, None if dtype is None else np.dtype(dtype))
         converted = [_converted(x, wanted) for x, wanted in zip(found, inputs)]
         value = self._operation(*converted)._to(output)

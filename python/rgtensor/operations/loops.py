@@ -11,7 +11,7 @@ V = TypeVar("V", bound=Core)
 
 
 @functools.lru_cache(maxsize=256)
-def _traced(body: Callable[..., Sequence[Any]], kind: type[Core], inputs: tuple[Any, ...]) -> list[Any]:
+def _traced(body: Callable[..., Sequence[Any]], kind: Any, inputs: tuple[Any, ...]) -> list[Any]:
     """A factorisation has dozens of loops, and building their bodies would cost as much as running them."""
     params = [kind._build("param", ParamArg(slot, dtype, shape), None) for slot, (dtype, shape) in enumerate(inputs)]
     return [result._uop for result in body(*params)]
@@ -21,7 +21,8 @@ def loop(body: Callable[..., Sequence[Any]], max_trips: int, carried: Sequence[V
     """Runs `body(*carried, *fixed)`, which returns the next carried values, and may use no other tensors. If it
     returns one more value, a bool, the loop ends once that is false. No gradient passes through."""
     sources, first = [value._apply("detach") for value in (*carried, *fixed)], carried[0]
-    results = _traced(body, type(first), tuple((source.dtype, source.shape) for source in sources))
+    kind: Any = type(first)
+    results = _traced(body, kind, tuple((source.dtype, source.shape) for source in sources))
     proceed = results[len(carried)] if len(results) > len(carried) else None
     node = first._build("loop", (results[: len(carried)], (), 0, False, proceed, max_trips), None, sources)
     return [node._apply("result", index) for index in range(len(carried))]

@@ -23,7 +23,8 @@ class PassTimer:
         if "timestamp-query" not in self._device.features:
             raise RuntimeError("this WEBGPU device lacks the timestamp-query feature")
         seconds: list[float] = []
-        self._queries = recorded = []
+        recorded: list[Any] = []
+        self._queries = recorded
         try:
             yield seconds
         finally:

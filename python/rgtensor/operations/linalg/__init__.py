@@ -1,8 +1,8 @@
 """Factorisations of real and complex matrices, batched over leading axes.
 
 Each runs on the loop node, and has a closed-form gradient. Where a factor has more columns than the matrix has rank to
-fix, the gradient is that of the space that they span. Values are lazy, so a matrix that has no such factors gives NaN or
-infinities, not an error.
+fix, the gradient is that of the space that they span. Values are lazy, so a matrix that has no such factors gives NaN
+or infinities, not an error.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ class LinearAlgebra(Products):
         return narrowed
 
     def qr(self, full_matrices: bool = True) -> tuple[Self, Self]:
-        """A unitary `Q` and an upper triangular `R` with `Q @ R == self`, for real matrices with LAPACK's signs. Without
-        `full_matrices`, `Q` has no more columns than this has.
+        """A unitary `Q` and an upper triangular `R` with `Q @ R == self`, for real matrices with LAPACK's signs.
+        Without `full_matrices`, `Q` has no more columns than this has.
 
         >>> q, r = Tensor([[3.0, 1.0], [4.0, 2.0]]).qr()
         >>> r.numpy()
@@ -138,4 +138,4 @@ class LinearAlgebra(Products):
             for coefficient in reversed(params[:-1]):
                 total = gram @ total + x * coefficient
             x = total
-        return x._to(least_upper_float(self.dtype))
+        return self._narrowed(x)

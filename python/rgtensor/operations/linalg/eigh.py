@@ -52,7 +52,7 @@ def _tridiagonal(a: Any) -> tuple[Any, Any, list[Any]]:
 
 
 def _reflected_by_all(x: Any, normals: Any) -> Any:
-    """The reflections' product is `I - N T Nᴴ`, where `T⁻¹` is the unit upper triangle of `NᴴN`. They act on last rows."""
+    """On the last rows. The product is `I - N T Nᴴ`, where `T⁻¹` is the unit upper triangle of `NᴴN`."""
     untouched, gram = x.shape[-2] - normals.shape[-2], adjoint(normals) @ normals
     weights = solve_upper(on_diagonal(gram).where(1, gram.triu()), adjoint(normals) @ rows(x, untouched))
     return rows(x, 0, untouched).cat(rows(x, untouched) - normals @ weights, dim=-2)

@@ -43,7 +43,7 @@ def _inverse(lower: Any) -> Any:
 
 def substituted(lower: Any, right: Any, inverses: list[Any], refines: bool = True) -> Any:
     """`lower⁻¹ @ right`, given the inverses of its diagonal blocks. Refining once makes the residual as small as
-    substitution row by row would. Blocks that pivoting has kept well conditioned do not need it, and are then not read."""
+    substitution row by row would. Blocks that pivoting has kept well conditioned need none, and go unread."""
     if len(inverses) == 1:
         first = inverses[0] @ right
         return first + inverses[0] @ (right - lower @ first) if refines else first
