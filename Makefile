@@ -45,3 +45,4 @@ bench-all: bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
 	$(BIN)/python benches/models.py
 	$(BIN)/python benches/scaling.py
+	$(BIN)/python benches/ranks.py

@@ -54,7 +54,6 @@ ones = Tensor.ones
         (lambda: ones(2**44).realize(), MemoryError, "cannot allocate"),
         (lambda: (ones(2**22, 1) + ones(2**22)).numpy(), MemoryError, "allocate"),
         (lambda: ones(2, device="NULL").numpy(), RuntimeError, "no data"),
-        (lambda: ones(4).shard(("NULL:0", "NULL:1"), 0).realize(), NotImplementedError, "sharded"),
         (lambda: Variable("n", 1, 4).bind(5), ValueError, "outside"),
         (lambda: (ones(2) * Variable("n", 1, 4)).realize(), ValueError, "bind"),
         (lambda: nn.optim.SGD([ones(1)]).step(), RuntimeError, "TRAINING"),

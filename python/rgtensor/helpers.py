@@ -106,8 +106,10 @@ class GlobalCounters:
     kernel_count = _Counter(1)
     global_ops = _Counter(2)
     global_mem = _Counter(3)
-    mem_used = _Counter(4)
-    node_count = _Counter(5)
+    transfer_count = _Counter(4)
+    transfer_bytes = _Counter(5)
+    mem_used = _Counter(6)
+    node_count = _Counter(7)
 
     @staticmethod
     def reset() -> None:

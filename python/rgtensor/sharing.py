@@ -20,6 +20,8 @@ _DLPACK_CPU, _DLPACK_WEBGPU = (1, 0), 15
 
 
 def dlpack_device(tensor: Tensor) -> tuple[int, int]:
+    if isinstance(tensor.device, tuple):
+        raise BufferError(f"a tensor that is sharded over {tensor.device} has no one memory: move it with to()")
     kind, _, number = tensor._evaluation_device().partition(":") if tensor.device else ("CPU", "", "")
     if kind == "NULL":
         raise BufferError("a tensor on NULL has no data to share")

@@ -47,7 +47,10 @@ class Optimizer:
         return Tensor.full(shape, value, dtype, self.device, requires_grad=False)
 
     def _state_per_param(self) -> list[Tensor]:
-        return [self._state(param.shape, 0, param._widened().dtype) for param in self.params]
+        blanks = (param.const_like(0, param._widened().dtype) for param in self.params)
+        # Beside a sharded parameter, its state is sharded in the same way.
+        axes = (param.axis if param.device == self.device else None for param in self.params)
+        return [Tensor._born(blank, self.device, False, axis) for blank, axis in zip(blanks, axes)]
 
     def zero_grad(self) -> None:
         """Forgets the gradients."""

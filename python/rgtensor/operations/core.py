@@ -175,7 +175,7 @@ class Core(_native.Value):
         return self._apply("copy", (device, None))
 
     def shard(self, devices: Sequence[str], axis: int | None = None) -> Self:
-        """The value split along an axis over several devices, or replicated. Such a graph cannot be evaluated.
+        """The value split along an axis over several devices, or replicated. The parts need not be of one size.
 
         >>> x = Tensor.ones(4, 2).shard(("NULL:0", "NULL:1"), axis=0)
         >>> x.device, x.axis

@@ -93,6 +93,7 @@ class Ops(enum.StrEnum):
     CONTIGUOUS = enum.auto()
     DETACH = enum.auto()
     COPY = enum.auto()
+    HOST_CALL = enum.auto()
     CUSTOM_GRADIENT = enum.auto()
     LOOP = enum.auto()
     RESULT = enum.auto()

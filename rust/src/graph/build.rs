@@ -12,7 +12,7 @@ use std::sync::Arc;
 impl UOp {
     /// A new leaf for row-major data.
     pub fn from_buffer(buffer: Buffer, dtype: DType, shape: &[Dim]) -> Result<UOp> {
-        let placement = Placement::On(buffer.device());
+        let placement = buffer.placement();
         UOp::new(Op::Buffer(ParamArg::unique(dtype, shape.into(), placement, Some(buffer))), &[])
     }
 

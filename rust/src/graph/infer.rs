@@ -29,7 +29,7 @@ pub(super) fn infer(op: &Op, src: &[UOp]) -> Result<Inferred> {
     ensure!(shape.iter().all(|size| ZERO.at_most(size)), Value, "{name}: negative size in {}", tuple(&shape));
     let elements = shape.iter().fold(1i64, |product, size| product.saturating_mul(size.bounds().1.max(1)));
     ensure!(elements <= MAX_ELEMENTS, Value, "{name}: the shape {} has too many elements", tuple(&shape));
-    let placement = placement(op, src, &shape)?;
+    let placement = super::placement::infer(op, src, &shape)?;
     ensure!(placement.axis().is_none_or(|axis| axis < shape.len()), Value, "{name}: no such axis to shard");
     Ok(Inferred { dtype, shape, placement })
 }
@@ -140,9 +140,10 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
     Ok(match op {
         Op::Buffer(param) => {
             let bytes = Dim::product(&param.shape).value()?.saturating_mul(param.dtype.size() as i64);
-            let fits = param.buffer.as_ref().is_some_and(|buffer| {
-                buffer.bytes() as i64 == bytes && param.placement == Placement::On(buffer.device())
-            });
+            let fits = param
+                .buffer
+                .as_ref()
+                .is_some_and(|buffer| buffer.bytes() as i64 == bytes && param.placement == buffer.placement());
             ensure!(
                 fits,
                 Value,
@@ -297,6 +298,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             from.into()
         }
         Op::Contiguous | Op::Detach | Op::Copy(_) | Op::CustomGradient(_) => from.into(),
+        Op::HostCall(call) => call.shape.clone(),
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
         Op::Result(index) => loop_result(&src[0], *index)?.1,
     })
@@ -357,39 +359,4 @@ fn check_loop(body: &LoopBody, src: &[UOp]) -> Result<()> {
         ensure!(closed, Value, "loop: the body reads {node:?}, which is not among the loop's sources");
     }
     Ok(())
-}
-
-fn placement(op: &Op, src: &[UOp], shape: &[Dim]) -> Result<Placement> {
-    match op {
-        Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => return Ok(param.placement.clone()),
-        Op::Copy(to) if *to == Placement::Anywhere => bail!(Value, "copy: name a device"),
-        Op::Copy(to) => return Ok(to.clone()),
-        Op::Sink => return Ok(Placement::Anywhere),
-        _ => {}
-    }
-    let mut placed = src.iter().filter(|source| *source.placement() != Placement::Anywhere);
-    let Some(first) = placed.next() else { return Ok(Placement::Anywhere) };
-    if let Some(other) = placed.find(|other| other.placement().devices() != first.placement().devices()) {
-        bail!(
-            Value,
-            "{}: one operand is on {} and another on {}; move one with to()",
-            op.name(),
-            first.placement(),
-            other.placement()
-        );
-    }
-    let axis = src.iter().find_map(|source| sharded_axis(op, source.placement().axis()?, source.shape(), shape));
-    Ok(Placement::over(first.placement().devices(), axis))
-}
-
-/// Where a source's sharded axis ends up. `None` leaves the result replicated.
-fn sharded_axis(op: &Op, axis: usize, from: &[Dim], to: &[Dim]) -> Option<usize> {
-    match op {
-        Op::Permute(order) => order.iter().position(|&source| source == axis),
-        Op::Reduce(_, axes) if axes.contains(&axis) => None,
-        Op::Reduce(_, axes) => Some(axis - axes.iter().filter(|&&reduced| reduced < axis).count()),
-        Op::Reshape(_) => (0..to.len()).rfind(|&at| Dim::product(&to[..at]) == Dim::product(&from[..axis])),
-        Op::View(_) | Op::Gather | Op::Scatter(_) | Op::Update(_) | Op::Contract(_) | Op::Loop(_) => None,
-        _ => (to.get(axis) == from.get(axis)).then_some(axis),
-    }
 }

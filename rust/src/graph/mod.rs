@@ -6,11 +6,12 @@ mod infer;
 mod movement;
 mod node;
 mod op;
+mod placement;
 mod walk;
 
 pub use elementwise::Operand;
 pub use node::{Identity, UOp};
-pub use op::{Axes, Contraction, GradientRule, LoopBody, Op, ParamArg, Shape, Window};
+pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
 pub use walk::{NodeMap, rebuild, substitute, toposort};
 
 /// The most axes that a value may have.

@@ -38,6 +38,7 @@ struct Node {
     tensors_built: AtomicU8,
     unknowns: Unknowns,
     backlog: u32,
+    has_shards: bool,
 }
 
 /// What a node depends on, beside data and constants.
@@ -113,6 +114,7 @@ impl UOp {
         let node = Arc::new(Node {
             unknowns: Unknowns::of(&op, src, &shape),
             backlog: backlog_of(src),
+            has_shards: placement.devices().len() > 1 || src.iter().any(UOp::has_shards),
             origin: OnceLock::new(),
             op,
             src: src.into(),
@@ -170,6 +172,11 @@ impl UOp {
     /// About the length of the longest chain of operations beneath it, evaluated or not.
     pub fn backlog(&self) -> u32 {
         self.0.backlog
+    }
+
+    /// Whether it, or a node beneath it, is on several devices.
+    pub fn has_shards(&self) -> bool {
+        self.0.has_shards
     }
 
     /// Unique among live nodes.

@@ -89,6 +89,8 @@ pub enum Op {
     /// Its source, with no gradient.
     Detach,
     Copy(Placement),
+    /// What a function on the host makes of its source's elements. It has no gradient.
+    HostCall(Arc<HostCall>),
     /// Its first source, with gradients that the rule sends to the other sources instead.
     CustomGradient(Arc<dyn GradientRule>),
     /// Sources: the carried values' starts, arrays of which each trip reads a row, and values that every trip reads.
@@ -200,6 +202,34 @@ impl Eq for dyn GradientRule {}
 impl std::hash::Hash for dyn GradientRule {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.id().hash(state);
+    }
+}
+
+/// Each is a call of its own, so no two nodes share one.
+pub struct HostCall {
+    pub shape: Shape,
+    /// Given the source's buffer on the CPU, fills the result's.
+    #[expect(clippy::type_complexity, reason = "it is named only here")]
+    pub run: Box<dyn Fn(&Buffer, &Buffer) -> Result<()> + Send + Sync>,
+}
+
+impl std::fmt::Debug for HostCall {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("<host function>")
+    }
+}
+
+impl PartialEq for HostCall {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for HostCall {}
+
+impl std::hash::Hash for HostCall {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self, state);
     }
 }
 

@@ -37,7 +37,9 @@ impl OpenLoop {
         let roots = rebuild(self.body.roots(), leaf, |node, src| {
             match node.placement() {
                 Placement::Anywhere => {}
-                own if placement == Placement::Anywhere || *own == placement => placement = own.clone(),
+                own if placement == Placement::Anywhere || own.devices() == placement.devices() => {
+                    placement = Placement::over(own.devices(), None)
+                }
                 own => bail!(Value, "a loop runs on one device, and this one has values on {placement} and on {own}"),
             }
             match node.op() {

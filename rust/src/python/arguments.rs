@@ -117,6 +117,8 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "attention" => Op::Attention { is_causal: arg.is_truthy()? },
         "copy" => two().and_then(|(devices, axis)| Ok(Op::Copy(convert::placement(&devices, axis.extract()?)?)))?,
         "custom_gradient" if arg.is_callable() => Op::CustomGradient(Arc::new(PythonRule(arg.clone().unbind()))),
+        "host_call" => two()
+            .and_then(|(function, shape)| Ok(super::sharing::host_call(function.unbind(), convert::shape(&shape)?)))?,
         "buffer" => Op::Buffer(param(arg)?),
         "alloc" => Op::Alloc(param(arg)?),
         "param" => Op::Param(param(arg)?),
@@ -192,6 +194,7 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
             flag.into_bound_py_any(py)
         }
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
+        Op::HostCall(_) => Ok(py.None().into_bound(py)),
         Op::CustomGradient(rule) => {
             (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py)
         }

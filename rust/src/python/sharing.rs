@@ -4,7 +4,7 @@ use super::convert::{self, Object};
 use super::tensors::{Handle, bytes_of, detached, tensor};
 use super::value::Value;
 use crate::error::ensure;
-use crate::graph::UOp;
+use crate::graph::{HostCall, Op, Shape, UOp};
 use crate::storage::{Buffer, Device, DeviceKind, HostMemory};
 use crate::tensor::Tensor;
 use pyo3::buffer::PyBuffer;
@@ -27,6 +27,14 @@ impl Loan {
         interface.set_item("data", (self.0.memory::<HostMemory>().as_ptr() as usize, false))?;
         Ok(interface)
     }
+}
+
+/// Calls `function` with the source's bytes and the result's, neither of which it may keep.
+pub(super) fn host_call(function: Py<PyAny>, shape: Shape) -> Op {
+    let run = move |given: &Buffer, result: &Buffer| {
+        Ok(Python::attach(|py| function.call1(py, (Loan(given.clone()), Loan(result.clone()))).map(drop))?)
+    };
+    Op::HostCall(HostCall { shape, run: Box::new(run) }.into())
 }
 
 /// A tensor's memory, with its offset and strides in elements. `None` for a view that has no strides.

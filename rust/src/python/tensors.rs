@@ -37,7 +37,7 @@ pub(super) fn detached<T: Send>(
 fn evaluate(value: &Value, settings: Settings) -> Result<Buffer> {
     match value.tensor()? {
         Some(tensor) => tensor.buffer(settings),
-        None => Ok(runtime::evaluate(&[jit::readable(value.node()?)?], settings)?.remove(0)),
+        None => runtime::evaluate_whole(&jit::readable(value.node()?)?, settings),
     }
 }
 
@@ -178,11 +178,20 @@ pub(super) fn gradients<'py>(
         .collect()
 }
 
-/// Plans, kernels, operations and bytes so far, then the bytes in live buffers and the number of live nodes.
+/// Plans, kernels, operations, bytes, transfers and their bytes so far; then the bytes in live buffers, and live nodes.
 #[pyfunction]
-pub(super) fn counters() -> (u64, u64, u64, u64, usize, usize) {
-    let Counters { plans, kernels, operations, bytes } = Counters::totals();
-    (plans, kernels, operations, bytes, Buffer::live_bytes(), UOp::live_count())
+pub(super) fn counters() -> [u64; 8] {
+    let Counters { plans, kernels, operations, bytes, transfers, transferred_bytes } = Counters::totals();
+    [
+        plans,
+        kernels,
+        operations,
+        bytes,
+        transfers,
+        transferred_bytes,
+        Buffer::live_bytes() as u64,
+        UOp::live_count() as u64,
+    ]
 }
 
 #[pyfunction]

@@ -7,6 +7,7 @@ use crate::autodiff::gradients_at;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::ops::OpenLoop;
+use crate::storage::Placement;
 use crate::tensor::{self, Tensor, random, scope};
 use crate::transform;
 use pyo3::prelude::*;
@@ -71,7 +72,8 @@ pub(super) fn close_scope(py: Python<'_>) -> PyResult<Option<(Vec<Object<'_>>, O
 pub(super) fn placeholder<'py>(like: &Object<'py>, dropped: usize) -> PyResult<Object<'py>> {
     let node = node_of(like)?;
     let shape = &node.shape()[dropped.min(node.rank())..];
-    let leaf = UOp::placeholder(node.dtype(), shape, node.placement().clone())?;
+    let axis = node.placement().axis().and_then(|axis| axis.checked_sub(dropped));
+    let leaf = UOp::placeholder(node.dtype(), shape, Placement::over(node.placement().devices(), axis))?;
     leaf.set_requires_grad(node.requires_grad());
     Value::for_node(like.py(), leaf)
 }

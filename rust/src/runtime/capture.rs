@@ -148,7 +148,7 @@ impl<'a> Capture<'a> {
                     entry_of.insert(node.id(), entry_of[&source.id()]);
                     continue;
                 }
-                (.., Op::Copy(_) | Op::Loop(_)) => return Ok(None),
+                (.., Op::Copy(_) | Op::HostCall(_) | Op::Loop(_)) => return Ok(None),
                 (.., Op::Sink) => bail!(Value, "a sink has no value of its own: evaluate its sources"),
                 (.., Op::Param(_)) => capture.input(node, Input::Param(node.clone()))?,
                 (.., Op::Variable(variable)) => {

@@ -14,9 +14,13 @@ pub struct Counters {
     pub operations: u64,
     /// Bytes read and written, counting each once for each kernel.
     pub bytes: u64,
+    /// Copies from one device to another, and their bytes.
+    pub transfers: u64,
+    pub transferred_bytes: u64,
 }
 
-static TOTALS: Mutex<Counters> = Mutex::new(Counters { plans: 0, kernels: 0, operations: 0, bytes: 0 });
+static TOTALS: Mutex<Counters> =
+    Mutex::new(Counters { plans: 0, kernels: 0, operations: 0, bytes: 0, transfers: 0, transferred_bytes: 0 });
 
 impl Counters {
     pub fn totals() -> Counters {
@@ -34,6 +38,8 @@ impl Counters {
     fn add(&mut self, other: &Counters) {
         self.plans += other.plans;
         self.kernels += other.kernels;
+        self.transfers += other.transfers;
+        self.transferred_bytes += other.transferred_bytes;
         self.operations = self.operations.saturating_add(other.operations);
         self.bytes = self.bytes.saturating_add(other.bytes);
     }
@@ -41,7 +47,12 @@ impl Counters {
     pub(super) fn for_one_run(plan: &Plan) -> Counters {
         let mut total = Counters::default();
         for (operations, bytes) in plan.steps.iter().map(cost) {
-            total.add(&Counters { plans: 0, kernels: 1, operations: operations as u64, bytes: bytes as u64 });
+            total.add(&Counters {
+                kernels: 1,
+                operations: operations as u64,
+                bytes: bytes as u64,
+                ..Counters::default()
+            });
         }
         total
     }

@@ -1,5 +1,6 @@
 //! The back end behind each device name, opened on first use, and the movement of bytes between them and the host.
 
+use super::Counters;
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, bail};
 use crate::gpu::{Driver, Gpu};
@@ -56,11 +57,11 @@ pub fn download(buffer: &Buffer) -> Result<Vec<u8>> {
 }
 
 pub(super) fn transfer(buffer: &Buffer, to: Device) -> Result<Buffer> {
-    match to.kind {
-        _ if buffer.device() == to => Ok(buffer.clone()),
-        DeviceKind::Null => backend(to)?.allocate(buffer.bytes()),
-        _ => upload(&download(buffer)?, to),
+    if buffer.device() == to {
+        return Ok(buffer.clone());
     }
+    Counters { transfers: 1, transferred_bytes: buffer.bytes() as u64, ..Counters::default() }.record();
+    if to.kind == DeviceKind::Null { backend(to)?.allocate(buffer.bytes()) } else { upload(&download(buffer)?, to) }
 }
 
 /// Plans as the CPU does, and runs nothing.

@@ -8,12 +8,13 @@ mod donation;
 mod held;
 mod loops;
 mod prepared;
+mod sharded;
 
 pub use counters::Counters;
 pub use devices::{GpuOpener, backend, download, duplicate, set_gpu_opener, upload};
 pub use prepared::Prepared;
 
-use crate::error::{Result, bail, ensure};
+use crate::error::{Result, ensure};
 use crate::graph::{Op, UOp, toposort};
 use crate::storage::{Buffer, Device, Placement};
 use capture::{Capture, Keep, passes_to, result_on};
@@ -32,11 +33,11 @@ impl Settings<'_> {
         Settings { device, interrupt: &|| Ok(()) }
     }
 
-    fn device_of(&self, node: &UOp) -> Result<Device> {
+    fn device_of(&self, node: &UOp) -> Device {
         match node.placement() {
-            Placement::Anywhere => Ok(self.device),
-            Placement::On(device) => Ok(*device),
-            sharded => bail!(Unsupported, "a value that is sharded over {sharded} cannot be evaluated"),
+            Placement::Anywhere => self.device,
+            Placement::On(device) => *device,
+            sharded => unreachable!("a value on {sharded} is evaluated in parts"),
         }
     }
 }
@@ -44,8 +45,9 @@ impl Settings<'_> {
 /// The node, and then each one beneath it that has the same elements in the same order.
 fn same_bytes(node: &UOp) -> impl Iterator<Item = &UOp> {
     std::iter::successors(Some(node), |node| {
-        let source =
-            passes_to(node).or_else(|| matches!(node.op(), Op::Reshape(_) | Op::Contiguous).then(|| &node.src()[0]));
+        // A reshape may move the edges between the parts of a sharded axis.
+        let keeps_order = matches!(node.op(), Op::Reshape(_) | Op::Contiguous) && node.placement().axis().is_none();
+        let source = passes_to(node).or_else(|| keeps_order.then(|| &node.src()[0]));
         source.filter(|source| node.result().is_none() && source.placement() == node.placement())
     })
 }
@@ -65,6 +67,15 @@ pub fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     evaluate_last_use(roots, None, settings)
 }
 
+/// The node's elements in one buffer, which for a sharded node is on its first device.
+pub fn evaluate_whole(node: &UOp, settings: Settings) -> Result<Buffer> {
+    let mut buffer = evaluate(std::slice::from_ref(node), settings)?.remove(0);
+    if node.placement().axis().is_some() {
+        buffer = evaluate(&[node.apply(Op::Copy(Placement::On(buffer.device())))?], settings)?.remove(0);
+    }
+    Ok(buffer.parts()[0].clone())
+}
+
 /// As [`evaluate`]. With `doomed_handles`, the caller promises to drop that many references to each root afterwards,
 /// which can let writes happen in place.
 pub(crate) fn evaluate_last_use(
@@ -78,7 +89,10 @@ pub(crate) fn evaluate_last_use(
         "a traced value cannot be read: inside jit, vmap, scan and fori_loop a tensor stands for any value of its \
          shape, and it has none afterwards. Return it from the function, and choose between values with where()"
     );
-    let devices = roots.iter().map(|root| settings.device_of(root)).collect::<Result<Vec<_>>>()?;
+    if roots.iter().any(UOp::has_shards) {
+        return sharded::evaluate(roots, settings);
+    }
+    let devices = roots.iter().map(|root| settings.device_of(root)).collect::<Vec<_>>();
     let mut buffers = vec![None; roots.len()];
     loop {
         for ((buffer, root), &device) in
@@ -139,16 +153,20 @@ fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Setting
     Ok(outputs)
 }
 
-/// Runs the copies and loops that the roots wait on, earliest first, since no plan can contain them.
+/// Runs the copies, host calls and loops that the roots wait on, earliest first, since no plan can contain them.
 fn run_barriers(roots: &[&UOp], settings: Settings) -> Result<()> {
-    for node in toposort(roots.iter().copied(), |node| {
-        capture::sources(node, settings.device_of(node).unwrap_or(settings.device), &[])
-    }) {
-        let settings = Settings { device: settings.device_of(node)?, ..settings };
+    for node in toposort(roots.iter().copied(), |node| capture::sources(node, settings.device_of(node), &[])) {
+        let settings = Settings { device: settings.device_of(node), ..settings };
         match node.op() {
             _ if node.result().is_some() => {}
             Op::Copy(_) if passes_to(node).is_none() => {
                 node.set_results([devices::transfer(&evaluate(node.src(), settings)?[0], settings.device)?])
+            }
+            Op::HostCall(call) => {
+                let given = devices::transfer(&evaluate(node.src(), settings)?[0], Device::CPU)?;
+                let result = backend(Device::CPU)?.allocate(node.numel().value()? as usize * node.dtype().size())?;
+                (call.run)(&given, &result)?;
+                node.set_results([devices::transfer(&result, settings.device)?])
             }
             Op::Loop(body) => node.set_results(loops::run(body, node.src(), settings)?),
             _ => {}

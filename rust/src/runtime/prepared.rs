@@ -34,6 +34,9 @@ impl Prepared {
         is_replaced: impl Fn(usize) -> bool,
         device: Device,
     ) -> Result<Option<Prepared>> {
+        if roots.iter().any(UOp::has_shards) {
+            return Ok(None);
+        }
         let Some(capture) = Capture::of(&roots.iter().collect::<Vec<_>>(), device, Keep::Nothing, &[])? else {
             return Ok(None);
         };

@@ -3,6 +3,7 @@
 mod device;
 mod host;
 mod pool;
+mod shards;
 
 pub use device::{Device, DeviceKind, Placement};
 pub use host::HostMemory;
@@ -29,6 +30,8 @@ static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 struct Allocation<M: ?Sized> {
     bytes: usize,
+    /// Its share of the live bytes, which is none if it only holds other buffers.
+    counted: usize,
     /// Whether another library can reach the memory.
     is_shared: AtomicBool,
     memory: M,
@@ -36,14 +39,18 @@ struct Allocation<M: ?Sized> {
 
 impl<M: ?Sized> Drop for Allocation<M> {
     fn drop(&mut self) {
-        LIVE_BYTES.fetch_sub(self.bytes, Relaxed);
+        LIVE_BYTES.fetch_sub(self.counted, Relaxed);
     }
 }
 
 impl Buffer {
     pub fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
-        LIVE_BYTES.fetch_add(bytes, Relaxed);
-        let allocation = Arc::new(Allocation { bytes, is_shared: false.into(), memory });
+        Buffer::counting(device, bytes, bytes, memory)
+    }
+
+    fn counting(device: Device, bytes: usize, counted: usize, memory: impl Any + Send + Sync) -> Buffer {
+        LIVE_BYTES.fetch_add(counted, Relaxed);
+        let allocation = Arc::new(Allocation { bytes, counted, is_shared: false.into(), memory });
         Buffer { device, contents: Arc::new(Contents { allocation, is_overwritten: false.into() }) }
     }
 

@@ -16,7 +16,7 @@ impl Tensor {
     /// Its elements in row-major order. It keeps its history.
     pub fn buffer(&self, settings: Settings) -> Result<Buffer> {
         self.0.lock().leave_unreachable_base()?;
-        Ok(runtime::evaluate(&[jit::readable(self.uop()?)?], settings)?.remove(0))
+        runtime::evaluate_whole(&jit::readable(self.uop()?)?, settings)
     }
 
     /// Computes the tensors together. Each then forgets how it was computed, unless it depends on a tensor that

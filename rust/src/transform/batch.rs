@@ -67,7 +67,7 @@ impl Batch<'_> {
                 let is_stacked = matches!(src[0].node.op(), Op::Loop(body) if *index >= body.carried.len());
                 return src[0].node.apply(node.op().clone())?.move_axis(is_stacked.into(), 0);
             }
-            Op::Store => return src[1].node.with_identity(node.placement().clone()),
+            Op::Store => return src[1].node.with_identity(batched(node.placement())),
             Op::Reshape(shape) => Op::Reshape(self.shape(shape)),
             Op::Expand(shape) => Op::Expand(self.shape(shape)),
             Op::Permute(order) => Op::Permute([0].into_iter().chain(order.iter().map(|axis| axis + 1)).collect()),
@@ -80,7 +80,7 @@ impl Batch<'_> {
             Op::Update(view) => Op::Update(self.view(view, &node.src()[0])?),
             Op::Concat(axis) => Op::Concat(axis + 1),
             Op::Reduce(op, axes) => Op::Reduce(*op, later(axes)),
-            Op::Copy(to) => Op::Copy(Placement::over(to.devices(), to.axis().map(|axis| axis + 1))),
+            Op::Copy(to) => Op::Copy(batched(to)),
             Op::CustomGradient(rule) => Op::CustomGradient(Arc::new(BatchedRule(rule.clone()))),
             op @ (Op::Scan(_)
             | Op::Argsort { .. }
@@ -160,4 +160,8 @@ impl GradientRule for BatchedRule {
             batch(parts.iter().flatten(), &rows.into_iter().zip(arrays).collect(), &value.shape()[0])?.into_iter();
         Ok(parts.iter().map(|part| part.as_ref().and_then(|_| batched.next())).collect())
     }
+}
+
+fn batched(placement: &Placement) -> Placement {
+    Placement::over(placement.devices(), placement.axis().map(|axis| axis + 1))
 }

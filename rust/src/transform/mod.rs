@@ -1,9 +1,11 @@
-//! Whole-graph transformations that turn a traced function into one for other inputs.
+//! Whole-graph transformations that turn a function into one for other inputs, or for each of its devices.
 
 mod batch;
 mod capacity;
+mod sharding;
 mod variables;
 
 pub use batch::batch;
 pub use capacity::Capacity;
+pub use sharding::Parts;
 pub use variables::{conditions, instantiate};

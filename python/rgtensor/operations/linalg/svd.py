@@ -106,7 +106,7 @@ def _svd_gradient(gradient: Any, packed: Any, a: Any) -> tuple[Any]:
     u, u_gradient = leading_gradient(u, u_gradient, count)
     along_u, along_v = adjoint(u) @ u_gradient, adjoint(v) @ v_gradient
     left, right, down = along_u - adjoint(along_u), along_v - adjoint(along_v), transposed(s)
-    twist = quotient(left * s + down * right, (s - down) * (s + down))
+    twist = quotient(left * s + down * right, on_diagonal(left).where(1, (s - down) * (s + down)))
     if dtypes.is_complex(a.dtype):
         s_gradient = s_gradient + quotient(left, 2 * s)
     total = u @ on_diagonal(twist).where(s_gradient, twist)

@@ -175,11 +175,13 @@ impl Trace {
         self.conditions.sort();
         self.conditions.dedup();
 
+        // Other processes may be waiting on a host call, so it is never put off.
+        let calls_host = toposort(&roots, |node| node.src()).iter().any(|node| matches!(node.op(), Op::HostCall(_)));
         let params = self.inputs.iter().map(|input| input.placeholder.clone()).chain(draws.state.clone()).collect();
         let is_written = |outcome: &Outcome| !matches!(outcome.change, Change::Same);
         Ok(Recording {
             has_history: roots.iter().map(|root| leads_to_input.contains(&root.id())).collect(),
-            is_lazy: !changes_state && roots.iter().any(UOp::requires_grad),
+            is_lazy: !changes_state && !calls_host && roots.iter().any(UOp::requires_grad),
             plans: Plans::new(roots, params, outcomes[..self.inputs.len()].iter().map(is_written).collect()),
             sizes: self.sizes,
             routes: self.routes,

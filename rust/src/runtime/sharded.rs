@@ -1,0 +1,52 @@
+//! Evaluates a graph that has sharded values, as one that has none.
+
+use super::capture::passes_to;
+use super::{Settings, held};
+use crate::error::Result;
+use crate::graph::{UOp, toposort};
+use crate::storage::Buffer;
+use crate::transform::Parts;
+use rustc_hash::FxHashMap;
+
+fn sources(node: &UOp) -> &[UOp] {
+    match passes_to(node) {
+        _ if !node.has_shards() || node.result().is_some() => &[],
+        // The others only say where a gradient goes, or name storage.
+        Some(source) => std::slice::from_ref(source),
+        None => node.src(),
+    }
+}
+
+pub(super) fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
+    let order = toposort(roots, sources);
+    let mut stored = Vec::from_iter(roots);
+    stored.extend(held::find(&order, &stored, false, sources).store);
+
+    let mut lowered = FxHashMap::<usize, Parts>::default();
+    for node in order {
+        let parts = match node.result() {
+            _ if !node.has_shards() => Parts::whole(node.clone()),
+            Some(buffer) => Parts::of_data(node, buffer)?,
+            None => {
+                let source = |source| lowered[&passes_to(node).unwrap_or(source).id()].clone();
+                Parts::of(node, &node.src().iter().map(source).collect::<Vec<_>>())?
+            }
+        };
+        lowered.insert(node.id(), parts);
+    }
+    let parts: Vec<_> = stored.iter().flat_map(|node| lowered[&node.id()].nodes.clone()).collect();
+    // Whatever this map refers to would count as held, and be stored.
+    drop(lowered);
+
+    let mut buffers = super::evaluate(&parts, settings)?.into_iter();
+    let mut joined = |node: &UOp| match node.placement().devices().len() {
+        0 | 1 => buffers.next().expect("each node has a part"),
+        count => Buffer::sharded(node.placement().clone(), buffers.by_ref().take(count).collect()),
+    };
+    let mut results: Vec<_> = stored.iter().map(|node| joined(node)).collect();
+    for (node, buffer) in stored.iter().zip(&results).filter(|(node, _)| node.has_shards()) {
+        node.set_results([buffer.clone()]);
+    }
+    results.truncate(roots.len());
+    Ok(results)
+}
