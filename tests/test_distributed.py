@@ -72,7 +72,8 @@ def train(rows, averages, compile):
     return np.concatenate([param.numpy().ravel() for param in optimizer.params])
 
 for compile in (jit, lambda step: step):
-    np.testing.assert_allclose(train(slice(rank(), None, 2), True, compile), train(slice(None), False, compile), 1e-4, 1e-6)
+    shared, alone = train(slice(rank(), None, 2), True, compile), train(slice(None), False, compile)
+    np.testing.assert_allclose(shared, alone, 1e-4, 1e-6)
 """
 
 
