@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build demo test test-peers lint bench bench-all
+.PHONY: build demo test test-peers lint reference bench bench-all
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -23,8 +23,8 @@ demo: build
 	@$(BIN)/python examples/mnist.py
 
 test: build
-	cargo test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	cargo test --features wgpu
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-peers: $(VENV)/.peers build
 	$(BIN)/pytest tests/test_against_*.py
@@ -35,6 +35,10 @@ lint: build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/stubtest rgtensor._native --allowlist tests/stubtest_allowlist.txt
+
+reference: build
+	$(BIN)/python docs/make_reference.py
 
 # These two variables would hold NumPy's BLAS back from its best kernels.
 bench: $(VENV)/.peers build

@@ -15,7 +15,7 @@ if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
     import strict_wgsl
 
     def create_strictly(self, source, writable, create=driver.Driver.create_pipeline):
-        strict_wgsl.validate(source, is_plain=not self.features)
+        strict_wgsl.validate(source, is_plain=not self.features and self.workgroup_bytes == 16 << 10)
         return create(self, source, writable)
 
     driver.Driver.create_pipeline = create_strictly

@@ -3,8 +3,10 @@ import importlib
 import inspect
 import math
 import pkgutil
+import re
 from pathlib import Path
 
+import make_reference
 import numpy as np
 import pytest
 import rgtensor
@@ -33,3 +35,13 @@ def test_every_public_operation_has_an_example():
     members = {name: inspect.getattr_static(Tensor, name) for name in dir(Tensor) if not name.startswith("_")}
     operations = {name: member for name, member in members.items() if not inspect.isgetsetdescriptor(member)}
     assert [name for name, member in operations.items() if ">>>" not in member.__doc__] == ["is_param"]
+
+
+def test_the_readmes_example_runs():
+    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text(), re.DOTALL)
+    exec(example, names := {})
+    assert names["w"].grad.shape == (3, 2)
+
+
+def test_the_reference_is_current():
+    assert make_reference.PAGE.read_text("utf-8") == make_reference.text(), "run make reference"

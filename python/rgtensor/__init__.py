@@ -2,8 +2,10 @@
 
 from . import nn
 from .device import Device
+from .drawing import draw
 from .dtype import dtypes
 from .helpers import Context, GlobalCounters, getenv
+from .inspecting import explain, profile
 from .tensor import Tensor
 from .transforms import TinyJit, fori_loop, function, grad, jit, jvp, no_grad, scan, value_and_grad, vjp, vmap
 from .uop.node import UOp
@@ -18,7 +20,9 @@ __all__ = [
     "TinyJit",
     "UOp",
     "Variable",
+    "draw",
     "dtypes",
+    "explain",
     "fori_loop",
     "function",
     "getenv",
@@ -27,6 +31,7 @@ __all__ = [
     "jvp",
     "nn",
     "no_grad",
+    "profile",
     "scan",
     "value_and_grad",
     "vjp",

@@ -1,7 +1,7 @@
 //! A lazy tensor library. Operations build a graph, which is fused into kernels when a value is read, and run on a
 //! SIMD interpreter or as WGSL on a GPU.
 //!
-//! The modules are the compiler's stages, and each uses only those listed before it.
+//! [`Tensor`] is the way in. The modules are the compiler's stages, and each uses only those listed before it.
 
 pub mod error;
 
@@ -38,6 +38,25 @@ pub mod gpu;
 pub mod runtime;
 
 pub mod tensor;
+
+mod api;
+
+pub use api::{Element, Operand, Tensor};
+pub use dtype::DType;
+pub use error::{Error, Result};
+pub use storage::Device;
+#[cfg(feature = "wgpu")]
+pub use wgpu;
+
+/// Lets tensors live on an application's own device, and gives the name for that.
+#[cfg(feature = "wgpu")]
+pub fn use_wgpu_device(device: wgpu::Device, queue: wgpu::Queue) -> Result<Device> {
+    runtime::adopt_gpu(std::sync::Arc::new(gpu::WgpuDriver::new(device, queue)))
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;
 
 #[cfg(feature = "python")]
 mod python;

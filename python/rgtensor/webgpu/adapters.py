@@ -22,8 +22,12 @@ def adapters() -> list[Any]:
     return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], ranks["Unknown"]))
 
 
+def has_gpu_nodes() -> bool:
+    return any(map(glob.glob, _LINUX_GPU_NODES))
+
+
 def has_hardware_adapter() -> bool:
     # Loading the drivers takes half a second, which a machine with no GPU at all need not spend.
-    if sys.platform == "linux" and not any(map(glob.glob, _LINUX_GPU_NODES)):
+    if sys.platform == "linux" and not has_gpu_nodes():
         return False
     return any(adapter.info["adapter_type"] != "CPU" for adapter in adapters())

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import wgpu
 
+from .. import _native
 from .adapters import HOW_TO_GET_ONE, adapters
 from .timing import PassTimer
 from .tuning import TuningCache
@@ -21,8 +22,6 @@ _MAX_BINDING_BYTES = (1 << 31) - 256
 _MAX_BINDINGS = 16
 # Work that is queued holds memory, so the host may get only this far ahead.
 _MAX_QUEUED_PASSES = 64
-# WebGPU does not tell how many invocations an adapter runs at once, so its kind stands in.
-_BUSY_INVOCATIONS = {"DiscreteGPU": 1 << 15, "CPU": 1 << 10}
 _WANTED_FEATURES = {"shader-int64", "shader-f64", "subgroup", "timestamp-query"}
 # What WebGPU promises of every adapter, for compute shaders.
 _DEFAULT_LIMITS: dict[str, int | None] = {
@@ -70,15 +69,10 @@ def _reporting_loss(method: Callable[P, R]) -> Callable[P, R]:
 
 
 class Driver:
-    def __init__(self, index: int) -> None:
-        if index >= len(found := adapters()):
-            raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
-        adapter, is_plain = found[index], _setting("RGTENSOR_WEBGPU_LIMITS", "adapter", "default") == "default"
+    def __init__(self, device: Any, is_plain: bool = False) -> None:
+        self._device, adapter = device, device.adapter
         self.tuning = TuningCache(adapter.info) if _setting("RGTENSOR_WEBGPU_TUNE", "0", "1") == "1" else None
-        self.features: set[str] = set() if is_plain else _WANTED_FEATURES & adapter.features
-        self._device = adapter.request_device_sync(
-            required_features=sorted(self.features), required_limits=_DEFAULT_LIMITS if is_plain else {}
-        )
+        self.features: set[str] = _WANTED_FEATURES & device.features
         # Its bits are reached through 64-bit integers.
         self.has_float64: bool = {"shader-int64", "shader-f64"} <= self.features
         self.timer = PassTimer(self._device)
@@ -91,7 +85,7 @@ class Driver:
         # A plain device stands for any GPU, so it gets a GPU's kernels whatever runs them.
         kind = "Unknown" if is_plain else adapter.info["adapter_type"]
         self.is_software: bool = kind == "CPU"
-        self.busy_invocations = _BUSY_INVOCATIONS.get(kind, 1 << 13)
+        self.is_discrete: bool = kind == "DiscreteGPU"
         self._idle_staging: list[Any] = []
         self._lock = threading.Lock()
         self._queued_passes = 0
@@ -178,4 +172,15 @@ class Driver:
 
 @functools.cache
 def driver_for(index: int) -> Driver:
-    return Driver(index)
+    if index >= len(found := adapters()):
+        raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
+    if _setting("RGTENSOR_WEBGPU_LIMITS", "adapter", "default") == "default":
+        return Driver(found[index].request_device_sync(required_limits=_DEFAULT_LIMITS), is_plain=True)
+    return Driver(found[index].request_device_sync(required_features=sorted(_WANTED_FEATURES & found[index].features)))
+
+
+@functools.cache
+def adopt(device: Any) -> str:
+    if not isinstance(device, wgpu.GPUDevice):
+        raise TypeError(f"use_device: expected a wgpu.GPUDevice, not {type(device).__name__}")
+    return _native.adopt_gpu(Driver(device))

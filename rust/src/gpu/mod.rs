@@ -4,8 +4,12 @@ mod driver;
 mod paging;
 mod pass;
 mod tuner;
+#[cfg(feature = "wgpu")]
+mod wgpu_driver;
 
 pub use driver::{Call, Driver, Handle, Limits, Tuning};
+#[cfg(feature = "wgpu")]
+pub use wgpu_driver::WgpuDriver;
 
 use crate::error::{Error, Result, ensure};
 use crate::kernel::{AttentionSizes, Backend, Executable, Plan, Target};
@@ -173,6 +177,18 @@ impl Backend for Gpu {
     fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()> {
         let mut parts = pages(buffer).iter().zip(into.chunks_mut(self.0.limits.binding_bytes));
         parts.try_for_each(|(page, part)| self.driver()?.read(&page.handle, part))
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.driver()?.wait()
+    }
+
+    fn code(&self, plan: &Plan) -> Result<String> {
+        let (paged, adapter) = (paging::paged(plan, self.0.limits.binding_bytes)?, self.0.limits.adapter);
+        let program = crate::wgsl::Program::of(&paged, adapter, |product| {
+            tuner::best_tile(self, product, adapter, &paged.bytes)
+        })?;
+        Ok(program.dispatches.into_iter().map(|dispatch| dispatch.source).collect::<Vec<_>>().join("\n"))
     }
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {

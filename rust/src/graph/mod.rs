@@ -1,4 +1,20 @@
 //! The hash-consed graph: immutable nodes, checked when built, of which equal ones are the same object.
+//!
+//! A [`UOp`] is a handle to a node, and an [`Op`] is what the node does. [`toposort`] and [`substitute`] walk a graph of
+//! any depth.
+//!
+//! ```
+//! use rgtensor::graph::{UOp, toposort};
+//! use rgtensor::{DType, Tensor};
+//!
+//! let x = UOp::arange(3.into(), DType::Int32)?;
+//! let y = x.mul(&x)?.add(1)?;
+//! assert!(y == x.mul(&x)?.add(1)?);
+//! let names: Vec<_> = toposort([&y], |node| node.src()).iter().map(|node| node.op().name()).collect();
+//! assert_eq!(names, ["arange", "mul", "const", "add"]);
+//! assert_eq!(Tensor::from_node(y)?.to_vec::<i32>()?, [1, 2, 5]);
+//! # Ok::<(), rgtensor::Error>(())
+//! ```
 
 mod build;
 mod elementwise;

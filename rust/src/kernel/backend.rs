@@ -47,6 +47,14 @@ pub trait Backend: Send + Sync {
     /// `into` has the buffer's length.
     fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()>;
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>>;
+    /// Waits for the work that has been started.
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+    /// What it would run, as text.
+    fn code(&self, plan: &Plan) -> Result<String> {
+        Ok(plan.steps.iter().map(|step| step.listing()).collect())
+    }
 }
 
 /// What differs between runs of one plan.

@@ -2,6 +2,7 @@
 
 mod backend;
 mod form;
+mod listing;
 mod plan;
 
 pub use backend::{Arguments, AttentionSizes, Backend, Executable, Target};

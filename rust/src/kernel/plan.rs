@@ -79,3 +79,10 @@ pub struct Plan {
     pub inputs: usize,
     pub steps: Vec<Step>,
 }
+
+impl Plan {
+    /// One of its steps, on the same buffers, all of which then exist beforehand.
+    pub fn only_step(&self, at: usize) -> Plan {
+        Plan { bytes: self.bytes.clone(), inputs: self.bytes.len(), steps: vec![self.steps[at].clone()] }
+    }
+}

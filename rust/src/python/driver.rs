@@ -23,28 +23,36 @@ struct PythonDriver {
 }
 
 pub(super) fn open(index: u16) -> Result<Arc<dyn Driver>> {
-    Python::attach(|py| {
-        let object = py.import("rgtensor.webgpu.driver")?.getattr("driver_for")?.call1((index,))?;
-        let has = |feature: &str| object.getattr("features")?.contains(feature);
-        let adapter = Adapter {
-            has_int64: has("shader-int64")?,
-            has_float64: object.getattr("has_float64")?.extract()?,
-            has_subgroups: has("subgroup")?,
-            workgroup_bytes: object.getattr("workgroup_bytes")?.extract()?,
-            busy_invocations: object.getattr("busy_invocations")?.extract()?,
-            is_software: object.getattr("is_software")?.extract()?,
-            are_buffers_aligned: true,
-        };
-        let is_tuned = !object.getattr("tuning")?.is_none();
-        let limits = Limits {
-            adapter,
-            binding_bytes: object.getattr("binding_bytes")?.extract()?,
-            memory_bytes: object.getattr("memory_bytes")?.extract()?,
-            bindings: object.getattr("bindings")?.extract()?,
-        };
-        Ok(Arc::new(PythonDriver { object: object.unbind(), limits, is_tuned, doomed: Mutex::default() })
-            as Arc<dyn Driver>)
-    })
+    Ok(Python::attach(|py| wrap(py.import("rgtensor.webgpu.driver")?.getattr("driver_for")?.call1((index,))?))?)
+}
+
+/// The device name for a driver on an application's own device.
+#[pyfunction]
+pub(super) fn adopt_gpu(driver: Object) -> PyResult<String> {
+    Ok(crate::runtime::adopt_gpu(wrap(driver)?)?.to_string())
+}
+
+fn wrap(object: Object) -> PyResult<Arc<dyn Driver>> {
+    let has = |feature: &str| object.getattr("features")?.contains(feature);
+    let (is_discrete, is_software) =
+        (object.getattr("is_discrete")?.extract()?, object.getattr("is_software")?.extract()?);
+    let adapter = Adapter {
+        has_int64: has("shader-int64")?,
+        has_float64: object.getattr("has_float64")?.extract()?,
+        has_subgroups: has("subgroup")?,
+        workgroup_bytes: object.getattr("workgroup_bytes")?.extract()?,
+        busy_invocations: Adapter::busy_invocations(is_discrete, is_software),
+        is_software,
+        are_buffers_aligned: true,
+    };
+    let is_tuned = !object.getattr("tuning")?.is_none();
+    let limits = Limits {
+        adapter,
+        binding_bytes: object.getattr("binding_bytes")?.extract()?,
+        memory_bytes: object.getattr("memory_bytes")?.extract()?,
+        bindings: object.getattr("bindings")?.extract()?,
+    };
+    Ok(Arc::new(PythonDriver { object: object.unbind(), limits, is_tuned, doomed: Mutex::default() }))
 }
 
 fn object(handle: &Handle) -> &Py<PyAny> {

@@ -5,6 +5,7 @@ mod convert;
 mod driver;
 mod jit;
 mod patterns;
+mod reports;
 mod sharing;
 mod tensors;
 mod transforms;
@@ -50,9 +51,13 @@ mod _native {
     #[pymodule_export]
     use super::convert::{canonical_device, promote};
     #[pymodule_export]
+    use super::driver::adopt_gpu;
+    #[pymodule_export]
     use super::jit::{PyRecording, PyTrace, is_size};
     #[pymodule_export]
     use super::patterns::{Matcher, matches, substitute, toposort};
+    #[pymodule_export]
+    use super::reports::{cpu_settings, explain, finish_profile, start_profile};
     #[pymodule_export]
     use super::sharing::{Loan, borrow, is_shared, lend};
     #[pymodule_export]

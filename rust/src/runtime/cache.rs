@@ -1,16 +1,17 @@
 //! Compiled plans, kept by the structure of the graphs that they compute.
 
 use super::capture::{Entry, Key};
-use super::{Counters, backend};
+use super::{Counters, Report, backend, report};
 use crate::error::Result;
 use crate::graph::{Shape, UOp};
-use crate::kernel::{Arguments, Backend, BufferId, Executable};
-use crate::schedule::{Part, Request, from_pairs, schedule};
-use crate::storage::Buffer;
+use crate::kernel::{Arguments, Backend, BufferId, Executable, Plan};
+use crate::schedule::{Part, Request, Schedule, from_pairs, schedule};
+use crate::storage::{Buffer, Device};
 use lru::LruCache;
 use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Instant;
 
 const MAX_PLANS: usize = 1024;
 /// Plans differ in size by a factor of thousands, so their graphs' nodes are bounded too.
@@ -27,6 +28,10 @@ pub(super) struct Compiled {
     /// The inputs that a run changes in place.
     pub overwritten: Vec<BufferId>,
     cost: Counters,
+    device: Device,
+    plan: Plan,
+    /// Each step compiled alone, once a profile has asked for that.
+    steps: OnceLock<Vec<Box<dyn Executable>>>,
 }
 
 struct Cache {
@@ -58,7 +63,7 @@ pub(super) fn plan_for(key: &Key) -> Result<Arc<Compiled>> {
     Ok(compiled)
 }
 
-fn compile(key: &Key) -> Result<Compiled> {
+pub(super) fn schedule_for(key: &Key) -> Result<Schedule> {
     let inputs = key.entries.iter().filter(|entry| matches!(entry, Entry::Input(..))).count();
     let (mut nodes, mut input_bytes, mut scalars) = (Vec::<UOp>::new(), Vec::new(), 0);
     for entry in &key.entries {
@@ -80,16 +85,19 @@ fn compile(key: &Key) -> Result<Compiled> {
     }
     let [outputs, keep] = [&key.outputs, &key.keep]
         .map(|entries| entries.iter().map(|&at| nodes[at as usize].clone()).collect::<Vec<_>>());
-    let backend = backend(key.device)?;
-    let schedule = schedule(
-        &Request { input_bytes: &input_bytes, outputs: &outputs, keep_if_stored: &keep, donated: &key.donated },
-        backend.target(),
-    )?;
+    let request =
+        Request { input_bytes: &input_bytes, outputs: &outputs, keep_if_stored: &keep, donated: &key.donated };
+    schedule(&request, backend(key.device)?.target())
+}
+
+fn compile(key: &Key) -> Result<Compiled> {
+    let (backend, schedule) = (backend(key.device)?, schedule_for(key)?);
+    let inputs = schedule.plan.inputs;
     let executable = backend.compile(&schedule.plan)?;
     Counters { plans: 1, ..Counters::default() }.record();
     let (bytes, cost) = (
         schedule.plan.bytes[inputs..schedule.plan.bytes.len() - schedule.parts.len()].to_vec(),
-        Counters::for_one_run(&schedule.plan),
+        Counters::for_steps(&schedule.plan.steps),
     );
     Ok(Compiled {
         backend,
@@ -100,10 +108,33 @@ fn compile(key: &Key) -> Result<Compiled> {
         kept: schedule.kept,
         overwritten: schedule.overwritten,
         cost,
+        device: key.device,
+        plan: schedule.plan,
+        steps: OnceLock::new(),
     })
 }
 
 impl Compiled {
+    /// # Safety
+    ///
+    /// As for [`Executable::run`].
+    unsafe fn run_timed(&self, arguments: &Arguments) -> Result<()> {
+        if self.steps.get().is_none() {
+            let compile = |at| self.backend.compile(&self.plan.only_step(at));
+            let _ = self.steps.set((0..self.plan.steps.len()).map(compile).collect::<Result<_>>()?);
+        }
+        self.backend.wait()?;
+        for (step, executable) in self.plan.steps.iter().zip(self.steps.get().into_iter().flatten()) {
+            let began = Instant::now();
+            // SAFETY: in order, the steps are the plan.
+            unsafe { executable.run(arguments)? };
+            self.backend.wait()?;
+            let ended = Instant::now();
+            report::record(Report::of(step, self.device, String::new()), began, ended);
+        }
+        Ok(())
+    }
+
     /// The outputs, and the buffers of those kept nodes that the plan stores.
     pub fn run(&self, inputs: &[(Buffer, usize)], scalars: &[u64]) -> Result<(Vec<Buffer>, Vec<Option<Buffer>>)> {
         let mut buffers = inputs.to_vec();
@@ -113,10 +144,9 @@ impl Compiled {
         for part in &self.parts {
             buffers.push((buffers[part.buffer].0.clone(), part.start));
         }
+        let arguments = Arguments { buffers: &buffers, scalars, overwrites: !self.overwritten.is_empty() };
         // SAFETY: the key gave the plan each input's size, the other buffers are new, and donors have no other use.
-        unsafe {
-            self.executable.run(&Arguments { buffers: &buffers, scalars, overwrites: !self.overwritten.is_empty() })?
-        };
+        unsafe { if report::is_profiling() { self.run_timed(&arguments) } else { self.executable.run(&arguments) } }?;
         self.overwritten.iter().for_each(|&id| buffers[id].0 = buffers[id].0.successor());
         self.cost.record();
         let buffer = |id: BufferId| buffers[id].0.clone();

@@ -68,6 +68,11 @@ pub(super) fn passes_to(node: &UOp) -> Option<&UOp> {
     }
 }
 
+/// Whether it is work that no plan can contain.
+pub(super) fn is_barrier(node: &UOp) -> bool {
+    matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_)) && passes_to(node).is_none()
+}
+
 /// A value without a device may have been computed on another, and is then computed again.
 pub(super) fn result_on(node: &UOp, device: Device) -> Option<&Buffer> {
     node.result().filter(|buffer| buffer.device() == device)
@@ -148,7 +153,7 @@ impl<'a> Capture<'a> {
                     entry_of.insert(node.id(), entry_of[&source.id()]);
                     continue;
                 }
-                (.., Op::Copy(_) | Op::HostCall(_) | Op::Loop(_)) => return Ok(None),
+                _ if is_barrier(node) => return Ok(None),
                 (.., Op::Sink) => bail!(Value, "a sink has no value of its own: evaluate its sources"),
                 (.., Op::Param(_)) => capture.input(node, Input::Param(node.clone()))?,
                 (.., Op::Variable(variable)) => {

@@ -1,6 +1,6 @@
 //! Running totals of the work that this process has done.
 
-use crate::kernel::{Instr, Plan, Step};
+use crate::kernel::{Instr, Step};
 use crate::view::View;
 use parking_lot::Mutex;
 
@@ -44,9 +44,9 @@ impl Counters {
         self.bytes = self.bytes.saturating_add(other.bytes);
     }
 
-    pub(super) fn for_one_run(plan: &Plan) -> Counters {
+    pub(super) fn for_steps(steps: &[Step]) -> Counters {
         let mut total = Counters::default();
-        for (operations, bytes) in plan.steps.iter().map(cost) {
+        for (operations, bytes) in steps.iter().map(cost) {
             total.add(&Counters {
                 kernels: 1,
                 operations: operations as u64,

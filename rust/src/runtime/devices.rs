@@ -21,6 +21,20 @@ pub fn set_gpu_opener(opener: GpuOpener) {
     let _ = GPU_OPENER.set(opener);
 }
 
+/// Numbers from here up are for devices that an application has made, and those below for adapters.
+const FIRST_ADOPTED: u16 = 1000;
+
+/// Gives a name to a GPU that has been opened already.
+pub fn adopt_gpu(driver: Arc<dyn Driver>) -> Result<Device> {
+    let mut open = OPEN.lock();
+    let mut names = (FIRST_ADOPTED..=u16::MAX).map(|index| Device { index, ..Device::WEBGPU });
+    let Some(device) = names.find(|name| open.iter().all(|entry| entry.0 != *name)) else {
+        bail!(Runtime, "no number is left for another WEBGPU device")
+    };
+    open.push((device, Arc::new(Gpu::new(device, driver))));
+    Ok(device)
+}
+
 pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     let find =
         |open: &[(Device, Arc<dyn Backend>)]| open.iter().find(|entry| entry.0 == device).map(|entry| entry.1.clone());
@@ -32,7 +46,10 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
         DeviceKind::Cpu => Arc::new(Cpu::new(device)?),
         DeviceKind::WebGpu => match GPU_OPENER.get() {
             Some(open) => Arc::new(Gpu::new(device, open(device.index)?)),
-            None => bail!(Unsupported, "{device}: no driver has been given to set_gpu_opener"),
+            #[cfg(feature = "wgpu")]
+            None => Arc::new(Gpu::new(device, Arc::new(crate::gpu::WgpuDriver::open(device.index)?))),
+            #[cfg(not(feature = "wgpu"))]
+            None => bail!(Unsupported, "{device}: build rgtensor with its wgpu feature"),
         },
         DeviceKind::Null => Arc::new(Null(device)),
     };

@@ -65,6 +65,11 @@ impl Trip {
     }
 }
 
+/// What one trip computes, from its parameters.
+pub(super) fn trip_roots(body: &LoopBody, sources: &[UOp]) -> Result<Vec<UOp>> {
+    Ok(Trip::of(body, sources)?.roots)
+}
+
 /// The carried values after the last trip, and the stacked ones.
 pub(super) fn run(body: &LoopBody, sources: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     let mut trip = Trip::of(body, sources)?;

@@ -8,11 +8,13 @@ mod donation;
 mod held;
 mod loops;
 mod prepared;
+mod report;
 mod sharded;
 
 pub use counters::Counters;
-pub use devices::{GpuOpener, backend, download, duplicate, set_gpu_opener, upload};
+pub use devices::{GpuOpener, adopt_gpu, backend, download, duplicate, set_gpu_opener, upload};
 pub use prepared::Prepared;
+pub use report::{Event, Report, explain, finish_profile, start_profile};
 
 use crate::error::{Result, ensure};
 use crate::graph::{Op, UOp, toposort};

@@ -17,13 +17,10 @@ fn sources(node: &UOp) -> &[UOp] {
     }
 }
 
-pub(super) fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
-    let order = toposort(roots, sources);
-    let mut stored = Vec::from_iter(roots);
-    stored.extend(held::find(&order, &stored, false, sources).store);
-
+/// For each of the wanted nodes beneath these roots, its node on each of its devices.
+pub(super) fn parts_of(roots: &[UOp], wanted: &[&UOp]) -> Result<Vec<UOp>> {
     let mut lowered = FxHashMap::<usize, Parts>::default();
-    for node in order {
+    for node in toposort(roots, sources) {
         let parts = match node.result() {
             _ if !node.has_shards() => Parts::whole(node.clone()),
             Some(buffer) => Parts::of_data(node, buffer)?,
@@ -34,11 +31,13 @@ pub(super) fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>>
         };
         lowered.insert(node.id(), parts);
     }
-    let parts: Vec<_> = stored.iter().flat_map(|node| lowered[&node.id()].nodes.clone()).collect();
-    // Whatever this map refers to would count as held, and be stored.
-    drop(lowered);
+    Ok(wanted.iter().flat_map(|node| lowered[&node.id()].nodes.clone()).collect())
+}
 
-    let mut buffers = super::evaluate(&parts, settings)?.into_iter();
+pub(super) fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
+    let mut stored = Vec::from_iter(roots);
+    stored.extend(held::find(&toposort(roots, sources), &stored, false, sources).store);
+    let mut buffers = super::evaluate(&parts_of(roots, &stored)?, settings)?.into_iter();
     let mut joined = |node: &UOp| match node.placement().devices().len() {
         0 | 1 => buffers.next().expect("each node has a part"),
         count => Buffer::sharded(node.placement().clone(), buffers.by_ref().take(count).collect()),

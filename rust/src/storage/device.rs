@@ -21,6 +21,8 @@ pub struct Device {
 
 impl Device {
     pub const CPU: Device = Device { kind: DeviceKind::Cpu, index: 0 };
+    /// The best adapter.
+    pub const WEBGPU: Device = Device { kind: DeviceKind::WebGpu, index: 0 };
 
     /// Reads a name such as `CPU` or `webgpu:1`.
     pub fn parse(name: &str) -> Result<Device> {

@@ -1,4 +1,15 @@
 //! Strided, masked views of a flat array, and their algebra.
+//!
+//! Each movement gives another [`View`]. Two compose into one unless the result would have no strides.
+//!
+//! ```
+//! use rgtensor::view::View;
+//!
+//! let part = View::contiguous(&[4, 6]).shrink(&[(1, 3), (0, 3)])?;
+//! assert_eq!((part.shape(), part.strides(), part.offset()), (&[2, 3][..], &[6, 1][..], 6));
+//! assert!(part.compose(&View::contiguous(&[6])).is_err());
+//! # Ok::<(), rgtensor::Error>(())
+//! ```
 
 mod compose;
 mod merge;

@@ -42,6 +42,19 @@ pub struct Adapter {
     pub are_buffers_aligned: bool,
 }
 
+impl Adapter {
+    /// WebGPU does not tell this, so the adapter's kind stands in.
+    pub fn busy_invocations(is_discrete: bool, is_software: bool) -> i64 {
+        1 << if is_discrete {
+            15
+        } else if is_software {
+            10
+        } else {
+            13
+        }
+    }
+}
+
 /// A plan's dispatches, in order.
 pub struct Program {
     pub dispatches: Vec<Dispatch>,

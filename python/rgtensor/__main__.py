@@ -1,0 +1,54 @@
+"""Lists the devices, and says why a GPU is missing."""
+
+import ctypes.util
+import glob
+import os
+import sys
+from importlib.metadata import version
+
+from . import _native
+from .device import Device
+from .webgpu.adapters import HOW_TO_GET_ONE, adapters, has_gpu_nodes
+
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
+
+
+def why_no_gpu(has_software: bool) -> str:
+    if sys.platform != "linux":
+        return "the system offers no adapter for Metal, DirectX 12 or Vulkan"
+    if not has_software and not ctypes.util.find_library("vulkan"):
+        return "the Vulkan loader, libvulkan.so.1, is not installed"
+    if chosen := next((name for name in _DRIVER_VARIABLES if os.environ.get(name)), None):
+        return f"{chosen} limits Vulkan to {os.environ[chosen]}, which offers no GPU"
+    if not has_gpu_nodes():
+        return "there is no GPU in /dev; a container needs one passed in"
+    if denied := [path for path in glob.glob("/dev/dri/render*") if not os.access(path, os.R_OK | os.W_OK)]:
+        return f"this user may not open {denied[0]}; join the group that owns it"
+    return "there is a GPU in /dev, but no Vulkan driver for it"
+
+
+def main() -> None:
+    print(f"rgtensor {version('rgtensor')}")
+    print("CPU: {} threads, {}".format(*_native.cpu_settings()))
+    try:
+        found = adapters()
+    except (ImportError, OSError, RuntimeError) as error:
+        print(f"WEBGPU: none, because wgpu cannot be loaded: {error}")
+    else:
+        for number, adapter in enumerate(found):
+            info, name = adapter.info, _native.canonical_device(f"WEBGPU:{number}")
+            kind = "software, so used only when asked for" if info["adapter_type"] == "CPU" else info["adapter_type"]
+            features = ", ".join(sorted({"shader-f64", "shader-int64", "subgroup"} & adapter.features)) or "no features"
+            print(f"{name}: {info['device']} on {info['backend_type']} ({kind}); {features}")
+        if all(adapter.info["adapter_type"] == "CPU" for adapter in found):
+            print(
+                f"No hardware GPU: {why_no_gpu(bool(found))}." + f"\nTo get an adapter, {HOW_TO_GET_ONE}." * (not found)
+            )
+    print(f"Default: {Device.DEFAULT}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ValueError as error:
+        raise SystemExit(f"error: {error}") from None

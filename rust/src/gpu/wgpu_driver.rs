@@ -1,0 +1,215 @@
+//! The driver of Rust programs, on the `wgpu` crate.
+
+use super::{Call, Driver, Handle, Limits};
+use crate::error::{Error, Result};
+use crate::wgsl::Adapter;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use wgpu::{BufferUsages as Usage, DeviceType, Features};
+
+/// Shaders count bytes and elements in 32 bits.
+const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
+const MAX_BINDINGS: u32 = 16;
+/// Work that is queued holds memory, so the host may get only this far ahead.
+const MAX_QUEUED_PASSES: usize = 64;
+/// Bounds the staging memory of a transfer.
+const TRANSFER_BYTES: usize = 16 << 20;
+
+pub struct WgpuDriver {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    idle_staging: Mutex<Vec<wgpu::Buffer>>,
+    /// Its lock also keeps one pass's parameters from being overwritten by another thread's.
+    queued_passes: Mutex<usize>,
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::Runtime(format!("WEBGPU: {error}"))
+}
+
+fn object<T: 'static>(handle: &Handle) -> &T {
+    handle.downcast_ref().expect("a handle reached another driver")
+}
+
+impl WgpuDriver {
+    /// On a device that the application has made. Its optional features are used if it has them.
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> WgpuDriver {
+        WgpuDriver { device, queue, idle_staging: Mutex::default(), queued_passes: Mutex::default() }
+    }
+
+    /// On a device of its own, from the adapter with this number. Hardware comes before software.
+    pub fn open(index: u16) -> Result<WgpuDriver> {
+        let mut found = pollster::block_on(wgpu::Instance::default().enumerate_adapters(wgpu::Backends::PRIMARY));
+        let best_first =
+            [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+        found.sort_by_key(|adapter| {
+            best_first.iter().position(|&kind| kind == adapter.get_info().device_type).unwrap_or(4)
+        });
+        let adapter = found.get(usize::from(index)).ok_or_else(|| {
+            failed(format!(
+                "there is no adapter {index} among {}; install a Vulkan, Metal or DirectX 12 driver",
+                found.len()
+            ))
+        })?;
+        let wanted = wgpu::DeviceDescriptor {
+            required_features: adapter.features()
+                & (Features::SHADER_INT64 | Features::SHADER_F64 | Features::SUBGROUP),
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&wanted)).map_err(failed)?;
+        Ok(WgpuDriver::new(device, queue))
+    }
+
+    /// wgpu panics on an error that no scope catches.
+    fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+        let scopes = [Internal, OutOfMemory, Validation].map(|filter| self.device.push_error_scope(filter));
+        let value = work();
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        errors.last().map_or(Ok(value), |error| Err(failed(error)))
+    }
+
+    fn buffer(&self, bytes: usize, usage: Usage) -> Result<wgpu::Buffer> {
+        let wanted = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        self.checked(|| self.device.create_buffer(&wanted))
+            .map_err(|_| Error::OutOfMemory { bytes: bytes as u128, device: "WEBGPU".into() })
+    }
+
+    fn read_part(&self, buffer: &wgpu::Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+        let padded = into.len().next_multiple_of(4) as u64;
+        let idle = self.idle_staging.lock().pop().filter(|staging| staging.size() >= padded);
+        let staging = idle
+            .map_or_else(|| self.buffer(padded.next_power_of_two() as usize, Usage::MAP_READ | Usage::COPY_DST), Ok)?;
+        let (sender, receiver) = std::sync::mpsc::channel();
+        self.checked(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(buffer, offset as u64, &staging, 0, padded);
+            self.queue.submit([encoder.finish()]);
+            staging.map_async(wgpu::MapMode::Read, ..padded, move |outcome| _ = sender.send(outcome));
+        })?;
+        self.wait()?;
+        receiver.recv().map_err(failed)?.map_err(failed)?;
+        into.copy_from_slice(&staging.get_mapped_range(..padded).map_err(failed)?[..into.len()]);
+        staging.unmap();
+        self.idle_staging.lock().push(staging);
+        Ok(())
+    }
+}
+
+impl Driver for WgpuDriver {
+    fn limits(&self) -> Limits {
+        let (limits, features, kind) =
+            (self.device.limits(), self.device.features(), self.device.adapter_info().device_type);
+        let adapter = Adapter {
+            has_int64: features.contains(Features::SHADER_INT64),
+            has_float64: features.contains(Features::SHADER_INT64 | Features::SHADER_F64),
+            has_subgroups: features.contains(Features::SUBGROUP),
+            workgroup_bytes: limits.max_compute_workgroup_storage_size.into(),
+            is_software: kind == DeviceType::Cpu,
+            busy_invocations: Adapter::busy_invocations(kind == DeviceType::DiscreteGpu, kind == DeviceType::Cpu),
+            are_buffers_aligned: true,
+        };
+        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING_BYTES);
+        let bindings = limits.max_storage_buffers_per_shader_stage.min(MAX_BINDINGS) as usize;
+        Limits { binding_bytes: binding_bytes as usize / 256 * 256, bindings, memory_bytes: usize::MAX >> 24, adapter }
+    }
+
+    fn create_buffer(&self, bytes: usize, is_uniform: bool) -> Result<Handle> {
+        let usage = Usage::COPY_DST | if is_uniform { Usage::UNIFORM } else { Usage::STORAGE | Usage::COPY_SRC };
+        Ok(Arc::new(self.buffer(bytes, usage)?))
+    }
+
+    fn destroy_buffer(&self, buffer: &Handle) {
+        object::<wgpu::Buffer>(buffer).destroy();
+    }
+
+    fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()> {
+        self.checked(|| self.queue.write_buffer(object(buffer), offset as u64, data))
+    }
+
+    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()> {
+        let mut parts = (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES));
+        parts.try_for_each(|(offset, part)| self.read_part(object(buffer), offset, part))
+    }
+
+    fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle> {
+        let storage = writable.iter().map(|&is_written| wgpu::BufferBindingType::Storage { read_only: !is_written });
+        let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let entries: Vec<_> =
+            [wgpu::BufferBindingType::Uniform].into_iter().chain(storage).zip(0..).map(entry).collect();
+        self.checked(|| -> Handle {
+            let device = &self.device;
+            let group =
+                device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+            let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
+            let module = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
+            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: None,
+                layout: Some(&device.create_pipeline_layout(&layout)),
+                module: &device.create_shader_module(module),
+                entry_point: Some("main"),
+                compilation_options: Default::default(),
+                cache: None,
+            });
+            Arc::new(pipeline)
+        })
+    }
+
+    fn create_bind_group(
+        &self,
+        pipeline: &Handle,
+        params: (&Handle, usize, usize),
+        buffers: &[&Handle],
+    ) -> Result<Handle> {
+        let first = wgpu::BufferBinding {
+            buffer: object(params.0),
+            offset: params.1 as u64,
+            size: wgpu::BufferSize::new(params.2 as u64),
+        };
+        let bound = [first]
+            .into_iter()
+            .chain(buffers.iter().map(|buffer| object::<wgpu::Buffer>(buffer).as_entire_buffer_binding()));
+        let entry = |(range, binding)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) };
+        let entries: Vec<_> = bound.zip(0..).map(entry).collect();
+        self.checked(|| -> Handle {
+            let layout = &object::<wgpu::ComputePipeline>(pipeline).get_bind_group_layout(0);
+            Arc::new(self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout,
+                entries: &entries,
+            }))
+        })
+    }
+
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], _: bool) -> Result<()> {
+        let commands = self.checked(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            for call in calls {
+                pass.set_pipeline(object(call.pipeline));
+                pass.set_bind_group(0, object::<wgpu::BindGroup>(&call.bind_group), &[]);
+                pass.dispatch_workgroups(call.groups[0], call.groups[1], 1);
+            }
+            drop(pass);
+            encoder.finish()
+        })?;
+        let mut queued = self.queued_passes.lock();
+        if *queued >= MAX_QUEUED_PASSES {
+            *queued = 0;
+            self.wait()?;
+        }
+        *queued += 1;
+        self.write(params.0, 0, params.1)?;
+        self.checked(|| _ = self.queue.submit([commands]))
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failed)
+    }
+}
