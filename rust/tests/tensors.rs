@@ -147,6 +147,17 @@ fn an_operator_panics_with_its_twins_message() -> Result<()> {
 }
 
 #[test]
+fn long_sums_and_float64_functions() -> Result<()> {
+    for device in devices() {
+        let x = Tensor::from_slice(&vec![0.5f64; 64 * 4096], &[64, 4096], device)?;
+        for (result, each) in [(x.exp()?, 0.5f64.exp()), (x.sin()?, 0.5f64.sin()), (x.pow(&x)?, 0.5f64.sqrt())] {
+            assert!((result.mean(&[1])?.at::<f64>([63])? - each).abs() < 1e-14);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn threads_share_tensors() -> Result<()> {
     for device in devices() {
         let x = &Tensor::full(2, &[1000], device)?;

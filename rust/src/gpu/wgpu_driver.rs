@@ -143,16 +143,25 @@ impl Driver for WgpuDriver {
         };
         let entries: Vec<_> =
             [wgpu::BufferBindingType::Uniform].into_iter().chain(storage).zip(0..).map(entry).collect();
+        // This wgpu wants float64 asked for by name, and the one beneath wgpu-py refuses that.
+        let source = if source.contains("= f64;") { &format!("enable wgpu_f64;\n{source}") } else { source };
+        let wanted = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
+        let mut made = None;
+        let outcome = self.checked(|| made = Some(self.device.create_shader_module(wanted)));
+        let module = made.expect("the work has been done");
+        // The scope's error leaves out what the compiler said.
+        let messages =
+            || pollster::block_on(module.get_compilation_info()).messages.into_iter().map(|each| each.message);
+        outcome.map_err(|error| Error::Runtime(format!("{error}{}", messages().collect::<String>())))?;
         self.checked(|| -> Handle {
             let device = &self.device;
             let group =
                 device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
             let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
-            let module = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.into()) };
             let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
                 layout: Some(&device.create_pipeline_layout(&layout)),
-                module: &device.create_shader_module(module),
+                module: &module,
                 entry_point: Some("main"),
                 compilation_options: Default::default(),
                 cache: None,
