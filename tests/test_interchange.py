@@ -94,3 +94,16 @@ def test_what_cannot_be_shared_says_so(webgpu):
 
 def test_a_tensor_exports_too():
     assert np.from_dlpack(Tensor.arange(3) * 2).tolist() == [0, 2, 4]
+
+
+def test_numpys_operators_take_our_arrays():
+    theirs, ours = np.ones(4), rnp.ones(2)
+    view = theirs[:2]
+    view += ours
+    assert theirs.tolist() == [2, 2, 1, 1]
+    for result in (view * ours, np.float32(2) < ours, view @ ours, np.exp(ours)):
+        assert isinstance(result, rnp.ndarray)
+    assert np.add.reduce(ours, where=ours > 0) == np.sum(ours) == np.gcd(ours.astype(int) * 2, 4)[0] == 2
+    for write in (lambda: np.add(view, 1, out=ours), lambda: np.add.at(ours, 0, 1)):
+        with pytest.raises(TypeError, match="cannot write"):
+            write()

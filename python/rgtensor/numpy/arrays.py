@@ -55,11 +55,19 @@ def _operators(name: str) -> tuple[Callable[..., Any], ...]:
     return _operator(name), _operator(name, reverse=True), in_place
 
 
+def _eagerly(function: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Calls one of NumPy's own functions, as the program asked, on copies."""
+
+    def plain(value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, ndarray) else value
+
+    return function(*map(plain, inputs), **{name: plain(value) for name, value in keywords.items()})
+
+
 class ndarray:
     """A lazy array. It is computed when it is read, or before its pending work grows large, and then has no history."""
 
     __slots__ = ("__weakref__", "tensor")
-    __array_priority__ = 2000
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, tensor: Tensor) -> None:
@@ -180,6 +188,15 @@ class ndarray:
         if copy is False and (shared := sharing.lent(self.tensor)) is not None:
             return np.asarray(shared, dtype, copy=False)
         return self.tensor.realize().__array__(dtype, copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """NumPy's operators come here. `theirs + ours` stays lazy, while `theirs += ours` writes NumPy's array."""
+        if any(isinstance(target, ndarray) for target in (inputs[:1] if method == "at" else keywords.get("out", ()))):
+            raise TypeError(f"numpy.{ufunc.__name__} cannot write an array of rgtensor.numpy: use that module's own")
+        own = getattr(self.__array_namespace__(), ufunc.__name__, None)
+        if own and method == "__call__" and not keywords:
+            return own(*inputs)
+        return _eagerly(getattr(ufunc, method), inputs, keywords)
 
     def __dlpack__(self, /, **keywords: Any) -> Any:
         return self.tensor.__dlpack__(**keywords)

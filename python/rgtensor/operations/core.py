@@ -34,7 +34,8 @@ class Core(_native.Value):
             return number
         if isinstance(operand, np.ndarray | list | tuple | range):
             return self._from_data(operand, None, self.device)
-        raise TypeError(f"cannot compute with an operand of type {type(operand).__name__}")
+        hint = ": use its .tensor" if type(operand).__module__.startswith("rgtensor.numpy") else ""
+        raise TypeError(f"cannot compute with an operand of type {type(operand).__name__}{hint}")
 
     def _evaluation_device(self) -> str:
         return device if isinstance(device := self.device, str) else default_device()

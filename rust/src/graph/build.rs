@@ -16,10 +16,12 @@ impl UOp {
         UOp::new(Op::Buffer(ParamArg::unique(dtype, shape.into(), placement, Some(buffer))), &[])
     }
 
+    /// New storage, which reads as zeros.
     pub fn alloc(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
         UOp::new(Op::Alloc(ParamArg::unique(dtype, shape.into(), placement, None)), &[])
     }
 
+    /// An input of a plan or of a loop's body. Equal arguments give one node.
     pub fn param(slot: usize, dtype: DType, shape: Shape) -> Result<UOp> {
         let placement = Placement::Anywhere;
         UOp::new(Op::Param(Arc::new(ParamArg { slot: slot as u64, dtype, shape, placement, buffer: None })), &[])
@@ -32,6 +34,7 @@ impl UOp {
         UOp::new(Op::Param(param.into()), &[])
     }
 
+    /// `0, 1, ..., size - 1`, in `int32` or `int64`.
     pub fn arange(size: Dim, dtype: DType) -> Result<UOp> {
         UOp::new(Op::Arange(size, dtype), &[])
     }
@@ -88,10 +91,12 @@ impl UOp {
         self.apply(Op::Reshape(sizes))
     }
 
+    /// With its axes in this order.
     pub fn permute(&self, order: impl IntoIterator<Item = usize>) -> Result<UOp> {
         self.apply(Op::Permute(order.into_iter().collect()))
     }
 
+    /// With one axis moved, and the others in their order.
     pub fn move_axis(&self, from: usize, to: usize) -> Result<UOp> {
         let mut order: Axes = (0..self.rank()).filter(|&axis| axis != from).collect();
         order.insert(to, from);
@@ -121,10 +126,12 @@ impl UOp {
         self.apply(Op::Pad(widths))
     }
 
+    /// Its row-major elements, read through a view.
     pub fn view(&self, view: View) -> Result<UOp> {
         self.apply(Op::View(Arc::new(view)))
     }
 
+    /// Combines along the axes, and drops them.
     pub fn reduce(&self, op: BinaryOp, axes: impl IntoIterator<Item = usize>) -> Result<UOp> {
         let mut axes: Axes = axes.into_iter().collect();
         axes.sort_unstable();

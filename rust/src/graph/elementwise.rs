@@ -6,6 +6,7 @@ use crate::error::{Result, bail, tuple};
 use crate::scalar::{BinaryOp, Number, Scalar, UnaryOp};
 use crate::sym::Dim;
 
+/// A node, or a number that takes the dtype of the node beside it.
 #[derive(Clone, Debug)]
 pub enum Operand {
     Node(UOp),
@@ -84,6 +85,7 @@ fn broadcast_shape(name: &str, operands: &[&Operand]) -> Result<Shape> {
 
 macro_rules! shorthands {
     ($($method:ident $op:ident),*) => {$(
+        /// Short for [`UOp::binary`].
         #[allow(clippy::should_implement_trait, reason = "building a node can fail")]
         pub fn $method(&self, other: impl Into<Operand>) -> Result<UOp> {
             UOp::binary(BinaryOp::$op, self, other)
@@ -106,10 +108,12 @@ impl UOp {
         UOp::constant(Number::Int(value.into()), self.dtype())?.broadcast_to(self.shape())
     }
 
+    /// Its elements converted.
     pub fn cast(&self, dtype: DType) -> Result<UOp> {
         if dtype == self.dtype() { Ok(self.clone()) } else { self.apply(Op::Cast(dtype)) }
     }
 
+    /// A function of each element. Integers become floats for those that need it.
     pub fn unary(&self, op: UnaryOp) -> Result<UOp> {
         let dtype = self.dtype();
         match op {
@@ -122,6 +126,7 @@ impl UOp {
         }
     }
 
+    /// A function of each pair of elements, after broadcasting and promotion.
     pub fn binary(op: BinaryOp, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<UOp> {
         let (a, b) = (a.into(), b.into());
         let dtype = match a.common_dtype(&b) {
@@ -142,6 +147,7 @@ impl UOp {
         UOp::new(Op::Binary(op), &[a.prepare(dtype, &shape)?, b.prepare(dtype, &shape)?])
     }
 
+    /// `yes` where the condition holds, and `no` elsewhere.
     pub fn select(condition: impl Into<Operand>, yes: impl Into<Operand>, no: impl Into<Operand>) -> Result<UOp> {
         let (condition, yes, no) = (condition.into(), yes.into(), no.into());
         let (dtype, shape) = (yes.common_dtype(&no), broadcast_shape("where", &[&condition, &yes, &no])?);
@@ -151,6 +157,7 @@ impl UOp {
 
     shorthands!(add Add, sub Sub, mul Mul, div FDiv, pow Pow, less CmpLt, at_most CmpLe, equal CmpEq, differs CmpNe, and And, or Or);
 
+    /// Its negation, which for bools is `not`.
     #[allow(clippy::should_implement_trait, reason = "building a node can fail")]
     pub fn neg(&self) -> Result<UOp> {
         self.unary(UnaryOp::Neg)

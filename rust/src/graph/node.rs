@@ -136,22 +136,27 @@ impl UOp {
         INTERNED.lock().len()
     }
 
+    /// What it does.
     pub fn op(&self) -> &Op {
         &self.0.op
     }
 
+    /// Its operands.
     pub fn src(&self) -> &[UOp] {
         &self.0.src
     }
 
+    /// The type of its elements.
     pub fn dtype(&self) -> DType {
         self.0.dtype
     }
 
+    /// The size of each axis, which may depend on variables.
     pub fn shape(&self) -> &[Dim] {
         &self.0.shape
     }
 
+    /// The number of axes.
     pub fn rank(&self) -> usize {
         self.0.shape.len()
     }
@@ -161,10 +166,12 @@ impl UOp {
         self.shape().iter().map(Dim::value).collect()
     }
 
+    /// The number of elements.
     pub fn numel(&self) -> Dim {
         Dim::product(self.shape())
     }
 
+    /// The devices that hold it.
     pub fn placement(&self) -> &Placement {
         &self.0.placement
     }
@@ -189,6 +196,7 @@ impl UOp {
         Arc::strong_count(&self.0)
     }
 
+    /// Its value, if it is a constant.
     pub fn as_const(&self) -> Option<Scalar> {
         if let Op::Const(value) = self.op() { Some(*value) } else { None }
     }
@@ -226,6 +234,7 @@ impl UOp {
         self.0.unknowns.placeholder
     }
 
+    /// Whether it depends on a variable.
     pub fn has_variable(&self) -> bool {
         self.0.unknowns.variable
     }

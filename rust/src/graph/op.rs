@@ -12,7 +12,9 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// The size of each axis.
 pub type Shape = SmallVec<[Dim; 4]>;
+/// Numbers of axes.
 pub type Axes = SmallVec<[usize; 4]>;
 
 /// An operation. Elementwise sources have the result's shape or no axes at all.
@@ -123,6 +125,7 @@ impl ParamArg {
     }
 }
 
+/// Windows of `size` elements, `dilation` apart, that start every `stride` elements of an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub axis: usize,
@@ -161,6 +164,7 @@ pub struct LoopBody {
 }
 
 impl LoopBody {
+    /// All that a trip computes.
     pub fn roots(&self) -> impl Iterator<Item = &UOp> {
         self.carried.iter().chain(&self.stacked).chain(&self.proceed)
     }
@@ -171,6 +175,7 @@ impl LoopBody {
         LoopBody { stacked: carried.split_off(self.carried.len()), carried, proceed, ..*self }
     }
 
+    /// Whether each trip reads just a row of this source.
     pub fn is_sliced(&self, slot: usize) -> bool {
         (self.carried.len()..self.carried.len() + self.sliced).contains(&slot)
     }
@@ -184,6 +189,7 @@ impl LoopBody {
     }
 }
 
+/// The gradient of an [`Op::CustomGradient`].
 pub trait GradientRule: Any + std::fmt::Debug + Send + Sync {
     /// The same for rules that compute the same thing, so that their nodes are shared.
     fn id(&self) -> usize;
@@ -243,10 +249,12 @@ impl Op {
         }
     }
 
+    /// Whether each element depends only on its sources' elements at that index.
     pub fn is_elementwise(&self) -> bool {
         matches!(self, Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Cast(_) | Op::Bitcast(_))
     }
 
+    /// Whether it only rearranges or pads its source's elements.
     pub fn is_movement(&self) -> bool {
         use Op::*;
         matches!(self, Reshape(_) | Permute(_) | Expand(_) | Pad(_) | Shrink(_) | Flip(_) | Window(_) | View(_))

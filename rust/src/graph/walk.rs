@@ -4,6 +4,7 @@ use super::UOp;
 use crate::error::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// A map whose keys are compared by identity.
 pub type NodeMap<T> = FxHashMap<UOp, T>;
 
 /// Every node reachable through `sources`, each after all of its own.

@@ -16,6 +16,7 @@ pub(super) fn just_x(root: &UOp, found: &Captures) -> Result<Option<UOp>> {
     shaped_like(root, &found["x"])
 }
 
+/// The identities of arithmetic.
 pub fn rules() -> Vec<Rule> {
     let (x, any) = (|| Pattern::var("x"), Pattern::default);
     let integer = || x().when(|node| !node.dtype().is_inexact());

@@ -14,6 +14,7 @@ const RECENT_REWRITES: usize = 64;
 
 type Action = Arc<dyn Fn(&UOp, &Captures) -> Result<Option<UOp>> + Send + Sync>;
 
+/// A pattern, and what to replace its matches with.
 #[derive(Clone)]
 pub struct Rule {
     name: Arc<str>,
@@ -40,6 +41,7 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Earlier rules are tried first.
     pub fn new(rules: impl IntoIterator<Item = Rule>) -> Rules {
         let rules: Vec<_> = rules.into_iter().collect();
         let applicable = |op: &'static str| {
@@ -96,6 +98,7 @@ impl<'r> Rewriter<'r> {
         self.settled.get(node)
     }
 
+    /// The root, once no rule applies to anything beneath it.
     pub fn rewrite(&mut self, root: &UOp) -> Result<UOp> {
         let mut steps = vec![Step::Enter(root.clone())];
         let (mut waiting, mut recent) = (FxHashSet::default(), VecDeque::new());

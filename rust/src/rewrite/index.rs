@@ -47,6 +47,7 @@ fn is_below(node: &UOp, limit: &UOp) -> bool {
     bounds(node).zip(bounds(limit)).is_some_and(|((low, high), (limit, _))| 0 <= low && high < limit)
 }
 
+/// The identities of index arithmetic.
 pub fn rules() -> Vec<Rule> {
     let (a, b, n) = (|| Pattern::var("a"), || Pattern::var("b"), || Pattern::ops(&["const"]).named("n"));
     let two_digits = || Pattern::binary(Add, Pattern::binary(Mul, a(), n()), b()).when(|sum| bounds(sum).is_some());

@@ -24,6 +24,7 @@ pub struct Pattern {
     pub alternatives: Vec<Pattern>,
 }
 
+/// What a node's sources must match.
 #[derive(Clone, Default)]
 pub enum Sources {
     #[default]
@@ -40,10 +41,12 @@ pub enum Sources {
 pub struct Captures<'a>(SmallVec<[(&'a str, &'a UOp); 4]>);
 
 impl<'a> Captures<'a> {
+    /// The node that has this name.
     pub fn get(&self, name: &str) -> Option<&'a UOp> {
         self.0.iter().find(|capture| capture.0 == name).map(|capture| capture.1)
     }
 
+    /// Each name, with its node.
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, &'a UOp)> {
         self.0.iter().copied()
     }
@@ -63,6 +66,7 @@ impl Pattern {
         Pattern::default().named(name)
     }
 
+    /// A node with any of these operations.
     pub fn ops(ops: &[&'static str]) -> Pattern {
         Pattern { ops: ops.to_vec(), ..Pattern::default() }
     }
@@ -85,10 +89,12 @@ impl Pattern {
         Pattern::ops(&["const"]).when(move |node| node.as_const().is_some_and(|constant| constant.is(value)))
     }
 
+    /// Captures the node. Patterns of one name must match one node.
     pub fn named(self, name: &str) -> Pattern {
         Pattern { name: Some(name.into()), ..self }
     }
 
+    /// Adds a condition.
     pub fn when(self, holds: impl Fn(&UOp) -> bool + Send + Sync + 'static) -> Pattern {
         Pattern { predicate: Some(Arc::new(move |node| Ok(holds(node)))), ..self }
     }

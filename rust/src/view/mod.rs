@@ -5,9 +5,9 @@
 //! ```
 //! use rgtensor::view::View;
 //!
-//! let part = View::contiguous(&[4, 6]).shrink(&[(1, 3), (0, 3)])?;
+//! let part = View::create(&[4, 6], None, 0, None)?.shrink(&[(1, 3), (0, 3)])?;
 //! assert_eq!((part.shape(), part.strides(), part.offset()), (&[2, 3][..], &[6, 1][..], 6));
-//! assert!(part.compose(&View::contiguous(&[6])).is_err());
+//! assert!(part.compose(&View::create(&[6], None, 0, None)?).is_err());
 //! # Ok::<(), rgtensor::Error>(())
 //! ```
 
@@ -109,30 +109,37 @@ impl View {
         View::new(shape.into(), smallvec![0; shape.len()], 0, None)
     }
 
+    /// The size of each axis.
     pub fn shape(&self) -> &[i64] {
         &self.shape
     }
 
+    /// The step of each axis, in elements.
     pub fn strides(&self) -> &[i64] {
         &self.strides
     }
 
+    /// The position that index 0 on every axis would have.
     pub fn offset(&self) -> i64 {
         self.offset
     }
 
+    /// Each axis's valid range, unless all indices are valid.
     pub fn mask(&self) -> Option<&[(i64, i64)]> {
         self.mask.as_deref()
     }
 
+    /// The number of axes.
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
+    /// The number of indices.
     pub fn size(&self) -> i64 {
         self.shape.iter().product()
     }
 
+    /// Whether it reads from position 0 in row-major order.
     pub fn is_contiguous(&self) -> bool {
         *self == View::contiguous(&self.shape)
     }
@@ -146,6 +153,7 @@ impl View {
         (0..self.rank()).map(|axis| self.valid(axis)).collect()
     }
 
+    /// The number of indices inside the mask.
     pub fn valid_count(&self) -> i64 {
         self.valid_box().iter().map(|(start, end)| end - start).product()
     }

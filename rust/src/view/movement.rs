@@ -15,6 +15,7 @@ impl View {
         Ok(self.compose(&outer).ok())
     }
 
+    /// With its axes in this order.
     pub fn permute(&self, order: &[usize]) -> Result<View> {
         ensure!(
             is_permutation(order, self.rank()),
@@ -73,6 +74,7 @@ impl View {
         View::create(&shape, Some(&self.strides), offset, Some(&mask))
     }
 
+    /// Reversed along these axes.
     pub fn flip(&self, axes: &[usize]) -> Result<View> {
         ensure!(
             axes.iter().all(|&axis| axis < self.rank()),
