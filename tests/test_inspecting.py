@@ -1,5 +1,6 @@
 """explain, profile, draw, the device list, and an application's own device."""
 
+import itertools
 import json
 import os
 import re
@@ -55,7 +56,7 @@ def test_a_profile_has_a_table_and_a_trace(device, tmp_path):
     p.save_trace(tmp_path / "trace.json")
     track, *slices = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert (track["args"]["name"], slices[1]["name"]) == (device, "scan_add (32, 8)")
-    assert all(a["dur"] > 0 and a["ts"] + a["dur"] <= b["ts"] for a, b in zip(slices, slices[1:]))
+    assert all(a["dur"] > 0 and a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(slices))
 
 
 def test_names_stay_text_in_drawings(tmp_path):

@@ -24,7 +24,7 @@ def value_of(x: Any) -> Core:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One kernel, or a copy, loop or host call between kernels. `code` is its WGSL, or the interpreter's instructions."""
+    """One kernel, or a copy, loop or host call between kernels. `code` is WGSL, or the interpreter's listing."""
 
     device: str
     operations: list[str]
@@ -69,7 +69,7 @@ class Event:
 
 
 class profile:
-    """Times each kernel that runs inside the block, on any thread. Each is waited for, which on a GPU adds a round trip.
+    """Times each kernel that runs inside the block, on any thread. On a GPU each time includes a round trip.
 
     >>> with profile() as p:
     ...     _ = (Tensor([1.0, 2.0], "CPU") + 1).realize()
