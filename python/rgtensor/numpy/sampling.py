@@ -11,6 +11,7 @@ from typing import Any
 
 from ..dtype import dtypes
 from ..operations.loops import loop
+from ..operations.random import to_normal
 from ..tensor import Tensor
 
 # Each try succeeds more than half of the time, so no array is large enough to need this many.
@@ -31,9 +32,8 @@ def uniform(key: Any, shape: tuple[int, ...], stream: Any = 0, dtype: Any = dtyp
 
 
 def normal(key: Any, shape: tuple[int, ...], stream: Any = 0, dtype: Any = dtypes.float64) -> Any:
-    """Box and Muller's method, which takes two streams."""
-    radius, turn = uniform(key, shape, stream, dtype), uniform(key, shape, stream + 1, dtype)
-    return (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()
+    """It takes two streams."""
+    return to_normal(uniform(key, shape, stream, dtype), uniform(key, shape, stream + 1, dtype))
 
 
 def _by_rejection(attempt: Callable[..., tuple[Any, Any]], key: Any, is_wanted: Any, *parameters: Any) -> Any:

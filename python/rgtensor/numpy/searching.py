@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..dtype import dtypes, index_dtype
+from ..dtype import dtypes
 from ..operations.arguments import one_of
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
@@ -55,14 +55,12 @@ def sort(
 
 def count_below(ordered: Tensor, values: Tensor, inclusive: bool) -> Tensor:
     """For each value, how many elements of a sorted vector come before it, or with `inclusive`, not after it."""
-    size = len(ordered)
-    counts = values.const_like(0, index_dtype(2 * size))
-    for bit in reversed(range(size.bit_length())):
-        more = counts + (1 << bit)
-        probe = ordered._apply("gather", None, more - 1)
-        is_before = (probe <= values) | values.isnan() if inclusive else ~((probe >= values) | probe.isnan())
-        counts = ((more <= size) & is_before).where(more, counts)
-    return counts
+
+    def is_before(at: Tensor) -> Tensor:
+        probe = ordered._apply("gather", None, at)
+        return (probe <= values) | values.isnan() if inclusive else ~((probe >= values) | probe.isnan())
+
+    return values._bisected(len(ordered), is_before)
 
 
 def searchsorted(a: ArrayLike, v: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> ndarray:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Self
 
-from ..dtype import dtypes, least_upper_float, sum_acc_dtype
+from ..dtype import dtypes, index_dtype, least_upper_float, sum_acc_dtype
 from .arguments import resolve_axis
 from .gathering import Gathering
 
@@ -77,6 +78,14 @@ class Ordering(Gathering):
         odds = evens.logaddexp(pairs._pick(1, 1))._running_logaddexp()
         evens = evens._narrow(0, 0, 1).cat(odds._narrow(0, 0, half - 1).logaddexp(evens._narrow(0, 1, half)))
         return evens.stack(odds, dim=1)._replace_axes(0, 2, [2 * half])._narrow(0, 0, count)
+
+    def _bisected(self, size: int, is_before: Callable[[Self], Self]) -> Self:
+        """For each element, how many of `size` sorted positions come before it. `is_before` judges one for each."""
+        counts = self.const_like(0, index_dtype(2 * size))
+        for bit in reversed(range(size.bit_length())):
+            more = counts + (1 << bit)
+            counts = ((more <= size) & is_before(more - 1)).where(more, counts)
+        return counts
 
     def argsort(self, dim: int = -1, descending: bool = False) -> Self:
         """The indices that sort an axis. Equal elements keep their order, and NaN counts as greatest.

@@ -21,6 +21,11 @@ def _float_dtype(name: str, dtype: DTypeLike | None) -> DType:
     return dtype
 
 
+def to_normal(radius: Any, turn: Any) -> Any:
+    """Box and Muller's method, from two numbers in `[0, 1)`."""
+    return (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos()
+
+
 class Random(Ordering):
     @staticmethod
     def manual_seed(seed: int = 0) -> None:
@@ -142,7 +147,7 @@ class Random(Ordering):
             raise ValueError(f"normal: the standard deviation {std} is negative")
         dtype = _float_dtype("normal", dtype)
         radius, turn = (cls._uniform(spread(shape), sum_acc_dtype(dtype)) for _ in range(2))
-        values = (-2 * (1 - radius).log()).sqrt() * (2 * math.pi * turn).cos() * std + mean
+        values = to_normal(radius, turn) * std + mean
         return cls._born(values._to(dtype), device, requires_grad)
 
     @classmethod
@@ -251,11 +256,7 @@ class Random(Ordering):
 
     def _count_below(self, targets: Self) -> Self:
         """How many of each sorted row lie below each of its targets, by bisection."""
-        size, counts = self.shape[-1], targets.const_like(0, dtypes.int32)
-        for bit in reversed(range(size.bit_length())):
-            more = counts + (1 << bit)
-            counts = ((more <= size) & (self.gather(-1, more - 1) < targets)).where(more, counts)
-        return counts
+        return targets._bisected(self.shape[-1], lambda at: self.gather(-1, at) < targets)
 
     def dropout(self, p: float = 0.5) -> Self:
         """Under `Context(TRAINING=1)`, zeroes each element with probability `p` and scales the rest to keep the mean.
