@@ -1,9 +1,17 @@
 """Device names, and the choice of a default."""
 
 import functools
+import os
 
 from . import _native
 from .helpers import DEV
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_native.before_fork,
+        after_in_parent=lambda: _native.after_fork(False),
+        after_in_child=lambda: _native.after_fork(True),
+    )
 
 
 @functools.lru_cache(maxsize=64)

@@ -52,8 +52,9 @@ DEV = ContextVar("DEV", "")
 TRAINING = ContextVar("TRAINING", 0)
 WINO = ContextVar("WINO", 0)
 IMAGE = ContextVar("IMAGE", 0)
+NOOPT = ContextVar("NOOPT", 0)
 # These steer tinygrad's compiler and cannot change a result, so scripts may set them to no effect.
-_WITHOUT_EFFECT = ("BEAM", "DEBUG", "JITBEAM", "NOOPT")
+_WITHOUT_EFFECT = ("BEAM", "DEBUG", "JITBEAM")
 
 
 class Context(contextlib.ContextDecorator):

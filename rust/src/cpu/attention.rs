@@ -10,10 +10,11 @@ use super::group::{BATCH, Group, LANES};
 use super::isa::{Entry, Isa, Routine, entry};
 use super::math;
 use super::program::Cursor;
-use super::threads::{Shared, share, with_scratch};
+use super::threads::{Shared, share_until, with_scratch};
 use super::transfer::{self, Mode, Transfer};
 use super::vector::Element;
-use crate::kernel::Attention;
+use crate::error::Result;
+use crate::kernel::{Attention, Interrupt};
 use crate::scalar::{BinaryOp, Lane};
 use crate::view::Ints;
 use pulp::Simd;
@@ -67,12 +68,12 @@ impl TiledAttention {
     /// # Safety
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
-    pub unsafe fn run(&self, buffers: &[usize]) {
+    pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
         let (starts, blocks) = (Cursor::starts(&self.cursors, buffers), self.queries.div_ceil(self.lanes));
         let (matrices, [width, mixed]) = (self.batch.iter().product::<i64>() as usize, self.widths);
         let work = matrices * self.queries * self.keys * (8 + (width + mixed) / 4);
         let lines = [width, KEYS, KEYS, mixed.next_multiple_of(ROWS), 2];
-        share(matrices * blocks, work, |units| {
+        share_until(interrupt, matrices * blocks, work, |units| {
             with_scratch(lines.iter().sum::<usize>() * self.lanes * 4, |mut scratch| {
                 let parts = lines.map(|lines| Shared::at((scratch, scratch += lines * self.lanes * 4).0));
                 for unit in units {
@@ -90,7 +91,7 @@ impl TiledAttention {
                     unsafe { self.attend(block * self.lanes, at, parts, output) }
                 }
             })
-        });
+        })
     }
 
     /// Copies `count` queries' rows of an operand, `len` elements of each, to lanes.

@@ -25,7 +25,7 @@ pub use isa::Isa;
 pub use threads::thread_count;
 
 use crate::error::Result;
-use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target};
+use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target, UNINTERRUPTED};
 use crate::storage::{Buffer, Device, HostMemory};
 use attention::TiledAttention;
 use contraction::Contraction;
@@ -98,7 +98,11 @@ impl Backend for Cpu {
             Step::Attention(step) => Some(Compiled::Attention(TiledAttention::new(step).into())),
             _ => Some(Compiled::Rows(step.clone())),
         };
-        Ok(Box::new(Steps(plan.steps.iter().filter_map(compile).collect())))
+        let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
+        let (stoppable, committed) =
+            plan.steps.split_at(plan.steps.iter().position(writes_input).unwrap_or(plan.steps.len()));
+        let [stoppable, committed] = [stoppable, committed].map(|steps| steps.iter().filter_map(compile).collect());
+        Ok(Box::new(Steps { stoppable, committed }))
     }
 }
 
@@ -109,30 +113,52 @@ enum Compiled {
     Rows(Step),
 }
 
-struct Steps(Vec<Compiled>);
+impl Compiled {
+    /// # Safety
+    ///
+    /// `buffers` must be the addresses of buffers of the planned sizes.
+    unsafe fn run(&self, buffers: &[usize], arguments: &Arguments) -> Result<()> {
+        // SAFETY: the scheduler's views stay within the sizes that the plan lists.
+        unsafe {
+            match self {
+                Compiled::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, buffers), arguments)?,
+                Compiled::Contraction(contraction) => contraction.run(buffers, arguments)?,
+                Compiled::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
+                &Compiled::Rows(Step::Scan { op, input, output }) => {
+                    scan::run(op, input, buffers[input.buffer], buffers[output])
+                }
+                &Compiled::Rows(Step::Sort { descending, gives_order, input, output }) => sort::run(
+                    input,
+                    descending,
+                    gives_order,
+                    [buffers[input.buffer], buffers[output]],
+                    arguments.interrupt,
+                )?,
+                &Compiled::Rows(Step::Scatter { op, table, indices, updates }) => {
+                    scatter::run(op, table, indices, [table.buffer, indices.buffer, updates].map(|id| buffers[id]))
+                }
+                Compiled::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Steps {
+    stoppable: Vec<Compiled>,
+    /// From the first that changes an input. Stopping among these would leave a tensor half written.
+    committed: Vec<Compiled>,
+}
 
 impl Executable for Steps {
     unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
         // Addresses are integers, so that threads can share them and a masked view can start outside its buffer.
         let buffers: Vec<_> = arguments.buffers.iter().map(|(buffer, start)| data(buffer) as usize + start).collect();
-        for step in &self.0 {
-            // SAFETY: the scheduler's views stay within the sizes that the plan lists, which the caller vouches for.
-            unsafe {
-                match step {
-                    Compiled::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, &buffers), arguments.scalars),
-                    Compiled::Contraction(contraction) => contraction.run(&buffers, arguments.scalars),
-                    Compiled::Attention(attention) => attention.run(&buffers),
-                    &Compiled::Rows(Step::Scan { op, input, output }) => {
-                        scan::run(op, input, buffers[input.buffer], buffers[output])
-                    }
-                    &Compiled::Rows(Step::Sort { descending, gives_order, input, output }) => {
-                        sort::run(input, descending, gives_order, buffers[input.buffer], buffers[output])?
-                    }
-                    &Compiled::Rows(Step::Scatter { op, table, indices, updates }) => {
-                        scatter::run(op, table, indices, [table.buffer, indices.buffer, updates].map(|id| buffers[id]))
-                    }
-                    Compiled::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
-                }
+        for (steps, interrupt) in [(&self.stoppable, arguments.interrupt), (&self.committed, UNINTERRUPTED)] {
+            for step in steps {
+                interrupt()?;
+                // SAFETY: the caller vouches for the buffers.
+                unsafe { step.run(&buffers, &Arguments { interrupt, ..*arguments })? };
             }
         }
         Ok(())

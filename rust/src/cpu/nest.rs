@@ -4,8 +4,9 @@ use super::compile::compile;
 use super::grid::{Grid, cut, overlapping_axes};
 use super::layout::{Layout, scalar_offset};
 use super::program::{self, Action, Addresses, Cursor, Frame, Place};
-use super::threads::{share, thread_count, with_scratch};
-use crate::kernel::{Instr, Kernel};
+use super::threads::{share_until, thread_count, with_scratch};
+use crate::error::Result;
+use crate::kernel::{Arguments, Instr, Kernel};
 use crate::scalar::Lane;
 use crate::view::Ints;
 use std::ops::Range;
@@ -141,11 +142,11 @@ impl Nest {
     /// # Safety
     ///
     /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
-    pub unsafe fn run(&self, starts: &[usize], scalars: &[u64]) {
-        share(self.grid.units, self.work, |units| {
+    pub unsafe fn run(&self, starts: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
+        share_until(interrupt, self.grid.units, self.work, |units| {
             // SAFETY: different units write different places.
             with_scratch(self.scratch_bytes, |scratch| unsafe { self.run_units(units, starts, scalars, scratch) })
-        });
+        })
     }
 
     /// As [`Nest::run`], on this thread alone and with the scratch memory given.

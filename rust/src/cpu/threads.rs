@@ -5,6 +5,7 @@
 //! every job, so that it finds the last kernel's output in its own cache.
 
 use crate::error::{Result, ensure};
+use crate::kernel::{Interrupt, UNINTERRUPTED};
 use parking_lot::Mutex;
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -22,6 +23,8 @@ const SPIN: Duration = Duration::from_micros(200);
 const MIN_SHARED_WORK: usize = 1 << 17;
 /// More tasks than threads, so that a slow thread's share can be taken over.
 const TASKS_PER_THREAD: usize = 8;
+/// Work can be stopped only between tasks, and this much takes a tenth of a second at the worst.
+const MAX_TASK_WORK: usize = 1 << 22;
 
 pub fn thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
@@ -39,7 +42,7 @@ pub(super) fn check_environment() -> Result<()> {
 }
 
 struct Job {
-    /// Not really static: see `share`.
+    /// Not really static: see `share_until`.
     task: &'static (dyn Fn(usize) + Sync),
     /// Each thread's next task, and the end of its share.
     shares: Vec<(AtomicUsize, usize)>,
@@ -48,7 +51,7 @@ struct Job {
 }
 
 impl Job {
-    fn work(&self, thread: usize) {
+    fn work(&self, thread: usize, interrupt: Interrupt) -> Result<()> {
         for (next, end) in self.shares[thread..].iter().chain(&self.shares[..thread]) {
             while let task = next.fetch_add(1, Relaxed)
                 && task < *end
@@ -57,7 +60,16 @@ impl Job {
                     self.panicked.store(true, Relaxed);
                 }
                 self.unfinished.fetch_sub(1, AcqRel);
+                interrupt().inspect_err(|_| self.cancel())?;
             }
+        }
+        Ok(())
+    }
+
+    /// Claims all the tasks that are left, and does none of them.
+    fn cancel(&self) {
+        for (next, end) in &self.shares {
+            self.unfinished.fetch_sub(end.saturating_sub(next.swap(*end, Relaxed)), AcqRel);
         }
     }
 }
@@ -106,30 +118,44 @@ fn help(board: &Board, thread: usize) {
         }
         seen = board.posted.load(Acquire);
         let job = board.job.lock().clone();
-        job.inspect(|job| job.work(thread));
+        job.map(|job| job.work(thread, UNINTERRUPTED));
     }
 }
 
 /// Calls `run` on ranges that together make `0..count`, on several threads if `work` is worth it.
 pub(super) fn share(count: usize, work: usize, run: impl Fn(Range<usize>) + Sync) {
-    let threads = thread_count();
-    if threads == 1 || count < 2 || work < MIN_SHARED_WORK {
-        return run(0..count);
+    let _never_fails = share_until(UNINTERRUPTED, count, work, run);
+}
+
+/// As [`share`]. After an error, some of the ranges may not have been run.
+pub(super) fn share_until(
+    interrupt: Interrupt,
+    count: usize,
+    work: usize,
+    run: impl Fn(Range<usize>) + Sync,
+) -> Result<()> {
+    if count < 2 || work < MIN_SHARED_WORK {
+        run(0..count);
+        return Ok(());
     }
-    let tasks = count.min(threads * (work / MIN_SHARED_WORK).min(TASKS_PER_THREAD));
-    let task: &(dyn Fn(usize) + Sync) = &|task| run(task * count / tasks..(task + 1) * count / tasks);
+    let threads = thread_count();
+    let to_balance = if threads == 1 { 1 } else { threads * (work / MIN_SHARED_WORK).min(TASKS_PER_THREAD) };
+    let tasks = count.min(to_balance.max(work / MAX_TASK_WORK));
+    let edge = |task: usize| (task as u128 * count as u128 / tasks as u128) as usize;
+    let task: &(dyn Fn(usize) + Sync) = &|task| run(edge(task)..edge(task + 1));
     // SAFETY: a helper calls this only for a task that it has claimed, and this function outlasts every such call.
     let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
     let shares =
         (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
     let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panicked: false.into() });
     Team::post(job.clone());
-    job.work(0);
+    let outcome = job.work(0, interrupt);
     let waiting_since = Instant::now();
     while job.unfinished.load(Acquire) > 0 {
         if waiting_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
     assert!(!job.panicked.load(Relaxed), "a kernel failed");
+    outcome
 }
 
 /// An array of which threads take different parts.

@@ -2,7 +2,7 @@
 
 use super::{Block, Call, Gpu, Handle, cached, next_number, pages, paging, tuner};
 use crate::error::Result;
-use crate::kernel::{Arguments, Backend, Executable, Plan, Step};
+use crate::kernel::{Arguments, Backend, Executable, Plan, Step, UNINTERRUPTED};
 use crate::storage::Buffer;
 use crate::wgsl::{Adapter, Dispatch, Program, Word};
 use std::sync::OnceLock;
@@ -104,8 +104,9 @@ impl Pass {
             paging::copy(paging::span(0, size, start / size, bytes / size), paging::span(1, size, 0, bytes / size));
         let plan = Plan { bytes: vec![buffer.bytes(), bytes], inputs: 1, steps: vec![Step::Fused(copy)] };
         let buffers = [(buffer.clone(), 0), (self.gpu.allocate(bytes)?, 0)];
+        let arguments = Arguments { buffers: &buffers, scalars: &[], overwrites: false, interrupt: UNINTERRUPTED };
         // SAFETY: the buffers have the plan's sizes, and the second is new.
-        unsafe { Pass::new(&self.gpu, &plan)?.run(&Arguments { buffers: &buffers, scalars: &[], overwrites: false })? };
+        unsafe { Pass::new(&self.gpu, &plan)?.run(&arguments)? };
         Ok(Some(buffers[1].0.clone()))
     }
 }

@@ -57,6 +57,11 @@ pub trait Backend: Send + Sync {
     }
 }
 
+/// Is called often during long work, which an error from it stops.
+pub type Interrupt<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
+pub const UNINTERRUPTED: Interrupt = &|| Ok(());
+
 /// What differs between runs of one plan.
 pub struct Arguments<'a> {
     /// One for each of the plan's buffers, with the byte at which its data starts.
@@ -65,6 +70,7 @@ pub struct Arguments<'a> {
     pub scalars: &'a [u64],
     /// Whether an input is changed in place, so that a run which has begun must not be reported as failed.
     pub overwrites: bool,
+    pub interrupt: Interrupt<'a>,
 }
 
 pub trait Executable: Send + Sync {

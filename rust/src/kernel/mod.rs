@@ -5,6 +5,6 @@ mod form;
 mod listing;
 mod plan;
 
-pub use backend::{Arguments, AttentionSizes, Backend, Executable, Target};
+pub use backend::{Arguments, AttentionSizes, Backend, Executable, Interrupt, Target, UNINTERRUPTED};
 pub use form::{Access, Instr, Kernel, ProductAxes, Store, Value, ValueId};
 pub use plan::{Attention, BufferId, Plan, Rows, Step};

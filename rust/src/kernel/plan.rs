@@ -52,6 +52,15 @@ pub struct Attention {
 }
 
 impl Step {
+    pub fn written(&self) -> Vec<BufferId> {
+        match self {
+            Step::Fused(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
+            Step::Scan { output, .. } | Step::Sort { output, .. } => vec![*output],
+            Step::Scatter { table, .. } => vec![table.buffer],
+            Step::Attention(step) => vec![step.output],
+        }
+    }
+
     /// Visits each mention of a buffer.
     pub fn for_each_buffer(&mut self, mut visit: impl FnMut(&mut BufferId)) {
         match self {

@@ -1,7 +1,8 @@
 //! Tracing and replay.
 
 use super::convert::{self, Object};
-use super::tensors::{Handle, detached, tensor};
+use super::detached::detached;
+use super::tensors::{Handle, tensor};
 use super::value::Value;
 use crate::error::Result;
 use crate::graph::UOp;

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod convert;
+mod detached;
 mod driver;
 mod jit;
 mod patterns;
@@ -51,11 +52,13 @@ mod _native {
     #[pymodule_export]
     use super::convert::{canonical_device, promote};
     #[pymodule_export]
+    use super::detached::{after_fork, before_fork};
+    #[pymodule_export]
     use super::driver::adopt_gpu;
     #[pymodule_export]
     use super::jit::{PyRecording, PyTrace, is_size};
     #[pymodule_export]
-    use super::patterns::{Matcher, matches, substitute, toposort};
+    use super::patterns::{Matcher, compiler_rules, matches, substitute, toposort};
     #[pymodule_export]
     use super::reports::{cpu_settings, explain, finish_profile, start_profile};
     #[pymodule_export]

@@ -115,6 +115,13 @@ impl Matcher {
     }
 }
 
+/// Each of the rules that plans for this device are made by, alone, with its name.
+#[pyfunction]
+pub(super) fn compiler_rules(device: &str) -> Result<Vec<(String, Matcher)>> {
+    let rules = crate::schedule::rules(crate::runtime::backend(crate::Device::parse(device)?)?.target(), true);
+    Ok(rules.into_iter().map(|rule| (rule.name().into(), Matcher(Rules::new([rule])))).collect())
+}
+
 #[pyfunction]
 pub(super) fn matches<'py>(upat: &Object<'py>, node: &Object<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
     compile(upat, 0)?.matches(&node_of(node)?)?.iter().map(|captures| to_dict(upat.py(), captures)).collect()

@@ -1,7 +1,7 @@
 //! Explanations and profiles, as tuples.
 
 use super::convert::Object;
-use super::tensors::detached;
+use super::detached::detached;
 use super::value::node_of;
 use crate::error::Result;
 use crate::runtime::{self, Report};

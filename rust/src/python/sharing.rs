@@ -1,7 +1,8 @@
 //! Host memory that is lent to, or borrowed from, other libraries.
 
 use super::convert::{self, Object};
-use super::tensors::{Handle, bytes_of, detached, tensor};
+use super::detached::detached;
+use super::tensors::{Handle, bytes_of, tensor};
 use super::value::Value;
 use crate::error::ensure;
 use crate::graph::{HostCall, Op, Shape, UOp};

@@ -1,9 +1,10 @@
 //! Evaluation, writes and gradients.
 
 use super::convert::{self, Object};
+use super::detached::detached;
 use super::value::{Value, node_of};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Counters, Settings};
 use crate::scalar::{Number, Scalar, unpack};
@@ -12,26 +13,11 @@ use crate::tensor::{Target, Tensor, jit};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(super) type Handle<'py> = Bound<'py, Value>;
 
 pub(super) fn tensor(value: &Handle) -> PyResult<Tensor> {
     value.get().tensor()?.ok_or_else(|| PyTypeError::new_err("a UOp cannot be changed: wrap it in a Tensor"))
-}
-
-/// Runs work that may be long without the interpreter's lock. `device` is for values that have none.
-pub(super) fn detached<T: Send>(
-    py: Python,
-    device: &str,
-    work: impl FnOnce(Settings) -> Result<T> + Send,
-) -> Result<T> {
-    let settings =
-        Settings { device: Device::parse(device)?, interrupt: &|| Ok(Python::attach(|py| py.check_signals())?) };
-    py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings)))).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::Runtime(format!("internal error, please report it: {}", message.unwrap_or("a panic"))))
-    })
 }
 
 fn evaluate(value: &Value, settings: Settings) -> Result<Buffer> {
@@ -123,7 +109,7 @@ pub(super) fn is_known(value: &Handle) -> Result<bool> {
 #[pyfunction]
 pub(super) fn assign(target: &Handle, value: &Object, device: &str) -> PyResult<()> {
     let (py, target, value) = (target.py(), tensor(target)?, node_of(value)?);
-    Ok(detached(py, device, |settings| target.assign(&value, settings.device))?)
+    Ok(detached(py, device, |settings| target.assign(&value, settings))?)
 }
 
 #[pyfunction]

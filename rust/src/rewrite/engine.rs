@@ -31,6 +31,11 @@ impl Rule {
     ) -> Rule {
         Rule { name: name.into(), pattern, action: Arc::new(action) }
     }
+
+    /// What errors call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 /// Rules in order of priority, indexed by the operation at their root.

@@ -4,7 +4,7 @@ use super::capture::{Entry, Key};
 use super::{Counters, Report, backend, report};
 use crate::error::Result;
 use crate::graph::{Shape, UOp};
-use crate::kernel::{Arguments, Backend, BufferId, Executable, Plan};
+use crate::kernel::{Arguments, Backend, BufferId, Executable, Interrupt, Plan};
 use crate::schedule::{Part, Request, Schedule, from_pairs, schedule};
 use crate::storage::{Buffer, Device};
 use lru::LruCache;
@@ -85,8 +85,13 @@ pub(super) fn schedule_for(key: &Key) -> Result<Schedule> {
     }
     let [outputs, keep] = [&key.outputs, &key.keep]
         .map(|entries| entries.iter().map(|&at| nodes[at as usize].clone()).collect::<Vec<_>>());
-    let request =
-        Request { input_bytes: &input_bytes, outputs: &outputs, keep_if_stored: &keep, donated: &key.donated };
+    let request = Request {
+        input_bytes: &input_bytes,
+        outputs: &outputs,
+        keep_if_stored: &keep,
+        donated: &key.donated,
+        optimises: key.optimises,
+    };
     schedule(&request, backend(key.device)?.target())
 }
 
@@ -136,7 +141,12 @@ impl Compiled {
     }
 
     /// The outputs, and the buffers of those kept nodes that the plan stores.
-    pub fn run(&self, inputs: &[(Buffer, usize)], scalars: &[u64]) -> Result<(Vec<Buffer>, Vec<Option<Buffer>>)> {
+    pub fn run(
+        &self,
+        inputs: &[(Buffer, usize)],
+        scalars: &[u64],
+        interrupt: Interrupt,
+    ) -> Result<(Vec<Buffer>, Vec<Option<Buffer>>)> {
         let mut buffers = inputs.to_vec();
         for &bytes in &self.bytes {
             buffers.push((self.backend.allocate(bytes)?, 0));
@@ -144,7 +154,7 @@ impl Compiled {
         for part in &self.parts {
             buffers.push((buffers[part.buffer].0.clone(), part.start));
         }
-        let arguments = Arguments { buffers: &buffers, scalars, overwrites: !self.overwritten.is_empty() };
+        let arguments = Arguments { buffers: &buffers, scalars, overwrites: !self.overwritten.is_empty(), interrupt };
         // SAFETY: the key gave the plan each input's size, the other buffers are new, and donors have no other use.
         unsafe { if report::is_profiling() { self.run_timed(&arguments) } else { self.executable.run(&arguments) } }?;
         self.overwritten.iter().for_each(|&id| buffers[id].0 = buffers[id].0.successor());

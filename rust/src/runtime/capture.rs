@@ -1,7 +1,7 @@
 //! Separates the part of a graph that is still to be computed into its structure, which names a plan, and the buffers
 //! and numbers that this run gives to that plan.
 
-use super::{devices, donation, held};
+use super::{Settings, devices, donation, held};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, ParamArg, UOp, toposort};
@@ -23,6 +23,7 @@ pub(super) enum Entry {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub device: Device,
+    pub optimises: bool,
     pub entries: Vec<Entry>,
     pub outputs: Vec<u32>,
     pub keep: Vec<u32>,
@@ -120,10 +121,12 @@ fn index_constants(order: &[&UOp]) -> FxHashSet<usize> {
 
 impl<'a> Capture<'a> {
     /// `None` if a copy or a loop must run first.
-    pub fn of(roots: &[&'a UOp], device: Device, keep: Keep, donors: &[&UOp]) -> Result<Option<Capture<'a>>> {
+    pub fn of(roots: &[&'a UOp], settings: Settings, keep: Keep, donors: &[&UOp]) -> Result<Option<Capture<'a>>> {
+        let Settings { device, optimises, .. } = settings;
         let order = toposort(roots.iter().copied(), |node| sources(node, device, donors));
         let key = Key {
             device,
+            optimises,
             entries: Vec::with_capacity(order.len()),
             outputs: Vec::new(),
             keep: Vec::new(),

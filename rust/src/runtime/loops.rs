@@ -7,9 +7,6 @@ use crate::graph::{LoopBody, Op, Shape, UOp, substitute};
 use crate::scalar::Number;
 use crate::storage::{Buffer, DeviceKind, Placement};
 use crate::sym::Dim;
-use std::time::{Duration, Instant};
-
-const INTERRUPT_PERIOD: Duration = Duration::from_millis(50);
 
 /// A trip with its slicing and stacking spelled out, so that all its results are carried.
 struct Trip {
@@ -74,13 +71,14 @@ pub(super) fn trip_roots(body: &LoopBody, sources: &[UOp]) -> Result<Vec<UOp>> {
 pub(super) fn run(body: &LoopBody, sources: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     let mut trip = Trip::of(body, sources)?;
     let carried = trip.roots.len() - usize::from(body.proceed.is_some());
-    let prepared = Prepared::new(&trip.roots, &trip.params, |slot| slot < carried, settings.device)?;
+    let prepared = Prepared::new(&trip.roots, &trip.params, |slot| slot < carried, settings)?;
 
     let mut values = evaluate(&std::mem::take(&mut trip.starts), settings)?;
-    let mut checked = Instant::now();
     for _ in 0..body.max_trips {
         let mut next = match &prepared {
-            Some(plan) => plan.run(|slot| values[slot].clone(), |slot| values[slot].is_unique(), &[])?,
+            Some(plan) => {
+                plan.run(|slot| values[slot].clone(), |slot| values[slot].is_unique(), &[], settings.interrupt)?
+            }
             None => trip.run_unplanned(&values, settings)?,
         };
         let proceed = next.split_off(carried).pop();
@@ -90,10 +88,7 @@ pub(super) fn run(body: &LoopBody, sources: &[UOp], settings: Settings) -> Resul
         {
             break;
         }
-        if checked.elapsed() > INTERRUPT_PERIOD {
-            (settings.interrupt)()?;
-            checked = Instant::now();
-        }
+        (settings.interrupt)()?;
     }
     values.truncate(body.carried.len() + body.stacked.len());
     Ok(values)

@@ -18,21 +18,23 @@ pub use report::{Event, Report, explain, finish_profile, start_profile};
 
 use crate::error::{Result, ensure};
 use crate::graph::{Op, UOp, toposort};
+use crate::kernel::{Interrupt, UNINTERRUPTED};
 use crate::storage::{Buffer, Device, Placement};
 use capture::{Capture, Keep, passes_to, result_on};
-use parking_lot::Mutex;
+use parking_lot::ReentrantMutex;
 
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
     /// Where a value that has no device of its own is computed.
     pub device: Device,
-    /// Called now and then during a long loop. An error stops the evaluation.
-    pub interrupt: &'a (dyn Fn() -> Result<()> + Sync),
+    /// See [`Request::optimises`](crate::schedule::Request::optimises).
+    pub optimises: bool,
+    pub interrupt: Interrupt<'a>,
 }
 
 impl Settings<'_> {
     pub fn on(device: Device) -> Settings<'static> {
-        Settings { device, interrupt: &|| Ok(()) }
+        Settings { device, optimises: true, interrupt: UNINTERRUPTED }
     }
 
     fn device_of(&self, node: &UOp) -> Device {
@@ -130,23 +132,21 @@ fn readable(buffer: Buffer) -> Result<Buffer> {
 /// The roots' buffers; or none, if copies or loops had to run first.
 fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) -> Result<Vec<Buffer>> {
     /// Whoever else can reach a buffer that may be overwritten does so through the same write, and so waits here.
-    static WRITING: Mutex<()> = Mutex::new(());
+    /// A signal handler may come back on the same thread, before the write has begun.
+    static WRITING: ReentrantMutex<()> = ReentrantMutex::new(());
 
     let homes: Vec<_> = roots.iter().map(|root| home(root)).collect();
     let keep =
         if roots.iter().any(|root| same_bytes(root).all(UOp::requires_grad)) { Keep::History } else { Keep::Held };
-    let (mut capture, mut _writing) = (Capture::of(&homes, settings.device, keep, &[])?, None);
+    let (mut capture, mut _writing) = (Capture::of(&homes, settings, keep, &[])?, None);
     if let Some(stored) = capture.take_if(|capture| capture.writes_data).map(|capture| capture.outputs) {
         _writing = Some(WRITING.lock());
-        capture = Capture::of(
-            &homes,
-            settings.device,
-            keep,
-            &donation::find(roots, &stored, settings.device, doomed_handles),
-        )?;
+        capture =
+            Capture::of(&homes, settings, keep, &donation::find(roots, &stored, settings.device, doomed_handles))?;
     }
     let Some(capture) = capture else { return run_barriers(&homes, settings).map(|()| Vec::new()) };
-    let (mut outputs, kept) = cache::plan_for(&capture.key)?.run(&capture.data()?, &capture.scalars)?;
+    let (mut outputs, kept) =
+        cache::plan_for(&capture.key)?.run(&capture.data()?, &capture.scalars, settings.interrupt)?;
     let kept = capture.keep.iter().zip(kept).filter_map(|(node, buffer)| Some((node, buffer?)));
     for (node, buffer) in capture.outputs.iter().zip(outputs.iter().cloned()).chain(kept) {
         node.set_results([buffer]);
@@ -160,10 +160,8 @@ fn run_barriers(roots: &[&UOp], settings: Settings) -> Result<()> {
     for node in toposort(roots.iter().copied(), |node| capture::sources(node, settings.device_of(node), &[])) {
         let settings = Settings { device: settings.device_of(node), ..settings };
         match node.op() {
-            _ if node.result().is_some() => {}
-            Op::Copy(_) if passes_to(node).is_none() => {
-                node.set_results([devices::transfer(&evaluate(node.src(), settings)?[0], settings.device)?])
-            }
+            _ if node.result().is_some() || !capture::is_barrier(node) => {}
+            Op::Copy(_) => node.set_results([devices::transfer(&evaluate(node.src(), settings)?[0], settings.device)?]),
             Op::HostCall(call) => {
                 let given = devices::transfer(&evaluate(node.src(), settings)?[0], Device::CPU)?;
                 let result = backend(Device::CPU)?.allocate(node.numel().value()? as usize * node.dtype().size())?;

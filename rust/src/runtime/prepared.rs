@@ -1,12 +1,14 @@
 //! A graph that is captured once and run many times, on other buffers for its `Param` leaves.
 
+use super::Settings;
 use super::cache::{Compiled, plan_for};
 use super::capture::{Capture, Input, Keep, Key};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{NodeMap, UOp};
+use crate::kernel::Interrupt;
 use crate::scalar::{Number, Scalar};
-use crate::storage::{Buffer, Device};
+use crate::storage::Buffer;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -32,12 +34,12 @@ impl Prepared {
         roots: &[UOp],
         params: &[UOp],
         is_replaced: impl Fn(usize) -> bool,
-        device: Device,
+        settings: Settings,
     ) -> Result<Option<Prepared>> {
         if roots.iter().any(UOp::has_shards) {
             return Ok(None);
         }
-        let Some(capture) = Capture::of(&roots.iter().collect::<Vec<_>>(), device, Keep::Nothing, &[])? else {
+        let Some(capture) = Capture::of(&roots.iter().collect::<Vec<_>>(), settings, Keep::Nothing, &[])? else {
             return Ok(None);
         };
         let Capture { mut key, inputs, scalars, variables, .. } = capture;
@@ -64,6 +66,7 @@ impl Prepared {
         param: impl Fn(usize) -> Buffer,
         is_spare: impl Fn(usize) -> bool,
         values: &[i64],
+        interrupt: Interrupt,
     ) -> Result<Vec<Buffer>> {
         let can_overwrite = |&input: &usize| matches!(self.sources[input], Source::Param(at) if is_spare(at));
         let donated: Vec<_> = self.plan.overwritten.iter().copied().filter(can_overwrite).collect();
@@ -77,7 +80,7 @@ impl Prepared {
         for &(at, slot, dtype) in &self.variables {
             scalars[at] = Scalar::new(Number::Int(values[slot].into()), dtype)?.bits();
         }
-        Ok(plan.run(&self.sources.iter().map(input).collect::<Vec<_>>(), &scalars)?.0)
+        Ok(plan.run(&self.sources.iter().map(input).collect::<Vec<_>>(), &scalars, interrupt)?.0)
     }
 
     /// The parameters that a run reads.

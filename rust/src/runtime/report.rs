@@ -72,7 +72,7 @@ fn explain_plans(roots: &[UOp], settings: Settings, reports: &mut Vec<Report>) -
     let mut pending: Vec<_> = roots.iter().filter(needs_work).collect();
     while let Some(device) = pending.first().map(|root| settings.device_of(root)) {
         let here: Vec<_> = pending.extract_if(.., |root| settings.device_of(root) == device).collect();
-        let Some(capture) = Capture::of(&here, device, Keep::Nothing, &[])? else { continue };
+        let Some(capture) = Capture::of(&here, Settings { device, ..settings }, Keep::Nothing, &[])? else { continue };
         let plan = cache::schedule_for(&capture.key)?.plan;
         for (at, step) in plan.steps.iter().enumerate() {
             reports.push(Report::of(step, device, backend(device)?.code(&plan.only_step(at))?));

@@ -13,6 +13,7 @@ use super::table::{Entry, Table, stored_form};
 use crate::error::Result;
 use crate::graph::Op;
 use crate::kernel::{BufferId, Step, Target};
+use crate::scalar::BinaryOp;
 use crate::view::{Ints, Obstacle, View, strides_for};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -278,6 +279,8 @@ impl Walk<'_> {
         }
         let can_fuse = match op {
             Op::View(view) => view.mask().is_none() || !self.is_contraction(),
+            Op::Binary(BinaryOp::Mul) if matches!(self.table.entries[self.job.node].node.op(), Op::Reduce(..)) => true,
+            _ if !self.table.fuses => false,
             _ => op.is_elementwise() || matches!(op, Op::Gather | Op::Reduce(..) | Op::Contract(_)),
         };
         let is_stored = entry.buffer.is_some() && !is_root;

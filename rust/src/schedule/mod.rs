@@ -13,7 +13,7 @@ mod table;
 use crate::error::Result;
 use crate::graph::{Op, UOp, Window};
 use crate::kernel::{Access, Attention, BufferId, Instr, Kernel, Plan, Rows, Step, Store, Target, Value};
-use crate::rewrite::{Rewriter, Rules, algebra, index};
+use crate::rewrite::{Rewriter, Rule, Rules, algebra, index};
 use crate::scalar::Lane;
 use crate::view::View;
 use fuse::Job;
@@ -29,6 +29,9 @@ pub struct Request<'a> {
     pub keep_if_stored: &'a [UOp],
     /// The inputs that may be changed in place.
     pub donated: &'a [BufferId],
+    /// Without it, no identity is applied, each operation is a kernel, and no write is done in place. Only a
+    /// product is still fused, with its sum, since it may be far too large to store.
+    pub optimises: bool,
 }
 
 pub struct Schedule {
@@ -44,17 +47,26 @@ pub struct Schedule {
 pub use complex::from_pairs;
 pub use memory::Part;
 
-pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
-    let rules = [
+/// In order of priority.
+pub fn rules(mut target: Target, optimises: bool) -> Vec<Rule> {
+    let optional = |rules: Vec<Rule>| if optimises { rules } else { Vec::new() };
+    if !optimises {
+        target.attention.max_keys = 0;
+    }
+    [
         complex::rules(),
         lower::rules(target),
-        algebra::rules(),
-        index::rules(),
+        optional(algebra::rules()),
+        optional(index::rules()),
         fold::rules(target),
-        contraction::rules(target),
+        optional(contraction::rules(target)),
         split::rules(target),
-    ];
-    let rules = Rules::new(rules.concat());
+    ]
+    .concat()
+}
+
+pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
+    let rules = Rules::new(rules(target, request.optimises));
     let mut rewriter = Rewriter::new(&rules);
     let mut outputs = Vec::new();
     for output in request.outputs {
@@ -62,7 +74,7 @@ pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
         outputs.push(rewriter.rewrite(&complex::to_pairs(&output)?)?);
     }
 
-    let mut table = Table::new(&outputs, request.input_bytes)?;
+    let mut table = Table::new(&outputs, request.input_bytes, request.optimises)?;
     // Built last to first, so that a kernel knows what all later ones need from it.
     let (mut steps, mut copies) = (Vec::new(), Vec::new());
     let mut outputs = outputs
@@ -82,6 +94,9 @@ pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
     };
     let mut kept: Vec<_> = request.keep_if_stored.iter().map(stored_as).collect();
     let mut plan = Plan { bytes: table.bytes, inputs: request.input_bytes.len(), steps };
+    if !request.optimises {
+        copies.clear();
+    }
     let results = outputs.iter_mut().chain(kept.iter_mut().flatten()).collect();
     let overwritten = memory::write_in_place(&mut plan, &copies, request.donated, results);
     let parts =

@@ -51,6 +51,7 @@ pub(super) struct Table {
     /// The size of each buffer.
     pub bytes: Vec<usize>,
     pub inputs: usize,
+    pub fuses: bool,
     index: NodeMap<usize>,
 }
 
@@ -69,11 +70,12 @@ fn is_alias(node: &UOp) -> bool {
 }
 
 impl Table {
-    pub fn new(outputs: &[UOp], input_bytes: &[usize]) -> Result<Table> {
+    pub fn new(outputs: &[UOp], input_bytes: &[usize], fuses: bool) -> Result<Table> {
         let mut table = Table {
             entries: Vec::new(),
             bytes: input_bytes.to_vec(),
             inputs: input_bytes.len(),
+            fuses,
             index: NodeMap::default(),
         };
         let (order, mut users) = (toposort(outputs, |node| node.src()), FxHashMap::default());

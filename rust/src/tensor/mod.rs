@@ -12,7 +12,7 @@ pub mod scope;
 
 pub use gradient::{Target, release};
 
-use crate::error::{Result, ensure, tuple};
+use crate::error::{Error, Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::{Device, Placement};
@@ -117,15 +117,18 @@ impl Tensor {
         self.0.lock().node()
     }
 
-    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change. `device`
-    /// is for a tensor that has none.
-    pub fn assign(&self, value: &UOp, device: Device) -> Result<()> {
+    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change.
+    pub fn assign(&self, value: &UOp, settings: Settings) -> Result<()> {
         scope::check_writable(self)?;
-        if self.write(&scope::unless_no_grad(value.clone()))? {
-            // This only saves memory, and the write has been made. An error will come again when the value is read.
-            let _ = Tensor::realize(std::slice::from_ref(self), Settings::on(device));
+        if !self.write(&scope::unless_no_grad(value.clone()))? {
+            return Ok(());
         }
-        Ok(())
+        // This only saves memory, and the write has been made. An error of ours will come again when the value is
+        // read, but an interruption would be lost.
+        match Tensor::realize(std::slice::from_ref(self), settings) {
+            Err(error @ Error::External(_)) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// As [`Cell::write`], for any tensor and value.

@@ -9,8 +9,9 @@ pub(super) mod tiles;
 use super::grid::{Grid, overlapping_axes};
 use super::isa::{Entry, Isa};
 use super::program::{Addresses, Cursor};
-use super::threads::{share, with_scratch};
-use crate::kernel::Kernel;
+use super::threads::{share_until, with_scratch};
+use crate::error::Result;
+use crate::kernel::{Arguments, Kernel};
 use crate::view::Ints;
 use block::Block;
 use sides::{Method, Sides};
@@ -82,15 +83,15 @@ impl Contraction {
     /// # Safety
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
-    pub unsafe fn run(&self, buffers: &[usize], scalars: &[u64]) {
+    pub unsafe fn run(&self, buffers: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
         let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes).max().unwrap_or(0);
         let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
-        share(self.grid.units, self.work, |units| {
+        share_until(interrupt, self.grid.units, self.work, |units| {
             with_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch| {
                 // SAFETY: different units write different places.
                 unsafe { self.run_blocks(run, units.start * per_unit..units.end * per_unit, buffers, scalars, scratch) }
             })
-        });
+        })
     }
 
     unsafe fn run_blocks(

@@ -5,9 +5,9 @@ mod network;
 mod radix;
 
 use super::isa::with_simd;
-use super::threads::{Shared, share, thread_count, with_scratch};
+use super::threads::{Shared, share_until, thread_count, with_scratch};
 use crate::error::Result;
-use crate::kernel::Rows;
+use crate::kernel::{Interrupt, Rows, UNINTERRUPTED};
 use crate::scalar::with_lane;
 use crate::storage::HostMemory;
 use keys::{Order, Positions, Sortable, Values};
@@ -25,12 +25,18 @@ const WORK: usize = 16;
 /// # Safety
 ///
 /// The addresses must be those of the rows, and of room for their results.
-pub(super) unsafe fn run(rows: Rows, descending: bool, gives_order: bool, input: usize, output: usize) -> Result<()> {
+pub(super) unsafe fn run(
+    rows: Rows,
+    descending: bool,
+    gives_order: bool,
+    [input, output]: [usize; 2],
+    interrupt: Interrupt,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     with_lane!(rows.lane, T => unsafe {
         match gives_order {
-            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(),
-            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(),
+            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(interrupt),
+            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(interrupt),
         }
     })
 }
@@ -43,29 +49,35 @@ struct Sort<O: Order> {
 }
 
 impl<O: Order> Sort<O> {
-    unsafe fn run(&self) -> Result<()> {
+    unsafe fn run(&self, interrupt: Interrupt) -> Result<()> {
         let (Rows { count, len, .. }, size) = (self.rows, size_of::<O::Item>());
         let work = count * len * WORK;
         // SAFETY: each row goes to one thread, which has memory of its own for the items.
         unsafe {
             if size <= 8 && len * size <= MAX_NETWORK_BYTES && count >= GROUP.max(len / 8) {
                 let network = Network::new(len, size);
-                share(count.div_ceil(GROUP), work, |groups| {
+                return share_until(interrupt, count.div_ceil(GROUP), work, |groups| {
                     with_scratch(2 * GROUP * len * size, |scratch| {
                         groups.for_each(|at| {
                             self.short_rows(at * GROUP..count.min((at + 1) * GROUP), &network, Shared::at(scratch))
                         })
                     })
                 });
-                return Ok(());
             }
-            // Threads share the rows, or else each row.
-            let (across, within) = if count < 2 * thread_count() { (0, len * WORK) } else { (work, 0) };
+            let long_rows = |mut rows: Range<usize>, work, interrupt| {
+                let memory = HostMemory::new(2 * len * size)?;
+                rows.try_for_each(|row| self.long_row(row, work, Shared::at(memory.as_ptr() as usize), interrupt))
+            };
+            // Threads share each row, or else the rows.
+            if count < 2 * thread_count() {
+                return long_rows(0..count, len * WORK, interrupt);
+            }
             let outcome = Mutex::new(Ok(()));
-            share(count, across, |rows| match HostMemory::new(2 * len * size) {
-                Ok(memory) => rows.for_each(|row| self.long_row(row, within, Shared::at(memory.as_ptr() as usize))),
-                Err(error) => *outcome.lock() = Err(error),
-            });
+            share_until(interrupt, count, work, |rows| {
+                if let Err(error) = long_rows(rows, 0, UNINTERRUPTED) {
+                    *outcome.lock() = Err(error);
+                }
+            })?;
             outcome.into_inner()
         }
     }
@@ -87,22 +99,23 @@ impl<O: Order> Sort<O> {
         }
     }
 
-    unsafe fn long_row(&self, row: usize, work: usize, items: Shared<O::Item>) {
+    unsafe fn long_row(&self, row: usize, work: usize, items: Shared<O::Item>, interrupt: Interrupt) -> Result<()> {
         let (len, start, has_lost) = (self.rows.len, row * self.rows.len, AtomicBool::new(false));
         // SAFETY: threads take different parts of the row, and there is room for two rows of items.
         unsafe {
-            share(len, work, |part| {
+            share_until(interrupt, len, work, |part| {
                 has_lost.fetch_or(self.encode(start + part.start, part.start as u32, items.part_mut(part)), Relaxed);
-            });
+            })?;
             let (arrays, finish) = ([items, items.skip(len)], |at, sorted: &[_]| self.decode(start + at, sorted));
             match O::POSITION_BITS {
-                0 => radix::sort::<_, 0>(arrays, 0..len, work, &finish),
-                _ => radix::sort::<_, 32>(arrays, 0..len, work, &finish),
+                0 => radix::sort::<_, 0>(arrays, 0..len, work, &finish, interrupt)?,
+                _ => radix::sort::<_, 32>(arrays, 0..len, work, &finish, interrupt)?,
             }
             if has_lost.into_inner() {
                 self.restore(row);
             }
         }
+        Ok(())
     }
 
     /// Returns whether the keys lost anything.

@@ -3,7 +3,9 @@
 
 use super::keys::Item;
 use crate::cpu::isa::with_simd;
-use crate::cpu::threads::{Shared, share, thread_count};
+use crate::cpu::threads::{Shared, share, share_until, thread_count};
+use crate::error::Result;
+use crate::kernel::{Interrupt, UNINTERRUPTED};
 use parking_lot::Mutex;
 use std::ops::Range;
 
@@ -95,13 +97,15 @@ pub(super) unsafe fn sort<I: Item, const LOW: u32>(
     range: Range<usize>,
     work: usize,
     finish: &(impl Fn(usize, &[I]) + Sync),
-) {
+    interrupt: Interrupt,
+) -> Result<()> {
     let (len, first) = (range.len(), range.start);
     // SAFETY: the caller's promise. Pieces, and bins, are apart from each other.
     unsafe {
         if len <= FEW {
             items.part_mut(range.clone()).sort_unstable();
-            return finish(first, items.part(range));
+            finish(first, items.part(range));
+            return Ok(());
         }
         let (least, greatest) = extremes(items.part(range.clone()));
         let least = key::<LOW>(least);
@@ -117,7 +121,8 @@ pub(super) unsafe fn sort<I: Item, const LOW: u32>(
                 digit.distribute(from.part(range.clone()), &mut next[0], to.skip(first));
                 (from, to) = (to, from);
             }
-            return finish(first, from.part(range));
+            finish(first, from.part(range));
+            return Ok(());
         }
 
         let digit = Digit::<LOW> { least, shift: bits.saturating_sub(digit_bits), bins: 1 << digit_bits };
@@ -137,13 +142,13 @@ pub(super) unsafe fn sort<I: Item, const LOW: u32>(
         });
         // Bins differ in size, so threads share the items, and take the bins that start among theirs.
         let start = |bin: usize| if bin < digit.bins { places[0][bin] as usize } else { len };
-        share(len, work, |own| {
+        share_until(interrupt, len, work, |own| {
             for bin in (0..digit.bins).filter(|&bin| own.contains(&start(bin)) && start(bin) < start(bin + 1)) {
                 let part = first + start(bin)..first + start(bin + 1);
                 // An outlier can leave most items in one bin.
                 let work = if 2 * part.len() > len { work } else { 0 };
-                sort::<I, LOW>([spare, items], part, work, finish);
+                let _never_fails = sort::<I, LOW>([spare, items], part, work, finish, UNINTERRUPTED);
             }
-        });
+        })
     }
 }

@@ -69,7 +69,7 @@ impl Plans {
         let limits = self.limits(call);
         let within_limits = |variable: &Variable| range(variable, |slot| (variable.bounds().0, limits[slot]));
         let capacity = Capacity::new(&within_limits);
-        let Some(planned) = self.plan(&limits, &capacity, settings.device)? else {
+        let Some(planned) = self.plan(&limits, &capacity, settings)? else {
             let roots = self.build(call)?;
             let data = |(root, buffer): (&UOp, Buffer)| UOp::from_buffer(buffer, root.dtype(), root.shape());
             return roots.iter().zip(runtime::evaluate(&roots, settings)?).map(data).collect();
@@ -84,7 +84,7 @@ impl Plans {
             let node = &call.inputs[at];
             call.is_own[at] && matches!(node.op(), Op::Buffer(_)) && node.references() == 2 && buffer(at).is_unique()
         };
-        let buffers = plan.run(|at| buffer(at).clone(), is_spare, call.values)?;
+        let buffers = plan.run(|at| buffer(at).clone(), is_spare, call.values, settings.interrupt)?;
         let data = |(root, buffer): (&UOp, Buffer)| {
             let data = UOp::from_buffer(buffer, root.dtype(), &capacity.shape(root.shape()))?;
             if data.shape() == root.shape() {
@@ -113,20 +113,21 @@ impl Plans {
         limits
     }
 
-    fn plan(&self, limits: &[i64], capacity: &Capacity, default: Device) -> Result<Option<Arc<(Prepared, Device)>>> {
+    fn plan(&self, limits: &[i64], capacity: &Capacity, settings: Settings) -> Result<Option<SharedPlan>> {
         if let Some(planned) = self.by_capacity.lock().get(limits) {
             return Ok(planned.clone());
         }
         let mut placements = self.roots.iter().map(UOp::placement).filter(|own| **own != Placement::Anywhere);
         let device = match placements.next() {
-            None => Some(default),
+            None => Some(settings.device),
             Some(first @ Placement::On(device)) if placements.all(|other| other == first) => Some(*device),
             Some(_) => None,
         };
         let is_written = |at: usize| self.is_written.get(at) == Some(&true);
         let planned = match (device, capacity.pad(&self.roots), capacity.pad(&self.params)) {
             (Some(device), Ok(roots), Ok(params)) => {
-                Prepared::new(&roots, &params, is_written, device)?.map(|plan| Arc::new((plan, device)))
+                Prepared::new(&roots, &params, is_written, Settings { device, ..settings })?
+                    .map(|plan| Arc::new((plan, device)))
             }
             _ => None,
         };
