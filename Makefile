@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build demo test test-peers lint reference bench bench-all
+.PHONY: build demo test test-peers fuzz lint reference surface bench bench-all
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +29,12 @@ test: build
 test-peers: $(VENV)/.peers build
 	$(BIN)/pytest tests/test_against_*.py
 
+fuzz: build
+	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
+	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
+	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log
+	VALGRIND_ALL=1 $(BIN)/pytest tests/test_under_valgrind.py
+
 lint: build
 	cargo fmt --check
 	. $(BIN)/activate && cargo clippy --all-targets --all-features -- -D warnings
@@ -39,6 +45,9 @@ lint: build
 
 reference: build
 	$(BIN)/python docs/make_reference.py
+
+surface: build
+	$(BIN)/python tests/surface/listing.py
 
 # These two variables would hold NumPy's BLAS back from its best kernels.
 bench: $(VENV)/.peers build

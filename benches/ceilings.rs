@@ -1,7 +1,7 @@
 //! Measures the most that this machine's threads can do together: bytes read from memory, and multiply-adds.
 
 use pulp::{Arch, Simd, WithSimd};
-use rgtensor::cpu::{Isa, thread_count};
+use rgtensor::{Isa, thread_count};
 use std::hint::black_box;
 use std::time::Instant;
 

@@ -87,6 +87,15 @@ def loops(rng: np.random.Generator) -> None:
     print(f"SHA3-256 of 1 MiB: {seconds(lambda: message.keccak().realize()):.2f} s")
 
 
+def long_graphs(_: np.random.Generator) -> None:
+    def gradient_of_chain(length: int) -> None:
+        x = Tensor([0.5, 1.5])
+        x.sequential([Tensor.sin] * length).sum().gradient(x)[0].realize()
+
+    short, long = (seconds(lambda length=length: gradient_of_chain(length)) for length in (10_000, 100_000))
+    print(f"the gradient of a chain, built, compiled and run: {short:.2f} s for 10,000, {long:.2f} s for 100,000")
+
+
 def indexing(rng: np.random.Generator) -> None:
     def read_rows(count: int) -> float:
         table = Tensor(rng.random((count, 16), np.float32))
@@ -112,5 +121,5 @@ def indexing(rng: np.random.Generator) -> None:
 if __name__ == "__main__":
     growth()
     with Context(DEV="CPU"):
-        for measure in (loops, indexing):
+        for measure in (loops, long_graphs, indexing):
             measure(np.random.default_rng(0))

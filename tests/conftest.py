@@ -9,7 +9,7 @@ from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
 if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.
-    driver._MAX_BINDING_BYTES = int(os.environ["BINDING_BYTES"])
+    driver.Driver.binding_bytes = property(lambda _: int(os.environ["BINDING_BYTES"]), lambda *_: None)
 
 if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
     import strict_wgsl

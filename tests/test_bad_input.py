@@ -48,6 +48,7 @@ ones = Tensor.ones
         (lambda: Tensor([1], dtype="float33"), TypeError, "unknown dtype 'float33'"),
         (lambda: Tensor([1], device="CUDA"), ValueError, 'unknown device "CUDA"'),
         (lambda: Context(DEV="TPU"), ValueError, "unknown device"),
+        (lambda: Context(DEV=0), ValueError, "unknown device"),
         (lambda: Context(TRAINNIG=1), KeyError, "unknown setting"),
         (lambda: ones(-1), ValueError, "negative size"),
         (lambda: ones(2**40, 2**40), ValueError, "too many elements"),

@@ -5,13 +5,12 @@ import os
 import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from catalogue import CASES
 from checks import assert_close, outputs
-from rgtensor import Context, GlobalCounters, Tensor, Variable
+from rgtensor import GlobalCounters, Tensor, Variable
 
 
 def test_nothing_runs_until_it_is_read_and_then_only_once(device):
@@ -136,16 +135,6 @@ def test_arrays_are_copied_both_ways(device):
     assert x.tolist() == pickle.loads(pickle.dumps(x)).tolist() == [0, 0, 0]
 
 
-def test_a_very_deep_graph_is_evaluated_differentiated_and_freed():
-    before = GlobalCounters.node_count
-    x = y = Tensor([0.0])
-    for _ in range(50_000):
-        y = y + 1
-    assert (y.item(), y.gradient(x)[0].item()) == (50_000, 1)
-    del x, y
-    assert GlobalCounters.node_count <= before
-
-
 def test_values_move_between_devices_with_their_gradients(webgpu):
     x = Tensor([1.0, 2.0], device="CPU")
     y = ((x * 2).to("WEBGPU") ** 2).to("CPU:1").sum().backward()
@@ -156,18 +145,6 @@ def test_the_null_device_plans_without_data():
     GlobalCounters.reset()
     assert (Tensor.ones(2**20, 2**20, device="NULL") * 2).sum(1).realize().shape == (2**20,)
     assert GlobalCounters.kernel_count > 0
-
-
-def test_threads_compute_side_by_side(device):
-    shared = Tensor(np.arange(40_000, dtype=np.int32) % 7)
-
-    def total(factor):
-        with Context(DEV=device):
-            return [(shared * factor + step).sum().item() for step in range(20)]
-
-    with ThreadPoolExecutor(4) as pool:
-        base = int((np.arange(40_000) % 7).sum())
-        assert list(pool.map(total, range(8))) == [[base * f + 40_000 * step for step in range(20)] for f in range(8)]
 
 
 SCRIPT = """

@@ -7,7 +7,10 @@ from .dtype import dtypes
 from .helpers import Context, GlobalCounters, getenv
 from .inspecting import explain, profile
 from .tensor import Tensor
-from .transforms import TinyJit, fori_loop, function, grad, jit, jvp, no_grad, scan, value_and_grad, vjp, vmap
+from .transforms.batching import vmap
+from .transforms.compiling import JitError, TinyJit, jit
+from .transforms.control import fori_loop, scan
+from .transforms.differentiation import function, grad, jvp, no_grad, value_and_grad, vjp
 from .uop.node import UOp
 
 Variable = UOp.variable
@@ -16,6 +19,7 @@ __all__ = [
     "Context",
     "Device",
     "GlobalCounters",
+    "JitError",
     "Tensor",
     "TinyJit",
     "UOp",

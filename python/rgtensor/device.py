@@ -6,6 +6,8 @@ import os
 from . import _native
 from .helpers import DEV
 
+__all__ = ["Device"]
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_native.before_fork,

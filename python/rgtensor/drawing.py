@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .inspecting import value_of
-from .uop.kinds import Ops
+from .primitives import Ops
 from .uop.node import UOp
 
 _MAX_NODES = 5000

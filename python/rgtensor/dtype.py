@@ -13,6 +13,8 @@ import numpy as np
 
 from . import _native
 
+__all__ = ["AddrSpace", "DType", "DTypeLike", "dtypes", "least_upper_dtype", "to_dtype"]
+
 Number: TypeAlias = bool | int | float | complex
 
 
@@ -110,9 +112,7 @@ class dtypes:
     @staticmethod
     def from_py(value: object) -> DType:
         """The dtype that `Tensor(value)` has."""
-        from .host import to_array
-
-        return to_dtype(to_array(value, None).dtype)
+        return inferred_dtype(value, np.asarray(value))
 
 
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
@@ -149,6 +149,19 @@ def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(dtype.name)
+
+
+def is_python_data(data: object) -> bool:
+    return isinstance(data, list | tuple | range | int | float | complex) and not isinstance(data, np.generic)
+
+
+def inferred_dtype(data: object, array: np.ndarray[Any, Any]) -> DType:
+    """For data that NumPy made this array of. Arrays keep their dtype, and Python's numbers take 32 bits."""
+    if not is_python_data(data):
+        return to_dtype(array.dtype)
+    if array.dtype == np.int64 and (array.size == 0 or (array.min() >= -(1 << 31) and array.max() < 1 << 31)):
+        return dtypes.int32
+    return {"d": dtypes.float32, "D": dtypes.complex64}.get(array.dtype.char) or to_dtype(array.dtype)
 
 
 def least_upper_dtype(*operands: DType) -> DType:

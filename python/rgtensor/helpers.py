@@ -10,6 +10,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from . import _native
 
+__all__ = ["Context", "ContextVar", "GlobalCounters", "getenv", "prod", "trange"]
+
 T = TypeVar("T")
 
 prod = math.prod
@@ -55,6 +57,8 @@ IMAGE = ContextVar("IMAGE", 0)
 NOOPT = ContextVar("NOOPT", 0)
 # These steer tinygrad's compiler and cannot change a result, so scripts may set them to no effect.
 _WITHOUT_EFFECT = ("BEAM", "DEBUG", "JITBEAM")
+# Each block that this thread is in, with what undoes it. Several threads may enter one `Context`.
+_entered: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("entered", default=())
 
 
 class Context(contextlib.ContextDecorator):
@@ -68,21 +72,20 @@ class Context(contextlib.ContextDecorator):
     def __init__(self, **settings: Any) -> None:
         if unknown := settings.keys() - ContextVar.known.keys() - set(_WITHOUT_EFFECT):
             raise KeyError(f"unknown setting {min(unknown)}: use {', '.join(ContextVar.known)}")
-        if settings.get("DEV"):
+        if settings.get("DEV", "") not in ("", None):
             settings["DEV"] = _native.canonical_device(settings["DEV"])
         self.settings = {key: value for key, value in settings.items() if key in ContextVar.known}
-        self._entered: list[list[contextvars.Token[Any]]] = []
-
-    def _recreate_cm(self) -> Self:
-        return type(self)(**self.settings)
 
     def __enter__(self) -> Self:
-        self._entered.append([ContextVar.known[key].variable.set(value) for key, value in self.settings.items()])
+        tokens = [ContextVar.known[key].variable.set(value) for key, value in self.settings.items()]
+        _entered.set((*_entered.get(), (self, tokens)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for token in self._entered.pop():
+        entered = list(_entered.get())
+        for token in entered.pop(max(at for at, entry in enumerate(entered) if entry[0] is self))[1]:
             token.var.reset(token)
+        _entered.set(tuple(entered))
 
 
 class _Counter:

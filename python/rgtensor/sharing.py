@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,16 +10,14 @@ from numpy.lib.stride_tricks import as_strided
 from . import _native
 from .dtype import to_dtype, to_numpy_dtype
 from .host import Array, as_bytes
+from .operations import Operations
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
-
-T = TypeVar("T", bound="Tensor")
+T = TypeVar("T", bound=Operations)
 
 _DLPACK_CPU, _DLPACK_WEBGPU = (1, 0), 15
 
 
-def dlpack_device(tensor: Tensor) -> tuple[int, int]:
+def dlpack_device(tensor: Operations) -> tuple[int, int]:
     if isinstance(tensor.device, tuple):
         raise BufferError(f"a tensor that is sharded over {tensor.device} has no one memory: move it with to()")
     kind, _, number = tensor._evaluation_device().partition(":") if tensor.device else ("CPU", "", "")
@@ -28,7 +26,7 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
     return _DLPACK_CPU if kind == "CPU" else (_DLPACK_WEBGPU, int(number or 0))
 
 
-def lent(tensor: Tensor) -> Array | None:
+def lent(tensor: Operations) -> Array | None:
     """An array over the tensor's own memory, unless that is on a GPU or has no strides."""
     if dlpack_device(tensor) != _DLPACK_CPU or (loan := _native.lend(tensor)) is None:
         return None
@@ -37,7 +35,7 @@ def lent(tensor: Tensor) -> Array | None:
     return as_strided(elements[offset:], tensor.shape, [stride * elements.itemsize for stride in strides])
 
 
-def to_dlpack(tensor: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+def to_dlpack(tensor: Operations, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     if tuple(dl_device or dlpack_device(tensor)) != _DLPACK_CPU:
         raise BufferError(f"DLPack shares only host memory, and the tensor is on {tensor.device}: use to('CPU')")
     array = None if copy else lent(tensor)

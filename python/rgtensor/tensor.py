@@ -16,6 +16,8 @@ from .operations.core import Core, Operand
 from .operations.selection import select
 from .uop.node import UOp
 
+__all__ = ["Tensor"]
+
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda self, x: self.assign(operation(self, x))

@@ -1,17 +1,21 @@
 //! A lazy tensor library. Operations build a graph, which is fused into kernels when a value is read, and run on a
 //! SIMD interpreter or as WGSL on a GPU.
 //!
-//! [`Tensor`] is the way in. The modules are the compiler's stages, and each uses only those listed before it.
+//! [`Tensor`] is the way in. [`graph`], [`rewrite`] and [`view`] open up what it is made of.
 
-pub mod error;
+// Mutable tensors, jit and the reports have no Rust API, and serve Python alone.
+#![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 
-pub mod dtype;
+// The compiler's stages. Each uses only those before it.
+mod error;
+
+mod dtype;
 
 pub mod scalar;
 
 pub mod sym;
 
-pub mod storage;
+mod storage;
 
 pub mod view;
 
@@ -19,32 +23,35 @@ pub mod graph;
 
 pub mod rewrite;
 
-pub mod ops;
+mod ops;
 
-pub mod autodiff;
+mod autodiff;
 
-pub mod transform;
+mod transform;
 
-pub mod kernel;
+mod kernel;
 
-pub mod schedule;
+mod schedule;
 
-pub mod cpu;
+mod cpu;
 
-pub mod wgsl;
+mod wgsl;
 
-pub mod gpu;
+mod gpu;
 
-pub mod runtime;
+mod runtime;
 
-pub mod tensor;
+mod tensor;
 
 mod api;
 
 pub use api::{Element, Operand, Tensor};
+/// For the crate's own benchmarks, and not supported.
+#[doc(hidden)]
+pub use cpu::{Isa, thread_count};
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use storage::Device;
+pub use storage::{Buffer, Device, DeviceKind, Placement};
 #[cfg(feature = "wgpu")]
 pub use wgpu;
 

@@ -1,5 +1,5 @@
 """`jit`, under tinygrad's module path."""
 
-from ..transforms import JitError, TinyJit
+from ..transforms.compiling import JitError, TinyJit
 
 __all__ = ["JitError", "TinyJit"]

@@ -19,6 +19,8 @@ from ..helpers import TRAINING
 from ..operations.arguments import Devices
 from ..tensor import Tensor
 
+__all__ = ["LAMB", "LARS", "SGD", "Adam", "AdamW", "Muon", "Optimizer", "OptimizerGroup"]
+
 # Each tensor to write, with its next value.
 _Writes = list[tuple[Tensor, Tensor]]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _native, sharing
 from ..dtype import dtypes, to_numpy_dtype
-from ..host import Array
+from ..host import Array, check_nesting
 from ..operations.arguments import spread
 from ..tensor import Tensor
 
@@ -167,7 +167,7 @@ class ndarray:
         values = value._bounded() if isinstance(value, ndarray) else value
         if self.dtype.kind in "iuf" and isinstance(values, Tensor) and dtypes.is_complex(values.dtype):
             raise TypeError(f"cannot keep complex values in an array of {self.dtype}: assign their real part")
-        self._bounded()[self._index(index, np.ndim(value) > 0)] = values
+        self._bounded()[self._index(index, bool(check_nesting(value) or np.ndim(value)))] = values
         self._after_write(values.numel() if isinstance(values, Tensor) else 0)
 
     def __len__(self) -> int:

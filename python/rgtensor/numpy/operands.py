@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..dtype import DType, to_dtype, to_numpy_dtype
+from ..host import check_nesting
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray, scalar
 
@@ -31,11 +32,11 @@ def dtype_of(tensor: Tensor) -> np.dtype[Any]:
     return to_numpy_dtype(tensor.dtype)
 
 
-def _holds_arrays(value: Any) -> bool:
+def _holds_arrays(value: Any, depth: int) -> bool:
     if not isinstance(value, list | tuple):
         return isinstance(value, ndarray | Tensor)
-    kinds = set(map(type, value))
-    return not kinds <= {bool, *WEAK} and any(map(_holds_arrays, value))
+    may_hold = depth >= 0 and not set(map(type, value)) <= {bool, *WEAK}
+    return may_hold and any(_holds_arrays(item, depth - 1) for item in value)
 
 
 def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tensor:
@@ -44,7 +45,7 @@ def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tenso
         tensor = value._bounded()
     elif isinstance(value, Tensor):
         tensor = value if value.device else value.to(device)
-    elif _holds_arrays(value):
+    elif _holds_arrays(value, check_nesting(value)):
         # Stacking keeps them lazy, and lets gradients through.
         pieces = tensors(*value, device=device)
         common = np.result_type(*map(dtype_of, pieces))

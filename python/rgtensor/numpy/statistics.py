@@ -114,7 +114,10 @@ def quantile(
         raise ValueError(f"quantile: the shares {q} are not all between 0 and 1")
     kept = [at for at in range(x.ndim) if at not in axes]
     count = x._count("quantile", axes)
-    ordered = x._permute([*axes, *kept])._reshape([count, *(x.shape[at] for at in kept)]).sort(0)[0]
+    rows = x._permute([*axes, *kept])._reshape([count, *(x.shape[at] for at in kept)])
+    if not count:
+        rows, count = rows.const(math.nan, x.dtype).to(x.device)._expand([1, *rows.shape[1:]]), 1
+    ordered = rows.sort(0)[0]
     place = shares * (count - 1)
     low, high = ordered[place.floor().cast("int64")], ordered[place.ceil().cast("int64")]
     part = (place - place.floor())._reshape(shares.shape + (1,) * len(kept))

@@ -56,7 +56,7 @@ class Attention(Products, Random):
         if is_whole and (not enable_gqa or key.shape[-3] == value.shape[-3]):
             mixed = self._widened()._attend(key, value, attn_mask, is_causal, enable_gqa)
         else:
-            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa) * (1 / math.sqrt(self.shape[-1]))
+            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa) * (1 / math.sqrt(self.shape[-1] or 1))
             if is_causal:
                 scores = (scores._diagonal_numbers("attention") <= 0).where(scores, -math.inf)
             if attn_mask is not None:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from ..uop.kinds import ParamArg
+from ..primitives import ParamArg
 from .core import Core
 
 V = TypeVar("V", bound=Core)

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _native
 from ..dtype import dtypes, index_dtype
+from ..host import check_nesting
 from .core import Core
 
 _VALID = (
@@ -72,6 +73,7 @@ def _normalised(item: Any) -> Any:
         if dtypes.is_int(item.dtype):
             return item
     elif isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
+        check_nesting(item)
         try:
             array = np.asarray(item)
         except ValueError:

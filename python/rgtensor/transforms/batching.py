@@ -16,9 +16,7 @@ from .bodies import trace_body
 
 
 def _moved(x: UOp, source: int, destination: int) -> UOp:
-    order = [axis for axis in range(x.ndim) if axis != resolve_axis("vmap", source, x.shape)]
-    order.insert(resolve_axis("vmap", destination, x.shape), resolve_axis("vmap", source, x.shape))
-    return x._permute(order)
+    return x._move_axis(resolve_axis("vmap", source, x.shape), resolve_axis("vmap", destination, x.shape))
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import builtins
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from .. import _native
 from ..dtype import AddrSpace, DType
 from ..operations import Operations
-from .kinds import Ops
+from ..primitives import Ops
 
 _STORAGE = (Ops.BUFFER, Ops.ALLOC, Ops.PARAM)
 _MAX_REPR_LINES = 40
@@ -27,8 +26,6 @@ class UOp(Operations):
     %1 = UOp(Ops.CONST, dtypes.int32, arg=2)  # ()
     UOp(Ops.MUL, dtypes.int32, src=(%0, %1))  # (3,)
     """
-
-    _live: ClassVar[weakref.WeakValueDictionary[builtins.int, UOp]] = weakref.WeakValueDictionary()
 
     def __new__(cls, op: Ops, dtype: DType | None = None, src: Sequence[UOp] = (), arg: Any = None) -> UOp:
         node = UOp._build(Ops(op), arg, dtype, src)

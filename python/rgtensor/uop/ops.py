@@ -1,6 +1,6 @@
 """Everything needed to inspect and rewrite graphs."""
 
-from .kinds import Ops, ParamArg
+from ..primitives import Ops, ParamArg
 from .node import UOp
 from .patterns import PatternMatcher, UPat, graph_rewrite
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from .. import _native
 from ..dtype import DType, Number
-from .kinds import Ops
+from ..primitives import Ops
 from .node import UOp
 
 _DTypes: TypeAlias = DType | Iterable[DType] | None

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -17,11 +16,6 @@ from .tuning import TuningCache
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Shaders count bytes and elements in 32 bits.
-_MAX_BINDING_BYTES = (1 << 31) - 256
-_MAX_BINDINGS = 16
-# Work that is queued holds memory, so the host may get only this far ahead.
-_MAX_QUEUED_PASSES = 64
 _WANTED_FEATURES = {"shader-int64", "shader-f64", "subgroup", "timestamp-query"}
 # What WebGPU promises of every adapter, for compute shaders.
 _DEFAULT_LIMITS: dict[str, int | None] = {
@@ -41,13 +35,6 @@ def _setting(variable: str, *choices: str) -> str:
     if (choice := os.environ.get(variable, choices[0])) not in choices:
         raise ValueError(f"{variable}={choice}: use {' or '.join(choices)}")
     return choice
-
-
-def _memory_bytes(adapter: Any) -> int:
-    """A discrete GPU refuses what it has no room for. The others use the host's memory, which may be overcommitted."""
-    if adapter.info["adapter_type"] == "DiscreteGPU" or sys.platform == "win32":
-        return 1 << 40
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _is_loss(error: Exception) -> bool:
@@ -77,10 +64,8 @@ class Driver:
         self.has_float64: bool = {"shader-int64", "shader-f64"} <= self.features
         self.timer = PassTimer(self._device)
         limits = self._device.limits
-        size = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], _MAX_BINDING_BYTES)
-        self.binding_bytes: int = size // 256 * 256
-        self.bindings: int = min(limits["max-storage-buffers-per-shader-stage"], _MAX_BINDINGS)
-        self.memory_bytes = _memory_bytes(adapter)
+        self.binding_bytes: int = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"])
+        self.bindings: int = limits["max-storage-buffers-per-shader-stage"]
         self.workgroup_bytes: int = limits["max-compute-workgroup-storage-size"]
         # A plain device stands for any GPU, so it gets a GPU's kernels whatever runs them.
         kind = "Unknown" if is_plain else adapter.info["adapter_type"]
@@ -88,7 +73,6 @@ class Driver:
         self.is_discrete: bool = kind == "DiscreteGPU"
         self._idle_staging: list[Any] = []
         self._lock = threading.Lock()
-        self._queued_passes = 0
         self._layouts = functools.lru_cache(maxsize=256)(self._create_layouts)
 
     @_reporting_loss
@@ -122,7 +106,6 @@ class Driver:
         data = staging.read_mapped(0, padded)[:size]
         staging.unmap()
         self._idle_staging.append(staging)
-        self._queued_passes = 0
         return data
 
     def _create_layouts(self, writable: tuple[bool, ...]) -> tuple[Any, Any]:
@@ -160,13 +143,9 @@ class Driver:
         with self._lock:
             self._device.queue.write_buffer(params, 0, words)
             self._device.queue.submit([commands])
-            self._queued_passes += 1
-        if self._queued_passes >= _MAX_QUEUED_PASSES:
-            self.wait()
 
     @_reporting_loss
     def wait(self) -> None:
-        self._queued_passes = 0
         self._device.queue.on_submitted_work_done_sync()
 
 

@@ -20,7 +20,7 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Copy(_) if *x.placement() == Placement::Anywhere => g.clone(),
         Op::Copy(_) => g.apply(Op::Copy(x.placement().clone()))?,
         Op::Reshape(_) => g.reshape(x.shape())?,
-        Op::Permute(order) => g.permute(axes().filter_map(|axis| order.iter().position(|&from| from == axis)))?,
+        Op::Permute(order) => ops::unpermuted(g, order)?,
         Op::Expand(shape) => ops::sum(g, axes().filter(|&axis| shape[axis] != x.shape()[axis]))?.reshape(x.shape())?,
         Op::Pad(widths) => g.apply(Op::Shrink(
             widths.iter().zip(x.shape()).map(|((before, _), size)| (before.clone(), before + size)).collect(),

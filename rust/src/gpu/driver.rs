@@ -14,9 +14,25 @@ pub struct Limits {
     pub binding_bytes: usize,
     /// Storage buffers in one shader.
     pub bindings: usize,
-    /// Bytes in all buffers together. An adapter that uses the host's memory may not refuse more until it is too late.
-    pub memory_bytes: usize,
+    /// A discrete GPU refuses what it has no room for. The others use the host's memory, which may be overcommitted.
+    pub is_discrete: bool,
     pub adapter: Adapter,
+}
+
+impl Limits {
+    /// The part of them that the back end can use. Shaders count bytes and elements in 32 bits.
+    pub(super) fn usable(self) -> Limits {
+        Limits {
+            binding_bytes: self.binding_bytes.min((1 << 31) - 1) / 256 * 256,
+            bindings: self.bindings.min(16),
+            ..self
+        }
+    }
+
+    /// Bytes in all buffers together.
+    pub(super) fn memory_bytes(self) -> usize {
+        if self.is_discrete { 1 << 40 } else { crate::storage::host_bytes() }
+    }
 }
 
 /// Keeps, for one adapter, the seconds that each tile took on each matrix product. Both are named by text.

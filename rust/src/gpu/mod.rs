@@ -24,6 +24,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 const MAX_PIPELINES: NonZero<usize> = NonZero::new(2048).unwrap();
 const MAX_BIND_GROUPS: NonZero<usize> = NonZero::new(8192).unwrap();
 const MAX_POOLED_BYTES: usize = 1 << 30;
+/// Work that is queued holds memory, so the host may get only this far ahead.
+const MAX_QUEUED_PASSES: usize = 64;
 
 #[derive(Clone)]
 pub struct Gpu(Arc<Shared>);
@@ -35,6 +37,7 @@ struct Shared {
     process: u32,
     pool: Pool<Block>,
     leased_bytes: AtomicUsize,
+    queued_passes: AtomicUsize,
     pipelines: Mutex<LruCache<String, Handle>>,
     /// By the number of the dispatch, and then of each of its blocks.
     bind_groups: Mutex<LruCache<SmallVec<[u64; 8]>, Handle>>,
@@ -93,8 +96,18 @@ fn cached<K: std::hash::Hash + Eq>(
 impl Gpu {
     pub fn new(device: Device, driver: Arc<dyn Driver>) -> Gpu {
         let (pipelines, bind_groups) = (LruCache::new(MAX_PIPELINES).into(), LruCache::new(MAX_BIND_GROUPS).into());
-        let (limits, process, pool) = (driver.limits(), std::process::id(), Pool::new(MAX_POOLED_BYTES));
-        Gpu(Arc::new(Shared { device, driver, limits, process, pool, leased_bytes: 0.into(), pipelines, bind_groups }))
+        let (limits, process, pool) = (driver.limits().usable(), std::process::id(), Pool::new(MAX_POOLED_BYTES));
+        Gpu(Arc::new(Shared {
+            device,
+            driver,
+            limits,
+            process,
+            pool,
+            leased_bytes: 0.into(),
+            queued_passes: 0.into(),
+            pipelines,
+            bind_groups,
+        }))
     }
 
     /// A forked child would hang in the driver.
@@ -117,8 +130,15 @@ impl Gpu {
         Ok(Block { number: next_number(), capacity, handle, driver })
     }
 
+    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()> {
+        if self.0.queued_passes.fetch_add(1, Relaxed) >= MAX_QUEUED_PASSES {
+            self.wait()?;
+        }
+        self.driver()?.submit(params, calls, overwrites)
+    }
+
     fn check_room(&self, bytes: usize) -> Result<()> {
-        if self.0.leased_bytes.load(Relaxed).saturating_add(bytes) > self.0.limits.memory_bytes {
+        if self.0.leased_bytes.load(Relaxed).saturating_add(bytes) > self.0.limits.memory_bytes() {
             return Err(Error::OutOfMemory { bytes: bytes as u128, device: self.0.device.to_string() });
         }
         Ok(())
@@ -175,11 +195,14 @@ impl Backend for Gpu {
     }
 
     fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()> {
+        // A read waits for the queue.
+        self.0.queued_passes.store(0, Relaxed);
         let mut parts = pages(buffer).iter().zip(into.chunks_mut(self.0.limits.binding_bytes));
         parts.try_for_each(|(page, part)| self.driver()?.read(&page.handle, part))
     }
 
     fn wait(&self) -> Result<()> {
+        self.0.queued_passes.store(0, Relaxed);
         self.driver()?.wait()
     }
 

@@ -59,7 +59,7 @@ impl Stages {
             })?;
             calls.push(Call { pipeline, bind_group, groups: dispatch.groups });
         }
-        if calls.is_empty() { Ok(()) } else { driver.submit((&self.params, &params), &calls, overwrites) }
+        if calls.is_empty() { Ok(()) } else { gpu.submit((&self.params, &params), &calls, overwrites) }
     }
 }
 

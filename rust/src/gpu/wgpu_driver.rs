@@ -7,11 +7,6 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use wgpu::{BufferUsages as Usage, DeviceType, Features};
 
-/// Shaders count bytes and elements in 32 bits.
-const MAX_BINDING_BYTES: u64 = (1 << 31) - 256;
-const MAX_BINDINGS: u32 = 16;
-/// Work that is queued holds memory, so the host may get only this far ahead.
-const MAX_QUEUED_PASSES: usize = 64;
 /// Bounds the staging memory of a transfer.
 const TRANSFER_BYTES: usize = 16 << 20;
 
@@ -19,8 +14,8 @@ pub struct WgpuDriver {
     device: wgpu::Device,
     queue: wgpu::Queue,
     idle_staging: Mutex<Vec<wgpu::Buffer>>,
-    /// Its lock also keeps one pass's parameters from being overwritten by another thread's.
-    queued_passes: Mutex<usize>,
+    /// Keeps one pass's parameters from being overwritten by another thread's.
+    submitting: Mutex<()>,
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
@@ -34,7 +29,7 @@ fn object<T: 'static>(handle: &Handle) -> &T {
 impl WgpuDriver {
     /// On a device that the application has made. Its optional features are used if it has them.
     pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> WgpuDriver {
-        WgpuDriver { device, queue, idle_staging: Mutex::default(), queued_passes: Mutex::default() }
+        WgpuDriver { device, queue, idle_staging: Mutex::default(), submitting: Mutex::default() }
     }
 
     /// On a device of its own, from the adapter with this number. Hardware comes before software.
@@ -110,9 +105,12 @@ impl Driver for WgpuDriver {
             busy_invocations: Adapter::busy_invocations(kind == DeviceType::DiscreteGpu, kind == DeviceType::Cpu),
             are_buffers_aligned: true,
         };
-        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MAX_BINDING_BYTES);
-        let bindings = limits.max_storage_buffers_per_shader_stage.min(MAX_BINDINGS) as usize;
-        Limits { binding_bytes: binding_bytes as usize / 256 * 256, bindings, memory_bytes: usize::MAX >> 24, adapter }
+        Limits {
+            binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize,
+            bindings: limits.max_storage_buffers_per_shader_stage as usize,
+            is_discrete: kind == DeviceType::DiscreteGpu,
+            adapter,
+        }
     }
 
     fn create_buffer(&self, bytes: usize, is_uniform: bool) -> Result<Handle> {
@@ -208,12 +206,7 @@ impl Driver for WgpuDriver {
             drop(pass);
             encoder.finish()
         })?;
-        let mut queued = self.queued_passes.lock();
-        if *queued >= MAX_QUEUED_PASSES {
-            *queued = 0;
-            self.wait()?;
-        }
-        *queued += 1;
+        let _submitting = self.submitting.lock();
         self.write(params.0, 0, params.1)?;
         self.checked(|| _ = self.queue.submit([commands]))
     }

@@ -3,21 +3,21 @@
 use super::{Axes, Op, ParamArg, Shape, UOp};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};
-use crate::scalar::{BinaryOp, Number, UnaryOp};
+use crate::scalar::{BinaryOp, Number};
 use crate::storage::{Buffer, Placement};
-use crate::sym::{Dim, Factor};
+use crate::sym::Dim;
 use crate::view::View;
 use std::sync::Arc;
 
 impl UOp {
     /// A new leaf for row-major data.
-    pub fn from_buffer(buffer: Buffer, dtype: DType, shape: &[Dim]) -> Result<UOp> {
+    pub(crate) fn from_buffer(buffer: Buffer, dtype: DType, shape: &[Dim]) -> Result<UOp> {
         let placement = buffer.placement();
         UOp::new(Op::Buffer(ParamArg::unique(dtype, shape.into(), placement, Some(buffer))), &[])
     }
 
     /// New storage, which reads as zeros.
-    pub fn alloc(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
+    pub(crate) fn alloc(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
         UOp::new(Op::Alloc(ParamArg::unique(dtype, shape.into(), placement, None)), &[])
     }
 
@@ -28,7 +28,7 @@ impl UOp {
     }
 
     /// A new leaf for an input of a function being traced.
-    pub fn placeholder(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
+    pub(crate) fn placeholder(dtype: DType, shape: &[Dim], placement: Placement) -> Result<UOp> {
         let mut param = Arc::unwrap_or_clone(ParamArg::unique(dtype, shape.into(), placement, None));
         param.slot |= ParamArg::TRACED;
         UOp::new(Op::Param(param.into()), &[])
@@ -40,17 +40,17 @@ impl UOp {
     }
 
     /// `0..size` in the narrower of the two index dtypes that holds it.
-    pub fn positions(size: &Dim) -> Result<UOp> {
+    pub(crate) fn positions(size: &Dim) -> Result<UOp> {
         UOp::arange(size.clone(), Number::Int(size.bounds().1.into()).dtype())
     }
 
     /// The same value as a node equal to no other.
-    pub fn with_identity(&self, placement: Placement) -> Result<UOp> {
+    pub(crate) fn with_identity(&self, placement: Placement) -> Result<UOp> {
         UOp::new(Op::Store, &[UOp::alloc(self.dtype(), self.shape(), placement)?, self.clone()])
     }
 
     /// Whether it stands for storage of its own, rather than for an expression.
-    pub fn has_buffer_identity(&self) -> bool {
+    pub(crate) fn has_buffer_identity(&self) -> bool {
         matches!(self.op(), Op::Buffer(_) | Op::Alloc(_) | Op::Store)
     }
 
@@ -139,54 +139,9 @@ impl UOp {
     }
 
     /// Puts back, with size 1, the sorted axes that a reduction dropped.
-    pub fn keep_dims(&self, axes: &[usize]) -> Result<UOp> {
+    pub(crate) fn keep_dims(&self, axes: &[usize]) -> Result<UOp> {
         let mut shape: Shape = self.shape().into();
         axes.iter().for_each(|&axis| shape.insert(axis, Dim::Fixed(1)));
         self.apply(Op::Reshape(shape))
-    }
-
-    /// An integer expression of variables and constants, as a size.
-    pub fn as_dim(&self) -> Option<Dim> {
-        self.as_dim_within(64)
-    }
-
-    fn as_dim_within(&self, depth: u32) -> Option<Dim> {
-        let source = |index: usize| self.src()[index].as_dim_within(depth.checked_sub(1)?);
-        match self.op() {
-            _ if !self.dtype().is_signed() => None,
-            Op::Const(value) => {
-                Some(Dim::Fixed(if let Number::Int(value) = value.number() { value as i64 } else { return None }))
-            }
-            Op::Variable(variable) => Some(variable.clone().into()),
-            Op::Cast(DType::Int64) => source(0),
-            Op::Unary(UnaryOp::Neg) => Some(&Dim::Fixed(0) - &source(0)?),
-            Op::Binary(BinaryOp::Add) => Some(&source(0)? + &source(1)?),
-            Op::Binary(BinaryOp::Sub) => Some(&source(0)? - &source(1)?),
-            Op::Binary(BinaryOp::Mul) => Some(&source(0)? * &source(1)?),
-            Op::Binary(BinaryOp::FloorDiv) => {
-                Some(source(0)?.floor_div(source(1)?.fixed().filter(|&divisor| divisor > 0)?))
-            }
-            _ => None,
-        }
-    }
-
-    /// The inverse of [`UOp::as_dim`]. Equal sizes give the same node.
-    pub fn from_dim(dim: &Dim) -> Result<UOp> {
-        let number = |value: i64| UOp::constant(Number::Int(value.into()), Number::Int(value.into()).dtype());
-        let terms = match dim {
-            Dim::Fixed(value) => return number(*value),
-            Dim::Symbolic(terms) => terms,
-        };
-        let term = |(factors, &coefficient): (&Vec<Factor>, &i64)| {
-            let factors = factors.iter().map(|factor| match factor {
-                Factor::Variable(variable) => UOp::new(Op::Variable(variable.clone()), &[]),
-                Factor::Quotient(dividend, divisor) => {
-                    UOp::binary(BinaryOp::FloorDiv, UOp::from_dim(dividend)?, number(*divisor)?)
-                }
-            });
-            let scale = (coefficient != 1).then(|| number(coefficient));
-            factors.chain(scale).reduce(|a, b| a?.mul(b?)).unwrap_or_else(|| number(1))
-        };
-        terms.iter().rev().map(term).reduce(|a, b| a?.add(b?)).unwrap_or_else(|| number(0))
     }
 }

@@ -28,7 +28,12 @@ pub(super) fn infer(op: &Op, src: &[UOp]) -> Result<Inferred> {
     ensure!(shape.len() <= MAX_RANK, Value, "{name}: {} axes are more than the {MAX_RANK} allowed", shape.len());
     ensure!(shape.iter().all(|size| ZERO.at_most(size)), Value, "{name}: negative size in {}", tuple(&shape));
     let elements = shape.iter().fold(1i64, |product, size| product.saturating_mul(size.bounds().1.max(1)));
-    ensure!(elements <= MAX_ELEMENTS, Value, "{name}: the shape {} has too many elements", tuple(&shape));
+    ensure!(
+        elements <= MAX_ELEMENTS,
+        Value,
+        "{name}: the shape {} has too many elements: the limit is 2^56",
+        tuple(&shape)
+    );
     let placement = super::placement::infer(op, src, &shape)?;
     ensure!(placement.axis().is_none_or(|axis| axis < shape.len()), Value, "{name}: no such axis to shard");
     Ok(Inferred { dtype, shape, placement })
@@ -288,8 +293,9 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             ))
         })?,
         Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => {
-            let fits = from.last().is_some_and(|size| matches!(op, Op::Scan(_)) || size.bounds().1 <= i32::MAX.into());
-            ensure!(fits, Value, "{name}: cannot run along the last axis of {}", tuple(from));
+            let Some(size) = from.last() else { bail!(Value, "{name}: a value with no axes has none to run along") };
+            let fits = matches!(op, Op::Scan(_)) || size.bounds().1 <= i32::MAX.into();
+            ensure!(fits, Value, "{name}: an axis must have fewer than 2^31 elements, and this has {size}");
             from.into()
         }
         Op::Store => {

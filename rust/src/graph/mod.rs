@@ -23,10 +23,12 @@ mod movement;
 mod node;
 mod op;
 mod placement;
+mod sizes;
 mod walk;
 
 pub use elementwise::Operand;
-pub use node::{Identity, UOp};
+pub(crate) use node::Identity;
+pub use node::UOp;
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
 pub use walk::{NodeMap, rebuild, substitute, toposort};
 

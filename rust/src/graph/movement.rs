@@ -7,7 +7,7 @@ use crate::view::{Ints, View, strides_for};
 
 impl Window {
     /// The view that reads these windows of a row-major array.
-    pub fn view(shape: &[i64], windows: &[Window]) -> View {
+    pub(crate) fn view(shape: &[i64], windows: &[Window]) -> View {
         let (mut shape, mut strides): (Ints, _) = (shape.into(), strides_for(shape));
         for window in windows {
             let step = strides[window.axis];

@@ -132,7 +132,7 @@ impl UOp {
     }
 
     /// How many nodes are alive in this process.
-    pub fn live_count() -> usize {
+    pub(crate) fn live_count() -> usize {
         INTERNED.lock().len()
     }
 
@@ -177,12 +177,12 @@ impl UOp {
     }
 
     /// About the length of the longest chain of operations beneath it, evaluated or not.
-    pub fn backlog(&self) -> u32 {
+    pub(crate) fn backlog(&self) -> u32 {
         self.0.backlog
     }
 
     /// Whether it, or a node beneath it, is on several devices.
-    pub fn has_shards(&self) -> bool {
+    pub(crate) fn has_shards(&self) -> bool {
         self.0.has_shards
     }
 
@@ -202,7 +202,7 @@ impl UOp {
     }
 
     /// The node's elements in row-major order, if it is data or has been evaluated.
-    pub fn result(&self) -> Option<&Buffer> {
+    pub(crate) fn result(&self) -> Option<&Buffer> {
         match self.op() {
             Op::Buffer(param) => param.buffer.as_ref(),
             Op::Result(index) => self.src()[0].0.results.get()?.get(*index),
@@ -216,7 +216,7 @@ impl UOp {
     }
 
     /// Whether a gradient could flow from this node to a tensor that requires one.
-    pub fn requires_grad(&self) -> bool {
+    pub(crate) fn requires_grad(&self) -> bool {
         self.0.requires_grad.load(Relaxed)
     }
 
@@ -230,17 +230,17 @@ impl UOp {
     }
 
     /// Whether it depends on a tensor that is an input of a function being traced.
-    pub fn has_placeholder(&self) -> bool {
+    pub(crate) fn has_placeholder(&self) -> bool {
         self.0.unknowns.placeholder
     }
 
     /// Whether it depends on a variable.
-    pub fn has_variable(&self) -> bool {
+    pub(crate) fn has_variable(&self) -> bool {
         self.0.unknowns.variable
     }
 
     /// Whether it depends on an input of a function being traced, and so has no value yet.
-    pub fn is_traced(&self) -> bool {
+    pub(crate) fn is_traced(&self) -> bool {
         self.0.unknowns.placeholder || self.0.unknowns.traced_variable
     }
 

@@ -20,6 +20,7 @@ pub type Axes = SmallVec<[usize; 4]>;
 /// An operation. Elementwise sources have the result's shape or no axes at all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
 pub enum Op {
     /// Data that exists.
     Buffer(Arc<ParamArg>),
@@ -105,6 +106,7 @@ pub enum Op {
 
 /// The argument of a leaf that stands for storage.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ParamArg {
     /// Tells apart leaves that are otherwise alike.
     pub slot: u64,
@@ -119,7 +121,7 @@ impl ParamArg {
     pub(super) const TRACED: u64 = 1 << 63;
 
     /// With a slot that no other leaf has had.
-    pub fn unique(dtype: DType, shape: Shape, placement: Placement, buffer: Option<Buffer>) -> Arc<ParamArg> {
+    pub(crate) fn unique(dtype: DType, shape: Shape, placement: Placement, buffer: Option<Buffer>) -> Arc<ParamArg> {
         static NEXT_SLOT: AtomicU64 = AtomicU64::new(1);
         Arc::new(ParamArg { slot: NEXT_SLOT.fetch_add(1, Relaxed), dtype, shape, placement, buffer })
     }
@@ -150,6 +152,7 @@ pub struct Contraction {
 
 /// A closed graph from `Param` leaves, whose slots number the loop's sources, to the next carried values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct LoopBody {
     pub carried: Vec<UOp>,
     /// What each trip adds, as a row, to the later results.
@@ -170,18 +173,18 @@ impl LoopBody {
     }
 
     /// The same loop, with these in place of its [`roots`](LoopBody::roots).
-    pub fn with_roots(&self, mut carried: Vec<UOp>) -> LoopBody {
+    pub(crate) fn with_roots(&self, mut carried: Vec<UOp>) -> LoopBody {
         let proceed = self.proceed.as_ref().and_then(|_| carried.pop());
         LoopBody { stacked: carried.split_off(self.carried.len()), carried, proceed, ..*self }
     }
 
     /// Whether each trip reads just a row of this source.
-    pub fn is_sliced(&self, slot: usize) -> bool {
+    pub(crate) fn is_sliced(&self, slot: usize) -> bool {
         (self.carried.len()..self.carried.len() + self.sliced).contains(&slot)
     }
 
     /// The leaves that stand for these sources.
-    pub fn params(&self, sources: &[UOp]) -> Result<Vec<UOp>> {
+    pub(crate) fn params(&self, sources: &[UOp]) -> Result<Vec<UOp>> {
         let param = |(slot, source): (usize, &UOp)| {
             UOp::param(slot, source.dtype(), source.shape().iter().skip(self.is_sliced(slot).into()).cloned().collect())
         };
@@ -216,7 +219,7 @@ pub struct HostCall {
     pub shape: Shape,
     /// Given the source's buffer on the CPU, fills the result's.
     #[expect(clippy::type_complexity, reason = "it is named only here")]
-    pub run: Box<dyn Fn(&Buffer, &Buffer) -> Result<()> + Send + Sync>,
+    pub(crate) run: Box<dyn Fn(&Buffer, &Buffer) -> Result<()> + Send + Sync>,
 }
 
 impl std::fmt::Debug for HostCall {
@@ -261,7 +264,7 @@ impl Op {
     }
 
     /// The source whose value this node has, if it exists only to say something about identity or gradients.
-    pub fn annotated_source(&self) -> Option<usize> {
+    pub(crate) fn annotated_source(&self) -> Option<usize> {
         match self {
             Op::Store => Some(1),
             Op::Detach | Op::CustomGradient(_) => Some(0),
@@ -270,12 +273,12 @@ impl Op {
     }
 
     /// The same operation with each size at its bound value.
-    pub fn bound(&self) -> Result<Op> {
+    pub(crate) fn bound(&self) -> Result<Op> {
         self.with_dims(&mut |dim| dim.value().map(Dim::Fixed))
     }
 
     /// The same operation with each size and offset in its argument changed.
-    pub fn with_dims(&self, change: &mut dyn FnMut(&Dim) -> Result<Dim>) -> Result<Op> {
+    pub(crate) fn with_dims(&self, change: &mut dyn FnMut(&Dim) -> Result<Dim>) -> Result<Op> {
         let mut shape = |shape: &[Dim]| shape.iter().map(&mut *change).collect::<Result<Shape>>();
         let mut pair =
             |(a, b): &(Dim, Dim)| shape(&[a.clone(), b.clone()]).map(|ends| (ends[0].clone(), ends[1].clone()));

@@ -71,6 +71,16 @@ pub fn add_at(table: &[Dim], indices: &[UOp], rows: &UOp) -> Result<UOp> {
     UOp::new(Op::Scatter(Some(BinaryOp::Add)), &[zeros, index, updates])?.reshape(table)?.cast(rows.dtype())
 }
 
+/// An index in a whole signed lane. One that is too large for that becomes negative, and so stays out of range.
+pub fn signed(index: &UOp) -> Result<UOp> {
+    index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })
+}
+
+/// Undoes a `Permute` by this order.
+pub fn unpermuted(x: &UOp, order: &[usize]) -> Result<UOp> {
+    x.permute((0..order.len()).filter_map(|axis| order.iter().position(|&from| from == axis)))
+}
+
 /// The row-major position of each index in `shape`, or one out of range where any of its parts is.
 pub fn flat_index(shape: &[Dim], indices: &[UOp]) -> Result<UOp> {
     if let [only] = indices {
@@ -80,10 +90,7 @@ pub fn flat_index(shape: &[Dim], indices: &[UOp]) -> Result<UOp> {
     let (mut position, mut valid) =
         (indices[0].cast(dtype)?.const_like(0)?, indices[0].cast(DType::Bool)?.const_like(1)?);
     for (index, size) in indices.iter().zip(shape) {
-        let (size, wide) = (
-            UOp::from_dim(size)?,
-            index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?,
-        );
+        let (size, wide) = (UOp::from_dim(size)?, signed(index)?);
         valid = valid.and(UOp::binary(BinaryOp::CmpLe, 0, &wide)?)?.and(wide.less(&size)?)?;
         position = position.mul(size)?.add(index.cast(dtype)?)?;
     }

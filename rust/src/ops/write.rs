@@ -1,6 +1,6 @@
 //! Writing through a chain of movements.
 
-use super::ordinals;
+use super::{ordinals, unpermuted};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::view::View;
@@ -47,9 +47,7 @@ fn fixed_view(steps: &[&UOp], table: &UOp) -> Option<View> {
 
 fn undo(value: UOp, step: &&UOp) -> Result<UOp> {
     match step.op() {
-        Op::Permute(order) => {
-            value.permute((0..order.len()).filter_map(|axis| order.iter().position(|&from| from == axis)))
-        }
+        Op::Permute(order) => unpermuted(&value, order),
         Op::Flip(_) => value.apply(step.op().clone()),
         _ => value.reshape(step.src()[0].shape()),
     }

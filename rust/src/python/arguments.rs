@@ -152,7 +152,7 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
 }
 
 pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
-    let kind = |name| py.import("rgtensor.uop.kinds")?.getattr(name);
+    let kind = |name| py.import("rgtensor.primitives")?.getattr(name);
     let combiner = |op: &BinaryOp| kind("Ops")?.call1((op.name(),));
     let axes = |axes: &[usize]| PyTuple::new(py, axes).map(Bound::into_any);
     let windows =

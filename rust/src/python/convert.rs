@@ -51,7 +51,7 @@ pub(super) fn dim(object: &Object) -> PyResult<Dim> {
         Err(_) => None,
     };
     dim.ok_or_else(|| {
-        PyTypeError::new_err(format!("a size must be an integer or an expression of Variables, not {object:?}"))
+        PyTypeError::new_err(format!("a size must be an integer or a short expression of Variables, not {object:?}"))
     })
 }
 

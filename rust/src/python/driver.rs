@@ -49,7 +49,7 @@ fn wrap(object: Object) -> PyResult<Arc<dyn Driver>> {
     let limits = Limits {
         adapter,
         binding_bytes: object.getattr("binding_bytes")?.extract()?,
-        memory_bytes: object.getattr("memory_bytes")?.extract()?,
+        is_discrete,
         bindings: object.getattr("bindings")?.extract()?,
     };
     Ok(Arc::new(PythonDriver { object: object.unbind(), limits, is_tuned, doomed: Mutex::default() }))

@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 /// Matching recurses over the pattern.
 const MAX_DEPTH: usize = 200;
+/// Sources in a list are tried in every order.
+const MAX_UNORDERED: usize = 8;
 
 fn op_name(op: &Object) -> PyResult<&'static str> {
     let name: &str = op.extract()?;
@@ -45,6 +47,9 @@ fn compile(upat: &Object, depth: usize) -> PyResult<Pattern> {
     let (src, arg, all) = (upat.getattr("src")?, upat.getattr("arg")?, |patterns: &Object| {
         each(patterns, |upat| compile(upat, depth + 1))
     });
+    if src.is_instance_of::<PyList>() && src.len()? > MAX_UNORDERED {
+        return Err(PyValueError::new_err(format!("UPat: a list holds {MAX_UNORDERED} sources at most: use a tuple")));
+    }
     let sources = match &src {
         _ if src.is_none() => Sources::Any,
         _ if src.is_instance_of::<PyList>() => Sources::Unordered(all(&src)?),

@@ -9,13 +9,15 @@ use crate::ops;
 use crate::runtime;
 use crate::storage::Device;
 use crate::tensor::{Tensor, scope};
+use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyTuple, PyType, PyWeakrefReference};
 use smallvec::SmallVec;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 enum Content {
@@ -25,6 +27,21 @@ enum Content {
 
 #[pyclass(subclass, frozen, module = "rgtensor._native")]
 pub(super) struct Value(OnceLock<Content>);
+
+/// The `UOp` object of each node that has one, by the node's id. No Python code runs under the lock.
+static WRAPPERS: Mutex<BTreeMap<usize, Py<PyWeakrefReference>>> = Mutex::new(BTreeMap::new());
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        let Some(Content::Node(node)) = self.0.get() else { return };
+        Python::try_attach(|py| {
+            let mut wrappers = WRAPPERS.lock();
+            if wrappers.get(&node.id()).is_some_and(|wrapper| wrapper.bind(py).upgrade().is_none()) {
+                wrappers.remove(&node.id());
+            }
+        });
+    }
+}
 
 fn node_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
@@ -69,12 +86,17 @@ impl Value {
 
     /// The one `UOp` object for this node.
     pub fn for_node(py: Python<'_>, node: UOp) -> PyResult<Object<'_>> {
-        let (class, id) = (node_class(py)?, node.id());
-        let live = class.getattr(intern!(py, "_live"))?;
-        match live.call_method1(intern!(py, "get"), (id,))? {
-            found if !found.is_none() => Ok(found),
-            _ => live.call_method1(intern!(py, "setdefault"), (id, instance(class, Content::Node(node))?)),
+        let id = node.id();
+        if let Some(found) = WRAPPERS.lock().get(&id).and_then(|wrapper| wrapper.bind(py).upgrade()) {
+            return Ok(found);
         }
+        // Making an object can run any Python code, and so let another thread in first.
+        let made = instance(node_class(py)?, Content::Node(node))?;
+        let (weak, mut wrappers) = (PyWeakrefReference::new(&made)?, WRAPPERS.lock());
+        Ok(wrappers.get(&id).and_then(|wrapper| wrapper.bind(py).upgrade()).unwrap_or_else(|| {
+            wrappers.insert(id, weak.unbind());
+            made.clone()
+        }))
     }
 
     pub fn for_tensor<'py>(class: &Bound<'py, PyType>, tensor: Tensor) -> PyResult<Object<'py>> {

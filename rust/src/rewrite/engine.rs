@@ -99,7 +99,7 @@ impl<'r> Rewriter<'r> {
     }
 
     /// What a node that has been visited became.
-    pub fn settled(&self, node: &UOp) -> Option<&UOp> {
+    pub(crate) fn settled(&self, node: &UOp) -> Option<&UOp> {
         self.settled.get(node)
     }
 

@@ -16,9 +16,9 @@
 //! # Ok::<(), rgtensor::Error>(())
 //! ```
 
-pub mod algebra;
+pub(crate) mod algebra;
 mod engine;
-pub mod index;
+pub(crate) mod index;
 mod pattern;
 
 pub use engine::{Rewriter, Rule, Rules, graph_rewrite};

@@ -1,7 +1,8 @@
 //! Separates the part of a graph that is still to be computed into its structure, which names a plan, and the buffers
 //! and numbers that this run gives to that plan.
 
-use super::{Settings, devices, donation, held};
+use super::donation::{self, Donors};
+use super::{Settings, devices, held};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, ParamArg, UOp, toposort};
@@ -69,6 +70,11 @@ pub(super) fn passes_to(node: &UOp) -> Option<&UOp> {
     }
 }
 
+/// Leaves out the sources that only say where a gradient goes, or name storage.
+pub(super) fn value_sources(node: &UOp) -> &[UOp] {
+    passes_to(node).map_or(node.src(), std::slice::from_ref)
+}
+
 /// Whether it is work that no plan can contain.
 pub(super) fn is_barrier(node: &UOp) -> bool {
     matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_)) && passes_to(node).is_none()
@@ -81,14 +87,15 @@ pub(super) fn result_on(node: &UOp, device: Device) -> Option<&Buffer> {
 
 /// The bytes that already hold a node. A run of whole rows counts, so that `data[i:i + n]` has one plan for every `i`.
 /// That does not apply to a donor, which the plan must see whole.
-fn data<'a>(node: &'a UOp, device: Device, donors: &[&UOp]) -> Option<(&'a Buffer, usize)> {
+fn data<'a>(node: &'a UOp, device: Device, donors: &Donors) -> Option<(&'a Buffer, usize)> {
     match (node.op(), node.result()) {
         (Op::Const(_), _) => None,
         (_, Some(buffer)) if buffer.device() == device => Some((buffer, 0)),
         // A loop is not run twice: its result is copied over.
         (Op::Result(_), Some(buffer)) => Some((buffer, 0)),
         (Op::Shrink(ranges), _) => {
-            let buffer = result_on(Some(super::home(&node.src()[0])).filter(|home| !donors.contains(home))?, device)?;
+            let buffer =
+                result_on(Some(super::home(&node.src()[0])).filter(|home| !donors.contains(&home.id()))?, device)?;
             let (whole, part) = (node.src()[0].sizes().ok()?, node.sizes().ok()?);
             let first = part.iter().position(|&size| size != 1).map_or(part.len(), |axis| axis + 1);
             let starts =
@@ -101,12 +108,8 @@ fn data<'a>(node: &'a UOp, device: Device, donors: &[&UOp]) -> Option<(&'a Buffe
 }
 
 /// What must be computed before a node can be.
-pub(super) fn sources<'a>(node: &'a UOp, device: Device, donors: &[&UOp]) -> &'a [UOp] {
-    match passes_to(node) {
-        _ if data(node, device, donors).is_some() => &[],
-        Some(source) => std::slice::from_ref(source),
-        None => node.src(),
-    }
+pub(super) fn sources<'a>(node: &'a UOp, device: Device, donors: &Donors) -> &'a [UOp] {
+    if data(node, device, donors).is_some() { &[] } else { value_sources(node) }
 }
 
 /// Index arithmetic is simplified by the values of its constants, so those belong to the plan.
@@ -121,7 +124,7 @@ fn index_constants(order: &[&UOp]) -> FxHashSet<usize> {
 
 impl<'a> Capture<'a> {
     /// `None` if a copy or a loop must run first.
-    pub fn of(roots: &[&'a UOp], settings: Settings, keep: Keep, donors: &[&UOp]) -> Result<Option<Capture<'a>>> {
+    pub fn of(roots: &[&'a UOp], settings: Settings, keep: Keep, donors: &Donors) -> Result<Option<Capture<'a>>> {
         let Settings { device, optimises, .. } = settings;
         let order = toposort(roots.iter().copied(), |node| sources(node, device, donors));
         let key = Key {
@@ -147,7 +150,7 @@ impl<'a> Capture<'a> {
         let (literals, mut entry_of) = (index_constants(&order), FxHashMap::default());
         entry_of.reserve(order.len());
         for &node in &order {
-            capture.key.donated.extend(donors.contains(&node).then_some(capture.inputs.len()));
+            capture.key.donated.extend(donors.contains(&node.id()).then_some(capture.inputs.len()));
             let entry = match (data(node, device, donors), passes_to(node), node.op()) {
                 (Some((buffer, start)), ..) => {
                     capture.input(node, Input::Data(devices::transfer(buffer, device)?, start))?

@@ -1,10 +1,13 @@
 //! Finds the buffers that a write may change in place, because nothing will ever read their old contents.
 
-use super::capture::{passes_to, result_on};
+use super::capture::{result_on, value_sources};
 use crate::graph::{Op, UOp, toposort};
 use crate::scalar::BinaryOp;
 use crate::storage::Device;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The ids of the evaluated nodes whose buffers may be overwritten.
+pub(super) type Donors = FxHashSet<usize>;
 
 /// How much of a node can still be wanted once the plan has run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,19 +27,10 @@ fn is_linear_write(node: &UOp) -> bool {
     matches!(node.op(), Op::Scatter(None | Some(BinaryOp::Add)) | Op::Update(_))
 }
 
-/// The evaluated nodes whose buffers may be overwritten. `stored` are the nodes that will have results. If the caller
-/// is about to let go of the roots, `doomed_handles` is how many references to each that ends.
-pub(super) fn find<'a>(
-    roots: &[&'a UOp],
-    stored: &[&UOp],
-    device: Device,
-    doomed_handles: Option<usize>,
-) -> Vec<&'a UOp> {
-    let sources = |node: &'a UOp| match passes_to(node) {
-        _ if result_on(node, device).is_some() => &[],
-        Some(source) => std::slice::from_ref(source),
-        None => node.src(),
-    };
+/// `stored` are the nodes that will have results. If the caller is about to let go of the roots, `doomed_handles` is how
+/// many references to each that ends.
+pub(super) fn find<'a>(roots: &[&'a UOp], stored: &[&UOp], device: Device, doomed_handles: Option<usize>) -> Donors {
+    let sources = |node: &'a UOp| if result_on(node, device).is_some() { &[] } else { value_sources(node) };
     let order = toposort(roots.iter().copied(), sources);
     let mut known_references: FxHashMap<_, usize> = order.iter().map(|node| (node.id(), 0)).collect();
     for source in order.iter().flat_map(|node| sources(node)) {
@@ -50,16 +44,16 @@ pub(super) fn find<'a>(
         wanted.insert(root.id(), if doomed_handles.is_none() || is_repeated { Wanted::Value } else { Wanted::Nothing });
     }
 
-    let mut donors = Vec::new();
+    // A root's value is the answer, whoever holds it afterwards.
+    let answers: FxHashSet<_> = roots.iter().map(|root| super::home(root)).collect();
+    let (stored, mut donors) = (FxHashSet::from_iter(stored), Donors::default());
     for &node in order.iter().rev() {
         let is_held = node.references() > known_references[&node.id()];
         let own = if is_held { Wanted::Value } else { wanted.get(&node.id()).copied().unwrap_or(Wanted::Nothing) };
         if let Some(buffer) = result_on(node, device) {
             let is_spare = own == Wanted::Nothing
                 || (own == Wanted::History && (is_linear_write(node) || matches!(node.op(), Op::Buffer(_))));
-            // A root's value is the answer, whoever holds it afterwards.
-            let is_answer = roots.iter().any(|root| super::home(root) == node);
-            donors.extend((is_spare && !is_answer && buffer.is_unique()).then_some(node));
+            donors.extend((is_spare && !answers.contains(node) && buffer.is_unique()).then(|| node.id()));
         }
         for (index, source) in sources(node).iter().enumerate() {
             let passed = match node.op() {

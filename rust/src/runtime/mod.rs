@@ -12,9 +12,9 @@ mod report;
 mod sharded;
 
 pub use counters::Counters;
-pub use devices::{GpuOpener, adopt_gpu, backend, download, duplicate, set_gpu_opener, upload};
+pub use devices::{adopt_gpu, backend, download, duplicate, set_gpu_opener, upload};
 pub use prepared::Prepared;
-pub use report::{Event, Report, explain, finish_profile, start_profile};
+pub use report::{Report, explain, finish_profile, start_profile};
 
 use crate::error::{Result, ensure};
 use crate::graph::{Op, UOp, toposort};
@@ -138,7 +138,7 @@ fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Setting
     let homes: Vec<_> = roots.iter().map(|root| home(root)).collect();
     let keep =
         if roots.iter().any(|root| same_bytes(root).all(UOp::requires_grad)) { Keep::History } else { Keep::Held };
-    let (mut capture, mut _writing) = (Capture::of(&homes, settings, keep, &[])?, None);
+    let (mut capture, mut _writing) = (Capture::of(&homes, settings, keep, &Default::default())?, None);
     if let Some(stored) = capture.take_if(|capture| capture.writes_data).map(|capture| capture.outputs) {
         _writing = Some(WRITING.lock());
         capture =
@@ -157,7 +157,9 @@ fn run_one_plan(roots: &[&UOp], doomed_handles: Option<usize>, settings: Setting
 
 /// Runs the copies, host calls and loops that the roots wait on, earliest first, since no plan can contain them.
 fn run_barriers(roots: &[&UOp], settings: Settings) -> Result<()> {
-    for node in toposort(roots.iter().copied(), |node| capture::sources(node, settings.device_of(node), &[])) {
+    for node in
+        toposort(roots.iter().copied(), |node| capture::sources(node, settings.device_of(node), &Default::default()))
+    {
         let settings = Settings { device: settings.device_of(node), ..settings };
         match node.op() {
             _ if node.result().is_some() || !capture::is_barrier(node) => {}

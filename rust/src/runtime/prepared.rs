@@ -39,7 +39,9 @@ impl Prepared {
         if roots.iter().any(UOp::has_shards) {
             return Ok(None);
         }
-        let Some(capture) = Capture::of(&roots.iter().collect::<Vec<_>>(), settings, Keep::Nothing, &[])? else {
+        let Some(capture) =
+            Capture::of(&roots.iter().collect::<Vec<_>>(), settings, Keep::Nothing, &Default::default())?
+        else {
             return Ok(None);
         };
         let Capture { mut key, inputs, scalars, variables, .. } = capture;

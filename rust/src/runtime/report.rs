@@ -42,9 +42,9 @@ pub fn explain(roots: &[UOp], settings: Settings) -> Result<Vec<Report>> {
     let roots = sharded::parts_of(roots, &Vec::from_iter(roots))?;
     let (mut reports, mut seen) = (Vec::new(), NodeMap::<UOp>::default());
     let stand_in = |node: &UOp| UOp::placeholder(node.dtype(), node.shape(), node.placement().clone());
-    for node in toposort(&roots, |node| sources(node, settings.device_of(node), &[])) {
+    for node in toposort(&roots, |node| sources(node, settings.device_of(node), &Default::default())) {
         let device = settings.device_of(node);
-        if sources(node, device, &[]).is_empty() {
+        if sources(node, device, &Default::default()).is_empty() {
             seen.insert(node.clone(), node.clone());
             continue;
         }
@@ -72,7 +72,10 @@ fn explain_plans(roots: &[UOp], settings: Settings, reports: &mut Vec<Report>) -
     let mut pending: Vec<_> = roots.iter().filter(needs_work).collect();
     while let Some(device) = pending.first().map(|root| settings.device_of(root)) {
         let here: Vec<_> = pending.extract_if(.., |root| settings.device_of(root) == device).collect();
-        let Some(capture) = Capture::of(&here, Settings { device, ..settings }, Keep::Nothing, &[])? else { continue };
+        let Some(capture) = Capture::of(&here, Settings { device, ..settings }, Keep::Nothing, &Default::default())?
+        else {
+            continue;
+        };
         let plan = cache::schedule_for(&capture.key)?.plan;
         for (at, step) in plan.steps.iter().enumerate() {
             reports.push(Report::of(step, device, backend(device)?.code(&plan.only_step(at))?));

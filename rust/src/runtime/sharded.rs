@@ -1,6 +1,6 @@
 //! Evaluates a graph that has sharded values, as one that has none.
 
-use super::capture::passes_to;
+use super::capture::{passes_to, value_sources};
 use super::{Settings, held};
 use crate::error::Result;
 use crate::graph::{UOp, toposort};
@@ -9,12 +9,7 @@ use crate::transform::Parts;
 use rustc_hash::FxHashMap;
 
 fn sources(node: &UOp) -> &[UOp] {
-    match passes_to(node) {
-        _ if !node.has_shards() || node.result().is_some() => &[],
-        // The others only say where a gradient goes, or name storage.
-        Some(source) => std::slice::from_ref(source),
-        None => node.src(),
-    }
+    if node.has_shards() && node.result().is_none() { value_sources(node) } else { &[] }
 }
 
 /// For each of the wanted nodes beneath these roots, its node on each of its devices.

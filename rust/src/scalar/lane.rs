@@ -71,7 +71,6 @@ pub(crate) use with_lane;
 ///
 /// Passing an operation that the type does not define is a bug in the caller: nodes are checked when built.
 pub trait Arithmetic: Copy + PartialOrd + Default + Send + Sync + 'static {
-    const LANE: Lane;
     fn from_raw(bits: u64) -> Self;
     fn to_raw(self) -> u64;
     fn unary(op: UnaryOp, x: Self) -> Self;
@@ -91,10 +90,8 @@ pub trait Arithmetic: Copy + PartialOrd + Default + Send + Sync + 'static {
 }
 
 macro_rules! integer {
-    ($type:ty, $unsigned:ty, $lane:ident) => {
+    ($type:ty, $unsigned:ty) => {
         impl Arithmetic for $type {
-            const LANE: Lane = Lane::$lane;
-
             #[inline(always)]
             fn from_raw(bits: u64) -> Self {
                 bits as Self
@@ -169,16 +166,14 @@ macro_rules! integer {
     };
 }
 
-integer!(i32, u32, I32);
-integer!(u32, u32, U32);
-integer!(i64, u64, I64);
-integer!(u64, u64, U64);
+integer!(i32, u32);
+integer!(u32, u32);
+integer!(i64, u64);
+integer!(u64, u64);
 
 macro_rules! float {
-    ($type:ty, $lane:ident) => {
+    ($type:ty) => {
         impl Arithmetic for $type {
-            const LANE: Lane = Lane::$lane;
-
             #[inline(always)]
             fn from_raw(bits: u64) -> Self {
                 Self::from_bits(bits as _)
@@ -270,13 +265,13 @@ macro_rules! float {
     };
 }
 
-float!(f32, F32);
-float!(f64, F64);
+float!(f32);
+float!(f64);
 
 /// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011).
 /// The first word of each pair is the low one.
 #[inline(always)]
-pub fn threefry(counter: u64, key: u64) -> u64 {
+fn threefry(counter: u64, key: u64) -> u64 {
     let (k0, k1) = (key as u32, (key >> 32) as u32);
     let k2 = k0 ^ k1 ^ 0x1BD1_1BDA;
     let mut words = ((counter as u32).wrapping_add(k0), ((counter >> 32) as u32).wrapping_add(k1));

@@ -5,8 +5,7 @@ mod narrow;
 mod ops;
 mod value;
 
-pub(crate) use lane::with_lane;
-pub use lane::{Arithmetic, Lane, threefry};
-pub use narrow::{pack, unpack};
+pub(crate) use lane::{Arithmetic, Lane, with_lane};
+pub(crate) use narrow::{pack, rounded_to_odd, unpack};
 pub use ops::{BinaryOp, UnaryOp};
 pub use value::{Number, Scalar};

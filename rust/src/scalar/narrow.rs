@@ -35,6 +35,13 @@ pub fn unpack(dtype: DType, stored: u32) -> u32 {
     }
 }
 
+/// Rounds towards zero, and sets the last bit if that lost anything. Narrowing the result again is then as one rounding,
+/// whereas the nearest float32 might be a tie between two float16 values.
+pub fn rounded_to_odd(wide: f64) -> f32 {
+    let (nearest, back) = (wide as f32, f64::from(wide as f32));
+    f32::from_bits((nearest.to_bits() - u32::from(wide.abs() < back.abs())) | u32::from(wide != back))
+}
+
 /// Ties go to even.
 #[inline(always)]
 fn shift_to_nearest(bits: u32, by: u32) -> u32 {

@@ -4,6 +4,7 @@ use crate::dtype::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum UnaryOp {
     Neg,
     Abs,
@@ -33,6 +34,7 @@ pub enum UnaryOp {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum BinaryOp {
     Add,
     Sub,
@@ -70,12 +72,12 @@ impl UnaryOp {
     }
 
     /// Whether integer operands are first converted to float.
-    pub fn is_analytic(self) -> bool {
+    pub(crate) fn is_analytic(self) -> bool {
         use UnaryOp::*;
         matches!(self, Sqrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Sigmoid | Erf)
     }
 
-    pub fn is_rounding(self) -> bool {
+    pub(crate) fn is_rounding(self) -> bool {
         matches!(self, Self::Floor | Self::Ceil | Self::Trunc | Self::Round)
     }
 
@@ -104,7 +106,7 @@ impl BinaryOp {
     }
 
     /// Whether it may combine the elements of a reduction, a scan or a scatter.
-    pub fn is_reducer(self) -> bool {
+    pub(crate) fn is_reducer(self) -> bool {
         matches!(self, Self::Add | Self::Mul | Self::Max | Self::Min)
     }
 

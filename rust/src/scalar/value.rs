@@ -1,6 +1,6 @@
 //! Single values: typed constants, and the untyped numbers that programs write.
 
-use super::{Arithmetic, BinaryOp, Lane, pack, unpack, with_lane};
+use super::{Arithmetic, BinaryOp, Lane, pack, rounded_to_odd, unpack, with_lane};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 
@@ -27,7 +27,7 @@ impl Number {
     }
 
     /// The dtype of an operation between this number and a tensor: the tensor's, unless of a lower kind.
-    pub fn dtype_beside(self, tensor: DType) -> DType {
+    pub(crate) fn dtype_beside(self, tensor: DType) -> DType {
         match self {
             Number::Int(_) if tensor == DType::Bool => self.dtype(),
             Number::Bool(_) | Number::Int(_) => tensor,
@@ -70,13 +70,14 @@ impl Scalar {
                 value as u64
             }
             None if dtype == DType::Float64 => real.to_raw(),
+            None if dtype == DType::Float16 => rounded_to_odd(real).to_raw(),
             None => (real as f32).to_raw(),
         };
         Ok(Scalar::from_lane(dtype, bits))
     }
 
     /// From the bits of the dtype's lane, rounding or wrapping to the dtype.
-    pub fn from_lane(dtype: DType, bits: u64) -> Scalar {
+    pub(crate) fn from_lane(dtype: DType, bits: u64) -> Scalar {
         let bits = match dtype.size() {
             8 => bits,
             4 => bits & 0xffff_ffff,
@@ -90,7 +91,7 @@ impl Scalar {
     }
 
     /// Its bits in its lane.
-    pub fn bits(self) -> u64 {
+    pub(crate) fn bits(self) -> u64 {
         self.bits
     }
 
@@ -111,7 +112,7 @@ impl Scalar {
     }
 
     /// The operation on two constants of one dtype, where it is defined and gives a real.
-    pub fn binary(self, op: BinaryOp, other: Scalar) -> Option<Scalar> {
+    pub(crate) fn binary(self, op: BinaryOp, other: Scalar) -> Option<Scalar> {
         let dtype = op.result(self.dtype).filter(|dtype| !dtype.is_complex() && self.dtype == other.dtype)?;
         let bits = with_lane!(Lane::of(self.dtype), T => {
             let (a, b) = (T::from_raw(self.bits), T::from_raw(other.bits));

@@ -283,6 +283,9 @@ impl Walk<'_> {
             _ if !self.table.fuses => false,
             _ => op.is_elementwise() || matches!(op, Op::Gather | Op::Reduce(..) | Op::Contract(_)),
         };
+        if !is_root && (!can_fuse || self.refused.contains(&node) || self.in_memory.contains(&node)) {
+            return Ok(Choice::Load);
+        }
         let is_stored = entry.buffer.is_some() && !is_root;
         let unseen = entry
             .sources
@@ -291,8 +294,7 @@ impl Walk<'_> {
         let buffers =
             self.buffers + usize::from(is_stored) + unseen.count().max(in_memory(entry)) + in_memory(entry).min(1) - 1;
         let has_room = buffers <= self.target.max_buffers && self.uses + views.len() <= MAX_USES;
-        let is_barred = self.refused.contains(&node) || self.in_memory.contains(&node);
-        if !is_root && (is_barred || !can_fuse || !has_room) {
+        if !is_root && !has_room {
             return Ok(Choice::Load);
         }
 

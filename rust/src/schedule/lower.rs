@@ -6,7 +6,7 @@ use crate::graph::{Op, UOp};
 use crate::kernel::Target;
 use crate::ops;
 use crate::rewrite::{Pattern, Rule};
-use crate::scalar::{BinaryOp, Lane};
+use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use crate::view::View;
 
 /// A node as a view of what lies beneath it.
@@ -31,8 +31,7 @@ fn is_empty(node: &UOp) -> bool {
 /// keeps their dtype, and does not convert the rest of the table.
 fn widened(node: &UOp) -> Result<Option<UOp>> {
     let wide = |(index, source): (usize, &UOp)| match source.dtype() {
-        DType::UInt32 | DType::UInt64 if index == 1 => source.cast(DType::Int64),
-        dtype if index == 1 => source.cast(dtype.promote(DType::Int32)),
+        _ if index == 1 => ops::signed(source),
         _ if *node.op() == Op::Scatter(None) => Ok(source.clone()),
         dtype => source.cast(Lane::of(dtype).dtype()),
     };
@@ -50,8 +49,7 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     let mut offset = indices[0].cast(node.dtype())?.const_like(0)?;
     let mut is_valid = UOp::constant(crate::scalar::Number::Bool(true), DType::Bool)?;
     for (axis, index) in indices.iter().enumerate() {
-        let signed =
-            index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })?;
+        let signed = ops::signed(index)?;
         is_valid = is_valid.and(UOp::binary(BinaryOp::CmpLe, 0, &signed)?.and(signed.less(view.shape()[axis])?)?)?;
         offset = offset.add(index.cast(node.dtype())?.mul(view.strides()[axis])?)?;
     }
@@ -59,6 +57,15 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     let row_axes: Vec<_> = (indices[0].rank()..node.rank()).collect();
     let spread = |value: UOp| value.broadcast_to(indices[0].shape())?.keep_dims(&row_axes);
     UOp::select(spread(is_valid)?, spread(offset)?.add(row)?, 0).map(Some)
+}
+
+/// [`crate::scalar::rounded_to_odd`], as a graph.
+fn rounded_to_odd(wide: &UOp) -> Result<UOp> {
+    let nearest = wide.cast(DType::Float32)?;
+    let (back, bits) = (nearest.cast(DType::Float64)?, nearest.apply(Op::Bitcast(DType::UInt32))?);
+    let went_outwards = wide.unary(UnaryOp::Abs)?.less(back.unary(UnaryOp::Abs)?)?.cast(DType::UInt32)?;
+    let is_inexact = UOp::binary(BinaryOp::CmpNe, wide, back)?.cast(DType::UInt32)?;
+    UOp::binary(BinaryOp::Or, bits.sub(went_outwards)?, is_inexact)?.apply(Op::Bitcast(DType::Float32))
 }
 
 fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
@@ -132,6 +139,12 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
             }
             _ => Ok(None),
         }),
+        Rule::new(
+            "float64 -> float16 rounds once",
+            Pattern::ops(&["cast"])
+                .when(|node| node.dtype() == DType::Float16 && node.src()[0].dtype() == DType::Float64),
+            |node, _| rounded_to_odd(&node.src()[0])?.cast(DType::Float16).map(Some),
+        ),
         Rule::new("widen to a lane", Pattern::ops(&["scan", "argsort", "sort", "scatter", "fold"]), |node, _| {
             widened(node)
         }),

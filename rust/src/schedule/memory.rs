@@ -1,11 +1,14 @@
-//! Lets writes happen in place, and temporaries share buffers when their lifetimes do not overlap.
+//! Lets temporaries share buffers when their lifetimes do not overlap.
 
-use crate::kernel::{BufferId, Plan, Step};
+use crate::kernel::{BufferId, Plan};
+use smallvec::SmallVec;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 const ALIGNMENT: usize = 64;
+/// A gap is sought in this many larger buffers, while they have fewer tenants than this. That keeps planning linear.
+const MAX_SEARCHED: usize = 256;
 
 /// A buffer that lies within another, from this byte.
 pub struct Part {
@@ -13,47 +16,8 @@ pub struct Part {
     pub start: usize,
 }
 
-/// A step that copies a whole table, for the step after it to write part of the copy.
-pub(super) struct TableCopy {
-    /// Counting this one.
-    pub steps_to_end: usize,
-    pub from: BufferId,
-    pub to: BufferId,
-}
-
-/// Drops each copy, listed last first, that is the final use of its source. Returns the inputs that this overwrites.
-pub(super) fn write_in_place(
-    plan: &mut Plan,
-    copies: &[TableCopy],
-    donated: &[BufferId],
-    results: Vec<&mut BufferId>,
-) -> Vec<BufferId> {
-    if copies.is_empty() {
-        return Vec::new();
-    }
-    let mut last_use = vec![0; plan.bytes.len()];
-    for (at, step) in plan.steps.iter_mut().enumerate() {
-        step.for_each_buffer(|id| last_use[*id] = at);
-    }
-    results.iter().for_each(|result| last_use[**result] = usize::MAX);
-    // A sort allocates as it runs, and failing then would leave an input half written.
-    let donated = if plan.steps.iter().any(|step| matches!(step, Step::Sort { .. })) { &[] } else { donated };
-
-    let (mut renamed, mut is_dropped, mut overwritten) =
-        (Vec::from_iter(0..plan.bytes.len()), vec![false; plan.steps.len()], Vec::new());
-    for &TableCopy { steps_to_end, from, to } in copies.iter().rev() {
-        let at = plan.steps.len() - steps_to_end;
-        if last_use[from] == at && (from >= plan.inputs || donated.contains(&from)) {
-            (renamed[to], is_dropped[at]) = (renamed[from], true);
-            overwritten.extend((from < plan.inputs).then_some(from));
-        }
-    }
-    let mut is_dropped = is_dropped.into_iter();
-    plan.steps.retain(|_| is_dropped.next() == Some(false));
-    plan.steps.iter_mut().for_each(|step| step.for_each_buffer(|id| *id = renamed[*id]));
-    results.into_iter().for_each(|result| *result = renamed[*result]);
-    overwritten
-}
+/// A temporary, and the steps from its first use to its last.
+type Life = (BufferId, RangeInclusive<usize>);
 
 /// A temporary in a shared buffer.
 struct Tenant {
@@ -61,14 +25,53 @@ struct Tenant {
     bytes: Range<usize>,
 }
 
-/// The first byte at which there is room for `need` bytes throughout these steps.
-fn vacancy(tenants: &[Tenant], capacity: usize, steps: &RangeInclusive<usize>, need: usize) -> Option<usize> {
+/// The first byte of a buffer at which there is room for `need` bytes throughout these steps.
+fn vacancy(tenants: &[Tenant], steps: &RangeInclusive<usize>, need: usize) -> Option<usize> {
     let is_present = |tenant: &&Tenant| tenant.steps.start() <= steps.end() && steps.start() <= tenant.steps.end();
-    let mut taken: Vec<_> = tenants.iter().filter(is_present).map(|tenant| &tenant.bytes).collect();
+    let mut taken: SmallVec<[_; 8]> = tenants.iter().filter(is_present).map(|tenant| &tenant.bytes).collect();
     taken.sort_unstable_by_key(|bytes| bytes.start);
     let start =
         taken.iter().fold(0, |start, bytes| if start + need <= bytes.start { start } else { start.max(bytes.end) });
-    (start + need <= capacity).then_some(start)
+    (start + need <= tenants[0].bytes.end).then_some(start)
+}
+
+/// The buffers that temporaries share. Each has the size of its first tenant.
+#[derive(Default)]
+struct Shared {
+    buffers: Vec<Vec<Tenant>>,
+    /// How many of them, from the first, are larger than what is now being placed.
+    larger: usize,
+    /// The buffers of just that size, each after the last step that uses it.
+    equal: BTreeSet<(usize, usize)>,
+}
+
+impl Shared {
+    /// Finds each temporary a buffer and a start. They all have this size, and come in order of their first steps.
+    fn place(&mut self, need: usize, lives: &[Life], subdivides: bool) -> Vec<(usize, usize)> {
+        (self.larger, self.equal) = (self.buffers.len(), BTreeSet::new());
+        lives.iter().map(|(_, steps)| self.place_one(need, steps, subdivides)).collect()
+    }
+
+    fn place_one(&mut self, need: usize, steps: &RangeInclusive<usize>, subdivides: bool) -> (usize, usize) {
+        // The one that was freed last is the likeliest to be in cache.
+        let freed = self.equal.range(..(*steps.start(), 0)).next_back().copied();
+        let gap = if freed.is_none() { self.gap(need, steps, subdivides) } else { None };
+        let (buffer, start) = gap.unwrap_or_else(|| {
+            let buffer = freed.and_then(|freed| self.equal.take(&freed)).map_or(self.buffers.len(), |freed| freed.1);
+            self.buffers.resize_with(self.buffers.len().max(buffer + 1), Vec::new);
+            self.equal.insert((*steps.end(), buffer));
+            (buffer, 0)
+        });
+        self.buffers[buffer].push(Tenant { steps: steps.clone(), bytes: start..start + need });
+        (buffer, start)
+    }
+
+    fn gap(&self, need: usize, steps: &RangeInclusive<usize>, subdivides: bool) -> Option<(usize, usize)> {
+        let nearest = self.buffers[..self.larger].iter().enumerate().rev().take(MAX_SEARCHED);
+        nearest.filter(|(_, tenants)| tenants.len() < MAX_SEARCHED).find_map(|(buffer, tenants)| {
+            Some((buffer, vacancy(tenants, steps, need).filter(|&start| subdivides || start == 0)?))
+        })
+    }
 }
 
 /// Renumbers the plan's buffers, and the `results` that must outlive it. Temporaries are placed largest first, and if
@@ -97,25 +100,18 @@ pub(super) fn share<'a>(
         });
     }
     let mut lives = Vec::from_iter(lives);
-    lives.sort_by_key(|(id, steps)| (Reverse(bytes[*id]), *steps.start()));
-    let (first_shared, mut shared, mut parts) = (plan.bytes.len(), Vec::<Vec<Tenant>>::new(), Vec::new());
-    for (id, steps) in lives {
-        let need = bytes[id].max(1).next_multiple_of(ALIGNMENT);
-        let found = shared.iter().enumerate().rev().find_map(|(slot, tenants)| {
-            let start = vacancy(tenants, tenants[0].bytes.end, &steps, need);
-            Some((slot, start.filter(|&start| subdivides || start == 0)?))
-        });
-        let (slot, start) = found.unwrap_or_else(|| {
-            plan.bytes.push(need);
-            shared.push(Vec::new());
-            (shared.len() - 1, 0)
-        });
-        shared[slot].push(Tenant { steps, bytes: start..start + need });
-        match start {
-            0 => renamed[id] = Some(first_shared + slot),
-            _ => parts.push((id, Part { buffer: first_shared + slot, start })),
+    let need = |life: &Life| bytes[life.0].max(1).next_multiple_of(ALIGNMENT);
+    lives.sort_by_key(|life| (Reverse(need(life)), *life.1.start()));
+    let (first_shared, mut shared, mut parts) = (plan.bytes.len(), Shared::default(), Vec::new());
+    for alike in lives.chunk_by(|a, b| need(a) == need(b)) {
+        for (&(id, _), (buffer, start)) in alike.iter().zip(shared.place(need(&alike[0]), alike, subdivides)) {
+            match start {
+                0 => renamed[id] = Some(first_shared + buffer),
+                _ => parts.push((id, Part { buffer: first_shared + buffer, start })),
+            }
         }
     }
+    plan.bytes.extend(shared.buffers.iter().map(|tenants| tenants[0].bytes.end));
     for &(id, _) in &parts {
         renamed[id] = Some(plan.bytes.len());
         plan.bytes.push(bytes[id]);

@@ -5,6 +5,7 @@ mod contraction;
 mod emit;
 mod fold;
 mod fuse;
+mod in_place;
 mod lower;
 mod memory;
 mod split;
@@ -17,7 +18,7 @@ use crate::rewrite::{Rewriter, Rule, Rules, algebra, index};
 use crate::scalar::Lane;
 use crate::view::View;
 use fuse::Job;
-use memory::TableCopy;
+use in_place::TableCopy;
 use table::Table;
 
 /// A graph with fixed sizes, whose leaves are constants and `Param` nodes.
@@ -98,7 +99,7 @@ pub fn schedule(request: &Request, target: Target) -> Result<Schedule> {
         copies.clear();
     }
     let results = outputs.iter_mut().chain(kept.iter_mut().flatten()).collect();
-    let overwritten = memory::write_in_place(&mut plan, &copies, request.donated, results);
+    let overwritten = in_place::write_in_place(&mut plan, &copies, request.donated, results);
     let parts =
         memory::share(&mut plan, outputs.iter_mut().chain(kept.iter_mut().flatten()), target.subdivides_buffers);
     Ok(Schedule { plan, parts, outputs, kept, overwritten })

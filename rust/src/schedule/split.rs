@@ -27,7 +27,8 @@ fn in_parts(
     let shape = view.shape();
     let axis = (kept..shape.len()).find(|&axis| shape[axis] > 1).unwrap_or(kept);
     let len = shape[axis];
-    let parts = (parts..=2 * parts).find(|parts| len % parts == 0).unwrap_or(parts).min(len);
+    // Even parts leave no remainder to reduce apart, but are not worth a long search.
+    let parts = (parts..=2 * parts).take(1 << 12).find(|parts| len % parts == 0).unwrap_or(parts).min(len);
     let (chunk, even) = (len / parts, len / parts * parts);
 
     let (mut sizes, mut strides): (Ints, Ints) = (shape.into(), view.strides().into());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
+#[non_exhaustive]
 pub enum DeviceKind {
     Cpu,
     WebGpu,
@@ -45,6 +46,7 @@ impl fmt::Display for Device {
 
 /// The devices that hold a value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Placement {
     /// Made only of constants, so computed on whichever device uses it.
     Anywhere,

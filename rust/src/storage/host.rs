@@ -4,6 +4,7 @@ use super::Pool;
 use crate::error::{Error, Result};
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CACHE_LINE: usize = 64;
@@ -11,8 +12,32 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Huge-page blocks start at different multiples of this, so that a kernel's streams use different cache sets.
 const STAGGER: usize = 17 * CACHE_LINE;
 const STAGGER_STEPS: usize = 16;
+/// Any machine has this much, so small programs never stop to ask.
+const SURELY_AVAILABLE: usize = 64 << 20;
 
 static POOL: Pool<Block> = Pool::new(1 << 30);
+/// In all blocks, pooled or not.
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+
+/// Rounding sizes up and reusing blocks would hide stray accesses from a checker such as valgrind.
+static IS_POOLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("RGTENSOR_POOL").is_none_or(|value| value != "0"));
+
+/// The memory and swap of the machine, or of its container.
+pub fn host_bytes() -> usize {
+    static BYTES: LazyLock<u64> = LazyLock::new(|| {
+        let mut system = sysinfo::System::new();
+        system.refresh_memory();
+        system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) + system.total_swap()
+    });
+    // It is 0 where the system does not say.
+    usize::try_from(*BYTES).ok().filter(|&bytes| bytes > 0).unwrap_or(usize::MAX)
+}
+
+/// Linux grants more than it has, and kills the process that then uses it. Other systems refuse, or add swap.
+fn would_overcommit(bytes: usize) -> bool {
+    let total = ALLOCATED.load(Relaxed).saturating_add(bytes);
+    cfg!(target_os = "linux") && total > SURELY_AVAILABLE && total > host_bytes()
+}
 
 struct Block {
     base: NonNull<u8>,
@@ -31,7 +56,9 @@ impl Block {
             ..HUGE_PAGE => (CACHE_LINE, 0),
             _ => (HUGE_PAGE, COUNT.fetch_add(1, Relaxed) % STAGGER_STEPS * STAGGER),
         };
-        let layout = Layout::from_size_align(capacity.checked_add(start)?, align).ok()?;
+        let layout = Layout::from_size_align(capacity.checked_add(start)?, align)
+            .ok()
+            .filter(|_| !would_overcommit(capacity))?;
         // SAFETY: capacities are never zero.
         let base = NonNull::new(unsafe { alloc(layout) })?;
         #[cfg(target_os = "linux")]
@@ -39,12 +66,14 @@ impl Block {
             // SAFETY: the range is this allocation, and the advice does not change its contents.
             unsafe { libc::madvise(base.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
         }
+        ALLOCATED.fetch_add(layout.size(), Relaxed);
         Some(Block { base, layout, start })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
+        ALLOCATED.fetch_sub(self.layout.size(), Relaxed);
         // SAFETY: allocated in `new` with this layout.
         unsafe { dealloc(self.base.as_ptr(), self.layout) }
     }
@@ -59,7 +88,8 @@ pub struct HostMemory {
 
 impl HostMemory {
     pub fn new(bytes: usize) -> Result<HostMemory> {
-        let block = Pool::<Block>::capacity_for(bytes).and_then(|capacity| {
+        let capacity = if *IS_POOLED { Pool::<Block>::capacity_for(bytes) } else { Some(bytes.max(1)) };
+        let block = capacity.and_then(|capacity| {
             POOL.take(capacity).or_else(|| Block::new(capacity)).or_else(|| {
                 POOL.clear();
                 Block::new(capacity)
@@ -83,7 +113,7 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
+        if let Some(block) = self.block.take().filter(|_| *IS_POOLED) {
             POOL.put(block.layout.size() - block.start, block);
         }
     }

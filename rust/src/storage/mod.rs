@@ -6,7 +6,7 @@ mod pool;
 mod shards;
 
 pub use device::{Device, DeviceKind, Placement};
-pub use host::HostMemory;
+pub use host::{HostMemory, host_bytes};
 pub use pool::Pool;
 
 use std::any::Any;
@@ -44,7 +44,7 @@ impl<M: ?Sized> Drop for Allocation<M> {
 }
 
 impl Buffer {
-    pub fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
+    pub(crate) fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
         Buffer::counting(device, bytes, bytes, memory)
     }
 
@@ -54,36 +54,36 @@ impl Buffer {
         Buffer { device, contents: Arc::new(Contents { allocation, is_overwritten: false.into() }) }
     }
 
-    pub fn handles(&self) -> usize {
+    pub(crate) fn handles(&self) -> usize {
         Arc::strong_count(&self.contents)
     }
 
-    pub fn is_unique(&self) -> bool {
+    pub(crate) fn is_unique(&self) -> bool {
         self.handles() == 1 && !self.is_overwritten() && !self.is_shared()
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.contents.allocation.is_shared.load(Relaxed)
     }
 
     /// From now on another library may read and write the memory, so it is never changed in place.
-    pub fn share(&self) {
+    pub(crate) fn share(&self) {
         self.contents.allocation.is_shared.store(true, Relaxed);
     }
 
-    pub fn is_overwritten(&self) -> bool {
+    pub(crate) fn is_overwritten(&self) -> bool {
         self.contents.is_overwritten.load(Relaxed)
     }
 
     /// The buffer for what its memory holds after a write in place.
-    pub fn successor(&self) -> Buffer {
+    pub(crate) fn successor(&self) -> Buffer {
         self.contents.is_overwritten.store(true, Relaxed);
         let contents = Contents { allocation: self.contents.allocation.clone(), is_overwritten: false.into() };
         Buffer { device: self.device, contents: Arc::new(contents) }
     }
 
     /// The total size of this process's buffers, on all devices.
-    pub fn live_bytes() -> usize {
+    pub(crate) fn live_bytes() -> usize {
         LIVE_BYTES.load(Relaxed)
     }
 
@@ -96,7 +96,7 @@ impl Buffer {
     }
 
     /// The back end's own handle. Plans never mix devices, so another type here is a bug.
-    pub fn memory<T: Any>(&self) -> &T {
+    pub(crate) fn memory<T: Any>(&self) -> &T {
         self.contents.allocation.memory.downcast_ref().expect("a buffer reached another device's back end")
     }
 }

@@ -9,7 +9,7 @@ pub(super) struct Shards {
 
 impl Buffer {
     /// `parts` has a buffer for each of the placement's devices. No back end ever sees the result.
-    pub fn sharded(placement: Placement, parts: Vec<Buffer>) -> Buffer {
+    pub(crate) fn sharded(placement: Placement, parts: Vec<Buffer>) -> Buffer {
         let counted = if placement.axis().is_some() { parts.len() } else { 1 };
         let bytes = parts[..counted].iter().map(Buffer::bytes).sum();
         Buffer::counting(parts[0].device(), bytes, 0, Shards { placement, parts })
@@ -20,11 +20,11 @@ impl Buffer {
     }
 
     /// The buffer on each of its devices.
-    pub fn parts(&self) -> &[Buffer] {
+    pub(crate) fn parts(&self) -> &[Buffer] {
         self.shards().map_or(std::slice::from_ref(self), |shards| &shards.parts)
     }
 
-    pub fn placement(&self) -> Placement {
+    pub(crate) fn placement(&self) -> Placement {
         self.shards().map_or(Placement::On(self.device), |shards| shards.placement.clone())
     }
 }

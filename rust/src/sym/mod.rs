@@ -36,15 +36,15 @@ impl Variable {
         (self.min, self.max)
     }
 
-    pub fn slot(&self) -> Option<usize> {
+    pub(crate) fn slot(&self) -> Option<usize> {
         self.slot
     }
 
-    pub fn with_slot(&self, slot: usize) -> Variable {
+    pub(crate) fn with_slot(&self, slot: usize) -> Variable {
         Variable { slot: Some(slot), ..self.clone() }
     }
 
-    pub fn unbound(&self) -> Variable {
+    pub(crate) fn unbound(&self) -> Variable {
         Variable { value: None, ..self.clone() }
     }
 
@@ -55,6 +55,7 @@ impl Variable {
 
 /// What a polynomial multiplies together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Factor {
     Variable(Variable),
     /// Floor division by a positive number.
@@ -103,7 +104,7 @@ impl Dim {
     }
 
     /// Inclusive bounds that hold while each variable is in this range. They are exact if each range is one value.
-    pub fn bounds_given(&self, range: &impl Fn(&Variable) -> (i64, i64)) -> (i64, i64) {
+    pub(crate) fn bounds_given(&self, range: &impl Fn(&Variable) -> (i64, i64)) -> (i64, i64) {
         let terms = match self {
             Dim::Fixed(value) => return (*value, *value),
             Dim::Symbolic(terms) => terms,
@@ -126,7 +127,7 @@ impl Dim {
     }
 
     /// The same expression of other things.
-    pub fn substitute(&self, replacement: &mut impl FnMut(&Variable) -> Dim) -> Dim {
+    pub(crate) fn substitute(&self, replacement: &mut impl FnMut(&Variable) -> Dim) -> Dim {
         let Dim::Symbolic(terms) = self else { return self.clone() };
         terms.iter().fold(Dim::Fixed(0), |sum, (factors, &coefficient)| {
             &sum + &factors.iter().fold(Dim::Fixed(coefficient), |product, factor| match factor {
@@ -136,7 +137,7 @@ impl Dim {
         })
     }
 
-    pub fn has_variable(&self, is_sought: &impl Fn(&Variable) -> bool) -> bool {
+    pub(crate) fn has_variable(&self, is_sought: &impl Fn(&Variable) -> bool) -> bool {
         let Dim::Symbolic(terms) = self else { return false };
         terms.keys().flatten().any(|factor| match factor {
             Factor::Variable(variable) => is_sought(variable),
@@ -145,7 +146,7 @@ impl Dim {
     }
 
     /// Whether it is at most `other`: as bound if the variables have values, else for all of them.
-    pub fn at_most(&self, other: &Dim) -> bool {
+    pub(crate) fn at_most(&self, other: &Dim) -> bool {
         let slack = other - self;
         slack.value().unwrap_or_else(|_| slack.bounds().0) >= 0
     }
@@ -161,7 +162,7 @@ impl Dim {
     }
 
     /// The quotient by a single term, if nothing remains.
-    pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+    pub(crate) fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
         if let (Dim::Fixed(a), Dim::Fixed(b)) = (self, divisor) {
             return (a.checked_rem(*b)? == 0).then(|| Dim::Fixed(a / b));
         }

@@ -21,6 +21,17 @@ pub(super) enum Grad {
     Outside(Option<UOp>),
 }
 
+impl Drop for Cell {
+    /// A gradient may be given one of its own, and a long chain of them would overflow the stack.
+    fn drop(&mut self) {
+        while let Grad::Present(grad) = std::mem::replace(&mut self.grad, Grad::Absent)
+            && let Some(orphan) = Arc::into_inner(grad.0)
+        {
+            self.grad = std::mem::replace(&mut orphan.into_inner().grad, Grad::Absent);
+        }
+    }
+}
+
 /// Marks the nodes that are one tensor's value.
 pub(super) struct Token {
     cell: Weak<Mutex<Cell>>,
@@ -182,7 +193,7 @@ impl Tensor {
         let root = self.uop()?;
         let (found, cuts) = search(&root, seed, takes_grad)?;
         let totals = by_tensor(&found)?;
-        jit::check_cuts(&cuts, totals.iter().map(|total| &total.0), None, totals.is_empty())?;
+        jit::check_cuts(&cuts, &totals.iter().map(|total| total.0.id()).collect(), None, totals.is_empty())?;
         let totals = totals.into_iter().map(|(tensor, gradient)| Ok((tensor.as_traced()?, gradient)));
         let totals = totals.collect::<Result<Vec<_>>>()?;
         totals.iter().try_for_each(|(tensor, _)| scope::check_writable(tensor))?;
@@ -217,21 +228,15 @@ impl Tensor {
     /// The gradient of `root` at each target. Gradients keep their history, so they can be differentiated again.
     pub fn gradient(root: &UOp, targets: &[Target], seed: Option<&UOp>) -> Result<Vec<UOp>> {
         let targets = targets.iter().map(Target::resolved).collect::<Result<Vec<_>>>()?;
-        let (found, cuts) = search(root, seed, |node| targets.iter().any(|target| target.is_at(node)))?;
-        let totals = by_tensor(&found)?;
-        let tensors =
-            targets.iter().filter_map(|target| if let Target::Tensor(own) = target { Some(own) } else { None });
-        let misses_one = !targets.iter().all(|target| found.iter().any(|(node, _)| target.is_at(node)));
-        jit::check_cuts(&cuts, tensors, Some(&found), misses_one)?;
-        let total = |target: &Target| match target {
-            Target::Tensor(tensor) => match totals.iter().find(|total| Arc::ptr_eq(&total.0.0, &tensor.0)) {
-                Some(total) => Ok(total.1.clone()),
-                None => tensor.uop()?.const_like(0),
-            },
-            Target::Node(node) => found
-                .iter()
-                .find(|found| found.0 == *node)
-                .map_or_else(|| node.const_like(0), |found| Ok(found.1.clone())),
+        let sought: FxHashSet<_> = targets.iter().map(Target::id).collect();
+        let (found, cuts) = search(root, seed, |node| Target::ids_at(node).any(|id| sought.contains(&id)))?;
+        let mut totals: FxHashMap<_, _> = found.iter().map(|(node, gradient)| (node.id(), gradient.clone())).collect();
+        totals.extend(by_tensor(&found)?.into_iter().map(|(tensor, gradient)| (tensor.id(), gradient)));
+        jit::check_cuts(&cuts, &sought, Some(&found), !sought.iter().all(|id| totals.contains_key(id)))?;
+        let total = |target: &Target| match (totals.get(&target.id()), target) {
+            (Some(gradient), _) => Ok(gradient.clone()),
+            (None, Target::Tensor(tensor)) => tensor.uop()?.const_like(0),
+            (None, Target::Node(node)) => node.const_like(0),
         };
         targets.iter().map(total).collect()
     }
@@ -261,12 +266,16 @@ impl Target {
         Ok(Target::Node(node))
     }
 
-    fn is_at(&self, node: &UOp) -> bool {
+    /// Unique among live tensors and nodes.
+    fn id(&self) -> usize {
         match self {
-            Target::Tensor(tensor) => {
-                Token::of(node).is_some_and(|token| token.cell.as_ptr() == Arc::as_ptr(&tensor.0))
-            }
-            Target::Node(own) => node == own,
+            Target::Tensor(tensor) => tensor.id(),
+            Target::Node(node) => node.id(),
         }
+    }
+
+    /// Those of the targets whose value this node is.
+    fn ids_at(node: &UOp) -> impl Iterator<Item = usize> {
+        Token::of(node).map(|token| token.cell.as_ptr() as usize).into_iter().chain([node.id()])
     }
 }

@@ -6,6 +6,7 @@
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{NodeMap, Op, Shape, UOp, rebuild};
+use crate::ops::signed;
 use crate::scalar::{BinaryOp, Number};
 use crate::sym::{Dim, Variable};
 use std::cell::RefCell;
@@ -209,10 +210,6 @@ fn extreme(dtype: DType, is_greatest: bool, float: f64) -> Number {
         Some((least, greatest)) => Number::Int(if is_greatest { greatest } else { least }),
         None => Number::Float(if is_greatest { float } else { -float }),
     }
-}
-
-fn signed(index: &UOp) -> Result<UOp> {
-    index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })
 }
 
 /// Each position on one axis of `x`, in a shape that broadcasts with it.

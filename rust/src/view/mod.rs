@@ -145,7 +145,7 @@ impl View {
     }
 
     /// The valid indices along an axis.
-    pub fn valid(&self, axis: usize) -> (i64, i64) {
+    pub(crate) fn valid(&self, axis: usize) -> (i64, i64) {
         self.mask.as_ref().map_or((0, self.shape[axis]), |mask| mask[axis])
     }
 
@@ -154,12 +154,12 @@ impl View {
     }
 
     /// The number of indices inside the mask.
-    pub fn valid_count(&self) -> i64 {
+    pub(crate) fn valid_count(&self) -> i64 {
         self.valid_box().iter().map(|(start, end)| end - start).product()
     }
 
     /// Whether moving along an axis can change what is read.
-    pub fn varies(&self, axis: usize) -> bool {
+    pub(crate) fn varies(&self, axis: usize) -> bool {
         self.strides[axis] != 0 || self.valid(axis) != (0, self.shape[axis])
     }
 
@@ -169,7 +169,7 @@ impl View {
     }
 
     /// Whether it reads each of the positions `0..len` exactly once, and has no mask.
-    pub fn is_bijection(&self, len: i64) -> bool {
+    pub(crate) fn is_bijection(&self, len: i64) -> bool {
         let mut axes: Ranges =
             self.strides.iter().zip(&self.shape).map(|(stride, &size)| (stride.abs(), size)).collect();
         axes.retain(|axis| axis.1 != 1);

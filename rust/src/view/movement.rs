@@ -49,7 +49,7 @@ impl View {
     }
 
     /// Keeps a single index of each axis along which nothing varies.
-    pub fn distinct(&self) -> Result<View> {
+    pub(crate) fn distinct(&self) -> Result<View> {
         let ranges = (0..self.rank()).map(|axis| (0, if self.varies(axis) { self.shape()[axis] } else { 1 }));
         self.shrink(&ranges.collect::<Vec<_>>())
     }

@@ -28,7 +28,7 @@ from .qr import householder, leading_gradient
 _MAX_SWEEPS = 60
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def _jacobi_round(size: int) -> Callable[..., list[Any]]:
     def rotate(top: Any, bottom: Any, quiet_rounds: Any) -> list[Any]:
         """Makes each row of `top` orthogonal to its row of `bottom`, in their first `size` columns, and then changes

@@ -2,9 +2,10 @@
 
 use crate::error::{Result, bail};
 use crate::graph::UOp;
+use crate::tensor::Cell;
 use crate::tensor::evaluation::needs_history;
-use crate::tensor::{Cell, Tensor};
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use std::sync::Weak;
 
 /// What lies behind a node that no gradient can pass.
@@ -25,18 +26,17 @@ pub(super) fn has_hidden_history(node: &UOp) -> bool {
         || matches!(origin(node), Some(Origin::Replay { requires_grad: true, .. }))
 }
 
-/// Checks a search that came to these nodes while seeking gradients for these tensors. `found` is what it found, unless
-/// it wants every tensor. `misses_one` is whether it lacks a gradient that was asked for.
-pub(in crate::tensor) fn check_cuts<'a>(
+/// Checks a search that came to these nodes while seeking gradients for these ids. `found` is what it found, unless it
+/// wants every tensor. `misses_one` is whether it lacks a gradient that was asked for.
+pub(in crate::tensor) fn check_cuts(
     cuts: &[UOp],
-    tensors: impl Iterator<Item = &'a Tensor> + Clone,
+    sought: &FxHashSet<usize>,
     found: Option<&[(UOp, UOp)]>,
     misses_one: bool,
 ) -> Result<()> {
     for cut in cuts {
         let is_other_input = |(node, _): &(UOp, UOp)| node != cut && node.src().is_empty();
-        let is_sought =
-            |input: &Weak<Mutex<Cell>>| tensors.clone().any(|tensor| tensor.id() == input.as_ptr() as usize);
+        let is_sought = |input: &Weak<Mutex<Cell>>| sought.contains(&(input.as_ptr() as usize));
         match origin(cut) {
             Some(Origin::Caller) if misses_one || found.is_none_or(|found| found.iter().any(is_other_input)) => bail!(
                 Runtime,

@@ -3,8 +3,8 @@
 import enum
 from dataclasses import dataclass
 
-from .._native import Buffer
-from ..dtype import AddrSpace, DType
+from ._native import Buffer
+from .dtype import AddrSpace, DType
 
 
 class Ops(enum.StrEnum):

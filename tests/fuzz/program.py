@@ -1,0 +1,115 @@
+"""A program, as lines of text in both vocabularies, and how we run it."""
+
+import enum
+import functools
+from dataclasses import dataclass, field
+
+import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
+import numpy as np
+from rgtensor import Tensor, jit, vjp, vmap
+
+
+class Kind(enum.Enum):
+    """What a step does, and so how far a right answer may be from NumPy's."""
+
+    EXACT = enum.auto()
+    EITHER_ZERO = enum.auto()
+    ROUNDED = enum.auto()
+    # In any order, so each term may be off by a rounding.
+    SUMMED = enum.auto()
+    VIEW = enum.auto()
+    # A statement, whose first operand changes.
+    WRITE = enum.auto()
+    # A statement that computes a value early, or lets go of it, and changes nothing.
+    HINT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    ours: str
+    numpy: str
+    operands: tuple[str, ...]
+    kind: Kind
+    dtype: str
+
+    @property
+    def line(self):
+        return self.ours if self.kind in (Kind.WRITE, Kind.HINT) else f"{self.name} = {self.ours}"
+
+
+@dataclass(frozen=True)
+class Program:
+    seed: int
+    inputs: dict[str, np.ndarray]
+    steps: list[Step]
+    outputs: list[str]
+    # Of "grad", "vmap", "jit" and "shard", from the innermost outwards.
+    transforms: list[str] = field(default_factory=list)
+
+    def __str__(self):
+        inputs = [
+            f"{name} = Tensor(np.array({array.tolist()}, '{array.dtype}').reshape({array.shape}))"
+            for name, array in self.inputs.items()
+        ]
+        ending = f"return {', '.join(self.outputs)}"
+        return "\n".join(
+            [f"# seed {self.seed} {self.transforms}", *inputs, *(step.line for step in self.steps), ending]
+        )
+
+    def cases(self):
+        """Two sets of inputs where one would not show a mix-up: a jit's replay, or a batch."""
+        first = list(self.inputs.values())
+        return [first, [np.flip(array).copy() for array in first]][: 1 + bool({"jit", "vmap"} & {*self.transforms})]
+
+    def weights(self, results):
+        """The cotangents for a gradient."""
+        rng = np.random.default_rng(self.seed)
+        return [rng.integers(-3, 4, result.shape).astype(np.float32) for result in results]
+
+
+@functools.lru_cache(maxsize=4096)
+def compiled(text, mode):
+    return compile(text, text, mode)
+
+
+def apply(program, tensors, is_traced=False):
+    values = {"Tensor": Tensor, "np": np, "inf": np.inf, "nan": np.nan, **dict(zip(program.inputs, tensors))}
+    for step in program.steps:
+        if not (is_traced and ".numpy()" in step.ours):
+            exec(compiled(step.line, "exec"), values)
+    results = [values[name] for name in program.outputs]
+    # What nothing holds may be overwritten in place.
+    values.clear()
+    return results
+
+
+def run(program, device):
+    """For each case, the outputs, and then the inputs' gradients if those are asked for."""
+    transforms, cases = program.transforms, program.cases()
+
+    def function(*tensors):
+        return apply(program, tensors, bool({"jit", "vmap"} & {*transforms}))
+
+    def with_gradients(*tensors, function=function):
+        results, pull = vjp(function, *tensors)
+        return [*results, *pull([Tensor(weight) for weight in program.weights(results)])]
+
+    def placed(array):
+        if "shard" not in transforms:
+            return Tensor(array)
+        axis = (program.seed + array.size) % (array.ndim + 1)
+        return Tensor(array).shard((device, "CPU:1"), axis if axis < array.ndim else None).clone()
+
+    def read(results):
+        if program.seed % 3 == 0:
+            Tensor.realize(*results)
+        return [result.numpy() for result in results]
+
+    function = with_gradients if "grad" in transforms else function
+    function = vmap(function) if "vmap" in transforms else function
+    function = jit(function) if "jit" in transforms else function
+    if "vmap" not in transforms:
+        return [read(function(*map(placed, case))) for case in cases]
+    stacked = read(function(*(placed(np.stack(arrays)) for arrays in zip(*cases))))
+    return [[array[at, ...] for array in stacked] for at in range(len(cases))]

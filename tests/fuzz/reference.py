@@ -1,0 +1,143 @@
+"""NumPy's run of a program: once exactly, or with every error that a right answer is allowed.
+
+Floats are computed in double precision, and rounded to the step's dtype.
+"""
+
+import functools
+import math
+
+import numpy as np
+from catalogue.networks import convolution, windows
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .program import Kind, compiled
+
+ULPS = 6
+
+
+@functools.cache
+def kind_of(dtype):
+    return "f" if np.dtype(dtype).name == "bfloat16" else np.dtype(dtype).kind
+
+
+def wide(array):
+    return array.astype({"f": np.float64, "c": np.complex128}.get(kind_of(array.dtype), array.dtype))
+
+
+@functools.cache
+def limits(dtype):
+    """Those of the type that a dtype is computed in."""
+    return np.finfo(np.float64 if np.dtype(dtype).name in ("float64", "complex128") else np.float32)
+
+
+def updated(ufunc, table, index, values):
+    table = table.copy()
+    ufunc.at(table, index, np.broadcast_to(values, table[index].shape))
+    return table
+
+
+def softmax(x, axis):
+    grown = np.exp(x - x.max(axis, keepdims=True))
+    return grown / grown.sum(axis, keepdims=True)
+
+
+def order(x, axis, descending):
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+def matmul(a, b):
+    """BLAS may skip a product with zero, and so lose a NaN."""
+    return (a[..., None] * b).sum(-2, dtype=np.result_type(a, b))
+
+
+NAMES = {
+    **{function.__name__: function for function in (convolution, windows, updated, softmax, order, matmul)},
+    "np": np,
+    "inf": np.inf,
+    "nan": np.nan,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "sliding_window_view": sliding_window_view,
+}
+
+
+class Noise:
+    def __init__(self, rng, flushes):
+        self.rng, self.flushes = rng, flushes
+
+    def rounding(self, array, dtype):
+        if array.dtype.kind not in "fc":
+            return array
+        error, size = ULPS * limits(dtype).eps * self.rng.uniform(-1, 1, (2, *array.shape)), np.abs(array)
+        size = np.where((size > 0) & (size < np.inf), np.maximum(size, limits(dtype).tiny), 0)
+        moved = array + size * (error[0] + 1j * error[1] if array.dtype.kind == "c" else error[0])
+        return np.where(size > 0, moved, array)
+
+    def zeros(self, array):
+        if array.dtype.kind == "c":
+            return np.stack([self.zeros(array.real), self.zeros(array.imag)], -1).view(array.dtype)[..., 0]
+        return np.where((array == 0) & (self.rng.random(array.shape) < 0.5), -array, array)
+
+    def subnormals(self, array, dtype):
+        if array.dtype.kind != "f" or not self.flushes or self.rng.random() < 0.5:
+            return array
+        return np.where(np.abs(array) < limits(dtype).tiny, np.copysign(0, array), array)
+
+    def anything(self, array, where):
+        choices = self.rng.choice([np.nan, np.inf, -np.inf, 0, 1, -1], (*array.shape, 2))
+        return np.where(where, choices.view(complex)[..., 0] if array.dtype.kind == "c" else choices[..., 0], array)
+
+    def operand(self, step, array):
+        moved = self.subnormals(wide(array), array.dtype)
+        return self.rounding(moved, array.dtype) if step.kind is Kind.SUMMED else moved
+
+    def result(self, step, result, operands):
+        if result.dtype.kind not in "fc":
+            return result
+        if step.kind in (Kind.ROUNDED, Kind.SUMMED):
+            result = self.rounding(result, step.dtype)
+        is_complex = any(array.dtype.kind == "c" for array in operands)
+        if step.kind in (Kind.EITHER_ZERO, Kind.SUMMED) or (is_complex and step.kind is Kind.ROUNDED):
+            result = self.zeros(result)
+        if is_complex and step.kind is not Kind.EXACT:
+            # NumPy's own complex infinities depend on its formulas.
+            if not all(np.isfinite(array).all() for array in operands):
+                return self.anything(result, True)
+            result = self.anything(result, ~(np.abs(result) < limits(step.dtype).max))
+        if step.kind is Kind.SUMMED and may_overflow(step, operands):
+            return self.anything(result, True)
+        return self.subnormals(result, step.dtype)
+
+
+def may_overflow(step, operands):
+    """Whether a partial result can leave the range of floats in one order, and not in another."""
+    sizes = np.concatenate([np.abs(array[np.isfinite(array) & (array != 0)]).astype(float) for array in operands])
+    if "prod" in step.numpy or "multiply" in step.numpy:
+        return np.abs(np.log(sizes)).sum() > 0.9 * math.log(limits(step.dtype).max)
+    return sizes.max(initial=0) > limits(step.dtype).max ** 0.4
+
+
+def execute(step, values, noise=None, rounds=True):
+    if step.kind is Kind.HINT:
+        return
+    if step.kind is Kind.WRITE:
+        exec(compiled(step.numpy, "exec"), NAMES, values)
+    elif step.kind is Kind.VIEW:
+        values[step.name] = eval(compiled(step.numpy, "eval"), NAMES, values)
+    else:
+        operands = {name: noise.operand(step, values[name]) if noise else wide(values[name]) for name in step.operands}
+        result = np.asarray(eval(compiled(step.numpy, "eval"), NAMES, operands))
+        if noise:
+            result = np.asarray(noise.result(step, wide(result), operands.values()))
+        if result.dtype.kind == "c" and kind_of(step.dtype) != "c":
+            result = result != 0 if step.dtype == "bool" else result.real
+        is_kept_wide = not rounds and kind_of(step.dtype) in "fc"
+        values[step.name] = result.astype(wide(np.zeros((), step.dtype)).dtype if is_kept_wide else step.dtype, "C")
+
+
+def run(program, arrays, noise=None, rounds=True):
+    values = {name: np.array(array) for name, array in zip(program.inputs, arrays)}
+    for step in program.steps:
+        execute(step, values, noise, rounds)
+    return [values[name] for name in program.outputs]

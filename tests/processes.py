@@ -1,0 +1,44 @@
+"""Runs a test's body in a process of its own, where a crash, a hang or a leak can be seen and harms no other test."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+_PRELUDE = """
+import resource, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+resource.setrlimit(resource.RLIMIT_CPU, ({seconds}, {seconds}))
+resource.setrlimit(resource.RLIMIT_DATA, ({memory}, {memory}))
+"""
+
+
+def run_python(*arguments, launcher=(), seconds=900, **variables):
+    """What it printed. It must succeed."""
+    # Each thread's stack counts against a cap on memory.
+    defaults = {"DEV": "CPU", "OPENBLAS_NUM_THREADS": "1", "RGTENSOR_THREADS": "2"}
+    run = subprocess.run(
+        [*launcher, sys.executable, *arguments],
+        cwd=Path(__file__).parent,
+        env={**os.environ, **defaults, **variables},
+        capture_output=True,
+        text=True,
+        timeout=seconds,
+    )
+    assert run.returncode == 0, f"exit status {run.returncode}\n{run.stdout[-2000:]}\n{run.stderr[-4000:]}"
+    return run.stdout
+
+
+def isolated(gibibytes=2, seconds=120):
+    """With caps on the process's memory and processor time. Arguments must be literals."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def in_a_process(**arguments):
+            call = f"import {test.__module__} as tests; tests.{test.__name__}.__wrapped__(**{arguments!r})"
+            run_python("-c", _PRELUDE.format(seconds=seconds, memory=gibibytes << 30) + call)
+
+        return in_a_process
+
+    return decorate

@@ -1,0 +1,56 @@
+"""A slice of the random programs in `fuzz/`, and the smallest case of each fault that longer runs have found."""
+
+import numpy as np
+import pytest
+import rgtensor.numpy as rnp
+from checks import assert_same, has_float64
+from fuzz import judging
+from fuzz.generating import generate
+from fuzz.shrinking import shrunk
+from processes import run_python
+from rgtensor import Tensor
+
+
+@pytest.mark.parametrize("first", range(0, 1000, 250))
+def test_random_programs_agree_with_numpy(device, first):
+    for seed in range(first, first + (250 if device == "CPU" else 15)):
+        if judging.fault(program := generate(seed, has_float64(device)), device):
+            pytest.fail("\n".join(map(str, shrunk(program, lambda smaller: judging.fault(smaller, device)))))
+
+
+def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
+    monkeypatch.setattr(Tensor, "cumsum", lambda x, axis, cumsum=Tensor.cumsum: cumsum(x.flip(axis), axis))
+    program = next(program for program in map(generate, range(500)) if judging.fault(program, "CPU"))
+    smallest, _ = shrunk(program, lambda smaller: judging.fault(smaller, "CPU"))
+    (step,) = smallest.steps
+    assert "cumsum" in step.ours
+
+
+def test_float64_becomes_float16_by_one_rounding(device):
+    if not has_float64(device):
+        pytest.skip("the adapter lacks float64")
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    near = np.concatenate([ties, ties * (1 + 2**-40), -ties * (1 - 2**-40), [np.nan, np.inf, 1e300, -1e-300, -0.0]])
+    assert_same(Tensor(near).half(), near.astype(np.float16))
+    assert Tensor.const(1 + 2**-11 + 2**-40, "float16").item() == 1 + 2**-10
+
+
+def test_a_write_to_an_empty_sharded_tensor():
+    x = Tensor.zeros(2, 1, 0).shard(("CPU", "CPU:1"), 0).clone()
+    x[:, :2:2] = Tensor.zeros(2, 1, 0).shard(("CPU", "CPU:1"), 0)
+    assert_same(x, np.zeros((2, 1, 0), np.float32))
+
+
+def test_attention_with_no_width_weighs_the_keys_alike():
+    keys = Tensor.zeros(2, 0)
+    assert keys.scaled_dot_product_attention(keys, Tensor([[2.0], [4.0]])).tolist() == [[3], [3]]
+
+
+def test_the_median_of_nothing_is_nan():
+    assert_same(rnp.median(rnp.zeros((0, 2)), 0).tensor, [np.nan, np.nan])
+
+
+def test_misuse_never_reaches_a_panic():
+    outcomes = run_python("-m", "fuzz.misuse", "CPU", "0", "3000").splitlines()
+    assert outcomes.count("accepted") > 600

@@ -1,0 +1,39 @@
+"""What is public stays supported, so it changes only on purpose. And each part uses only those beneath it."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+from surface import listing
+
+ROOT = Path(__file__).parents[1]
+PYTHON_LAYERS = (
+    "_native dtype primitives host helpers webgpu device shape operations uop sharing tensor numpy nn transforms "
+    "engine inspecting drawing world distributed __init__ __main__"
+)
+
+
+@pytest.mark.parametrize("names", [listing.python, listing.rust], ids=["python", "rust"])
+def test_the_public_names_are_those_pinned(names):
+    pinned = (listing.HERE / f"{names.__name__}.txt").read_text("utf-8").splitlines()
+    assert list(names()) == pinned, "nothing pinned may go; to add a name, run make surface"
+
+
+def test_python_imports_run_one_way():
+    package, layers = ROOT / "python/rgtensor", PYTHON_LAYERS.split()
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                used = [node.module.partition(".")[0]] if node.module else [each.name for each in node.names]
+                assert max(map(layers.index, used)) <= layers.index(parts[0]), f"{path} imports {used}"
+
+
+def test_rust_modules_run_one_way():
+    source = ROOT / "rust/src"
+    layers = re.findall(r"^(?:pub )?mod (\w+);", (source / "lib.rs").read_text("utf-8"), re.MULTILINE)
+    for at, layer in enumerate(layers):
+        for path in [*source.glob(f"{layer}.rs"), *(source / layer).rglob("*.rs")]:
+            used = set(re.findall(r"\bcrate::([a-z]\w+)", path.read_text("utf-8")))
+            assert used <= set(layers[: at + 1]), path
