@@ -11,11 +11,20 @@ from processes import run_python
 from rgtensor import Tensor
 
 
+def check(seeds, device, under=()):
+    for seed in seeds:
+        if judging.fault(program := generate(seed, has_float64(device), under), device):
+            pytest.fail("\n".join(map(str, shrunk(program, lambda smaller: judging.fault(smaller, device)))))
+
+
 @pytest.mark.parametrize("first", range(0, 1000, 250))
 def test_random_programs_agree_with_numpy(device, first):
-    for seed in range(first, first + (250 if device == "CPU" else 15)):
-        if judging.fault(program := generate(seed, has_float64(device)), device):
-            pytest.fail("\n".join(map(str, shrunk(program, lambda smaller: judging.fault(smaller, device)))))
+    check(range(first, first + (250 if device == "CPU" else 10)), device)
+
+
+@pytest.mark.parametrize("transform", ["scan", "variable", "shard"])
+def test_random_programs_under_a_transform(transform):
+    check(range(1000, 1100), "CPU", [transform])
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):

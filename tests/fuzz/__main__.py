@@ -11,11 +11,12 @@ parser = argparse.ArgumentParser(prog="python -m fuzz", description="Compares ra
 parser.add_argument("device", choices=["CPU", "WEBGPU"])
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("count", type=int)
+parser.add_argument("--under", nargs="+", default=[], choices=["vmap", "scan", "variable", "jit", "shard"])
 arguments = parser.parse_args()
 
 failures = 0
 for seed in range(arguments.first, arguments.first + arguments.count):
-    if fault(program := generate(seed, has_float64(arguments.device)), arguments.device):
+    if fault(program := generate(seed, has_float64(arguments.device), arguments.under), arguments.device):
         failures += 1
         print(*shrunk(program, lambda smaller: fault(smaller, arguments.device)), "", sep="\n", flush=True)
     if (seed + 1) % 1000 == 0:

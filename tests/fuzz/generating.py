@@ -102,7 +102,8 @@ class Builder:
         return True
 
 
-def generate(seed, has_float64=True):
+def generate(seed, has_float64=True, under=()):
+    """With `under`, it has those transforms, and no others but "grad"."""
     builder = Builder(seed, has_float64)
     builder.fresh()
     length = builder.choice([2, 4, 7, 12, 20])
@@ -112,6 +113,7 @@ def generate(seed, has_float64=True):
     names = [name for name, value in builder.values.items() if builder.is_tame(value)] or ["x0"]
     chances = {"grad": float(builder.is_smooth), "vmap": 0.1, "jit": 0.25, "shard": 0.06}
     transforms = [name for name, chance in chances.items() if builder.chance(chance)]
+    transforms = ["grad"] * builder.is_smooth + [*under] if under else transforms
     written = {step.operands[0] for step in builder.steps if step.kind is Kind.WRITE}
     share = builder.choice([0, 0.2, 0.6])
     outputs = [name for name in names if name == names[-1] or builder.chance(share + 0.4 * (name in written))]

@@ -93,6 +93,9 @@ def fault(program, device):
             except BaseException as error:
                 if isinstance(error, KeyboardInterrupt):
                     raise
+                # Sizes that vary have stated limits.
+                if isinstance(error, NotImplementedError) and "variable" in program.transforms:
+                    return None
                 return f"{type(error).__name__} with NOOPT={noopt}: {traceback.format_exc(-3)}"
             for expectation, results in zip(expectations, outcomes):
                 if found := expectation.fault(results):

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 
 import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
 import numpy as np
-from rgtensor import Tensor, jit, vjp, vmap
+from rgtensor import Tensor, Variable, jit, scan, vjp, vmap
+
+
+BATCHING = {"vmap", "scan", "variable"}
+TRACING = {"jit", *BATCHING}
 
 
 class Kind(enum.Enum):
@@ -44,7 +48,7 @@ class Program:
     inputs: dict[str, np.ndarray]
     steps: list[Step]
     outputs: list[str]
-    # Of "grad", "vmap", "jit" and "shard", from the innermost outwards.
+    # Of "grad", "vmap", "scan", "variable", "jit" and "shard", from the innermost outwards.
     transforms: list[str] = field(default_factory=list)
 
     def __str__(self):
@@ -60,7 +64,7 @@ class Program:
     def cases(self):
         """Two sets of inputs where one would not show a mix-up: a jit's replay, or a batch."""
         first = list(self.inputs.values())
-        return [first, [np.flip(array).copy() for array in first]][: 1 + bool({"jit", "vmap"} & {*self.transforms})]
+        return [first, [np.flip(array).copy() for array in first]][: 1 + bool(TRACING & {*self.transforms})]
 
     def weights(self, results):
         """The cotangents for a gradient."""
@@ -84,12 +88,26 @@ def apply(program, tensors, is_traced=False):
     return results
 
 
+def row_by_row(function):
+    return lambda *batches: scan(lambda carry, rows: (carry, function(*rows)), Tensor(0), batches)[1]
+
+
+def with_a_variable_batch(function):
+    """Traces it on one row, and replays it on two of a possible four."""
+    traced = jit(lambda count, *batches: function(*(batch[:count] for batch in batches)))
+
+    def replayed(*batches):
+        return [traced(Variable("n", 1, 4).bind(count), *(x.cat(x).clone() for x in batches)) for count in (1, 2)][1]
+
+    return replayed
+
+
 def run(program, device):
     """For each case, the outputs, and then the inputs' gradients if those are asked for."""
     transforms, cases = program.transforms, program.cases()
 
     def function(*tensors):
-        return apply(program, tensors, bool({"jit", "vmap"} & {*transforms}))
+        return apply(program, tensors, bool(TRACING & {*transforms}))
 
     def with_gradients(*tensors, function=function):
         results, pull = vjp(function, *tensors)
@@ -107,9 +125,13 @@ def run(program, device):
         return [result.numpy() for result in results]
 
     function = with_gradients if "grad" in transforms else function
-    function = vmap(function) if "vmap" in transforms else function
-    function = jit(function) if "jit" in transforms else function
-    if "vmap" not in transforms:
+    if "scan" in transforms:
+        function = row_by_row(function)
+    elif BATCHING & {*transforms}:
+        function = vmap(function)
+    function = with_a_variable_batch(function) if "variable" in transforms else function
+    function = jit(function) if "jit" in transforms and "variable" not in transforms else function
+    if not BATCHING & {*transforms}:
         return [read(function(*map(placed, case))) for case in cases]
     stacked = read(function(*(placed(np.stack(arrays)) for arrays in zip(*cases))))
     return [[array[at, ...] for array in stacked] for at in range(len(cases))]

@@ -191,10 +191,10 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
     """`array_split`, where a number of parts must divide the axis."""
-    parts = array_split(ary, indices_or_sections, axis)
-    if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
-        raise ValueError(f"split: axis {axis} of {np.shape(ary)} has no {indices_or_sections} equal parts")
-    return parts
+    x, axis = along(ary, axis)
+    if not np.ndim(indices_or_sections) and x.shape[axis] % max(operator.index(indices_or_sections), 1):
+        raise ValueError(f"split: axis {axis} of {x.shape} has no {indices_or_sections} equal parts")
+    return array_split(x, indices_or_sections, axis)
 
 
 def tile(A: ArrayLike, reps: Any) -> ndarray:

@@ -260,7 +260,8 @@ def diff(a: ArrayLike, /, n: int = 1, axis: int = -1, prepend: Any = None, appen
         pieces = promoted(*(as_tensor(piece, None, x.device) for piece in (prepend, x, append) if piece is not None))
         x = Tensor.cat(*(piece if piece.ndim else piece._expand(edge) for piece in pieces), dim=axis)
     for _ in range(n):
-        if length := x.shape[axis]:
-            later, earlier = x._narrow(axis, 1, length), x._narrow(axis, 0, length - 1)
-            x = later.ne(earlier) if x.dtype is dtypes.bool else later - earlier
+        if not (length := x.shape[axis]):
+            break
+        later, earlier = x._narrow(axis, 1, length), x._narrow(axis, 0, length - 1)
+        x = later.ne(earlier) if x.dtype is dtypes.bool else later - earlier
     return ndarray(x._new())
