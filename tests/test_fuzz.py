@@ -51,6 +51,11 @@ def test_a_write_to_an_empty_sharded_tensor():
     assert_same(x, np.zeros((2, 1, 0), np.float32))
 
 
+def test_a_sharded_float16_product_accumulates_in_float32():
+    factors = np.array([512, 512, 1 / 256, 1 / 256], np.float16)
+    assert_same(Tensor(factors).shard(("CPU", "CPU:1"), 0).prod(), np.float16(4))
+
+
 def test_attention_with_no_width_weighs_the_keys_alike():
     keys = Tensor.zeros(2, 0)
     assert keys.scaled_dot_product_attention(keys, Tensor([[2.0], [4.0]])).tolist() == [[3], [3]]

@@ -89,6 +89,9 @@ class Noise:
         return np.where(where, choices.view(complex)[..., 0] if array.dtype.kind == "c" else choices[..., 0], array)
 
     def operand(self, step, array):
+        # Noise never cancels to exactly zero, as a sum in single precision can.
+        if step.kind is Kind.SUMMED and array.dtype == np.float32 and self.rng.random() < 0.1:
+            return array
         moved = self.subnormals(wide(array), array.dtype)
         return self.rounding(moved, array.dtype) if step.kind is Kind.SUMMED else moved
 
@@ -97,6 +100,9 @@ class Noise:
             return result
         if step.kind in (Kind.ROUNDED, Kind.SUMMED):
             result = self.rounding(result, step.dtype)
+        if step.kind is Kind.ROUNDED and result.dtype.kind == "c" and self.rng.random() < 0.1:
+            # A part that is all rounding error may as well be zero.
+            result = np.where(np.abs(result.imag) < ULPS * limits(step.dtype).eps * np.abs(result), result.real, result)
         is_complex = any(array.dtype.kind == "c" for array in operands)
         if step.kind in (Kind.EITHER_ZERO, Kind.SUMMED) or (is_complex and step.kind is Kind.ROUNDED):
             result = self.zeros(result)

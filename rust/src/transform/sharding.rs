@@ -129,8 +129,11 @@ impl Parts {
 fn all_reduce(combine: BinaryOp, node: &UOp, source: &Parts) -> Result<Parts> {
     let first = node.placement().devices()[0];
     let filled = source.nodes.iter().filter(|part| !part.numel().is(0));
-    let totals = filled.map(|part| moved(&part.apply(node.op().clone())?, first));
-    totals.reduce(|a, b| UOp::binary(combine, a?, b?)).expect("the source has elements").map(Parts::whole)
+    // A half type is rounded only once.
+    let wide = if node.dtype().is_float() { node.dtype().accumulator() } else { node.dtype() };
+    let totals = filled.map(|part| moved(&part.cast(wide)?.apply(node.op().clone())?, first));
+    let total = totals.reduce(|a, b| UOp::binary(combine, a?, b?)).expect("the source has elements")?;
+    total.cast(node.dtype()).map(Parts::whole)
 }
 
 /// The axis of each source that goes with this axis of the result, if each part can be computed from those parts alone.
