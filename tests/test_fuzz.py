@@ -36,8 +36,6 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
 
 
 def test_float64_becomes_float16_by_one_rounding(device):
-    if not has_float64(device):
-        pytest.skip("the adapter lacks float64")
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
     ties = (halves + np.append(halves[1:], 65536)) / 2
     near = np.concatenate([ties, ties * (1 + 2**-40), -ties * (1 - 2**-40), [np.nan, np.inf, 1e300, -1e-300, -0.0]])

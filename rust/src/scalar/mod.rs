@@ -6,6 +6,6 @@ mod ops;
 mod value;
 
 pub(crate) use lane::{Arithmetic, Lane, with_lane};
-pub(crate) use narrow::{pack, rounded_to_odd, unpack};
+pub(crate) use narrow::{LOST_BITS, pack, rounded_to_odd, unpack};
 pub use ops::{BinaryOp, UnaryOp};
 pub use value::{Number, Scalar};

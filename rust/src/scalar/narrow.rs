@@ -6,6 +6,8 @@ use crate::dtype::DType;
 const INFINITY: u32 = 0x7f80_0000;
 /// The difference between the exponent biases of float32 and float16, in float32's exponent field.
 const REBIAS: u32 = (127 - 15) << 23;
+/// The part of a float64's mantissa that float32 lacks.
+pub const LOST_BITS: u64 = (1 << 29) - 1;
 const LEAST_NORMAL_HALF: f32 = 1.0 / 16384.0;
 
 /// The stored bits of a dtype narrower than its lane, from the lane's bits.
@@ -38,8 +40,8 @@ pub fn unpack(dtype: DType, stored: u32) -> u32 {
 /// Rounds towards zero, and sets the last bit if that lost anything. Narrowing the result again is then as one rounding,
 /// whereas the nearest float32 might be a tie between two float16 values.
 pub fn rounded_to_odd(wide: f64) -> f32 {
-    let (nearest, back) = (wide as f32, f64::from(wide as f32));
-    f32::from_bits((nearest.to_bits() - u32::from(wide.abs() < back.abs())) | u32::from(wide != back))
+    let bits = wide.to_bits();
+    f64::from_bits((bits | ((bits & LOST_BITS) + LOST_BITS)) & !LOST_BITS) as f32
 }
 
 /// Ties go to even.

@@ -6,7 +6,7 @@ use crate::graph::{Op, UOp};
 use crate::kernel::Target;
 use crate::ops;
 use crate::rewrite::{Pattern, Rule};
-use crate::scalar::{BinaryOp, Lane, UnaryOp};
+use crate::scalar::{BinaryOp, LOST_BITS, Lane};
 use crate::view::View;
 
 /// A node as a view of what lies beneath it.
@@ -59,13 +59,11 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
     UOp::select(spread(is_valid)?, spread(offset)?.add(row)?, 0).map(Some)
 }
 
-/// [`crate::scalar::rounded_to_odd`], as a graph.
+/// [`crate::scalar::rounded_to_odd`], as a graph. It works on bits, since a device may lack float64 arithmetic.
 fn rounded_to_odd(wide: &UOp) -> Result<UOp> {
-    let nearest = wide.cast(DType::Float32)?;
-    let (back, bits) = (nearest.cast(DType::Float64)?, nearest.apply(Op::Bitcast(DType::UInt32))?);
-    let went_outwards = wide.unary(UnaryOp::Abs)?.less(back.unary(UnaryOp::Abs)?)?.cast(DType::UInt32)?;
-    let is_inexact = UOp::binary(BinaryOp::CmpNe, wide, back)?.cast(DType::UInt32)?;
-    UOp::binary(BinaryOp::Or, bits.sub(went_outwards)?, is_inexact)?.apply(Op::Bitcast(DType::Float32))
+    let (bits, lost) = (wide.apply(Op::Bitcast(DType::Int64))?, LOST_BITS as i64);
+    let sticky = bits.and(lost)?.add(lost)?;
+    bits.or(sticky)?.and(!lost)?.apply(Op::Bitcast(DType::Float64))?.cast(DType::Float32)
 }
 
 fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
