@@ -8,7 +8,6 @@ import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
 import numpy as np
 from rgtensor import Tensor, Variable, jit, scan, vjp, vmap
 
-
 BATCHING = {"vmap", "scan", "variable"}
 TRACING = {"jit", *BATCHING}
 
