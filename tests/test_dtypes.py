@@ -332,3 +332,8 @@ def test_reference_values(device):
 def test_gradients_at_singular_points(device, function, at, expected):
     inputs = [Tensor(float(value)).clone() for value in at]
     assert [gradient.item() for gradient in function(*inputs).gradient(*inputs)] == list(expected)
+
+
+def test_from_py_gives_the_dtype_that_data_would_have():
+    found = [dtypes.from_py(value).name for value in (b"hi", True, [1], [2**40], 0.5, 1j, np.zeros(1))]
+    assert found == ["uint8", "bool", "int32", "int64", "float32", "complex64", "float64"]

@@ -112,7 +112,7 @@ class dtypes:
     @staticmethod
     def from_py(value: object) -> DType:
         """The dtype that `Tensor(value)` has."""
-        return inferred_dtype(value, np.asarray(value))
+        return dtypes.uint8 if isinstance(value, bytes | bytearray) else inferred_dtype(value, np.asarray(value))
 
 
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
