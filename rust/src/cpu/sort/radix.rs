@@ -40,11 +40,23 @@ impl<const LOW: u32> Digit<LOW> {
         ((key::<LOW>(item) - self.least) >> self.shift) as usize & (self.bins - 1) & (BINS - 1)
     }
 
+    /// A loop, since `array::map` is not always inlined.
+    #[inline(always)]
+    fn of_each<I: Item>(self, batch: &[I; BATCH]) -> [usize; BATCH] {
+        let mut bins = [0; BATCH];
+        for at in 0..BATCH {
+            bins[at] = self.of(batch[at]);
+        }
+        bins
+    }
+
     fn count<I: Item>(self, items: &[I]) -> Counts {
         let mut counts = [0; BINS];
         let (batches, rest) = items.as_chunks::<BATCH>();
         for batch in batches {
-            batch.map(|item| self.of(item)).into_iter().for_each(|bin| counts[bin] += 1);
+            for bin in self.of_each(batch) {
+                counts[bin] += 1;
+            }
         }
         rest.iter().for_each(|&item| counts[self.of(item)] += 1);
         counts
@@ -57,8 +69,13 @@ impl<const LOW: u32> Digit<LOW> {
         // SAFETY: the caller's promise.
         unsafe {
             for &batch in batches {
-                let places = batch.map(|item| self.of(item)).map(&mut claim);
-                places.into_iter().zip(batch).for_each(|(place, item)| *to.element(place) = item);
+                let mut places = self.of_each(&batch);
+                for place in &mut places {
+                    *place = claim(*place);
+                }
+                for at in 0..BATCH {
+                    *to.element(places[at]) = batch[at];
+                }
             }
             rest.iter().for_each(|&item| *to.element(claim(self.of(item))) = item);
         }
