@@ -54,14 +54,18 @@ impl Shared {
 
     fn place_one(&mut self, need: usize, steps: &RangeInclusive<usize>, subdivides: bool) -> (usize, usize) {
         // The one that was freed last is the likeliest to be in cache.
-        let freed = self.equal.range(..(*steps.start(), 0)).next_back().copied();
-        let gap = if freed.is_none() { self.gap(need, steps, subdivides) } else { None };
-        let (buffer, start) = gap.unwrap_or_else(|| {
-            let buffer = freed.and_then(|freed| self.equal.take(&freed)).map_or(self.buffers.len(), |freed| freed.1);
-            self.buffers.resize_with(self.buffers.len().max(buffer + 1), Vec::new);
+        let (buffer, start) = if let Some(&freed) = self.equal.range(..(*steps.start(), 0)).next_back() {
+            self.equal.remove(&freed);
+            (freed.1, 0)
+        } else if let Some(gap) = self.gap(need, steps, subdivides) {
+            gap
+        } else {
+            self.buffers.push(Vec::new());
+            (self.buffers.len() - 1, 0)
+        };
+        if buffer >= self.larger {
             self.equal.insert((*steps.end(), buffer));
-            (buffer, 0)
-        });
+        }
         self.buffers[buffer].push(Tenant { steps: steps.clone(), bytes: start..start + need });
         (buffer, start)
     }

@@ -175,7 +175,10 @@ fn local_axes(node: &UOp, axis: usize) -> Option<Vec<Option<usize>>> {
 /// For a write that does the same at every index of the table's `axis`: its view of a part that has `len` of those, and
 /// the view's own axis for them.
 fn local_write(view: &View, table: &[i64], axis: usize, len: i64) -> Option<(View, usize)> {
-    let (inner, size) = (Some(strides_for(table)[axis]).filter(|_| !table.contains(&0))?, table[axis]);
+    if table.contains(&0) {
+        return None;
+    }
+    let (inner, size) = (strides_for(table)[axis], table[axis]);
     let own = (0..view.rank()).find(|&at| view.strides()[at] == inner && view.shape()[at] == size && size > 1)?;
     let block = inner * size;
     // Every other step either stays within one index of the axis, or passes over whole blocks of all of them.
