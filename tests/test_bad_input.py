@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from checks import assert_same
-from rgtensor import Context, Tensor, UOp, Variable, nn
+from rgtensor import Context, Tensor, UOp, Variable, dtypes, nn
 
 ones = Tensor.ones
 
@@ -43,6 +43,8 @@ ones = Tensor.ones
         (lambda: Tensor(None), TypeError, "cannot make a tensor"),
         (lambda: Tensor(np.ma.masked_array([1, 2], [0, 1])), TypeError, "mask"),
         (lambda: Tensor([2**70]), OverflowError, "too large"),
+        (lambda: dtypes.from_py(2**70), OverflowError, "too large"),
+        (lambda: Tensor.einsum("i", [1]), TypeError, "einsum: expected tensors"),
         (lambda: Tensor([300], dtype="uint8"), OverflowError, "300"),
         (lambda: Tensor([1], dtype="uint8") + 300, OverflowError, "300"),
         (lambda: Tensor([1], dtype="float33"), TypeError, "unknown dtype 'float33'"),
@@ -90,6 +92,33 @@ def test_arrays_as_users_have_them(device, tmp_path):
         assert_same(Tensor(array), clean)
     assert_same(clean + Tensor(clean), clean * 2)
     assert Tensor([2**63, 1]).tolist() == [2**63, 1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, given: x.linear(given([[1.0], [2.0]]), given([3.0])),
+        lambda x, given: x[None].conv2d(given([[[1.0], [2.0]]]), given([3.0])),
+        lambda x, given: x[None].conv_transpose2d(given([[[1.0]], [[2.0]]]), given([3.0])),
+        lambda x, given: x.batchnorm(*(given([1.0, last]) for last in (2.0, 3.0, 4.0, 5.0))),
+        lambda x, given: x.scaled_dot_product_attention(given([[1.0, 2.0]]), given([[3.0]]), given([[True], [False]])),
+        lambda x, given: x.max_unpool2d(given([[0, 2], [9, 15]])),
+        lambda x, given: x.cross_entropy(given([1, 0])),
+        lambda x, given: x.sparse_categorical_crossentropy(given([1, -1])),
+        lambda x, given: x.nll_loss(given([1, 0]), given([1.0, 2.0])),
+        lambda x, given: x.binary_crossentropy(given([1.0, 0.0])),
+        lambda x, given: x.binary_crossentropy_logits(given([1.0, 0.0]), pos_weight=given([2.0, 3.0])),
+        lambda x, given: x.scatter(0, given([[1, 0]]), given([[5.0, 6.0]])),
+        lambda x, given: x.scatter_reduce(0, given([[1, 0]]), given([[5.0, 6.0]]), "sum"),
+        lambda x, given: x[0].meshgrid(given([5.0, 6.0]))[1],
+    ],
+)
+def test_a_list_or_an_array_stands_for_a_tensor(call):
+    x = Tensor([[0.1, 0.2], [0.7, 0.4]])
+    for given in (list, np.array):
+        assert_same(call(x, given), call(x, lambda data, given=given: Tensor(given(data))).numpy())
+    with pytest.raises(TypeError, match="an operand of type str"):
+        call(x, str)
 
 
 @pytest.mark.parametrize("setting", ["DEV=GPU", "RGTENSOR_THREADS=0", "RGTENSOR_SIMD=mmx", "TRAINING=yes"])

@@ -8,7 +8,7 @@ import pytest
 import rgtensor.numpy as rnp
 from checks import assert_close, assert_same
 from processes import isolated
-from rgtensor import Context, GlobalCounters, Tensor, Variable, jit, nn
+from rgtensor import Context, GlobalCounters, Tensor, Variable, dtypes, jit, nn
 
 
 @isolated()
@@ -149,9 +149,19 @@ def test_input_past_a_limit_is_refused_at_once():
         (lambda: Tensor.rand(2000, 2**42).sum().item(), MemoryError, "cannot allocate"),
         (lambda: Tensor.rand(2**27).sort()[0].realize(), MemoryError, "cannot allocate"),
         (lambda: rnp.zeros(2**40).tolist(), MemoryError, "cannot allocate"),
+        (lambda: rnp.fft.fft(x, 2**47).tensor.realize(), MemoryError, "cannot allocate"),
+        (lambda: Tensor.ones(2**55 - 55).fft(), ValueError, "too many elements"),
         (lambda: Tensor.ones(size), TypeError, "a short expression of Variables"),
     ]
-    for take in (Tensor, rnp.asarray, x.add, x.__getitem__, x.assign, lambda data: rnp.ones(2).fill(data)):
+    for take in (
+        Tensor,
+        dtypes.from_py,
+        rnp.asarray,
+        x.add,
+        x.__getitem__,
+        x.assign,
+        lambda data: rnp.ones(2).fill(data),
+    ):
         cases += [
             (lambda take=take, data=data: take(data), ValueError, "more than 64 deep") for data in (endless, deep)
         ]

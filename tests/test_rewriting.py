@@ -103,6 +103,12 @@ def test_a_callbacks_exception_comes_through_intact():
     assert caught.traceback[-1].name == "fail"
 
 
+def test_too_many_unordered_sources_are_refused():
+    PatternMatcher([(UPat(Ops.CONCAT, src=[UPat()] * 8), lambda: None)])
+    with pytest.raises(ValueError, match="8 sources at most: use a tuple"):
+        PatternMatcher([(UPat(Ops.CONCAT, src=[UPat()] * 9), lambda: None)])
+
+
 def test_only_a_single_rewrite_may_give_something_that_is_not_a_node():
     rules = PatternMatcher([(-a, lambda a: "negated")])
     assert (rules.rewrite(-UOp.arange(3)), rules.rewrite(UOp.arange(3))) == ("negated", None)

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _native
+from .plain_data import is_python_data, numeric_array
 
 __all__ = ["AddrSpace", "DType", "DTypeLike", "dtypes", "least_upper_dtype", "to_dtype"]
 
@@ -112,7 +113,7 @@ class dtypes:
     @staticmethod
     def from_py(value: object) -> DType:
         """The dtype that `Tensor(value)` has."""
-        return dtypes.uint8 if isinstance(value, bytes | bytearray) else inferred_dtype(value, np.asarray(value))
+        return inferred_dtype(value, numeric_array(value))
 
 
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
@@ -151,14 +152,12 @@ def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(dtype.name)
 
 
-def is_python_data(data: object) -> bool:
-    return isinstance(data, list | tuple | range | int | float | complex) and not isinstance(data, np.generic)
-
-
 def inferred_dtype(data: object, array: np.ndarray[Any, Any]) -> DType:
     """For data that NumPy made this array of. Arrays keep their dtype, and Python's numbers take 32 bits."""
     if not is_python_data(data):
         return to_dtype(array.dtype)
+    if array.dtype.kind == "O":
+        raise OverflowError("an integer is too large for any dtype")
     if array.dtype == np.int64 and (array.size == 0 or (array.min() >= -(1 << 31) and array.max() < 1 << 31)):
         return dtypes.int32
     return {"d": dtypes.float32, "D": dtypes.complex64}.get(array.dtype.char) or to_dtype(array.dtype)

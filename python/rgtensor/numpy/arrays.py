@@ -11,8 +11,9 @@ import numpy as np
 
 from .. import _native, sharing
 from ..dtype import dtypes, to_numpy_dtype
-from ..host import Array, check_nesting
+from ..host import Array
 from ..operations.arguments import spread
+from ..plain_data import check_nesting
 from ..tensor import Tensor
 
 ArrayLike: TypeAlias = Any

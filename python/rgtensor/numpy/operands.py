@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..dtype import DType, to_dtype, to_numpy_dtype
-from ..host import check_nesting
+from ..plain_data import check_nesting
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray, scalar
 

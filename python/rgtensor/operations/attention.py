@@ -9,6 +9,7 @@ from typing import Self
 
 from ..dtype import dtypes, least_upper_dtype, least_upper_float
 from ..helpers import TRAINING
+from .core import Operand
 from .products import Products
 from .random import Random
 
@@ -16,9 +17,9 @@ from .random import Random
 class Attention(Products, Random):
     def scaled_dot_product_attention(
         self,
-        key: Self,
-        value: Self,
-        attn_mask: Self | None = None,
+        key: Operand,
+        value: Operand,
+        attn_mask: Operand | None = None,
         dropout_p: float = 0.0,
         is_causal: bool = False,
         enable_gqa: bool = False,
@@ -32,6 +33,7 @@ class Attention(Products, Random):
         >>> keys.scaled_dot_product_attention(keys, Tensor([[2.0], [4.0]]), is_causal=True).tolist()
         [[2.0], [3.0]]
         """
+        key, value, attn_mask = self._value(key), self._value(value), self._value_or_none(attn_mask)
         error = f"scaled_dot_product_attention: queries {self.shape}, keys {key.shape} and values {value.shape}"
         if min(self.ndim, key.ndim, value.ndim) < 2 + enable_gqa or (self.shape[-1], key.shape[-2]) != (
             key.shape[-1],

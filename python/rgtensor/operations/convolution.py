@@ -8,6 +8,7 @@ from typing import Self
 from ..dtype import DTypeLike
 from ..helpers import IMAGE, WINO, Context
 from .arguments import Sizes, per_axis, window_padding
+from .core import Operand
 from .products import Products
 
 
@@ -35,8 +36,8 @@ class Convolution(Products):
 
     def conv2d(
         self,
-        weight: Self,
-        bias: Self | None = None,
+        weight: Operand,
+        bias: Operand | None = None,
         groups: int = 1,
         stride: Sizes = 1,
         dilation: Sizes = 1,
@@ -50,6 +51,7 @@ class Convolution(Products):
         >>> Tensor([[[1.0, 2.0, 3.0]]]).conv2d(Tensor([[[1.0, 10.0]]])).tolist()
         [[[21.0, 32.0]]]
         """
+        weight, bias = self._value(weight), self._value_or_none(bias)
         rank = self._spatial_rank("conv2d", weight)
         outputs, inputs, *kernel = weight.shape
         self._check_filters("conv2d", weight, bias, groups, (inputs * groups, outputs))
@@ -78,8 +80,8 @@ class Convolution(Products):
 
     def image_conv2d(
         self,
-        weight: Self,
-        bias: Self | None = None,
+        weight: Operand,
+        bias: Operand | None = None,
         groups: int = 1,
         stride: Sizes = 1,
         dilation: Sizes = 1,
@@ -122,8 +124,8 @@ class Convolution(Products):
 
     def conv_transpose2d(
         self,
-        weight: Self,
-        bias: Self | None = None,
+        weight: Operand,
+        bias: Operand | None = None,
         groups: int = 1,
         stride: Sizes = 1,
         dilation: Sizes = 1,
@@ -135,6 +137,7 @@ class Convolution(Products):
         >>> Tensor([[[1.0, 2.0]]]).conv_transpose2d(Tensor([[[1.0, 10.0]]])).tolist()
         [[[1.0, 12.0, 20.0]]]
         """
+        weight, bias = self._value(weight), self._value_or_none(bias)
         name = "conv_transpose2d"
         rank = self._spatial_rank(name, weight)
         inputs, outputs, *kernel = weight.shape

@@ -37,6 +37,9 @@ class Core(_native.Value):
         hint = ": use its .tensor" if type(operand).__module__.startswith("rgtensor.numpy") else ""
         raise TypeError(f"cannot compute with an operand of type {type(operand).__name__}{hint}")
 
+    def _value_or_none(self, operand: Operand | None) -> Self | None:
+        return None if operand is None else self._value(operand)
+
     def _evaluation_device(self) -> str:
         return device if isinstance(device := self.device, str) else default_device()
 
@@ -59,7 +62,7 @@ class Core(_native.Value):
         return self._apply("custom_gradient", rule, *inputs)
 
     @classmethod
-    def const(cls, b: Number, dtype: DTypeLike | None = None) -> Self:
+    def const(cls, b: Number | np.generic, dtype: DTypeLike | None = None) -> Self:
         """A constant with no axes and no device.
 
         >>> Tensor.const(2.5).item()

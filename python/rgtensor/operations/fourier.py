@@ -17,6 +17,8 @@ from .products import Products
 # The longest transform that is one matrix product, if it could be split and if it could not.
 _MAX_DIRECT = 32
 _MAX_DIRECT_PRIME = 131
+# Bounds the search for a factor, which matters only for lengths that no memory holds.
+_MAX_FACTOR = 1 << 20
 
 
 class Fourier(Products):
@@ -59,7 +61,7 @@ def _times(x: Any, real: Any, imaginary: Any) -> Any:
 
 
 def _smaller_factor(length: int) -> int:
-    return next(factor for factor in range(math.isqrt(length), 0, -1) if length % factor == 0)
+    return next(factor for factor in range(min(math.isqrt(length), _MAX_FACTOR), 0, -1) if length % factor == 0)
 
 
 def _transform(x: Any) -> Any:

@@ -7,9 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
+
 from ..dtype import Number, dtypes, least_upper_float
 from .arguments import one_of, resolve_axis
-from .core import Core
+from .core import Operand
 from .joining import Joining
 
 
@@ -29,7 +31,7 @@ class Gathering(Joining):
         """For each of these indices, its own position with the index in place of one axis."""
         return [self if at == axis else self._positions_along(at)._expand(self.shape) for at in range(self.ndim)]
 
-    def _checked_index(self, name: str, dim: int, index: Self) -> tuple[int, Self]:
+    def _checked_index(self, name: str, dim: int, index: Operand) -> tuple[int, Self]:
         axis, index = resolve_axis(name, dim, self.shape), self._value(index)
         if not dtypes.is_int(index.dtype):
             raise TypeError(f"{name}: indices must be integers, not {index.dtype.name}")
@@ -38,7 +40,7 @@ class Gathering(Joining):
             raise ValueError(f"{name}: indices of shape {index.shape} do not fit in {self.shape} beside axis {dim}")
         return axis, index._wrapped(self.shape[axis] if self.ndim else 1)
 
-    def gather(self, dim: int, index: Self) -> Self:
+    def gather(self, dim: int, index: Operand) -> Self:
         """The element at each index along one axis, and at the index's own position on the others.
 
         >>> Tensor([[1, 2], [3, 4]]).gather(1, Tensor([[1], [0]])).tolist()
@@ -57,17 +59,18 @@ class Gathering(Joining):
             self._reshape([self.numel()])._apply("scatter", op, positions._reshape([count]), rows)._reshape(self.shape)
         )
 
-    def _scatter_operands(self, name: str, dim: int, index: Self, src: Self | Number) -> tuple[Self, Self]:
+    def _scatter_operands(self, name: str, dim: int, index: Operand, src: Operand) -> tuple[Self, Self]:
         axis, index = self._checked_index(name, dim, index)
         first, *rest = index._coordinates(axis) or [index]
         positions = first._flat_index(self.shape, *rest)
-        if not isinstance(src, Core):
+        if isinstance(src, Number | np.generic):
             return positions, self.const(src, self.dtype)
+        src = self._value(src)
         if src.ndim != index.ndim or any(size > own for size, own in zip(index.shape, src.shape)):
             raise ValueError(f"{name}: values of shape {src.shape} do not cover indices of shape {index.shape}")
         return positions, src._apply("shrink", [(0, size) for size in index.shape])
 
-    def scatter(self, dim: int, index: Self, src: Self | Number, reduce: str | None = None) -> Self:
+    def scatter(self, dim: int, index: Operand, src: Operand, reduce: str | None = None) -> Self:
         """A copy with `src` written where `gather` would read. Of several writes to one place, the last stays.
         A number may instead be combined by `"add"` or `"multiply"`.
 
@@ -75,12 +78,12 @@ class Gathering(Joining):
         [6, 0, 5]
         """
         one_of("scatter: reduce", reduce, (None, "add", "multiply"))
-        if reduce is not None and isinstance(src, Core):
+        if reduce is not None and not isinstance(src, Number | np.generic):
             raise TypeError("scatter: reduce takes a number as src; use scatter_reduce for a tensor")
         op = "mul" if reduce == "multiply" else reduce
         return self._scatter_flat(op, *self._scatter_operands("scatter", dim, index, src))
 
-    def scatter_reduce(self, dim: int, index: Self, src: Self, reduce: str, include_self: bool = True) -> Self:
+    def scatter_reduce(self, dim: int, index: Operand, src: Operand, reduce: str, include_self: bool = True) -> Self:
         """A copy with `src` combined in by `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`. Without
         `include_self`, the old value at a place that is written does not count.
 
@@ -100,7 +103,7 @@ class Gathering(Joining):
         counts = self.const_like(include_self, dtypes.int32)._scatter_flat("add", positions, self.const(1))
         return (combined / counts.maximum(1))._to(least_upper_float(self.dtype))
 
-    def masked_select(self, mask: Self, size: int | None = None, fill_value: Number = 0) -> Self:
+    def masked_select(self, mask: Operand, size: int | None = None, fill_value: Number = 0) -> Self:
         """A vector of the elements where the mask is true. With `size` it is cut or filled to that length, and
         stays lazy; without, the mask is computed now.
 

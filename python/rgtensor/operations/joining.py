@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ..dtype import Number, least_upper_dtype
 from .arguments import Pairs, Sizes, one_of, pairs_from_last, resolve_axis, spread
-from .core import Core
+from .core import Core, Operand
 from .reductions import Reductions
 
 
@@ -148,14 +148,14 @@ class Joining(Reductions):
                 rolled = rolled._narrow(axis, seam, size).cat(rolled._narrow(axis, 0, seam), dim=axis)
         return rolled
 
-    def meshgrid(self, *args: Self, indexing: str = "ij") -> tuple[Self, ...]:
+    def meshgrid(self, *args: Operand, indexing: str = "ij") -> tuple[Self, ...]:
         """Coordinate grids from vectors. With `"xy"` the first two axes are swapped.
 
         >>> [grid.tolist() for grid in Tensor([1, 2]).meshgrid(Tensor([3, 4]))]
         [[[1, 1], [2, 2]], [[3, 4], [3, 4]]]
         """
         one_of("meshgrid: indexing", indexing, ("ij", "xy"))
-        vectors, axes = (self, *args), list(range(1 + len(args)))
+        vectors, axes = (self, *map(self._value, args)), list(range(1 + len(args)))
         if indexing == "xy" and args:
             axes[:2] = 1, 0
         shape = [vectors[axis].numel() for axis in axes]

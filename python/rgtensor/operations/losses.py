@@ -8,6 +8,7 @@ from typing import Self
 
 from ..dtype import dtypes, least_upper_float
 from .arguments import one_of
+from .core import Operand
 from .reductions import Reductions
 
 
@@ -35,12 +36,13 @@ class Losses(Reductions):
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
         return ((classes >= 0) & (classes < self.shape[axis])).where(-picked, math.nan)
 
-    def cross_entropy(self, Y: Self, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
+    def cross_entropy(self, Y: Operand, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
         """From scores along axis 1, to classes or to probabilities of the scores' shape.
 
         >>> Tensor([[1.0, 2.0]]).cross_entropy(Tensor([1])).numpy()
         array(0.3133, dtype=float32)
         """
+        Y = self._value(Y)
         axis = int(self.ndim > 1)
         logs = self.log_softmax(axis)
         if Y.shape != self.shape:
@@ -51,25 +53,27 @@ class Losses(Reductions):
         return (-(logs * target).sum(axis))._reduced_loss("cross_entropy", reduction)
 
     def sparse_categorical_crossentropy(
-        self, Y: Self, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
+        self, Y: Operand, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
     ) -> Self:
         """From scores along the last axis, to classes. Ignored elements have loss 0, and do not count in the mean.
 
         >>> Tensor([[1.0, 2.0], [5.0, 0.0]]).sparse_categorical_crossentropy(Tensor([1, -1])).numpy()
         array(0.3133, dtype=float32)
         """
+        Y = self._value(Y)
         name, counts = "sparse_categorical_crossentropy", Y.ne(ignore_index)
         losses = self.log_softmax()._class_loss(name, self.ndim - 1, Y, label_smoothing)
         return counts.where(losses, 0)._reduced_loss(name, reduction, counts)
 
     def nll_loss(
-        self, Y: Self, weight: Self | None = None, ignore_index: int | None = None, reduction: str = "mean"
+        self, Y: Operand, weight: Operand | None = None, ignore_index: int | None = None, reduction: str = "mean"
     ) -> Self:
         """From log probabilities along axis 1, to classes. With a weight for each class, the mean is weighted.
 
         >>> Tensor([[-1.0, -2.0]]).nll_loss(Tensor([1])).item()
         2.0
         """
+        Y, weight = self._value(Y), self._value_or_none(weight)
         axis = int(self.ndim > 1)
         losses = self._to(least_upper_float(self.dtype))._class_loss("nll_loss", axis, Y)
         counts = Y.const_like(True, dtypes.bool) if ignore_index is None else Y.ne(ignore_index)
@@ -80,24 +84,28 @@ class Losses(Reductions):
         weights = counts.where(weight._apply("gather", None, Y), 0)
         return (counts.where(losses, 0) * weights)._reduced_loss("nll_loss", reduction, weights)
 
-    def binary_crossentropy(self, Y: Self, reduction: str = "mean") -> Self:
+    def binary_crossentropy(self, Y: Operand, reduction: str = "mean") -> Self:
         """From probabilities. As in PyTorch, each logarithm stops at -100, so a certain mistake has a finite loss.
 
         >>> Tensor([0.5, 1.0]).binary_crossentropy(Tensor([1.0, 1.0]), "none").numpy()
         array([0.6931, 0.    ], dtype=float32)
         """
+        Y = self._value(Y)
         p = self._widened()
         target = Y._to(p.dtype)
         losses = 0 - target * p.log().clamp(-100) - (1 - target) * (-p).log1p().clamp(-100)
         losses = losses._with_gradient(_binary_gradient, p._expand(losses.shape), target._expand(losses.shape))
         return losses._to(least_upper_float(self.dtype))._reduced_loss("binary_crossentropy", reduction)
 
-    def binary_crossentropy_logits(self, Y: Self, reduction: str = "mean", pos_weight: Self | None = None) -> Self:
+    def binary_crossentropy_logits(
+        self, Y: Operand, reduction: str = "mean", pos_weight: Operand | None = None
+    ) -> Self:
         """`binary_crossentropy` of `sigmoid(self)`, without its rounding. `pos_weight` scales the positives' loss.
 
         >>> Tensor([0.0]).binary_crossentropy_logits(Tensor([1.0])).numpy()
         array(0.6931, dtype=float32)
         """
+        Y, pos_weight = self._value(Y), self._value_or_none(pos_weight)
         logits = self._to(least_upper_float(self.dtype))
         positive = Y if pos_weight is None else Y * pos_weight
         losses = (Y._to(logits.dtype) - 1) * (-logits).logsigmoid() - positive * logits.logsigmoid()

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ..dtype import least_upper_float
 from .arguments import Pairs, Sizes, per_axis, window_padding
+from .core import Operand
 from .ordering import Ordering
 
 
@@ -114,7 +115,7 @@ class Pooling(Ordering):
 
     def max_unpool2d(
         self,
-        indices: Self,
+        indices: Operand,
         kernel_size: Sizes = (2, 2),
         stride: Sizes | None = None,
         dilation: Sizes = 1,
@@ -126,6 +127,7 @@ class Pooling(Ordering):
         >>> Tensor([[9]]).max_unpool2d(Tensor([[1]])).tolist()
         [[0, 9], [0, 0]]
         """
+        indices = self._value(indices)
         pool = _Pool.parse("max_unpool2d", self.ndim, kernel_size, stride, dilation, padding)
         if indices.shape != self.shape:
             raise ValueError(f"max_unpool2d: the indices {indices.shape} and the values {self.shape} differ in shape")

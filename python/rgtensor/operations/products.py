@@ -9,7 +9,7 @@ from typing import Any, Self
 from ..dtype import DType, DTypeLike, least_upper_dtype, sum_acc_dtype, to_dtype
 from ..helpers import IMAGE
 from .arguments import spread
-from .core import Operand
+from .core import Core, Operand
 from .ordering import Ordering
 
 
@@ -60,12 +60,13 @@ class Products(Ordering):
     def __rmatmul__(self, x: Operand) -> Self:
         return self.matmul(x, True)
 
-    def linear(self, weight: Self, bias: Self | None = None, dtype: DTypeLike | None = None) -> Self:
+    def linear(self, weight: Operand, bias: Operand | None = None, dtype: DTypeLike | None = None) -> Self:
         """`self @ weight + bias`. A weight with one axis scales the elements instead.
 
         >>> Tensor([1, 2]).linear(Tensor([[1, 0], [1, 1]]), Tensor([10, 20])).tolist()
         [13, 22]
         """
+        weight, bias = self._value(weight), self._value_or_none(bias)
         if dtype is not None:
             return self.cast(dtype).linear(weight.cast(dtype), None if bias is None else bias.cast(dtype))
         product = self * weight if weight.ndim == 1 else self.dot(weight)
@@ -79,6 +80,8 @@ class Products(Ordering):
         [21, 43]
         """
         values: tuple[Self, ...] = spread(operands)
+        if not all(isinstance(value, Core) for value in values):
+            raise TypeError("einsum: expected tensors after the formula")
         inputs, output, sizes = _parse_einsum(formula, [value.shape for value in values])
         result = to_dtype(dtype) if dtype else least_upper_dtype(*(value.dtype for value in values))
         terms = [value._to(sum_acc_dtype(result))._labelled(labels) for value, labels in zip(values, inputs)]

@@ -224,12 +224,16 @@ class Reductions(Creation):
         centred = wide - wide.mean(axis, True)
         return (centred * ((centred * centred).mean(axis, True) + eps).rsqrt())._to(least_upper_float(self.dtype))
 
-    def batchnorm(self, weight: Self | None, bias: Self | None, mean: Self, invstd: Self, axis: Axes = 1) -> Self:
+    def batchnorm(
+        self, weight: Operand | None, bias: Operand | None, mean: Operand, invstd: Operand, axis: Axes = 1
+    ) -> Self:
         """`(x - mean) * invstd * weight + bias`, each of which runs along `axis`.
 
         >>> Tensor([[3.0, 8.0]]).batchnorm(None, None, Tensor([1.0, 2.0]), Tensor([0.5, 0.5])).tolist()
         [[1.0, 3.0]]
         """
+        weight, bias = self._value_or_none(weight), self._value_or_none(bias)
+        mean, invstd = self._value(mean), self._value(invstd)
         axes = resolve_axes("batchnorm", axis, self.shape)
         shape = [size if at in axes else 1 for at, size in enumerate(self.shape)]
         scale = invstd._reshape(shape) if invstd.ndim == len(axes) else invstd

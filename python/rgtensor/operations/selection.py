@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _native
 from ..dtype import dtypes, index_dtype
-from ..host import check_nesting
+from ..plain_data import check_nesting
 from .core import Core
 
 _VALID = (

@@ -1,0 +1,48 @@
+"""Checks numbers, nested lists and arrays before they become a tensor's elements."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+# NumPy's limit.
+_MAX_AXES = 64
+
+
+def is_python_data(data: object) -> bool:
+    return isinstance(data, list | tuple | range | int | float | complex) and not isinstance(data, np.generic)
+
+
+def check_nesting(data: Any) -> int:
+    """How deeply lists nest. NumPy visits every item before it allocates, and rows may repeat without end, so lists
+    that can make no array are refused first."""
+    sizes = []
+    while isinstance(data, list | tuple | range):
+        sizes.append(len(data))
+        if len(sizes) > _MAX_AXES:
+            raise ValueError(f"the lists nest more than {_MAX_AXES} deep, or contain themselves")
+        data = data[0] if data else None
+    if (count := math.prod(filter(None, sizes))) > 1 << 20:
+        try:
+            np.empty(count, np.bool_ if isinstance(data, bool) else np.float64)
+        except (MemoryError, ValueError):
+            raise MemoryError(f"cannot allocate an array for lists of shape {tuple(sizes)}") from None
+    return len(sizes)
+
+
+def numeric_array(data: object) -> np.ndarray[Any, Any]:
+    """With the dtype that NumPy infers. That is `object` only if a Python integer is too large for the others."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise TypeError("a masked array's mask would be lost: pass array.filled(value)")
+    if isinstance(data, bytes | bytearray):
+        return np.frombuffer(data, np.uint8)
+    check_nesting(data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"cannot make a tensor from a ragged list: {error}") from None
+    if array.dtype.kind == "O" and is_python_data(data) and all(isinstance(item, int | float) for item in array.flat):
+        return array
+    if array.dtype.kind in "OSUMm":
+        raise TypeError(f"cannot make a tensor from {type(data).__name__} data of NumPy's dtype {array.dtype}")
+    return array
