@@ -1,5 +1,7 @@
 """Comparisons with NumPy and with finite differences."""
 
+import functools
+
 import numpy as np
 from rgtensor import Tensor
 from rgtensor.webgpu.driver import driver_for
@@ -40,8 +42,13 @@ def finite_differences(function, arrays, which, step=1e-6):
     return gradient
 
 
+@functools.cache
+def kind_of(dtype):
+    return "f" if np.dtype(dtype).name == "bfloat16" else np.dtype(dtype).kind
+
+
 def widened(array):
-    return array.astype({"f": np.float64, "c": np.complex128}.get(array.dtype.kind, array.dtype))
+    return array.astype({"f": np.float64, "c": np.complex128}.get(kind_of(array.dtype), array.dtype))
 
 
 def outputs(result):

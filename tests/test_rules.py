@@ -3,10 +3,10 @@
 import operator
 
 import numpy as np
+from checks import widened
 from fuzz import graphs
 from fuzz.generating import Builder, generate
 from fuzz.program import apply
-from fuzz.reference import wide
 from rgtensor import Context, Tensor, _native, dtypes
 from rgtensor.shape.view import View
 from rgtensor.uop.ops import Ops, ParamArg, PatternMatcher, UOp, UPat, graph_rewrite
@@ -47,9 +47,9 @@ class Checker:
         assert node.dtype is replacement.dtype, name
         # A node with no axes may stand for a constant of any shape.
         assert replacement.shape in (node.shape, ()), name
-        before, after = np.broadcast_arrays(*(wide(graphs.value_of(x, self.known)) for x in (node, replacement)))
+        before, after = np.broadcast_arrays(*(widened(graphs.value_of(x, self.known)) for x in (node, replacement)))
         if name.startswith(ROUNDING) and before.dtype.kind in "fc":
-            sources = [wide(self.known[source]) for source in node.toposort() if source.dtype.kind == "float"]
+            sources = [widened(self.known[source]) for source in node.toposort() if source.dtype.kind == "float"]
             if all(np.isfinite(array).all() for array in (before, *sources)):
                 size = max(np.abs(array).max(initial=1) for array in (before, *sources))
                 tolerance = 1e-5 if node.dtype.itemsize > 2 else 1e-2
@@ -60,7 +60,9 @@ class Checker:
             assert (np.signbit(after) == np.signbit(before))[before == 0].all(), f"{name}\n{node}"
 
     def check(self, value):
-        root = graph_rewrite(value.uop, PatternMatcher([(UPat.var("node"), self.captured)]))
+        # No rule matches a loop, so its results stand as data.
+        results = {node: Tensor(node.numpy()).uop for node in value.uop.toposort() if node.op is Ops.RESULT}
+        root = graph_rewrite(value.uop.substitute(results), PatternMatcher([(UPat.var("node"), self.captured)]))
         graph_rewrite(root, PatternMatcher([(UPat.var("node"), self.rewritten)]))
         self.known.clear()
 

@@ -4,6 +4,7 @@ import math
 import random
 
 import numpy as np
+from checks import kind_of
 
 from . import reference
 from .operations import OPERATIONS
@@ -39,14 +40,14 @@ class Builder:
         is_special = self.rng.random(shape) < self.special_share
         if dtype == "bool":
             return self.rng.random(shape) < 0.5
-        if reference.kind_of(dtype) in "iu":
+        if kind_of(dtype) in "iu":
             ends = np.iinfo(dtype)
             special = np.array([ends.min, ends.min + 1, ends.max, ends.max // 2 + 1, ends.bits, 0, 1], dtype)
             return np.where(is_special, self.rng.choice(special, shape), self.rng.integers(-6, 7, shape).astype(dtype))
         plain = (
             self.rng.normal(size=shape) if self.is_smooth or self.chance(0.5) else self.rng.integers(-8, 9, shape) / 2
         )
-        if reference.kind_of(dtype) == "c":
+        if kind_of(dtype) == "c":
             return plain + 1j * self.rng.normal(size=shape)
         return np.where(is_special, self.rng.choice(SPECIAL, shape), plain)
 

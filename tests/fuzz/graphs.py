@@ -1,11 +1,10 @@
 """The value of a graph, straight from NumPy: no rule, schedule or kernel has a part in it."""
 
-import math
-
 import numpy as np
+from checks import widened
 from rgtensor.uop.ops import Ops
 
-from .reference import NAMES, kind_of, order, softmax, updated, wide
+from .reference import NAMES, attended, order, updated
 
 
 def truncated(a, b):
@@ -53,12 +52,6 @@ def gathered(table, *indices):
     ]
 
 
-def attended(is_causal, queries, keys, values, mask=0):
-    scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
-    scores = np.where(mask, scores, -np.inf) if np.asarray(mask).dtype == bool else scores + mask
-    return softmax(np.where(np.tri(*scores.shape[-2:]) + (not is_causal), scores, -np.inf), -1) @ values
-
-
 def replaced(table, index, values):
     table = table.copy()
     table[index] = values
@@ -69,7 +62,7 @@ def computed(node, sources):
     x, arg = sources[0] if sources else None, node.arg
     match node.op:
         case Ops.CONST:
-            return np.array(arg, wide(np.zeros((), node.dtype.name)).dtype)
+            return np.array(arg, widened(np.zeros((), node.dtype.name)).dtype)
         case Ops.ALLOC:
             return np.zeros(node.shape)
         case Ops.ARANGE:
@@ -118,7 +111,7 @@ def computed(node, sources):
         case Ops.SORT:
             return np.take_along_axis(x, order(x, -1, arg), -1)
         case Ops.ATTENTION:
-            return attended(arg, *sources)
+            return attended(*sources, is_causal=arg)
     return ELEMENTWISE[node.op](*sources)
 
 
@@ -129,6 +122,5 @@ def value_of(root, known):
         if node.op is Ops.BITCAST:
             known[node] = sources[0].view(dtype)
         else:
-            widened = [wide(x) if kind_of(x.dtype) in "fc" else x for x in sources]
-            known[node] = np.broadcast_to(computed(node, widened), node.shape).astype(dtype)
+            known[node] = np.broadcast_to(computed(node, [widened(x) for x in sources]), node.shape).astype(dtype)
     return known[root]

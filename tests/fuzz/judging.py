@@ -7,6 +7,7 @@ program. A result that is not NumPy's must instead lie among those of NumPy's ru
 import traceback
 
 import numpy as np
+from checks import widened
 from rgtensor import Context
 
 from . import reference
@@ -17,7 +18,7 @@ NOISY_RUNS = (0, 6, 30, 300)
 
 
 def parts(array):
-    array = reference.wide(np.asarray(array))
+    array = widened(np.asarray(array))
     return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
@@ -57,7 +58,7 @@ class Expectation:
     def gradient_fault(self, gradients):
         """Compares with finite differences along a random direction, unless the program has a kink there."""
         rng, step, weights = np.random.default_rng(0), 1e-6, self.program.weights(self.runs[0])
-        points, directions = [reference.wide(array) for array in self.arrays], []
+        points, directions = [widened(array) for array in self.arrays], []
         for point in points:
             real, imaginary = rng.normal(size=(2, *point.shape))
             directions.append({"f": real, "c": real + 1j * imaginary}.get(point.dtype.kind, np.zeros_like(point)))

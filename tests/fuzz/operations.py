@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
+from checks import kind_of
 
 from .program import Kind
-from .reference import kind_of
 
-EXACT, EITHER_ZERO, ROUNDED, SUMMED, VIEW, WRITE, HINT = Kind
+EXACT, EITHER_ZERO, ROUNDED, SUMMED, NORMWISE, VIEW, WRITE, HINT = Kind
 OPERATIONS = []
 
 
@@ -242,6 +242,56 @@ def windowed(b, x, array):
             weight,
             bias,
         )
+
+
+def finite(b, x):
+    """For an algorithm that may spread a NaN further than NumPy's does."""
+    return b.add("{0}.isfinite().where({0}, 0)", "np.where(np.isfinite({0}), {0}, 0)", EXACT, x)
+
+
+@operation(1, "f", 2)
+def attention(b, x, array):
+    *batch, queries, width = array.shape
+    if array.itemsize < 4 or not width or not (count := b.choice(b.sizes)):
+        return
+    shapes = [(*(b.choice([1, own, own]) for own in batch), count, last) for last in (width, b.choice(b.sizes))]
+    operands = [finite(b, name) for name in (x, *(b.new(shape, array.dtype.name) for shape in shapes))]
+    option = b.choice(["", "is_causal=True", "{3}"])
+    operands += [b.beside((*batch, queries, count), "bool")] * (option == "{3}")
+    arguments = f"{{1}}, {{2}}, {option}"
+    b.add(f"{{0}}.scaled_dot_product_attention({arguments})", f"attended({{0}}, {arguments})", SUMMED, *operands)
+
+
+@operation(1, "fc", 1)
+def fourier(b, x, array):
+    if array.size:
+        axis, inverse = axis_of(b, array), b.chance(0.5)
+        numpy = f"np.fft.ifft({{0}}, None, {axis}, 'forward')" if inverse else f"np.fft.fft({{0}}, None, {axis})"
+        dtype = "complex128" if real(array) == "float64" else "complex64"
+        b.add(f"{{0}}.fft({axis}, {inverse})", numpy, NORMWISE, finite(b, x), dtype=dtype)
+
+
+@operation(1, "fc", 2)
+def factorisation(b, x, array):
+    size = min(*array.shape[-2:], 12)
+    if array.itemsize < 4 or not size:
+        return
+    x = b.add(f"{{0}}[..., :{size}, :{size}]", None, VIEW, finite(b, x))
+    # A dominant diagonal keeps the condition number under 3, and turning it over makes LU pivot.
+    small = "{0} / (abs({0}) ** 2 + 1)"
+    ours, numpy = f"({small} + Tensor.eye({size}).cast({{0}}.dtype) * {size})", f"({small} + np.eye({size}) * {size})"
+    own, peer, dtype = b.choice(
+        [
+            ("{A}.flip(-2).inverse()", "np.linalg.inv(np.flip({A}, -2))", None),
+            ("{A}.flip(-2).solve({{0}})", "np.linalg.solve(np.flip({A}, -2), {{0}})", None),
+            ("{A}.flip(-2).det()", "np.linalg.det(np.flip({A}, -2))", None),
+            ("{A}.qr()[1].abs()", "abs(np.linalg.qr({A})[1])", real(array)),
+            ("{A}.svd()[1]", "np.linalg.svd({A})[1]", real(array)),
+            ("({A} + {A}.transpose(-2, -1).conj()).cholesky()", "np.linalg.cholesky({A} + {A}.mT.conj())", None),
+            ("({A} + {A}.transpose(-2, -1).conj()).eigh()[0]", "np.linalg.eigvalsh({A} + {A}.mT.conj())", real(array)),
+        ]
+    )
+    b.add(own.format(A=ours), peer.format(A=numpy), NORMWISE, x, dtype=dtype)
 
 
 def basic_index(b, array):

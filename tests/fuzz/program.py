@@ -20,6 +20,8 @@ class Kind(enum.Enum):
     ROUNDED = enum.auto()
     # In any order, so each term may be off by a rounding.
     SUMMED = enum.auto()
+    # Each element may be off by a rounding of the largest.
+    NORMWISE = enum.auto()
     VIEW = enum.auto()
     # A statement, whose first operand changes.
     WRITE = enum.auto()

@@ -8,20 +8,12 @@ import math
 
 import numpy as np
 from catalogue.networks import convolution, windows
+from checks import kind_of, widened
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .program import Kind, compiled
 
 ULPS = 6
-
-
-@functools.cache
-def kind_of(dtype):
-    return "f" if np.dtype(dtype).name == "bfloat16" else np.dtype(dtype).kind
-
-
-def wide(array):
-    return array.astype({"f": np.float64, "c": np.complex128}.get(kind_of(array.dtype), array.dtype))
 
 
 @functools.cache
@@ -52,8 +44,16 @@ def matmul(a, b):
     return (a[..., None] * b).sum(-2, dtype=np.result_type(a, b))
 
 
+def attended(queries, keys, values, mask=0, is_causal=False):
+    """A query with no key left gives zeros."""
+    scores = queries @ keys.mT / math.sqrt(keys.shape[-1])
+    is_kept, bias = (mask, 0) if np.asarray(mask).dtype == bool else (True, mask)
+    is_kept = is_kept & (np.tri(*scores.shape[-2:], dtype=bool) | (not is_causal))
+    return np.where(is_kept, softmax(np.where(is_kept, scores + bias, -np.inf), -1), 0) @ values
+
+
 NAMES = {
-    **{function.__name__: function for function in (convolution, windows, updated, softmax, order, matmul)},
+    **{function.__name__: function for function in (convolution, windows, updated, softmax, order, matmul, attended)},
     "np": np,
     "inf": np.inf,
     "nan": np.nan,
@@ -66,10 +66,11 @@ class Noise:
     def __init__(self, rng, flushes):
         self.rng, self.flushes = rng, flushes
 
-    def rounding(self, array, dtype):
+    def rounding(self, array, dtype, is_normwise=False):
         if array.dtype.kind not in "fc":
             return array
-        error, size = ULPS * limits(dtype).eps * self.rng.uniform(-1, 1, (2, *array.shape)), np.abs(array)
+        error = ULPS * limits(dtype).eps * self.rng.uniform(-1, 1, (2, *array.shape))
+        size = np.abs(array).max(initial=0) if is_normwise else np.abs(array)
         size = np.where((size > 0) & (size < np.inf), np.maximum(size, limits(dtype).tiny), 0)
         moved = array + size * (error[0] + 1j * error[1] if array.dtype.kind == "c" else error[0])
         return np.where(size > 0, moved, array)
@@ -85,6 +86,9 @@ class Noise:
         return np.where(np.abs(array) < limits(dtype).tiny, np.copysign(0, array), array)
 
     def anything(self, array, where):
+        # The ordinary result, with its noise, is among the answers too.
+        if self.rng.random() < 0.2:
+            return array
         choices = self.rng.choice([np.nan, np.inf, -np.inf, 0, 1, -1], (*array.shape, 2))
         return np.where(where, choices.view(complex)[..., 0] if array.dtype.kind == "c" else choices[..., 0], array)
 
@@ -92,26 +96,31 @@ class Noise:
         # Noise never cancels to exactly zero, as a sum in single precision can.
         if step.kind is Kind.SUMMED and array.dtype == np.float32 and self.rng.random() < 0.1:
             return array
-        moved = self.subnormals(wide(array), array.dtype)
+        moved = self.subnormals(widened(array), array.dtype)
         return self.rounding(moved, array.dtype) if step.kind is Kind.SUMMED else moved
 
     def result(self, step, result, operands):
         if result.dtype.kind not in "fc":
             return result
-        if step.kind in (Kind.ROUNDED, Kind.SUMMED):
-            result = self.rounding(result, step.dtype)
+        has_sums = step.kind in (Kind.SUMMED, Kind.NORMWISE)
+        if has_sums or step.kind is Kind.ROUNDED:
+            result = self.rounding(result, step.dtype, step.kind is Kind.NORMWISE)
         if step.kind is Kind.ROUNDED and result.dtype.kind == "c" and self.rng.random() < 0.1:
             # A part that is all rounding error may as well be zero.
             result = np.where(np.abs(result.imag) < ULPS * limits(step.dtype).eps * np.abs(result), result.real, result)
+        if step.kind is Kind.NORMWISE and self.rng.random() < 0.1:
+            # So may a whole element.
+            size = np.abs(result)
+            result = np.where(size < 4 * ULPS * limits(step.dtype).eps * size.max(initial=0), 0, result)
         is_complex = any(array.dtype.kind == "c" for array in operands)
-        if step.kind in (Kind.EITHER_ZERO, Kind.SUMMED) or (is_complex and step.kind is Kind.ROUNDED):
+        if has_sums or step.kind is Kind.EITHER_ZERO or (is_complex and step.kind is Kind.ROUNDED):
             result = self.zeros(result)
         if is_complex and step.kind is not Kind.EXACT:
             # NumPy's own complex infinities depend on its formulas.
             if not all(np.isfinite(array).all() for array in operands):
                 return self.anything(result, True)
             result = self.anything(result, ~(np.abs(result) < limits(step.dtype).max))
-        if step.kind is Kind.SUMMED and may_overflow(step, operands):
+        if has_sums and may_overflow(step, operands):
             return self.anything(result, True)
         return self.subnormals(result, step.dtype)
 
@@ -132,14 +141,16 @@ def execute(step, values, noise=None, rounds=True):
     elif step.kind is Kind.VIEW:
         values[step.name] = eval(compiled(step.numpy, "eval"), NAMES, values)
     else:
-        operands = {name: noise.operand(step, values[name]) if noise else wide(values[name]) for name in step.operands}
+        operands = {
+            name: noise.operand(step, values[name]) if noise else widened(values[name]) for name in step.operands
+        }
         result = np.asarray(eval(compiled(step.numpy, "eval"), NAMES, operands))
         if noise:
-            result = np.asarray(noise.result(step, wide(result), operands.values()))
+            result = np.asarray(noise.result(step, widened(result), operands.values()))
         if result.dtype.kind == "c" and kind_of(step.dtype) != "c":
             result = result != 0 if step.dtype == "bool" else result.real
         is_kept_wide = not rounds and kind_of(step.dtype) in "fc"
-        values[step.name] = result.astype(wide(np.zeros((), step.dtype)).dtype if is_kept_wide else step.dtype, "C")
+        values[step.name] = result.astype(widened(np.zeros((), step.dtype)).dtype if is_kept_wide else step.dtype, "C")
 
 
 def run(program, arrays, noise=None, rounds=True):
