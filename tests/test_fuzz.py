@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from checks import assert_same, has_float64
+from checks import assert_close, assert_same, has_float64
 from fuzz import judging
 from fuzz.generating import generate
 from fuzz.shrinking import shrunk
@@ -41,6 +41,25 @@ def test_float64_becomes_float16_by_one_rounding(device):
     near = np.concatenate([ties, ties * (1 + 2**-40), -ties * (1 - 2**-40), [np.nan, np.inf, 1e300, -1e-300, -0.0]])
     assert_same(Tensor(near).half(), near.astype(np.float16))
     assert Tensor.const(1 + 2**-11 + 2**-40, "float16").item() == 1 + 2**-10
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 6, 13])
+def test_products_of_gaussian_integers_are_exact(device, rng, count):
+    factors = rng.choice(np.array([1j, -1, 1 + 1j, 2 - 1j], np.complex64), (2, count))
+    assert_close(Tensor(factors).prod(1), factors.prod(1), 0)
+    assert_close(Tensor(factors).cumprod(1), factors.cumprod(1), 0)
+    table, indices = np.full((4, 2), 3 + 4j, np.complex64), rng.integers(3, size=count, dtype=np.int32)
+    updated = Tensor(table).at[Tensor(indices)].multiply(Tensor(factors.T))
+    np.multiply.at(table, indices, factors.T)
+    assert_close(updated, table, 0)
+
+
+def test_a_long_complex_product_keeps_its_phase(rng):
+    turns = np.exp(1j * rng.uniform(0, 3, 100_000)).astype(np.complex64)
+    expected, x = turns.astype(np.complex128).cumprod(), Tensor(turns)
+    assert_close(x.cumprod(0), expected, 5e-5)
+    assert_close(x.prod(), expected[-1], 5e-5)
+    assert_close(Tensor([1 + 0j]).at[Tensor.zeros(turns.size, dtype="int32")].multiply(x), expected[-1:], 5e-5)
 
 
 def test_a_write_to_an_empty_sharded_tensor():

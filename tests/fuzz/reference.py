@@ -108,13 +108,14 @@ class Noise:
         if step.kind is Kind.ROUNDED and result.dtype.kind == "c" and self.rng.random() < 0.1:
             # A part that is all rounding error may as well be zero.
             result = np.where(np.abs(result.imag) < ULPS * limits(step.dtype).eps * np.abs(result), result.real, result)
-        if step.kind is Kind.NORMWISE and self.rng.random() < 0.1:
+        is_attention = "attended" in step.numpy
+        if (is_attention or step.kind is Kind.NORMWISE) and self.rng.random() < 0.1:
             # So may a whole element.
             size = np.abs(result)
             result = np.where(size < 4 * ULPS * limits(step.dtype).eps * size.max(initial=0), 0, result)
-        if "attended" in step.numpy and self.rng.random() < 0.5:
-            # A weight that would be subnormal may count as zero.
-            lost = limits(step.dtype).tiny * sum(np.abs(array).sum() for array in operands)
+        if is_attention and self.rng.random() < 0.5:
+            # A weight near the least normal number may count as zero.
+            lost = 4 * limits(step.dtype).tiny * sum(np.abs(array).sum() for array in operands)
             result = np.where(np.abs(result) < lost, 0, result + lost * self.rng.uniform(-1, 1, result.shape))
         is_complex = any(array.dtype.kind == "c" for array in operands)
         if has_sums or step.kind is Kind.EITHER_ZERO or (is_complex and step.kind is Kind.ROUNDED):

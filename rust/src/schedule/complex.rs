@@ -1,10 +1,11 @@
 //! Splits complex values into their parts, so that kernels see only reals. Working from the leaves up, every complex
 //! node becomes `Complex(re, im)`. In memory a complex array is a real one with a last axis of 2.
 
+use super::complex_products;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
 use crate::rewrite::{Pattern, Rule};
-use crate::scalar::BinaryOp::{self, *};
+use crate::scalar::BinaryOp::*;
 use crate::scalar::UnaryOp::{self, *};
 use crate::view::View;
 
@@ -179,16 +180,6 @@ fn sum_terms(part: &UOp, sum: &Op) -> Result<UOp> {
     }
 }
 
-/// Products of many factors multiply lengths and add angles.
-fn product_in_polar_form(node: &UOp, with: impl Fn(BinaryOp) -> Op) -> Result<Parts> {
-    let combine = |op, part: fn(&Parts) -> Result<UOp>| {
-        let source =
-            |source: &UOp| if source.dtype().is_complex() { part(&Parts::of(source)?) } else { Ok(source.clone()) };
-        UOp::new(with(op), &node.src().iter().map(source).collect::<Result<Vec<_>>>()?)
-    };
-    Parts::polar(&combine(Mul, Parts::length)?, &combine(Add, Parts::angle)?)
-}
-
 fn split(node: &UOp) -> Result<UOp> {
     let operand = |index: usize| Parts::of(&node.src()[index]);
     match node.op() {
@@ -213,9 +204,9 @@ fn split(node: &UOp) -> Result<UOp> {
         Op::Binary(FDiv) => operand(0)?.over(&operand(1)?)?,
         Op::Binary(Pow) => operand(0)?.pow(&operand(1)?)?,
         Op::Reduce(Add, _) => operand(0)?.map(|part| sum_terms(part, node.op()))?,
-        Op::Reduce(_, axes) => product_in_polar_form(node, |op| Op::Reduce(op, axes.clone()))?,
-        Op::Scan(Mul) => product_in_polar_form(node, Op::Scan)?,
-        Op::Scatter(Some(Mul)) => product_in_polar_form(node, |op| Op::Scatter(Some(op)))?,
+        Op::Reduce(_, axes) => return complex_products::product(node, axes),
+        Op::Scan(Mul) => return complex_products::scan(&node.src()[0]),
+        Op::Scatter(Some(Mul)) => return complex_products::scatter(&node.src()[0], &node.src()[1], &node.src()[2]),
         // These write pairs, so that the table can be changed in place.
         Op::Scatter(_) | Op::Update(_) => {
             let op = if let Op::Update(view) = node.op() {

@@ -1,6 +1,7 @@
 //! From a graph to a plan: rewrite it into the few forms that kernels have, cut it into kernels, and share memory.
 
 mod complex;
+mod complex_products;
 mod contraction;
 mod emit;
 mod fold;
