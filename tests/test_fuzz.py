@@ -54,6 +54,11 @@ def test_products_of_gaussian_integers_are_exact(device, rng, count):
     assert_close(updated, table, 0)
 
 
+@pytest.mark.parametrize("power", [0, 5, 8, 8.0, 31, -2, -7])
+def test_whole_powers_of_a_complex_number_are_exact(device, power):
+    assert Tensor([1 + 1j]).pow(power).item() == (1 + 1j) ** power
+
+
 def test_a_long_complex_product_keeps_its_phase(rng):
     turns = np.exp(1j * rng.uniform(0, 3, 100_000)).astype(np.complex64)
     expected, x = turns.astype(np.complex128).cumprod(), Tensor(turns)
@@ -76,6 +81,16 @@ def test_a_sharded_float16_product_accumulates_in_float32():
 def test_attention_with_no_width_weighs_the_keys_alike():
     keys = Tensor.zeros(2, 0)
     assert keys.scaled_dot_product_attention(keys, Tensor([[2.0], [4.0]])).tolist() == [[3], [3]]
+
+
+def test_a_histogram_adds_its_weights_in_float64():
+    weights = np.array([2**24, *[1] * 100], np.float32)
+    assert_same(rnp.histogram(rnp.zeros(101), 1, weights=weights)[0].tensor, np.float32([2**24 + 100]))
+
+
+def test_elu_has_a_gradient_far_below_zero(device):
+    x = Tensor([-10.0, -30.0])
+    np.testing.assert_allclose(x.elu().gradient(x)[0].numpy(), np.exp([-10, -30]), 1e-5)
 
 
 def test_the_median_of_nothing_is_nan():

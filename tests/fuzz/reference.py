@@ -96,6 +96,9 @@ class Noise:
         # Noise never cancels to exactly zero, as a sum in single precision can.
         if step.kind is Kind.SUMMED and array.dtype == np.float32 and self.rng.random() < 0.1:
             return array
+        # NumPy's running sum of many equal doubles drifts, always the same way.
+        if "cumsum" in step.numpy and array.dtype.name in ("float64", "complex128") and self.rng.random() < 0.1:
+            return array.astype(np.result_type(array, np.longdouble))
         moved = self.subnormals(widened(array), array.dtype)
         return self.rounding(moved, array.dtype) if step.kind is Kind.SUMMED else moved
 

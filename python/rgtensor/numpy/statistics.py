@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtype import dtypes
+from ..dtype import dtypes, least_upper_dtype
 from ..operations.arguments import one_of
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
@@ -18,9 +18,13 @@ from .searching import count_below
 
 
 def _tally(bins: Tensor, weights: Tensor | None, count: int) -> Tensor:
-    if weights is not None and weights.shape != bins.shape:
+    if weights is None:
+        return bins.const_like(1, dtypes.int64).segment_sum(bins, count)
+    if weights.shape != bins.shape:
         raise ValueError(f"weights of shape {weights.shape} do not match data of shape {bins.shape}")
-    return (bins.const_like(1, dtypes.int64) if weights is None else weights).segment_sum(bins, count)
+    # Weights are added one by one, and a float32 total would soon stop growing.
+    wide = least_upper_dtype(weights.dtype, dtypes.float64) if weights._is_inexact() else weights.dtype
+    return weights._to(wide).segment_sum(bins, count)._to(weights.dtype)
 
 
 def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> ndarray:

@@ -203,9 +203,13 @@ class Elementwise(Movement):
             raise ValueError(f"pow: integers cannot be raised to the negative power {x}; cast them to float first")
         if x == 0.5:
             return base._unary("sqrt")
-        if x not in (1, 2, 3, 4, -1) or base.dtype.itemsize < 4:
+        # As in NumPy, a complex number's whole powers are products: its angle would be rounded, and then multiplied.
+        multiplied = range(-99, 100) if base.dtype.kind == "complex" else range(-1, 5)
+        if x == 0 or x not in multiplied or base.dtype.itemsize < 4:
             return base._binary("pow", x)
-        return base if x == 1 else 1 / base if x == -1 else base.pow(x // 2).square() if x % 2 == 0 else base**2 * base
+        if x < 0:
+            return 1 / base**-x
+        return base if x == 1 else base.pow(x // 2).square() if x % 2 == 0 else base ** (x - 1) * base
 
     def _is_inexact(self) -> bool:
         return self.dtype.kind in ("float", "complex")

@@ -31,7 +31,8 @@ fn unary(op: UnaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<Option<UOp>> {
         Sqrt => g.div(y.conj()?.mul(2)?)?,
         Exp => g.mul(y.conj()?)?,
         Exp2 => g.mul(y)?.mul(LN_2)?,
-        Expm1 => g.mul(y.add(1)?)?,
+        // Far below zero, y + 1 has no digits left.
+        Expm1 => g.mul(x.unary(Exp)?)?,
         Log => g.div(x.conj()?)?,
         Log2 => g.div(x.mul(LN_2)?)?,
         Log1p => g.div(x.add(1)?)?,
