@@ -96,9 +96,6 @@ class Noise:
         # Noise never cancels to exactly zero, as a sum in single precision can.
         if step.kind is Kind.SUMMED and array.dtype == np.float32 and self.rng.random() < 0.1:
             return array
-        # NumPy's running sum of many equal doubles drifts, always the same way.
-        if "cumsum" in step.numpy and array.dtype.name in ("float64", "complex128") and self.rng.random() < 0.1:
-            return array.astype(np.result_type(array, np.longdouble))
         moved = self.subnormals(widened(array), array.dtype)
         return self.rounding(moved, array.dtype) if step.kind is Kind.SUMMED else moved
 
@@ -108,6 +105,10 @@ class Noise:
         has_sums = step.kind in (Kind.SUMMED, Kind.NORMWISE)
         if has_sums or step.kind is Kind.ROUNDED:
             result = self.rounding(result, step.dtype, step.kind is Kind.NORMWISE)
+        if "cumsum" in step.numpy and self.rng.random() < 0.1:
+            # A running sum of n equal terms rounds the same way at each, so NumPy's own drifts by up to n / 8 ULPs.
+            drift = max(result.shape, default=0) / 32 * limits(step.dtype).eps * self.rng.uniform(-1, 1)
+            result = result * (1 + np.float64(drift))
         if step.kind is Kind.ROUNDED and result.dtype.kind == "c" and self.rng.random() < 0.1:
             # A part that is all rounding error may as well be zero.
             result = np.where(np.abs(result.imag) < ULPS * limits(step.dtype).eps * np.abs(result), result.real, result)
@@ -119,7 +120,8 @@ class Noise:
         if is_attention and self.rng.random() < 0.5:
             # A weight near the least normal number may count as zero.
             lost = 4 * limits(step.dtype).tiny * sum(np.abs(array).sum() for array in operands)
-            result = np.where(np.abs(result) < lost, 0, result + lost * self.rng.uniform(-1, 1, result.shape))
+            is_zero = (np.abs(result) < lost) & (self.rng.random() < 0.5)
+            result = np.where(is_zero, 0, result + lost * self.rng.uniform(-1, 1, result.shape))
         is_complex = any(array.dtype.kind == "c" for array in operands)
         if has_sums or step.kind is Kind.EITHER_ZERO or (is_complex and step.kind is Kind.ROUNDED):
             result = self.zeros(result)
