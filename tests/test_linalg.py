@@ -81,6 +81,8 @@ GENERAL = {
     "identity": np.eye(4),
     "zero": np.zeros((3, 3)),
     "unbalanced": np.random.default_rng(1).normal(size=(6, 6)) * 1e3 ** (np.arange(6) - np.arange(6)[:, None]),
+    "nearly triangular": np.random.default_rng(3).normal(size=(9, 9)) * np.where(np.tri(9, k=-1), 1e-25, 1),
+    "ruined by balancing": np.array([[-1, 1e-40], [1, 1e-40]]),
 }
 
 
@@ -105,6 +107,32 @@ def test_a_matrix_without_factors_raises_or_under_jit_is_not_finite():
         assert np.isnan(function(poisoned)).any()
     with pytest.raises(np.linalg.LinAlgError, match=r"inv: the shape \(2, 3\)"):
         rnp.linalg.inv(rnp.ones((2, 3)))
+
+
+def test_a_matrix_that_is_not_finite_has_no_rank():
+    for poison in (np.nan, np.inf):
+        a = rnp.asarray([[1.0, 2.0], [poison, 4.0], [0.0, 1.0]])
+        for function in (rnp.linalg.matrix_rank, lambda x: rnp.linalg.lstsq(x, rnp.ones(3))[2]):
+            with pytest.raises(np.linalg.LinAlgError, match="not finite"):
+                function(a)
+            assert jit(function)(a) == -1
+
+
+@pytest.mark.parametrize(
+    ("pivots", "expected"),
+    [
+        ([2.0**100] * 3 + [2.0**-100] * 3 + [-3], -3),
+        ([2.0**-100] * 3 + [2.0**100] * 3 + [3j], 3j),
+        ([2.0**100] * 6 + [0], 0),
+        ([2.0**100] * 6 + [-1], -np.inf),
+        ([2.0**-100] * 7, 0),
+        ([2.0**127, 1.5, 1, 1, 1, 1, 1], 1.5 * 2.0**127),
+        ([10] * 45 + [0.125] * 45, 1.25**45),
+    ],
+)
+def test_a_determinant_overflows_only_if_it_is_too_large(device, pivots, expected):
+    a = np.diag(pivots).astype("complex64" if isinstance(expected, complex) else "float32")
+    np.testing.assert_allclose(Tensor(a).det().item(), expected, rtol=1e-6)
 
 
 def test_factorisations_under_transforms(rng):

@@ -168,13 +168,14 @@ def _is_significant(x: Tensor, values: Tensor, rtol: Any) -> Tensor:
 
 
 def matrix_rank(A: ArrayLike, /, tol: Any = None, *, rtol: Any = None) -> ndarray:
-    """How many singular values are above `tol`, or above `rtol` times the greatest."""
+    """How many singular values are above `tol`, or above `rtol` times the greatest. A matrix that is not finite
+    raises `LinAlgError`, or under jit gives -1."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: give tol or rtol, not both")
     x = inexact(manipulation.atleast_2d(A))
-    values = x.svd(False)[1]
+    values = _require("matrix_rank: the matrix is not finite", x.svd(False)[1], lambda: False).tensor
     is_counted = _is_significant(x, values, rtol) if tol is None else values > as_column(as_tensor(tol, None, x.device))
-    return positions(is_counted.sum(-1))
+    return positions(values.isfinite().all(-1).where(is_counted.sum(-1), -1))
 
 
 def pinv(a: ArrayLike, /, rcond: Any = None, *, rtol: Any = None) -> ndarray:

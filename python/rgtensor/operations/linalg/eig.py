@@ -31,7 +31,9 @@ _BALANCING_ROUNDS = 30
 
 
 def _balance(scales: Any, sizes: Any) -> list[Any]:
-    """Evens out the sums of each row and its column, by powers of two, since errors go with the matrix's norm."""
+    """Evens out the sums of each row and its column, by powers of two, since errors go with the matrix's norm. The
+    diagonal counts, or a nearly triangular matrix's vectors are ruined: James, Langou and Lowery, "On matrix balancing
+    and eigenvector computation", 2014."""
     scaled = sizes * transposed(scales) / scales
     ratios = scaled.sum(-1, True) / transposed(scaled.sum(-2, True))
     # All rows move at once, so each goes half of the way.
@@ -109,14 +111,9 @@ def _substitute(vectors: Any, at: Any, t: Any, values: Any) -> list[Any]:
     return [t._positions(t.shape[-1], 1).eq(at).where(row, vectors) / row.abs().maximum(1), at - 1]
 
 
-def eig(a: Any) -> tuple[Any, Any]:
-    a = a + 0j
-    size = a.shape[-1]
-    if size < 2 or not a.numel():
-        return diagonal(a), identity_like(a)
-    apart = on_diagonal(a).where(0, a.abs())
-    scales = loop(_balance, _BALANCING_ROUNDS, [columns(apart, 0, 1).const_like(1)], [apart])[0]
-    balanced = a * (transposed(scales) / scales)
+def _vectors_above_values(a: Any, scales: Any) -> Any:
+    """Found from `a` balanced by these scales. They are NaN if the steps do not converge."""
+    size, balanced = a.shape[-1], a * (transposed(scales) / scales)
     scale = scale_of(balanced, (-2, -1))
     both = loop(_clear_column, size - 2, [(balanced / scale).cat(identity_like(a), dim=-2), a.const(0)])[0]
     both = loop(_qr_step, _MAX_STEPS_EACH * size, [both, a.const(0)])[0]
@@ -127,7 +124,23 @@ def eig(a: Any) -> tuple[Any, Any]:
     # As in LAPACK, each has length 1, and its largest element is real.
     vectors = vectors / vectors.gather(-2, vectors.abs().argmax(-2, True))
     packed = (vectors / squared_size(vectors).sum(-2, True).sqrt()).cat(values * scale, dim=-2)
-    packed = as_column(end.eq(0)).where(packed, math.nan)._with_gradient(_eig_gradient, a)
+    return as_column(end.eq(0)).where(packed, math.nan)
+
+
+def eig(a: Any) -> tuple[Any, Any]:
+    a = a + 0j
+    size = a.shape[-1]
+    if size < 2 or not a.numel():
+        return diagonal(a), identity_like(a)
+    sizes = a.abs()
+    ones = columns(sizes, 0, 1).const_like(1)
+    packed = _vectors_above_values(a, loop(_balance, _BALANCING_ROUNDS, [ones], [sizes])[0])
+    # Balancing can shrink an element that matters to nothing. A matrix whose vectors have lost half of their digits is
+    # solved again as it is. Zeros stand in for the others, and take one step.
+    vectors = rows(packed, 0, size)
+    residual = (a @ vectors - vectors * rows(packed, size)).abs().max((-2, -1), True)
+    is_sound = residual <= math.sqrt(epsilon(a)) * scale_of(a, (-2, -1))
+    packed = is_sound.where(packed, _vectors_above_values(is_sound.where(0, a), ones))._with_gradient(_eig_gradient, a)
     return packed._pick(a.ndim - 2, size), rows(packed, 0, size)
 
 

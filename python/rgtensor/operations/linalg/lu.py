@@ -87,9 +87,28 @@ def as_matrix(scalar: Any) -> Any:
     return as_column(as_column(scalar))
 
 
+def _times_power_of_two(x: Any, exponent: Any) -> Any:
+    """In two steps, each by a finite factor."""
+    most = 2 ** dtypes.finfo(exponent.dtype)[0] - 4
+    exponent = exponent.clamp(-most, most)
+    half = (exponent / 2).trunc()
+    return x * half.exp2() * (exponent - half).exp2()
+
+
+def _product(factors: Any) -> Any:
+    """Powers of two are taken out to keep each partial product near 1, so only the whole can overflow or vanish."""
+    count, last = factors.shape[-1], factors.ndim - 1
+    if not count:
+        return factors.prod(-1)
+    sizes = factors.abs().log2()
+    taken = sizes.isfinite().where(sizes, 0).cumsum(-1).round()
+    scaled = _times_power_of_two(factors, columns(taken._pad_axis(last, 1, 0), 0, count) - taken)
+    return _times_power_of_two(scaled.cumprod(-1), taken)._pick(last, count - 1)
+
+
 def det(a: Any) -> Any:
     """Adding 0 leaves a singular matrix's without a sign."""
-    return (pivots(a).prod(-1) + 0.0)._with_gradient(_det_gradient, a)
+    return (_product(pivots(a)) + 0.0)._with_gradient(_det_gradient, a)
 
 
 def _det_gradient(gradient: Any, value: Any, a: Any) -> tuple[Any]:
