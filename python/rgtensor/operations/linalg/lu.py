@@ -103,7 +103,8 @@ def _product(factors: Any) -> Any:
     sizes = factors.abs().log2()
     taken = sizes.isfinite().where(sizes, 0).cumsum(-1).round()
     scaled = _times_power_of_two(factors, columns(taken._pad_axis(last, 1, 0), 0, count) - taken)
-    return _times_power_of_two(scaled.cumprod(-1), taken)._pick(last, count - 1)
+    # Only runs of neighbours stay near 1, and `prod` may group the factors in any order.
+    return _times_power_of_two(scaled.cumprod(-1)._pick(last, count - 1), taken._pick(last, count - 1))
 
 
 def det(a: Any) -> Any:
