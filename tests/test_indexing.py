@@ -148,12 +148,20 @@ def test_under_jit(device, rng, index):
 
 def test_indices_as_arguments_of_jit(device):
     pick, x = jit(lambda x, index: x[index]), Tensor(ARRAY)
-    for index in [*BASIC, np.array([1, 0]), np.array([-1, 3]), s[np.array(1), 2], s[np.array(-2), 2]]:
+    for index in [
+        *BASIC,
+        np.array([1, 0]),
+        np.array([-1, 3]),
+        s[np.array(1), 2],
+        s[np.array(-2), 2],
+        ARRAY > 0,
+        ARRAY > 9,
+    ]:
         assert_same(pick(x, index), ARRAY[index])
     with pytest.raises(IndexError, match="dynamic_slice"):
         pick(x, slice(Tensor(1), None))
     with pytest.raises(IndexError, match="mask"):
-        pick(x, ARRAY > 0)
+        pick(x, Tensor(ARRAY > 0))
     with pytest.raises(IndexError, match=r"only integers, slices.*are valid indices"):
         pick(x, (0, 0.0))
     for zero in (0, Tensor(0)):

@@ -9,8 +9,8 @@ from surface import listing
 
 ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = (
-    "_native plain_data dtype primitives host helpers webgpu device shape operations uop sharing tensor numpy nn "
-    "transforms engine inspecting drawing world distributed __init__ __main__"
+    "_native objects plain_data dtype primitives host helpers webgpu device shape operations uop sharing tensor numpy "
+    "nn transforms engine inspecting drawing world distributed __init__ __main__"
 )
 
 

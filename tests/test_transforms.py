@@ -123,7 +123,7 @@ def test_every_operation_under_jit_and_vmap(rng, case):
     jitted = jit(case.ours)
     if case.name in ("masked_select", "nonzero"):
         with pytest.raises(RuntimeError, match="cannot be read"):
-            jitted(*examples[0])
+            jitted(*map(Tensor, examples[0]))
         return
     for arrays, results in zip(examples, expected):
         for ours, result in zip(outputs(jitted(*map(Tensor, arrays))), results, strict=True):

@@ -8,9 +8,10 @@ from .helpers import Context, GlobalCounters, getenv
 from .inspecting import explain, profile
 from .tensor import Tensor
 from .transforms.batching import vmap
-from .transforms.compiling import JitError, TinyJit, jit
 from .transforms.control import fori_loop, scan
 from .transforms.differentiation import function, grad, jvp, no_grad, value_and_grad, vjp
+from .transforms.jit.calls import TinyJit, jit
+from .transforms.jit.tracing import JitError
 from .uop.node import UOp
 
 Variable = UOp.variable

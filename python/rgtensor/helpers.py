@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
+import functools
+import inspect
 import math
 import os
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from . import _native
 
 __all__ = ["Context", "ContextVar", "GlobalCounters", "getenv", "prod", "trange"]
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 prod = math.prod
 
@@ -57,12 +60,50 @@ IMAGE = ContextVar("IMAGE", 0)
 NOOPT = ContextVar("NOOPT", 0)
 # These steer tinygrad's compiler and cannot change a result, so scripts may set them to no effect.
 _WITHOUT_EFFECT = ("BEAM", "DEBUG", "JITBEAM")
-# Each block that this thread is in, with what undoes it. Several threads may enter one `Context`.
-_entered: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("entered", default=())
+# False under `no_grad`.
+keeps_history = contextvars.ContextVar("keeps_history", default=True)
+# The blocks that the present thread or task is in.
+_entered: contextvars.ContextVar[Any] = contextvars.ContextVar("entered", default=())
 
 
-class Context(contextlib.ContextDecorator):
-    """Changes settings within a `with` block or a decorated function, for the present thread.
+class Block(_native.Block):
+    """Gives context variables these values within a `with` block or a decorated function."""
+
+    def __init__(self, values: dict[contextvars.ContextVar[Any], Any]) -> None:
+        self._values = values
+
+    def __call__(self, function: F) -> F:
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        def stepped(*args: Any, **kwargs: Any) -> Any:
+            # The caller's own code runs between the steps, with its own settings.
+            steps = function(*args, **kwargs)
+            resume, given = steps.send, None
+            while True:
+                try:
+                    with self:
+                        item = resume(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = steps.send, (yield item)
+                except BaseException as error:
+                    resume, given = steps.throw, error
+
+        is_async, is_generator = inspect.iscoroutinefunction(function), inspect.isgeneratorfunction(function)
+        return cast(
+            F, functools.wraps(function, updated=())(awaited if is_async else stepped if is_generator else plain)
+        )
+
+
+class Context(Block):
+    """Changes settings within a `with` block or a decorated function, for the present thread or asyncio task.
 
     >>> with Context(DEV="CPU"):
     ...     Tensor([1, 2]).device
@@ -75,17 +116,10 @@ class Context(contextlib.ContextDecorator):
         if settings.get("DEV", "") not in ("", None):
             settings["DEV"] = _native.canonical_device(settings["DEV"])
         self.settings = {key: value for key, value in settings.items() if key in ContextVar.known}
+        super().__init__({ContextVar.known[key].variable: value for key, value in self.settings.items()})
 
-    def __enter__(self) -> Self:
-        tokens = [ContextVar.known[key].variable.set(value) for key, value in self.settings.items()]
-        _entered.set((*_entered.get(), (self, tokens)))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        entered = list(_entered.get())
-        for token in entered.pop(max(at for at, entry in enumerate(entered) if entry[0] is self))[1]:
-            token.var.reset(token)
-        _entered.set(tuple(entered))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **self.settings), ()
 
 
 class _Counter:

@@ -11,6 +11,14 @@ from .plain_data import is_python_data, numeric_array
 Array: TypeAlias = npt.NDArray[Any]
 
 
+class TracedData:
+    """Stands for a NumPy array while jit traces a function."""
+
+    def traced(self, dtype: DType | None, device: Any) -> Any:
+        """A node that has the array's elements on each call."""
+        raise NotImplementedError
+
+
 def to_array(data: object, dtype: DType | None) -> Array:
     """A row-major array in native byte order."""
     if isinstance(data, bytes | bytearray) and dtype is not None:

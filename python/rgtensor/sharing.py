@@ -15,6 +15,8 @@ from .operations import Operations
 T = TypeVar("T", bound=Operations)
 
 _DLPACK_CPU, _DLPACK_WEBGPU = (1, 0), 15
+# The CPU, CUDA's and ROCm's pinned memory, and CUDA's managed memory.
+_DLPACK_HOST_KINDS = (1, 3, 11, 13)
 
 
 def dlpack_device(tensor: Operations) -> tuple[int, int]:
@@ -24,6 +26,10 @@ def dlpack_device(tensor: Operations) -> tuple[int, int]:
     if kind == "NULL":
         raise BufferError("a tensor on NULL has no data to share")
     return _DLPACK_CPU if kind == "CPU" else (_DLPACK_WEBGPU, int(number or 0))
+
+
+def is_on_host(foreign: Any) -> bool:
+    return foreign.__dlpack_device__()[0] in _DLPACK_HOST_KINDS
 
 
 def lent(tensor: Operations) -> Array | None:
@@ -37,14 +43,25 @@ def lent(tensor: Operations) -> Array | None:
 
 def to_dlpack(tensor: Operations, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     if tuple(dl_device or dlpack_device(tensor)) != _DLPACK_CPU:
-        raise BufferError(f"DLPack shares only host memory, and the tensor is on {tensor.device}: use to('CPU')")
+        wanted = f"device {tuple(dl_device)} was asked for" if dl_device else f"the tensor is on {tensor.device}"
+        raise BufferError(f"DLPack shares only host memory, and {wanted}: use to('CPU')")
     array = None if copy else lent(tensor)
     # PyTorch aborts on a negative stride, and a repeated element must not be written.
-    if array is None or any(stride <= 0 and size > 1 for stride, size in zip(array.strides, array.shape) if array.size):
-        if copy is False:
-            raise BufferError(f"{tensor!r} can be exported only as a copy")
-        array = tensor.numpy()
-    return array.squeeze().reshape(array.shape).__dlpack__(stream=stream, max_version=max_version)
+    if (
+        array is not None
+        and array.size
+        and any(stride <= 0 and size > 1 for stride, size in zip(array.strides, array.shape))
+    ):
+        array = None
+    # Before version 1, DLPack cannot say that memory is read-only.
+    if array is not None and not array.flags.writeable and (max_version is None or max_version[0] < 1):
+        array = None
+    if array is not None:
+        return array.squeeze().reshape(array.shape).__dlpack__(stream=stream, max_version=max_version)
+    if copy is False:
+        raise BufferError(f"{tensor!r} can be exported only as a copy")
+    # NumPy marks the export as a copy only if it makes one itself.
+    return tensor.numpy().__dlpack__(stream=stream, max_version=max_version, copy=True)
 
 
 def borrowed(kind: type[T], array: Array) -> T | None:

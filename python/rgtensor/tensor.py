@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
+import copy
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -10,6 +12,8 @@ from typing import Any, Self
 from . import _native, sharing
 from .device import default_device
 from .dtype import DTypeLike, dtypes, to_dtype
+from .host import Array
+from .objects import attributes
 from .operations import Operations
 from .operations.arguments import Devices
 from .operations.core import Core, Operand
@@ -20,7 +24,7 @@ __all__ = ["Tensor"]
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda self, x: self.assign(operation(self, x))
+    return lambda self, x: self._rewrite(lambda: operation(self, x))
 
 
 class Tensor(Operations):
@@ -39,6 +43,8 @@ class Tensor(Operations):
     is_param = True
     # The file that it was read from, for errors to name.
     _file = ""
+    # What it is filled with on loading a checkpoint from a release that lacked it.
+    _when_absent: builtins.float | None = None
 
     def __init__(
         self,
@@ -79,8 +85,8 @@ class Tensor(Operations):
 
     def _identified(self, device: Any, axis: builtins.int | None) -> Self:
         # A copy of what another library can write must be taken now.
-        copy = super()._identified(device, axis)
-        return copy.realize() if _native.is_shared(self) else copy
+        twin = super()._identified(device, axis)
+        return twin.realize() if _native.is_shared(self) else twin
 
     def assign(self, x: Operand) -> Self:
         """Writes a value, cast and broadcast to suit. Views see it; what was computed before keeps the old data.
@@ -91,15 +97,22 @@ class Tensor(Operations):
         >>> x.tolist(), doubled.tolist()
         ([1, 0, 0], [2, 4, 6])
         """
-        _native.assign(self, self._as_update(x), self._evaluation_device())
+        _native.assign(self, self._as_update(x), None, self._evaluation_device())
         return self
+
+    def _rewrite(self, updated: Callable[[], Self]) -> Self:
+        """Assigns a value that is computed from this tensor. If another thread writes first, it starts again."""
+        while True:
+            write_count = _native.write_count(self)
+            if _native.assign(self, self._as_update(updated()), write_count, self._evaluation_device()):
+                return self
 
     def __setitem__(self, index: Any, value: Operand) -> None:
         selection = select(self, index)
         if selection.arrays or selection.mask is not None:
-            self.assign(self._updated(selection, None, value))
+            self._rewrite(lambda: self._updated(selection, None, value))
         else:
-            self._alias(selection.basic(self)).assign(value)
+            self._view(lambda: selection.basic(self)).assign(value)
 
     def replace(self, x: Tensor) -> Self:
         """Takes the value, dtype and device of another tensor of the same shape.
@@ -191,7 +204,7 @@ class Tensor(Operations):
     def __itruediv__(self, x: Operand) -> Self:
         if not self._is_inexact():
             raise TypeError(f"/= cannot keep a quotient in {self.dtype.name}: use //=, or x = x / y")
-        return self.assign(self / x)
+        return self._rewrite(lambda: self / x)
 
     __iadd__, __isub__, __imul__ = _in_place(operator.add), _in_place(operator.sub), _in_place(operator.mul)
     __ifloordiv__, __imod__, __ipow__ = _in_place(operator.floordiv), _in_place(operator.mod), _in_place(operator.pow)
@@ -228,7 +241,40 @@ class Tensor(Operations):
         return sharing.dlpack_device(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.numpy(), self.device, None, self.requires_grad or None), vars(self)
+        return _restored, (type(self), self.numpy(), self.device, self.axis, self._grad_setting()), self._state()
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
+        twin = memo[id(self)] = type(self)(self._apply("detach"))._identified(self.device, self.axis)
+        twin = twin if twin.device is None else twin.realize()
+        twin._requiring(self._grad_setting()).__setstate__(copy.deepcopy(self._state(), memo))
+        return twin
+
+    def _grad_setting(self) -> builtins.bool | None:
+        """What a copy's `requires_grad` is to be set to, if anything."""
+        return self.requires_grad or _native.asked_for_grad(self)
+
+    def _state(self) -> dict[str, Any]:
+        state = attributes(self) | {"is_param": self.is_param}
+        # jit may have left out a gradient that nobody asked for.
+        with contextlib.suppress(RuntimeError):
+            state |= {} if self.grad is None else {"grad": self.grad}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype.name} {self.shape}" + (f" on {self.device}>" if self.device else ">")
+
+
+def _restored(kind: type[Tensor], data: Array, device: Devices, axis: int | None, requires_grad: bool | None) -> Tensor:
+    """Pickles name this function, so its name and parameters must stay."""
+    if device is None and not data.ndim:
+        value = UOp.const(data.item(), data.dtype)
+    else:
+        value = UOp._from_data(data, None, device if axis is None or device is None else device[0])
+        value = value if axis is None or device is None else value.shard(device, axis)
+    tensor = kind.__new__(kind)
+    tensor._start(value._identified(value.device, axis), True)
+    return (tensor.realize() if tensor.device else tensor)._requiring(requires_grad)

@@ -1,5 +1,6 @@
 """`jit`, under tinygrad's module path."""
 
-from ..transforms.compiling import JitError, TinyJit
+from ..transforms.jit.calls import TinyJit
+from ..transforms.jit.tracing import JitError
 
 __all__ = ["JitError", "TinyJit"]

@@ -12,7 +12,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from ..dtype import DType, dtypes, least_upper_dtype
 from ..helpers import TRAINING
@@ -23,6 +26,10 @@ __all__ = ["LAMB", "LARS", "SGD", "Adam", "AdamW", "Muon", "Optimizer", "Optimiz
 
 # Each tensor to write, with its next value.
 _Writes = list[tuple[Tensor, Tensor]]
+# Gives a parameter's next value, from its index, value and gradient. Its state's next values are added to the writes.
+_Update = Callable[[int, Tensor, Tensor, _Writes], Tensor]
+
+_NO_STEP_MISSED = -1.0
 
 
 class Optimizer:
@@ -70,19 +77,17 @@ class Optimizer:
         if all(param.grad is None for param in self.params):
             raise RuntimeError("no parameter has a gradient: call backward() before step()")
         # Everything is built before anything is written, so that an error leaves the state as it was.
-        writes = self._begin_step()
+        writes: _Writes = []
+        updated = self._begin_step(writes)
         for index, param in enumerate(self.params):
             if (grad := param.grad) is not None:
                 value = param._apply("detach").to(self.device)._widened()
-                value = self._updated(index, value, grad.to(self.device)._to(value.dtype), writes)
+                value = updated(index, value, grad.to(self.device)._to(value.dtype), writes)
                 writes.append((param, value._to(param.dtype).to(param.device)))
         return [tensor.assign(value) for tensor, value in writes] + [*self.params, *self.buffers, self.lr]
 
-    def _begin_step(self) -> _Writes:
-        return []
-
-    def _updated(self, index: int, value: Tensor, grad: Tensor, writes: _Writes) -> Tensor:
-        """A parameter's next value. Its state's next values are added to `writes`."""
+    def _begin_step(self, writes: _Writes) -> _Update:
+        """The next values of the state that parameters share are added to `writes`."""
         raise NotImplementedError
 
 
@@ -133,6 +138,9 @@ class LARS(Optimizer):
         self.momentum, self.wd, self.nesterov, self.classic = momentum, weight_decay, nesterov, classic
         self.ns_steps, self.ns_coefficients, self.pre_wd, self.tcoef = ns_steps, ns_coefficients, pre_wd, tcoef
         self.b = self._state_per_param() if momentum else []
+
+    def _begin_step(self, writes: _Writes) -> _Update:
+        return self._updated
 
     def _updated(self, index: int, value: Tensor, grad: Tensor, writes: _Writes) -> Tensor:
         rate = lr = self.lr._reshape(())
@@ -206,15 +214,27 @@ class LAMB(Optimizer):
         self.b1, self.b2, self.eps, self.wd, self.adam = b1, b2, eps, weight_decay, adam
         # b1 and b2 to the power of the number of steps.
         self.b1_t, self.b2_t = (self._state((1,), 1, self.param_dtype) for _ in range(2))
+        # The same two for each parameter that has missed a step, and so keeps a count of its own.
+        self.own_powers = self._state((2, len(self.params)), _NO_STEP_MISSED, self.param_dtype)
+        self.own_powers._when_absent = _NO_STEP_MISSED
         self.m, self.v = self._state_per_param(), self._state_per_param()
 
-    def _begin_step(self) -> _Writes:
-        return [(self.b1_t, self.b1_t * self.b1), (self.b2_t, self.b2_t * self.b2)]
+    def _begin_step(self, writes: _Writes) -> _Update:
+        shared, own = Tensor.stack(self.b1_t, self.b2_t), self.own_powers
+        is_shared, takes_step = own.eq(_NO_STEP_MISSED), [param.grad is not None for param in self.params]
+        before = is_shared.where(shared, own)
+        after = before * Tensor.arange(2).unsqueeze(1).where(Tensor.const(self.b2, own.dtype), self.b1)
+        kept = is_shared.where(own, after)
+        kept = kept if all(takes_step) else own._value(takes_step).where(kept, before)
+        writes += [(self.b1_t, self.b1_t * self.b1), (self.b2_t, self.b2_t * self.b2), (own, kept)]
+        return functools.partial(self._updated, corrections=(1 / (1 - after)).contiguous())
 
-    def _updated(self, index: int, value: Tensor, grad: Tensor, writes: _Writes) -> Tensor:
-        first, second = (1 / (1 - power._reshape(())) for _, power in writes[:2])
-        mean = self.b1 * self.m[index] + (1 - self.b1) * grad
-        square = self.b2 * self.v[index] + (1 - self.b2) * (grad * grad.conj())
+    def _updated(self, index: int, value: Tensor, grad: Tensor, writes: _Writes, corrections: Tensor) -> Tensor:
+        first, second = corrections[0, index], corrections[1, index]
+        # As the powers round them, or the corrections would not cancel these shares.
+        b1, b2 = (float(np.array(rate, self.param_dtype.name)) for rate in (self.b1, self.b2))
+        mean = b1 * self.m[index] + (1 - b1) * grad
+        square = b2 * self.v[index] + (1 - b2) * (grad * grad.conj())
         writes += [(self.m[index], mean), (self.v[index], square)]
         update = mean * first / ((square * second).sqrt() + self.eps)
         update = update + self.wd * value if self.wd else update

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import types
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from ..numpy.arrays import ndarray
+from ..objects import attributes
 from ..tensor import Tensor
 from .files import safe_load, safe_load_metadata, safe_save
 
@@ -15,18 +18,18 @@ __all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "
 def _walk(obj: object, path: str, tensor_type: type, ancestors: frozenset[int]) -> Iterator[tuple[str, Any]]:
     if isinstance(obj, tensor_type):
         yield path.removesuffix("."), obj
-    elif id(obj) not in ancestors and not isinstance(obj, types.ModuleType):
+    elif id(obj) not in ancestors and not isinstance(obj, types.ModuleType | ndarray):
         children: Any
-        if isinstance(obj, list | tuple):
+        if isinstance(obj, list | tuple | collections.deque):
             children = zip(obj._fields, obj) if hasattr(obj, "_fields") else enumerate(obj)
         else:
-            children = (obj if isinstance(obj, Mapping) else getattr(obj, "__dict__", {})).items()
+            children = (obj if isinstance(obj, Mapping) else attributes(obj)).items()
         for name, child in children:
             yield from _walk(child, f"{path}{name}.", tensor_type, ancestors | {id(obj)})
 
 
 def get_state_dict(obj: object, prefix: str = "", tensor_type: type = Tensor) -> dict[str, Tensor]:
-    """Every tensor reached through attributes, lists, tuples and dicts, by its dotted path.
+    """Every tensor reached through attributes, slots, lists, tuples, deques and dicts, by its dotted path.
 
     >>> list(nn.state.get_state_dict({"layers": [nn.Linear(2, 2)]}))
     ['layers.0.weight', 'layers.0.bias']
@@ -67,7 +70,8 @@ def load_state_dict(
     [6.0]
     """
     targets = get_state_dict(model)
-    if strict and (missing := [name for name in targets if name not in state_dict]):
+    absent = {name: target for name, target in targets.items() if name not in state_dict}
+    if strict and (missing := [name for name, target in absent.items() if target._when_absent is None]):
         raise KeyError(f"load_state_dict: no value for {', '.join(missing)}{_in_files(state_dict.values())}")
     values = {}
     for name in (name for name in targets if name in state_dict):
@@ -78,10 +82,15 @@ def load_state_dict(
                 f"{target.shape}"
             )
         values[name] = value._apply("detach")._reshape(target.shape).shard_like(target)
+    # State that an earlier release did not store starts anew, if the rest of its owner's is loaded.
+    owners = {name.rpartition(".")[0] for name in values}
+    for name, target in absent.items():
+        if target._when_absent is not None and name.rpartition(".")[0] in owners:
+            values[name] = target.full_like(target._when_absent)
     if realize and values:
         Tensor.realize(*values.values())
     for name, value in values.items():
         targets[name].replace(value)
         if consume:
-            del state_dict[name]
+            state_dict.pop(name, None)
     return [targets[name] for name in values]

@@ -133,7 +133,7 @@ class ndarray:
     def view(self, dtype: Any) -> ndarray:
         """The same bytes as another dtype. It is read-only, since a write could not reach this array."""
         other = self._bounded().bitcast(np.dtype(dtype))
-        return ndarray(other._alias(other, False))
+        return ndarray(other._view(lambda: other, False))
 
     def fill(self, value: Any) -> None:
         self[...] = value

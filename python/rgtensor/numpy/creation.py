@@ -60,8 +60,13 @@ def copy(a: ArrayLike) -> ndarray:
 def from_dlpack(x: Any, /, *, device: Device = None, copy: bool | None = None) -> ndarray:
     """An array over another library's host memory. That library's writes show here until this array is written."""
     if isinstance(x, ndarray | Tensor):
+        if copy is False and as_tensor(x).to(device) is not as_tensor(x):
+            raise BufferError(f"from_dlpack: the data can go from {x.device} to {device} only as a copy")
         return asarray(x, device=device, copy=copy)
-    source = np.from_dlpack(x)
+    if not sharing.is_on_host(x) and device is None:
+        raise BufferError("from_dlpack: only host memory can be shared; give a device, for the data to be copied to")
+    # Another device's data can come only as a copy, which its own library makes.
+    source = np.from_dlpack(x, copy=False if copy is False else None, device=None if sharing.is_on_host(x) else "cpu")
     shared = None if copy else sharing.borrowed(Tensor, source)
     if copy is False and (shared is None or shared.to(device) is not shared):
         raise BufferError("from_dlpack: this data can be taken only as a copy")

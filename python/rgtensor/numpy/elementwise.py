@@ -117,7 +117,7 @@ rad2deg = degrees = ufunc("rad2deg", lambda x: x * (180 / math.pi))
 
 def _part(x: Tensor, part: Tensor) -> ndarray:
     """A write to a complex array's part could not reach the array, so it is refused."""
-    return result(part._alias(part, False) if x.ndim else part)
+    return result(part._view(lambda: part, False) if x.ndim else part)
 
 
 def real(val: ArrayLike, /) -> ndarray:

@@ -74,7 +74,7 @@ def moveaxis(a: ArrayLike, source: Any, destination: Any) -> ndarray:
 def expand_dims(a: ArrayLike, /, axis: Any) -> ndarray:
     """With axes of size 1 at these places of the result."""
     x = as_tensor(a)
-    return ndarray(x._alias(x._insert_axes(sorted(normalize_axis_tuple(axis, x.ndim + np.size(axis))))))
+    return ndarray(x._view(lambda: x._insert_axes(sorted(normalize_axis_tuple(axis, x.ndim + np.size(axis))))))
 
 
 def squeeze(a: ArrayLike, /, axis: Any = None) -> ndarray:
@@ -119,7 +119,7 @@ def roll(a: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
 def broadcast_to(array: ArrayLike, /, shape: Any) -> ndarray:
     """A read-only view in a larger shape."""
     x = as_tensor(array)
-    return ndarray(x._alias(x._expand(list(shape) if np.iterable(shape) else [shape]), False))
+    return ndarray(x._view(lambda: x._expand(list(shape) if np.iterable(shape) else [shape]), False))
 
 
 def broadcast_arrays(*args: ArrayLike) -> tuple[ndarray, ...]:
@@ -236,7 +236,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> n
     """A diagonal of two axes, as a last axis. It is read-only."""
     x = as_tensor(a)
     line = x.diagonal(offset, axis_of(x, axis1), axis_of(x, axis2))
-    return ndarray(line._alias(line, False))
+    return ndarray(line._view(lambda: line, False))
 
 
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> ndarray:

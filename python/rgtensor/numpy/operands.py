@@ -52,7 +52,8 @@ def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tenso
         tensor = Tensor.stack(*(piece.cast(checked(dtype or common)) for piece in pieces))
     else:
         wanted = None if dtype is None else to_numpy_dtype(checked(dtype))
-        array = np.asanyarray(value, wanted if isinstance(value, (list, tuple, *WEAK)) else None)
+        wanted = wanted if isinstance(value, (list, tuple, *WEAK)) else None
+        array = value if isinstance(value, np.ndarray) else np.asanyarray(value, wanted)
         checked(array.dtype)
         tensor = Tensor(array, device)
     return tensor if dtype is None else tensor.cast(checked(dtype))

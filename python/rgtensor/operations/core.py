@@ -11,7 +11,7 @@ import numpy as np
 from .. import _native
 from ..device import default_device
 from ..dtype import DType, DTypeLike, Number, dtypes, least_upper_float, sum_acc_dtype, to_dtype, to_numpy_dtype
-from ..host import Array, as_bytes, to_array
+from ..host import Array, TracedData, as_bytes, to_array
 from .arguments import Devices, resolve_axis
 
 Operand: TypeAlias = "Core | Number | Array | np.generic | Sequence[Any]"
@@ -23,6 +23,9 @@ class Core(_native.Value):
 
     @classmethod
     def _from_data(cls, data: object, dtype: DType | None, device: Devices) -> Self:
+        if isinstance(data, TracedData):
+            traced = cls.const(0)._value(data.traced(dtype, device))
+            return traced._identified(traced.device, None)
         array = to_array(data, dtype)
         first = device if isinstance(device, str) else default_device() if device is None else device[0]
         value = cls._upload(as_bytes(array), array.shape, to_dtype(array.dtype), first)
@@ -136,7 +139,7 @@ class Core(_native.Value):
         >>> Tensor([[1, 2], [3, 4]]).T.contiguous().tolist()
         [[1, 3], [2, 4]]
         """
-        return self._alias(self._apply("contiguous"))
+        return self._view(lambda: self._apply("contiguous"))
 
     def contiguous_backward(self) -> Self:
         """The same value, whose gradient is stored and not fused into its users.
@@ -154,7 +157,7 @@ class Core(_native.Value):
         >>> (x * x.detach()).gradient(x)[0].tolist()
         [3.0]
         """
-        return self._alias(self._apply("detach"))
+        return self._view(lambda: self._apply("detach"))
 
     def clone(self, device: Devices = None) -> Self:
         """A copy with an identity of its own. Gradients flow through it.

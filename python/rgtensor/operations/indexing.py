@@ -19,8 +19,8 @@ V = TypeVar("V", bound="Indexing")
 class Indexing(Gathering):
     def __getitem__(self, index: Any) -> Self:
         selection = select(self, index)
-        picked: Self = selection.read(self)
-        return picked if selection.arrays else self._alias(picked)
+        picked: Self = selection.read(self) if selection.arrays else self._view(lambda: selection.read(self))
+        return picked
 
     def __iter__(self) -> Iterator[Self]:
         if not self.ndim:
@@ -53,7 +53,8 @@ class Indexing(Gathering):
         return self._reshape(own)._expand(shape)
 
     def _updated(self, selection: Selection, op: str | None, update: Operand) -> Self:
-        values = self._as_update(update)
+        # Another thread may write this tensor meanwhile, and all that follows must be of one value.
+        values, self = self._as_update(update), self._new()
         if not selection.arrays:
             part: Self = selection.basic(self)
             if selection.mask is not None:
@@ -181,7 +182,7 @@ class Indexing(Gathering):
         >>> Tensor.arange(5).as_strided((2, 2), (2, 1), 1).tolist()
         [[1, 2], [3, 4]]
         """
-        return self._alias(self._apply("view", View.create(size, stride, storage_offset)))
+        return self._view(lambda: self._apply("view", View.create(size, stride, storage_offset)))
 
 
 class Indexer(Generic[V]):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -61,7 +63,7 @@ class Movement(Core):
         [[0, 1, 2], [3, 4, 5]]
         """
         sizes = [self.shape[axis] if size is None else size for axis, size in enumerate(spread((shape, *args)))]
-        return self._alias(self._apply("reshape", sizes))
+        return self._view(lambda: self._apply("reshape", sizes))
 
     def view(self, shape: Any, *args: Any) -> Self:
         """The same as `reshape`.
@@ -80,7 +82,7 @@ class Movement(Core):
         sizes = spread((shape, *args))
         own = (1,) * (len(sizes) - self.ndim) + self.shape
         kept = [old if new is None or (isinstance(new, int) and new == -1) else new for old, new in zip(own, sizes)]
-        return self._alias(self._apply("expand", kept), False)
+        return self._view(lambda: self._apply("expand", kept), False)
 
     def permute(self, order: Any, *args: int) -> Self:
         """Puts the axes in this order.
@@ -89,7 +91,9 @@ class Movement(Core):
         (4, 2, 3)
         """
         shape = self.shape
-        return self._alias(self._permute([resolve_axis("permute", axis, shape) for axis in spread((order, *args))]))
+        return self._view(
+            lambda: self._permute([resolve_axis("permute", axis, shape) for axis in spread((order, *args))])
+        )
 
     def transpose(self, dim0: int = 1, dim1: int = 0) -> Self:
         """Swaps two axes.
@@ -98,7 +102,9 @@ class Movement(Core):
         (4, 3, 2)
         """
         first, second = (resolve_axis("transpose", axis, self.shape) for axis in (dim0, dim1))
-        return self._alias(self._permute([{first: second, second: first}.get(at, at) for at in range(self.ndim)]))
+        return self._view(
+            lambda: self._permute([{first: second, second: first}.get(at, at) for at in range(self.ndim)])
+        )
 
     @property
     def T(self) -> Self:
@@ -107,7 +113,7 @@ class Movement(Core):
         >>> Tensor([[1, 2]]).T.tolist()
         [[1], [2]]
         """
-        return self.transpose() if self.ndim > 1 else self._alias(self)
+        return self.transpose() if self.ndim > 1 else self._view(lambda: self)
 
     def flip(self, axis: Sizes, *args: int) -> Self:
         """Reverses these axes.
@@ -115,7 +121,7 @@ class Movement(Core):
         >>> Tensor([1, 2, 3]).flip(0).tolist()
         [3, 2, 1]
         """
-        return self._alias(self._apply("flip", resolve_axes("flip", spread((axis, *args)), self.shape)))
+        return self._view(lambda: self._apply("flip", resolve_axes("flip", spread((axis, *args)), self.shape)))
 
     def shrink(self, arg: Sequence[tuple[int, int] | None]) -> Self:
         """Keeps a start-to-end range of each axis, or the whole of it for `None`.
@@ -125,7 +131,7 @@ class Movement(Core):
         """
         if len(arg) != self.ndim:
             raise ValueError(f"shrink: {len(arg)} ranges for the shape {self.shape}")
-        return self._alias(self._apply("shrink", [kept or (0, size) for kept, size in zip(arg, self.shape)]))
+        return self._view(lambda: self._apply("shrink", [kept or (0, size) for kept, size in zip(arg, self.shape)]))
 
     def shrink_to(self, shape: Any, *args: int | None) -> Self:
         """Keeps the start of each axis, or the whole of it for `None`.
@@ -142,7 +148,9 @@ class Movement(Core):
         (2,)
         """
         axes = resolve_axes("squeeze", dim, self.shape)
-        return self._alias(self._reshape([size for at, size in enumerate(self.shape) if size != 1 or at not in axes]))
+        return self._view(
+            lambda: self._reshape([size for at, size in enumerate(self.shape) if size != 1 or at not in axes])
+        )
 
     def unsqueeze(self, dim: int) -> Self:
         """Adds an axis of size 1.
@@ -150,7 +158,7 @@ class Movement(Core):
         >>> Tensor([1, 2]).unsqueeze(-1).shape
         (2, 1)
         """
-        return self._alias(self._insert_axes([resolve_axis("unsqueeze", dim, self.shape, 1)]))
+        return self._view(lambda: self._insert_axes([resolve_axis("unsqueeze", dim, self.shape, 1)]))
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
         """Merges a run of axes, both ends included.
@@ -162,7 +170,7 @@ class Movement(Core):
         start, end = resolve_axis("flatten", start_dim, shape), resolve_axis("flatten", end_dim, shape) + 1
         if start >= end:
             raise ValueError(f"flatten: axis {start_dim} comes after axis {end_dim} in {shape}")
-        return self._alias(self._replace_axes(start, end, [math.prod(shape[start:end])]))
+        return self._view(lambda: self._replace_axes(start, end, [math.prod(shape[start:end])]))
 
     def unflatten(self, dim: int, sizes: Sequence[int]) -> Self:
         """Splits one axis into several.
@@ -171,7 +179,7 @@ class Movement(Core):
         (2, 3, 2)
         """
         axis = resolve_axis("unflatten", dim, self.shape)
-        return self._alias(self._replace_axes(axis, axis + 1, sizes))
+        return self._view(lambda: self._replace_axes(axis, axis + 1, sizes))
 
     def split(self, sizes: Sizes, dim: int = 0) -> tuple[Self, ...]:
         """Cuts an axis into pieces of these sizes, or of one size with the remainder last.
@@ -180,17 +188,16 @@ class Movement(Core):
         [[0, 1], [2, 3], [4]]
         """
         axis = resolve_axis("split", dim, self.shape)
-        length = len(self._move_axis(axis, 0))
+        length = self.shape[axis]
         if not isinstance(sizes, Sequence):
+            length, sizes = int(length), int(sizes)
             if sizes <= 0 < length:
                 raise ValueError(f"split: cannot cut {self.shape} into pieces of size {sizes}")
             sizes = [min(sizes, length - start) for start in range(0, length, max(sizes, 1))] or [0]
-        if sum(sizes) != length:
+        if int(sum(sizes)) != int(length):
             raise ValueError(f"split: the sizes {tuple(sizes)} do not add up to axis {dim} of {self.shape}")
-        pieces, start = [], 0
-        for size in sizes:
-            pieces.append(self._alias(self._narrow(axis, start, start := start + size)))
-        return tuple(pieces)
+        edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return tuple(self._view(functools.partial(self._narrow, axis, start, end)) for start, end in edges)
 
     def chunk(self, chunks: int, dim: int = 0) -> list[Self]:
         """Cuts an axis into at most this many pieces of one size, with the remainder last.
@@ -200,7 +207,7 @@ class Movement(Core):
         """
         if chunks < 1:
             raise ValueError(f"chunk: cannot cut {self.shape} into {chunks} pieces")
-        length = self.size(dim)
+        length = int(self.size(dim))
         return list(self.split(-(-length // chunks) if length else [0] * chunks, dim))
 
     def unfold(self, dim: int, size: int, step: int) -> Self:
@@ -209,4 +216,6 @@ class Movement(Core):
         >>> Tensor.arange(5).unfold(0, 3, 2).tolist()
         [[0, 1, 2], [2, 3, 4]]
         """
-        return self._alias(self._apply("window", [(resolve_axis("unfold", dim, self.shape), size, step, 1)]), False)
+        return self._view(
+            lambda: self._apply("window", [(resolve_axis("unfold", dim, self.shape), size, step, 1)]), False
+        )

@@ -33,8 +33,9 @@ class Rearranging(Joining):
                 sizes[unknown[0]] = size if known == 1 else size // known
             if len(unknown) > 1 or (isinstance(size, int) and math.prod(sizes.get(name, 1) for name in group) != size):
                 raise ValueError(error)
-        moved = self._reshape([sizes[name] for name in names])._permute([names.index(name) for name in wanted])
-        return self._alias(moved._reshape([math.prod(sizes[name] for name in group) for group in after]))
+        parted, order = [sizes[name] for name in names], [names.index(name) for name in wanted]
+        merged = [math.prod(sizes[name] for name in group) for group in after]
+        return self._view(lambda: self._reshape(parted)._permute(order)._reshape(merged))
 
     def bitcast(self, dtype: DTypeLike) -> Self:
         """The same bytes as another dtype. If its size differs, so does the last axis, in little-endian order.

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _native
 from ..dtype import dtypes, index_dtype
+from ..host import TracedData
 from ..plain_data import check_nesting
 from .core import Core
 
@@ -75,7 +76,7 @@ def _normalised(item: Any) -> Any:
     elif isinstance(item, bool | np.bool_ | np.ndarray | list | tuple | range):
         check_nesting(item)
         try:
-            array = np.asarray(item)
+            array: Any = item if isinstance(item, TracedData) else np.asarray(item)
         except ValueError:
             raise IndexError(
                 "a list is one index array, and this one is ragged: use a tuple for several axes"

@@ -20,11 +20,7 @@ class Body:
 
 
 def trace_body(build: Callable[[], list[UOp]]) -> Body:
-    _native.open_scope()
-    try:
-        roots = build()
-    finally:
-        (key, counter), count = _native.close_scope()
+    roots, (key, counter), count = _native.trace_pure(build)
     if isinstance(count, int) and count == 0:
         return Body(roots, None, 0)
     # A loop may not know how often it will run, so the applications share a stream of their own.

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
+from ..helpers import Block, keeps_history
 from ..nn.state import get_parameters
 from ..tensor import Tensor
 from ..uop.node import UOp
@@ -17,25 +17,15 @@ from . import trees
 is_differentiating = contextvars.ContextVar("is_differentiating", default=False)
 
 
-@contextlib.contextmanager
-def _history(is_kept: bool) -> Iterator[None]:
-    earlier = _native.no_grad()
-    _native.set_no_grad(not is_kept)
-    try:
-        yield
-    finally:
-        _native.set_no_grad(earlier)
-
-
 def no_grad() -> Any:
-    """A `with` block or decorator in which the tensors that this thread computes have no history.
+    """A `with` block or decorator in which the tensors that this thread or asyncio task computes have no history.
 
     >>> weight = Tensor([1.0], requires_grad=True)
     >>> with no_grad():
     ...     (weight * 2).requires_grad
     False
     """
-    return _history(False)
+    return Block({keeps_history: False})
 
 
 class _Call:
@@ -45,9 +35,8 @@ class _Call:
         self.inputs: list[UOp] = []
         tensors, self.input_structure = trees.flatten(tuple(primals))
         made: list[Tensor] = []
-        entered = is_differentiating.set(True)
         try:
-            with _history(True):
+            with Block({keeps_history: True, is_differentiating: True}):
                 for tensor in tensors:
                     copy, node = _native.watched(tensor) if tensor._is_inexact() else (tensor._new(), tensor.uop)
                     made.append(copy)
@@ -60,7 +49,6 @@ class _Call:
                 made += outputs + extras
                 self.outputs = [output.uop for output in outputs]
         finally:
-            is_differentiating.reset(entered)
             _native.release([node for node in self.inputs if node._is_inexact()], made)
         self.value = trees.rebuild(self.output_structure, map(Tensor, self.outputs))
         self.aux = (trees.rebuild(extra_structure, map(Tensor, extras)),) if has_aux else ()

@@ -40,7 +40,7 @@ def _sequence(kind: Any, children: list[Any]) -> Any:
 
 
 def _mapping(form: tuple[Any, ...], children: list[Any]) -> Any:
-    kind, arguments, keys = form
+    kind, arguments, keys, _ = form
     return kind(*arguments, zip(keys, children))
 
 
@@ -62,13 +62,18 @@ def _parts(value: Any) -> tuple[Callable[..., Any], Any, Iterable[Any]] | None:
         return _sequence, kind, value
     if kind is dict or kind is collections.OrderedDict or kind is collections.defaultdict:
         arguments = (value.default_factory,) if kind is collections.defaultdict else ()
-        return _mapping, (kind, arguments, tuple(value)), value.values()
+        return _mapping, (kind, arguments, tuple(value), tuple(map(type, value))), value.values()
     if kind is slice:
         return _sequence, slice, (value.start, value.stop, value.step)
     if hasattr(kind, "__dataclass_fields__") and kind.__module__.partition(".")[0] != "rgtensor":
         names = tuple(getattr(value, "__dict__", None) or (field.name for field in dataclasses.fields(value)))
         return _record, (kind, names), [getattr(value, name) for name in names]
     return None
+
+
+def is_whole(value: object) -> bool:
+    """Whether it is not one of the containers that are taken apart."""
+    return _parts(value) is None
 
 
 def take_apart(
@@ -133,4 +138,10 @@ def describe(structure: Structure) -> str:
         return "*" if build is _leaf else repr(detail[-1])
     if build is _sequence:
         return f"({', '.join(map(describe, children))})"
-    return "{" + ", ".join(f"{name!r}: {describe(child)}" for name, child in zip(detail[-1], children)) + "}"
+    return (
+        "{"
+        + ", ".join(
+            f"{name!r}: {describe(child)}" for name, child in zip(detail[2 if build is _mapping else 1], children)
+        )
+        + "}"
+    )

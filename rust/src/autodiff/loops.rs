@@ -1,6 +1,6 @@
 //! The gradient of a loop: the loop runs again and stacks what it carries, and a second one walks back through that.
 
-use super::gradients_at;
+use super::{gradients_at, sums};
 use crate::error::{Result, ensure};
 use crate::graph::{LoopBody, NodeMap, Op, UOp, substitute};
 use crate::ops::OpenLoop;
@@ -55,7 +55,7 @@ pub(super) fn rule(
     for (part, &slot) in next[carried_back.len()..].iter_mut().zip(&fixed) {
         let zeros = sources[slot].const_like(0)?.cast(part.dtype().accumulator())?;
         let total = like(&zeros)?;
-        *part = total.add(&*part)?;
+        *part = sums::added(&total, part)?;
         carries.push((total, zeros));
     }
 

@@ -3,6 +3,7 @@
 mod elementwise;
 mod loops;
 mod structural;
+mod sums;
 
 use crate::error::{Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp, toposort};
@@ -25,9 +26,14 @@ fn is_differentiable(node: &UOp) -> bool {
     node.dtype().is_inexact() || node.requires_grad()
 }
 
+/// The sources to which a gradient at this node goes on.
+pub fn gradient_sources(node: &UOp) -> &[UOp] {
+    if is_differentiable(node) { upstream(node) } else { &[] }
+}
+
 /// The nodes that a gradient of the roots could reach, each after its sources.
 pub fn history<'a>(roots: impl IntoIterator<Item = &'a UOp>) -> Vec<&'a UOp> {
-    let mut order = toposort(roots, |node| if is_differentiable(node) { upstream(node) } else { &[] });
+    let mut order = toposort(roots, gradient_sources);
     order.retain(|node| is_differentiable(node));
     order
 }
@@ -94,7 +100,7 @@ pub fn gradients_at(roots: &[(UOp, UOp)], targets: &[UOp]) -> Result<Vec<UOp>> {
 }
 
 fn accumulate(totals: &mut NodeMap<UOp>, node: &UOp, part: UOp) -> Result<()> {
-    let total = totals.get(node).map_or(Ok(part.clone()), |earlier| earlier.add(&part))?;
+    let total = totals.get(node).map_or(Ok(part.clone()), |earlier| sums::added(earlier, &part))?;
     totals.insert(node.clone(), total);
     Ok(())
 }

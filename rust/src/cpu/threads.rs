@@ -7,12 +7,13 @@
 use crate::error::{Result, ensure};
 use crate::kernel::{Interrupt, UNINTERRUPTED};
 use parking_lot::Mutex;
+use std::any::Any;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -47,7 +48,8 @@ struct Job {
     /// Each thread's next task, and the end of its share.
     shares: Vec<(AtomicUsize, usize)>,
     unfinished: AtomicUsize,
-    panicked: AtomicBool,
+    /// What the first task that panicked gave, for the caller to pass on.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Job {
@@ -56,11 +58,12 @@ impl Job {
             while let task = next.fetch_add(1, Relaxed)
                 && task < *end
             {
-                if catch_unwind(AssertUnwindSafe(|| (self.task)(task))).is_err() {
-                    self.panicked.store(true, Relaxed);
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (self.task)(task))) {
+                    self.panic.lock().get_or_insert(panic);
+                    self.cancel();
                 }
                 self.unfinished.fetch_sub(1, AcqRel);
-                interrupt().inspect_err(|_| self.cancel())?;
+                interrupt()?;
             }
         }
         Ok(())
@@ -147,15 +150,17 @@ pub(super) fn share_until(
     let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
     let shares =
         (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
-    let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panicked: false.into() });
+    let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panic: None.into() });
     Team::post(job.clone());
-    let outcome = job.work(0, interrupt);
+    // However this ends, helpers must be done with the task before it goes out of scope.
+    let outcome = catch_unwind(AssertUnwindSafe(|| job.work(0, interrupt)));
+    job.cancel();
     let waiting_since = Instant::now();
     while job.unfinished.load(Acquire) > 0 {
         if waiting_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
-    assert!(!job.panicked.load(Relaxed), "a kernel failed");
-    outcome
+    let panic = job.panic.lock().take();
+    panic.map_or(outcome, Err).unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// An array of which threads take different parts.
@@ -199,18 +204,42 @@ impl<T> Shared<T> {
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "reached through pointers")] [u8; 64]);
 
+/// Says what scratch memory was last filled with.
+pub(super) type Label = Option<[usize; 4]>;
+
 /// Lends this thread's scratch memory, by its aligned address.
 pub(super) fn with_scratch(bytes: usize, run: impl FnOnce(usize)) {
-    thread_local!(static SCRATCH: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
-    let mut scratch = SCRATCH.take();
+    with_labelled_scratch(bytes, |address, label| {
+        *label = None;
+        run(address)
+    })
+}
+
+/// As [`with_scratch`], with the label that the last user left. A signal handler may run any kernel between two tasks.
+pub(super) fn with_labelled_scratch(bytes: usize, run: impl FnOnce(usize, &mut Label)) {
+    thread_local!(static SCRATCH: Cell<(Vec<CacheLine>, Label)> = const { Cell::new((Vec::new(), None)) });
+    let (mut scratch, mut label) = SCRATCH.take();
     scratch.resize(scratch.len().max(bytes.div_ceil(64)), CacheLine([0; 64]));
-    run(scratch.as_mut_ptr() as usize);
-    SCRATCH.set(scratch);
+    run(scratch.as_mut_ptr() as usize, &mut label);
+    SCRATCH.set((scratch, label));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_pool_working() {
+        for failing in [0, 31, 63] {
+            let task = |range: Range<usize>| assert!(!range.contains(&failing), "planted");
+            let panic = catch_unwind(|| share(64, usize::MAX, task)).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"planted"));
+        }
+        assert!(catch_unwind(|| share_until(&|| panic!("planted"), 64, usize::MAX, |_| {})).is_err());
+        let done = AtomicUsize::new(0);
+        share(64, usize::MAX, |range| _ = done.fetch_add(range.len(), Relaxed));
+        assert_eq!(done.into_inner(), 64);
+    }
 
     #[test]
     fn concurrent_callers_each_cover_their_range_once() {

@@ -67,6 +67,60 @@ impl Operand {
     }
 }
 
+/// Whether this is arithmetic on sizes that can give more than `int32` holds.
+fn outgrows_int32(op: BinaryOp, a: &Operand, b: &Operand) -> bool {
+    let size = |operand: &Operand| match operand {
+        Operand::Node(node) => node.as_dim(),
+        Operand::Number(Number::Int(value)) => i64::try_from(*value).ok().map(Dim::Fixed),
+        Operand::Number(_) => None,
+    };
+    let varies = |operand: &Operand| matches!(operand, Operand::Node(node) if node.has_variable());
+    if !(varies(a) || varies(b)) || !a.shape().is_empty() || !b.shape().is_empty() {
+        return false;
+    }
+    let (Some(a), Some(b)) = (size(a), size(b)) else { return false };
+    let ends = |size: Dim| <[i64; 2]>::from(size.bounds()).map(i128::from);
+    let (a, b) = (ends(a), ends(b));
+    let outgrows = |(a, b): (i128, i128)| match op {
+        BinaryOp::Add => i32::try_from(a + b).is_err(),
+        BinaryOp::Sub => i32::try_from(a - b).is_err(),
+        BinaryOp::Mul => i32::try_from(a * b).is_err(),
+        _ => false,
+    };
+    a.into_iter().flat_map(|a| b.map(|b| (a, b))).any(outgrows)
+}
+
+/// Compares integers exactly, where promotion would round them to floats.
+fn integer_comparison(op: BinaryOp, a: &Operand, b: &Operand) -> Result<Option<UOp>> {
+    let is_signed_beside_u64 = |x: &UOp, y: &UOp| x.dtype().is_signed() && y.dtype() == DType::UInt64;
+    let whole = |number: f64, is_right: bool| {
+        let rounded = match op {
+            // x < 2.5 is x < 3, and 2.5 < x is 2 < x.
+            BinaryOp::CmpLt | BinaryOp::CmpLe if is_right == (op == BinaryOp::CmpLt) => number.ceil(),
+            BinaryOp::CmpLt | BinaryOp::CmpLe => number.floor(),
+            // No integer equals a fraction, or a number beyond every dtype's range.
+            _ if number.fract() != 0.0 => f64::INFINITY,
+            _ => number,
+        };
+        Operand::Number(Number::Int(rounded as i128))
+    };
+    match (a, b) {
+        (Operand::Node(x), &Operand::Number(Number::Float(y))) if x.dtype().is_int() && !y.is_nan() => {
+            UOp::binary(op, x, whole(y, true))
+        }
+        (&Operand::Number(Number::Float(x)), Operand::Node(y)) if y.dtype().is_int() && !x.is_nan() => {
+            UOp::binary(op, whole(x, false), y)
+        }
+        (Operand::Node(x), Operand::Node(y)) if is_signed_beside_u64(x, y) || is_signed_beside_u64(y, x) => {
+            let (signed, if_negative) =
+                if x.dtype().is_signed() { (x, UOp::binary(op, -1, 0)?) } else { (y, UOp::binary(op, 0, -1)?) };
+            UOp::select(signed.less(0)?, if_negative, UOp::binary(op, x.cast(DType::UInt64)?, y.cast(DType::UInt64)?)?)
+        }
+        _ => return Ok(None),
+    }
+    .map(Some)
+}
+
 fn broadcast_shape(name: &str, operands: &[&Operand]) -> Result<Shape> {
     let rank = operands.iter().map(|operand| operand.shape().len()).max().unwrap_or(0);
     let mut shape = Shape::from_elem(Dim::Fixed(1), rank);
@@ -129,7 +183,13 @@ impl UOp {
     /// A function of each pair of elements, after broadcasting and promotion.
     pub fn binary(op: BinaryOp, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<UOp> {
         let (a, b) = (a.into(), b.into());
+        if op.is_comparison()
+            && let Some(exact) = integer_comparison(op, &a, &b)?
+        {
+            return Ok(exact);
+        }
         let dtype = match a.common_dtype(&b) {
+            DType::Int32 if outgrows_int32(op, &a, &b) => DType::Int64,
             dtype if op == BinaryOp::FDiv => dtype.inexact(),
             dtype if op == BinaryOp::Complex => dtype.complex().real(),
             // `bytes < 256` and `unsigned == -1` have answers, though the dtype cannot hold the number.

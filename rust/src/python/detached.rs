@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::runtime::Settings;
 use crate::storage::Device;
+use crate::tensor::reclaim;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -50,7 +51,14 @@ pub(super) fn detached<T: Send>(
     wait_while(py, || FORKING.load(Relaxed) > 0 && DEPTH.get() == 0);
     WORKING.fetch_add(1, Relaxed);
     DEPTH.set(DEPTH.get() + 1);
-    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(|| work(settings))));
+    let work_and_reclaim = || {
+        let result = work(settings)?;
+        if DEPTH.get() == 1 && reclaim::is_due() {
+            reclaim::reclaim(settings)?;
+        }
+        Ok(result)
+    };
+    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work_and_reclaim)));
     DEPTH.set(DEPTH.get() - 1);
     WORKING.fetch_sub(1, Relaxed);
 

@@ -36,32 +36,43 @@ pub(super) struct PyTrace(Mutex<Option<Trace>>);
 
 #[pymethods]
 impl PyTrace {
+    /// Calls `function` with stand-ins for the values. It returns a list of tensors. The trace opens and closes here,
+    /// where Ctrl-C cannot come between.
     #[staticmethod]
-    fn begin<'py>(py: Python<'py>, values: Vec<Handle<'py>>, links_views: bool) -> PyResult<Vec<Object<'py>>> {
+    fn run<'py>(function: &Object<'py>, values: Vec<Handle<'py>>, links_views: bool) -> PyResult<PyTrace> {
+        struct Open;
+        impl Drop for Open {
+            fn drop(&mut self) {
+                Trace::abandon();
+            }
+        }
         let wrap = |(value, stand_in): (&Handle<'py>, Argument)| match stand_in {
             Argument::Tensor(tensor) => Value::for_tensor(&value.get_type(), tensor),
-            Argument::Size(size) => convert::from_dim(py, &size),
+            Argument::Size(size) => convert::from_dim(value.py(), &size),
         };
-        values.iter().zip(Trace::begin(&arguments(&values)?, links_views)?).map(wrap).collect()
-    }
-
-    #[staticmethod]
-    fn abandon() {
-        Trace::abandon();
-    }
-
-    #[staticmethod]
-    fn end(results: Vec<Handle>) -> PyResult<PyTrace> {
+        let (stand_ins, _open) = (Trace::begin(&arguments(&values)?, links_views)?, Open);
+        let stand_ins = values.iter().zip(stand_ins).map(wrap).collect::<PyResult<Vec<_>>>()?;
+        let results: Vec<Handle> = function.call1((stand_ins,))?.extract()?;
         Ok(PyTrace(Some(Trace::end(results.iter().map(tensor).collect::<PyResult<_>>()?)?).into()))
+    }
+
+    #[staticmethod]
+    fn add_argument<'py>(position: usize, data: &Handle<'py>) -> PyResult<Object<'py>> {
+        Value::for_node(data.py(), Trace::add_argument(position, data.get().node()?)?)
+    }
+
+    fn has_captured(&self, value: &Handle) -> PyResult<bool> {
+        let tensor = tensor(value)?;
+        Ok(self.0.lock().as_ref().is_some_and(|trace| trace.has_captured(&tensor)))
     }
 
     fn has_escapes(&self) -> bool {
         self.0.lock().as_ref().is_some_and(Trace::has_escapes)
     }
 
-    fn finish(&self, may_adopt: bool) -> PyResult<PyRecording> {
+    fn finish(&self, may_adopt: bool, created: Vec<Handle>) -> PyResult<PyRecording> {
         let trace = self.0.lock().take().ok_or_else(|| PyRuntimeError::new_err("jit: the trace has been finished"))?;
-        Ok(PyRecording(trace.finish(may_adopt)?))
+        Ok(PyRecording(trace.finish(may_adopt, created.iter().map(tensor).collect::<PyResult<_>>()?)?))
     }
 }
 
@@ -84,9 +95,5 @@ impl PyRecording {
 
     fn serves_one_call(&self) -> bool {
         self.0.serves_one_call()
-    }
-
-    fn writes(&self, argument: usize) -> bool {
-        self.0.writes(argument)
     }
 }

@@ -7,6 +7,7 @@ mod driver;
 mod jit;
 mod patterns;
 mod reports;
+mod settings;
 mod sharing;
 mod tensors;
 mod transforms;
@@ -62,16 +63,17 @@ mod _native {
     #[pymodule_export]
     use super::reports::{cpu_settings, explain, finish_profile, start_profile};
     #[pymodule_export]
+    use super::settings::Block;
+    #[pymodule_export]
     use super::sharing::{Loan, borrow, is_shared, lend};
     #[pymodule_export]
     use super::tensors::{
-        assign, backward, counters, grad, gradients, is_known, is_overdue, item, read_into, realize, replace,
-        requires_grad, reset_counters, set_grad, set_requires_grad, shares_writes,
+        asked_for_grad, assign, backward, counters, grad, gradients, is_known, is_overdue, item, read_into, realize,
+        replace, requires_grad, reset_counters, set_grad, set_requires_grad, shares_writes, write_count,
     };
     #[pymodule_export]
     use super::transforms::{
-        batch, close_scope, draw, is_traced, is_tracing, looped, no_grad, open_scope, placeholder, pullback, release,
-        seed, set_no_grad, watched,
+        batch, draw, is_traced, is_tracing, looped, placeholder, pullback, release, seed, trace_pure, watched,
     };
     #[pymodule_export]
     use super::value::Value;

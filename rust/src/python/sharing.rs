@@ -25,7 +25,8 @@ impl Loan {
         interface.set_item("version", 3)?;
         interface.set_item("typestr", "|u1")?;
         interface.set_item("shape", (self.0.bytes(),))?;
-        interface.set_item("data", (self.0.memory::<HostMemory>().as_ptr() as usize, false))?;
+        let memory = self.0.memory::<HostMemory>();
+        interface.set_item("data", (memory.as_ptr() as usize, memory.is_read_only))?;
         Ok(interface)
     }
 }
@@ -62,7 +63,8 @@ pub(super) fn borrow<'py>(
         return Err(PyValueError::new_err(format!("the memory is not aligned for {dtype}")));
     }
     // SAFETY: it is aligned, and stays exported until `data` is dropped.
-    let buffer = Buffer::new(Device::parse("CPU")?, bytes.len(), unsafe { HostMemory::borrowed(bytes.cast(), data) });
+    let memory = unsafe { HostMemory::borrowed(bytes.cast(), data.readonly(), data) };
+    let buffer = Buffer::new(Device::parse("CPU")?, bytes.len(), memory);
     buffer.share();
     let length = (bytes.len() / dtype.size()) as i64;
     Value::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)

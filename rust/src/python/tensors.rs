@@ -2,6 +2,7 @@
 
 use super::convert::{self, Object};
 use super::detached::detached;
+use super::settings::history;
 use super::value::{Value, node_of};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -107,14 +108,24 @@ pub(super) fn is_known(value: &Handle) -> Result<bool> {
 }
 
 #[pyfunction]
-pub(super) fn assign(target: &Handle, value: &Object, device: &str) -> PyResult<()> {
-    let (py, target, value) = (target.py(), tensor(target)?, node_of(value)?);
-    Ok(detached(py, device, |settings| target.assign(&value, settings))?)
+pub(super) fn write_count(value: &Handle) -> PyResult<u64> {
+    Ok(tensor(value)?.write_count()?)
+}
+
+#[pyfunction]
+pub(super) fn assign(target: &Handle, value: &Object, write_count: Option<u64>, device: &str) -> PyResult<bool> {
+    let (py, target, value) = (target.py(), tensor(target)?, history(value.py())?.of(node_of(value)?));
+    Ok(detached(py, device, move |settings| target.assign(&value, write_count, settings))?)
 }
 
 #[pyfunction]
 pub(super) fn replace(target: &Handle, value: &Object) -> PyResult<()> {
-    Ok(tensor(target)?.replace(&node_of(value)?)?)
+    Ok(tensor(target)?.replace(&history(value.py())?.of(node_of(value)?))?)
+}
+
+#[pyfunction]
+pub(super) fn asked_for_grad(value: &Handle) -> PyResult<Option<bool>> {
+    Ok(tensor(value)?.asked_for_grad())
 }
 
 #[pyfunction]
@@ -155,7 +166,7 @@ pub(super) fn gradients<'py>(
     };
     let targets = targets.iter().map(as_tensor).collect::<Result<Vec<_>>>()?;
     let wrap = |node: UOp| match root.get().is_tensor() {
-        true => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[])),
+        true => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[], history(root.py())?)),
         false => Value::for_node(root.py(), node),
     };
     Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?

@@ -36,16 +36,6 @@ pub(super) fn is_traced(value: &Handle) -> Result<bool> {
 }
 
 #[pyfunction]
-pub(super) fn no_grad() -> bool {
-    scope::no_grad()
-}
-
-#[pyfunction]
-pub(super) fn set_no_grad(no_grad: bool) {
-    scope::set_no_grad(no_grad);
-}
-
-#[pyfunction]
 pub(super) fn seed(seed: u64) -> Result<()> {
     random::seed(seed)
 }
@@ -56,15 +46,12 @@ pub(super) fn draw<'py>(count: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
     objects(count.py(), random::draw(&convert::dim(count)?)?)
 }
 
+/// What `build` returns, the placeholders for the random key and counter, and how many numbers it drew. The trace opens
+/// and closes here, where Ctrl-C cannot come between.
 #[pyfunction]
-pub(super) fn open_scope() -> Result<()> {
-    scope::open()
-}
-
-/// The placeholders for the random key and counter, and how many numbers were drawn.
-#[pyfunction]
-pub(super) fn close_scope(py: Python<'_>) -> PyResult<Option<(Vec<Object<'_>>, Object<'_>)>> {
-    scope::close().map(|draws| Ok((objects(py, draws.state)?, convert::from_dim(py, &draws.count)?))).transpose()
+pub(super) fn trace_pure<'py>(build: &Object<'py>) -> PyResult<(Object<'py>, Vec<Object<'py>>, Object<'py>)> {
+    let (built, draws) = scope::pure(|| build.call0())?;
+    Ok((built?, objects(build.py(), draws.state)?, convert::from_dim(build.py(), &draws.count)?))
 }
 
 /// A leaf like the value, without this many of its first axes.

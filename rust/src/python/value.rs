@@ -3,12 +3,14 @@
 
 use super::arguments;
 use super::convert::{self, Object};
+use super::detached::detached;
+use super::settings::history;
 use crate::error::Result;
 use crate::graph::{Op, Operand, UOp};
 use crate::ops;
 use crate::runtime;
 use crate::storage::Device;
-use crate::tensor::{Tensor, scope};
+use crate::tensor::{Tensor, reclaim, scope};
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -160,7 +162,7 @@ impl<'a, 'py> Operands<'a, 'py> {
 
     fn result(self, node: Result<UOp>) -> PyResult<Object<'py>> {
         match &self.tensor_class {
-            Some(class) => Value::for_tensor(class, Tensor::computed(node?, &self.nodes)),
+            Some(class) => Value::for_tensor(class, Tensor::computed(node?, &self.nodes, history(class.py())?)),
             None => Value::for_node(self.first.py(), node?),
         }
     }
@@ -181,7 +183,7 @@ impl Value {
     /// Makes a new object a tensor of this value. With `is_leaf`, the node was made for it and becomes its identity.
     fn _start(&self, value: &Object, is_leaf: bool) -> PyResult<()> {
         let node = node_of(value)?;
-        let tensor = if is_leaf { Tensor::leaf(node) } else { Tensor::computed(node, &[]) };
+        let tensor = if is_leaf { Tensor::leaf(node) } else { Tensor::computed(node, &[], history(value.py())?) };
         self.0.set(Content::Tensor(tensor)).map_err(|_| PyTypeError::new_err("the tensor has been initialised already"))
     }
 
@@ -251,7 +253,8 @@ impl Value {
             ("const", Some(number)) if src.is_empty() => UOp::constant(number, dtype.unwrap_or(number.dtype()))?,
             _ => UOp::new(arguments::op(name, arg, dtype)?, &src)?,
         };
-        Value::of_class(class, node, |node| Tensor::computed(node, &src))
+        let history = history(class.py())?;
+        Value::of_class(class, node, |node| Tensor::computed(node, &src, history))
     }
 
     #[classmethod]
@@ -276,6 +279,10 @@ impl Value {
         device: &str,
     ) -> PyResult<Object<'py>> {
         let (dtype, shape, device) = (convert::dtype(dtype)?, convert::shape(shape)?, Device::parse(device)?);
+        // A loop may take in data and never read a result.
+        if reclaim::is_due() {
+            detached(class.py(), "CPU", |_| Ok(()))?;
+        }
         // SAFETY: the buffer stays exported until this function returns, and is only read.
         let buffer = runtime::upload(unsafe { &*super::tensors::bytes_of(&data)? }, device)?;
         Value::of_class(class, UOp::from_buffer(buffer, dtype, &shape)?, Tensor::leaf)
@@ -285,17 +292,15 @@ impl Value {
     fn _identified<'py>(this: &Bound<'py, Self>, device: &Object<'py>, axis: Option<usize>) -> PyResult<Object<'py>> {
         let (value, placement) = (this.get().node()?, convert::placement(device, axis)?);
         let node =
-            if this.get().is_tensor() { scope::unless_no_grad(value) } else { value }.with_identity(placement)?;
+            if this.get().is_tensor() { history(this.py())?.of(value) } else { value }.with_identity(placement)?;
         Value::of_class(&this.get_type(), node, Tensor::leaf)
     }
 
-    /// `moved`, a chain of movements of this value, as a view of it.
+    /// What `moved()` gives, a chain of movements of this value, as a view of it.
     #[pyo3(signature = (moved, writable=true))]
-    fn _alias<'py>(this: &Bound<'py, Self>, moved: Object<'py>, writable: bool) -> PyResult<Object<'py>> {
-        match this.get().tensor()? {
-            Some(tensor) => Value::for_tensor(&this.get_type(), tensor.alias(&node_of(&moved)?, writable)?),
-            None => Ok(moved),
-        }
+    fn _view<'py>(this: &Bound<'py, Self>, moved: &Object<'py>, writable: bool) -> PyResult<Object<'py>> {
+        let Some(tensor) = this.get().tensor()? else { return moved.call0() };
+        Value::for_tensor(&this.get_type(), tensor.view(writable, |_| Ok(node_of(&moved.call0()?)?))?)
     }
 
     /// This value, with `values` in place of `moved`, a chain of movements of it.

@@ -83,6 +83,7 @@ impl Drop for Block {
 pub struct HostMemory {
     address: usize,
     block: Option<Block>,
+    pub is_read_only: bool,
     _lender: Option<Box<dyn Send + Sync>>,
 }
 
@@ -96,14 +97,15 @@ impl HostMemory {
             })
         });
         let block = block.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;
-        Ok(HostMemory { address: block.base.as_ptr() as usize + block.start, block: Some(block), _lender: None })
+        let address = block.base.as_ptr() as usize + block.start;
+        Ok(HostMemory { address, block: Some(block), is_read_only: false, _lender: None })
     }
 
     /// # Safety
     ///
     /// The memory must be aligned for its elements, and stay valid for as long as `lender` lives.
-    pub unsafe fn borrowed(start: *const u8, lender: impl Send + Sync + 'static) -> HostMemory {
-        HostMemory { address: start as usize, block: None, _lender: Some(Box::new(lender)) }
+    pub unsafe fn borrowed(start: *const u8, is_read_only: bool, lender: impl Send + Sync + 'static) -> HostMemory {
+        HostMemory { address: start as usize, block: None, is_read_only, _lender: Some(Box::new(lender)) }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

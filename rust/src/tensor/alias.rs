@@ -25,16 +25,20 @@ impl Tensor {
     /// A view whose present value is `moved`, a chain of movements of this tensor's, in which a gather at one index
     /// counts as a movement by an offset that is yet to be computed. Where one of them is a reshape
     /// or a `contiguous` that needs a copy, the result is a tensor of its own.
-    pub fn alias(&self, moved: &UOp, is_writable: bool) -> Result<Tensor> {
+    ///
+    /// `moved` was built on `start`. The result is `None` if another thread has since given this tensor another node.
+    fn alias(&self, start: &UOp, moved: &UOp, is_writable: bool) -> Result<Option<Tensor>> {
         let mut cell = self.0.lock();
-        let start = cell.node()?;
-        let steps = steps_between(&start, moved);
-        let on_its_own = || Ok(Tensor::with_source(Source::own(moved.clone(), false), false));
+        if cell.node()? != *start {
+            return Ok(None);
+        }
+        let steps = steps_between(start, moved);
+        let on_its_own = || Ok(Some(Tensor::with_source(Source::own(moved.clone(), false), false)));
         if !steps
             .iter()
             .all(|step| step.op().is_movement() || matches!(step.op(), Op::Detach | Op::Contiguous | Op::Gather))
         {
-            bail!(Runtime, "the tensor was written while a view of it was being made");
+            bail!(Runtime, "a view must be made of movements of its tensor");
         }
         let (base, path, mut layout) = match &cell.source {
             Source::Alias(alias) => (alias.base.clone(), alias.path.clone(), alias.layout.clone()),
@@ -63,9 +67,19 @@ impl Tensor {
         };
         match &cell.source {
             Source::Own(_) => remember(&mut cell),
-            Source::Alias(alias) => alias.if_unchanged(&start, remember),
+            Source::Alias(alias) => alias.if_unchanged(start, remember),
         }
-        Ok(Tensor::with_source(Source::Alias(Alias { base, path, layout }), cell.is_read_only || !is_writable))
+        Ok(Some(Tensor::with_source(Source::Alias(Alias { base, path, layout }), cell.is_read_only || !is_writable)))
+    }
+
+    /// The view that `moved` makes of its present node.
+    pub fn view(&self, is_writable: bool, moved: impl Fn(&UOp) -> Result<UOp>) -> Result<Tensor> {
+        loop {
+            let start = self.uop()?;
+            if let Some(view) = self.alias(&start, &moved(&start)?, is_writable)? {
+                return Ok(view);
+            }
+        }
     }
 }
 

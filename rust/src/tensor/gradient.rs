@@ -11,6 +11,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
+/// Whether gradients can pass through what is being computed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum History {
+    Kept,
+    Cut,
+}
+
+impl History {
+    /// The value as a tensor is to hold it.
+    pub fn of(self, node: UOp) -> UOp {
+        let is_cut = self == History::Cut && (node.dtype().is_inexact() || node.requires_grad());
+        // A loop has no one value to detach. Its results are detached instead.
+        is_cut.then(|| node.apply(Op::Detach).ok()).flatten().unwrap_or(node)
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Grad {
     Absent,
@@ -48,11 +64,11 @@ impl Token {
         Arc::new(Token { cell: self.cell.clone(), version: self.version + 1 })
     }
 
-    fn of(node: &UOp) -> Option<&Token> {
+    pub fn of(node: &UOp) -> Option<&Token> {
         node.identity()?.downcast_ref()
     }
 
-    fn tensor(&self) -> Option<Tensor> {
+    pub fn tensor(&self) -> Option<Tensor> {
         self.cell.upgrade().map(Tensor)
     }
 }
@@ -107,6 +123,11 @@ impl Tensor {
     /// Whether it was asked to take gradients, or depends on a tensor that was.
     pub fn requires_grad(&self) -> Result<bool> {
         Ok(self.uop()?.requires_grad())
+    }
+
+    /// What [`set_requires_grad`](Tensor::set_requires_grad) was last given.
+    pub fn asked_for_grad(&self) -> Option<bool> {
+        self.0.lock().requires_grad
     }
 
     /// With `true`, a tensor that lacks an identity gets one, on `device` if it has none, and a view stops being one.
@@ -197,7 +218,8 @@ impl Tensor {
         let totals = totals.into_iter().map(|(tensor, gradient)| Ok((tensor.as_traced()?, gradient)));
         let totals = totals.collect::<Result<Vec<_>>>()?;
         totals.iter().try_for_each(|(tensor, _)| scope::check_writable(tensor))?;
-        if totals.is_empty() {
+        // The tensors that asked for gradients may all have been dropped, which is no mistake.
+        if totals.is_empty() && !root.requires_grad() {
             bail!(
                 Runtime,
                 "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the inputs before using them"
@@ -212,9 +234,12 @@ impl Tensor {
         earlier.retain(|node| !node.is_traced());
         runtime::evaluate(&earlier, settings)?;
 
-        let sums = totals.iter().map(|(tensor, gradient)| tensor.with_added(gradient)).collect::<Result<Vec<_>>>()?;
-        totals.iter().zip(sums).for_each(|((tensor, _), sum)| tensor.put_grad(sum));
-        Ok(())
+        Tensor::exclusively(totals.iter().map(|total| total.0.clone()).collect(), || {
+            let sums =
+                totals.iter().map(|(tensor, gradient)| tensor.with_added(gradient)).collect::<Result<Vec<_>>>()?;
+            totals.iter().zip(sums).for_each(|((tensor, _), sum)| tensor.put_grad(sum));
+            Ok(())
+        })
     }
 
     /// A copy for a function transform to differentiate by, and the node to do that at. Until that node is

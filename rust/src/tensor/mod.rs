@@ -8,9 +8,11 @@ mod evaluation;
 mod gradient;
 pub mod jit;
 pub mod random;
+pub mod reclaim;
 pub mod scope;
+mod writing;
 
-pub use gradient::{Target, release};
+pub use gradient::{History, Target, release};
 
 use crate::error::{Error, Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp};
@@ -18,7 +20,7 @@ use crate::runtime::{self, Settings};
 use crate::storage::{Device, Placement};
 use alias::Alias;
 use gradient::{Grad, Token};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use std::sync::Arc;
 
 /// A handle to a cell. Its clones are the same tensor.
@@ -38,6 +40,9 @@ struct Cell {
     scope: u64,
     /// Whether [`Tensor::replace`] has been called on it, which a replay must not mistake for a write.
     was_replaced: bool,
+    write_count: u64,
+    /// See [`Tensor::exclusively`].
+    turn: Option<Arc<ReentrantMutex<()>>>,
 }
 
 /// What has become of a write that cut history. A node never lets go of its sources, so if each such value were built
@@ -73,6 +78,7 @@ impl Tensor {
     fn with_source(source: Source, is_read_only: bool) -> Tensor {
         let tensor = Tensor::in_scope(source, is_read_only, scope::current());
         jit::note_birth(&tensor);
+        reclaim::watch(&tensor);
         tensor
     }
 
@@ -86,6 +92,8 @@ impl Tensor {
             last_write: Write::Settled,
             scope,
             was_replaced: false,
+            write_count: 0,
+            turn: None,
         })))
     }
 
@@ -95,9 +103,9 @@ impl Tensor {
     }
 
     /// A tensor for the result of an operation on these nodes.
-    pub fn computed(node: UOp, operands: &[UOp]) -> Tensor {
+    pub fn computed(node: UOp, operands: &[UOp], history: History) -> Tensor {
         let is_new = !operands.contains(&node);
-        let node = if is_new && node.src().is_empty() { node } else { scope::unless_no_grad(node) };
+        let node = if is_new && node.src().is_empty() { node } else { history.of(node) };
         if is_new {
             node.note_tensor_built();
         }
@@ -118,16 +126,22 @@ impl Tensor {
     }
 
     /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change.
-    pub fn assign(&self, value: &UOp, settings: Settings) -> Result<()> {
+    ///
+    /// A value that was computed from this tensor comes with the [`write_count`](Tensor::write_count) from before that.
+    /// If another thread has written since, nothing happens and the result is false.
+    pub fn assign(&self, value: &UOp, write_count: Option<u64>, settings: Settings) -> Result<bool> {
         scope::check_writable(self)?;
-        if !self.write(&scope::unless_no_grad(value.clone()))? {
-            return Ok(());
-        }
+        let write = || {
+            let is_current = write_count.is_none() || write_count == Some(self.write_count()?);
+            is_current.then(|| self.write(value)).transpose()
+        };
+        let Some(is_due) = Tensor::exclusively(vec![self.owner()?], write)? else { return Ok(false) };
+        reclaim::watch(&self.owner()?);
         // This only saves memory, and the write has been made. An error of ours will come again when the value is
         // read, but an interruption would be lost.
-        match Tensor::realize(std::slice::from_ref(self), settings) {
-            Err(error @ Error::External(_)) => Err(error),
-            _ => Ok(()),
+        match is_due.then(|| Tensor::realize(std::slice::from_ref(self), settings)) {
+            Some(Err(error @ Error::External(_))) => Err(error),
+            _ => Ok(true),
         }
     }
 
@@ -177,7 +191,8 @@ impl Tensor {
         );
         let placement = if *value.placement() == Placement::Anywhere { old.placement() } else { value.placement() };
         (cell.is_read_only, cell.was_replaced) = (false, true);
-        cell.put(scope::unless_no_grad(value.clone()), placement.clone()).map(drop)
+        reclaim::watch(self);
+        cell.put(value.clone(), placement.clone()).map(drop)
     }
 }
 
@@ -237,6 +252,7 @@ impl Cell {
             self.identity = self.identity.as_deref().map(Token::next);
         }
         self.move_to(node, is_cut);
+        self.write_count += 1;
         let earlier = std::mem::replace(&mut self.last_write, if is_cut { Write::Pending } else { Write::Settled });
         Ok(is_cut && earlier == Write::BuiltOn)
     }

@@ -1,10 +1,10 @@
-//! What the present thread is in the middle of: the function calls being traced, and `no_grad`.
+//! What the present thread is in the middle of: the function calls being traced.
 
 use super::Tensor;
 use super::random::Draws;
 use crate::error::{Result, ensure};
-use crate::graph::{Op, UOp};
 use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 struct Scope {
@@ -19,12 +19,14 @@ thread_local! {
     static SCOPES: RefCell<Vec<Scope>> = const { RefCell::new(Vec::new()) };
     /// The last one's id, which every operation asks for.
     static CURRENT: Cell<u64> = const { Cell::new(0) };
-    static NO_GRAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Starts tracing a function that `vmap` or a loop will apply many times.
-pub fn open() -> Result<()> {
-    open_as(true).map(drop)
+/// Traces a function that `vmap` or a loop will apply many times, and tells what random numbers it drew.
+pub fn pure<T>(body: impl FnOnce() -> T) -> Result<(T, Draws)> {
+    open_as(true)?;
+    let outcome = catch_unwind(AssertUnwindSafe(body));
+    let draws = close().expect("the scope was opened above");
+    Ok((outcome.unwrap_or_else(|panic| resume_unwind(panic)), draws))
 }
 
 pub(super) fn open_as(is_pure: bool) -> Result<u64> {
@@ -36,7 +38,7 @@ pub(super) fn open_as(is_pure: bool) -> Result<u64> {
 }
 
 /// Ends the last scope, and tells what random numbers were drawn in it.
-pub fn close() -> Option<Draws> {
+pub(super) fn close() -> Option<Draws> {
     SCOPES.with_borrow_mut(|scopes| {
         let closed = scopes.pop();
         CURRENT.set(scopes.last().map_or(0, |scope| scope.id));
@@ -68,20 +70,4 @@ pub(super) fn check_writable(tensor: &Tensor) -> Result<()> {
          tensor in, and return its new value"
     );
     Ok(())
-}
-
-pub fn no_grad() -> bool {
-    NO_GRAD.get()
-}
-
-/// While this is set, tensors that this thread computes have no history.
-pub fn set_no_grad(no_grad: bool) {
-    NO_GRAD.set(no_grad);
-}
-
-/// The value as a tensor is to hold it.
-pub fn unless_no_grad(node: UOp) -> UOp {
-    let has_history = no_grad() && (node.dtype().is_inexact() || node.requires_grad());
-    // A loop has no one value to detach. Its results are detached instead.
-    has_history.then(|| node.apply(Op::Detach).ok()).flatten().unwrap_or(node)
 }

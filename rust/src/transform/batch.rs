@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::graph::{GradientRule, LoopBody, NodeMap, Op, Shape, UOp, Window, rebuild};
-use crate::ops::flat_index;
+use crate::ops::{flat_index, ordinals};
 use crate::scalar::BinaryOp;
 use crate::storage::Placement;
 use crate::sym::Dim;
@@ -45,13 +45,24 @@ impl Batch<'_> {
         UOp::positions(self.size)?.keep_dims(&Vec::from_iter(1..=example.len()))?.broadcast_to(&self.shape(example))
     }
 
-    fn view(&self, view: &View, source: &UOp) -> Result<Arc<View>> {
-        let (Some(size), Some(stride)) = (self.size.fixed(), source.numel().fixed()) else {
-            bail!(Unsupported, "vmap: a strided view, or a write to part of a tensor, needs sizes without Variables")
+    /// Reads or writes through a view. Where a size varies, that goes by the position of each element.
+    fn strided(&self, node: &UOp, view: &View, src: &[Value]) -> Result<UOp> {
+        let (table, sources) =
+            (&node.src()[0], src.iter().map(|source| self.spread(source)).collect::<Result<Vec<_>>>()?);
+        let (Some(size), Some(stride)) = (self.size.fixed(), table.numel().fixed()) else {
+            let flat = |node: &UOp| node.reshape(&[node.numel()]);
+            let positions = ordinals(table.shape())?.view(view.clone())?.sub(1)?;
+            let by_position = match node.src() {
+                [_, values] => UOp::new(Op::Scatter(None), &[flat(table)?, flat(&positions)?, flat(values)?])?,
+                _ => UOp::new(Op::Gather, &[flat(table)?, positions])?,
+            };
+            let inputs = node.src().iter().cloned().zip(sources).collect();
+            return Ok(batch([&by_position.reshape(node.shape())?], &inputs, self.size)?.remove(0));
         };
         let mask = view.mask().map(|mask| [&[(0, size)], mask].concat());
         let (shape, strides) = ([&[size], view.shape()].concat(), [&[stride], view.strides()].concat());
-        View::create(&shape, Some(&strides), view.offset(), mask.as_deref()).map(Arc::new)
+        let view = Arc::new(View::create(&shape, Some(&strides), view.offset(), mask.as_deref())?);
+        UOp::new(if sources.len() == 1 { Op::View(view) } else { Op::Update(view) }, &sources)
     }
 
     fn rule(&self, node: &UOp, src: &[Value]) -> Result<UOp> {
@@ -76,8 +87,7 @@ impl Batch<'_> {
             Op::Flip(axes) => Op::Flip(later(axes)),
             Op::Window(each) => Op::Window(windows(each)),
             Op::Fold(each, shape) => Op::Fold(windows(each), self.shape(shape)),
-            Op::View(view) => Op::View(self.view(view, &node.src()[0])?),
-            Op::Update(view) => Op::Update(self.view(view, &node.src()[0])?),
+            Op::View(view) | Op::Update(view) => return self.strided(node, view, src),
             Op::Concat(axis) => Op::Concat(axis + 1),
             Op::Reduce(op, axes) => Op::Reduce(*op, later(axes)),
             Op::Copy(to) => Op::Copy(batched(to)),

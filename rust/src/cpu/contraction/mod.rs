@@ -9,24 +9,17 @@ pub(super) mod tiles;
 use super::grid::{Grid, overlapping_axes};
 use super::isa::{Entry, Isa};
 use super::program::{Addresses, Cursor};
-use super::threads::{share_until, with_scratch};
+use super::threads::{Label, share_until, with_labelled_scratch};
 use crate::error::Result;
 use crate::kernel::{Arguments, Kernel};
 use crate::view::Ints;
 use block::Block;
 use sides::{Method, Sides};
-use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tiles::Product;
 
-static RUNS: AtomicU64 = AtomicU64::new(0);
-
-thread_local! {
-    /// What this thread last packed: in which run, from where, for which variant of the depth, and how many columns. A
-    /// thread does nothing else between its tasks of one run, so the packed block lasts from one to the next.
-    static PACKED: Cell<Option<(u64, usize, usize, usize)>> = const { Cell::new(None) };
-}
+static RUNS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Contraction {
     /// The direct operand, then the packed one.
@@ -87,20 +80,28 @@ impl Contraction {
         let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes).max().unwrap_or(0);
         let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
         share_until(interrupt, self.grid.units, self.work, |units| {
-            with_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch| {
+            with_labelled_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch, label| {
                 // SAFETY: different units write different places.
-                unsafe { self.run_blocks(run, units.start * per_unit..units.end * per_unit, buffers, scalars, scratch) }
+                unsafe {
+                    self.run_blocks(
+                        run,
+                        units.start * per_unit..units.end * per_unit,
+                        buffers,
+                        scalars,
+                        (scratch, label),
+                    )
+                }
             })
         })
     }
 
     unsafe fn run_blocks(
         &self,
-        run: u64,
+        run: usize,
         numbers: Range<usize>,
         buffers: &[usize],
         scalars: &[u64],
-        mut scratch: usize,
+        (mut scratch, packed_label): (usize, &mut Label),
     ) {
         let [packed, copy, result] = self.blocks[0].bytes.map(|bytes| (scratch, scratch += bytes).0);
         let (operand_starts, starts) =
@@ -117,8 +118,9 @@ impl Contraction {
                 let slab = &block.slabs[variant];
                 // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
                 unsafe {
-                    let wanted = Some((run, source, variant, block.columns));
-                    if PACKED.replace(wanted) != wanted {
+                    // The packed block lasts from one of this thread's tasks to the next.
+                    let wanted = Some([run, source, variant, block.columns]);
+                    if std::mem::replace(packed_label, wanted) != wanted {
                         slab.packs
                             .iter()
                             .for_each(|(pack, from, to)| pack.run(source.wrapping_add_signed(*from), packed + to));

@@ -73,6 +73,17 @@ fn held_by(tensor: &Tensor) -> impl Iterator<Item = Tensor> + use<> {
     view_of(tensor).map(|view| view.0).into_iter().chain(grad)
 }
 
+fn with_what_they_hold(mut pending: Vec<Tensor>) -> Vec<Tensor> {
+    let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+    while let Some(tensor) = pending.pop() {
+        if seen.insert(tensor.id()) {
+            pending.extend(held_by(&tensor));
+            found.push(tensor);
+        }
+    }
+    found
+}
+
 impl Trace {
     /// The tensors of the trace that something else can still reach.
     fn escaped(&self) -> Vec<Tensor> {
@@ -83,32 +94,30 @@ impl Trace {
         for id in alive.iter().chain(&self.stand_ins).chain(&self.results).map(Tensor::id).chain(held) {
             *known.entry(id).or_default() += 1;
         }
-        let mut pending: Vec<_> =
-            alive.iter().filter(|own| Arc::strong_count(&own.0) > known[&own.id()]).cloned().collect();
-        let (mut escaped, mut seen) = (Vec::new(), FxHashSet::default());
-        while let Some(tensor) = pending.pop() {
-            if seen.insert(tensor.id()) {
-                pending.extend(held_by(&tensor));
-                escaped.push(tensor);
-            }
-        }
-        escaped
+        with_what_they_hold(alive.iter().filter(|own| Arc::strong_count(&own.0) > known[&own.id()]).cloned().collect())
     }
 
     pub fn has_escapes(&self) -> bool {
         !self.escaped().is_empty()
     }
 
-    /// A tensor that escapes is an error, unless `may_adopt` is set and its first value depends on no input, as with a
-    /// cache that a model makes on its first call.
-    pub fn finish(mut self, may_adopt: bool) -> Result<Recording> {
+    /// A tensor that escapes is an error, unless `may_adopt` is set and it is new state, as is a cache that a model
+    /// makes on its first call. That is a tensor whose first value depends on no input, or one of the `created`, which
+    /// were stored where there had been none.
+    pub fn finish(mut self, may_adopt: bool, created: Vec<Tensor>) -> Result<Recording> {
         let Some(draws) = self.draws.take() else { bail!(Runtime, "jit: the trace has not ended") };
+        let created: FxHashSet<_> = with_what_they_hold(created).into_iter().map(|tensor| tensor.id()).collect();
         let adopted = self.escaped();
         let is_input = |node: &&UOp| node.is_traced() && node.src().is_empty() && !draws.state.contains(node);
+        let first_values: FxHashMap<_, _> =
+            self.born.iter().map(|(cell, first)| (cell.as_ptr() as usize, first)).collect();
         for tensor in &adopted {
-            let birth = self.born.iter().find(|born| born.0.as_ptr() as usize == tensor.id());
+            let is_new_state = first_values.get(&tensor.id()).is_some_and(|&first| {
+                (created.contains(&tensor.id()) && view_of(tensor).is_none())
+                    || !toposort([first], |node| node.src()).iter().any(is_input)
+            });
             ensure!(
-                may_adopt && birth.is_some_and(|(_, first)| !toposort([first], |node| node.src()).iter().any(is_input)),
+                may_adopt && is_new_state,
                 Runtime,
                 "jit: the tensor {:?} escaped from the function, which a replay cannot repeat; return it, or write it \
                  into a tensor that exists, as in self.h.assign(new) for self.h = new",
@@ -198,15 +207,6 @@ impl Trace {
 impl Recording {
     pub fn serves_one_call(&self) -> bool {
         !self.adopted.is_empty()
-    }
-
-    /// Whether the function writes this argument.
-    pub fn writes(&self, argument: usize) -> bool {
-        let input = self
-            .routes
-            .iter()
-            .find_map(|(route, at)| at.filter(|_| matches!(route, Route::Argument(own) if *own == argument)));
-        input.is_some_and(|at| !matches!(self.outcomes[at].change, Change::Same))
     }
 }
 

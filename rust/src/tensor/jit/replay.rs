@@ -29,6 +29,25 @@ impl Recording {
     /// The function's results, or `None` if this call is not like the one traced.
     pub fn replay(&self, arguments: &[Argument], settings: Settings) -> Result<Option<Vec<Tensor>>> {
         let Some(binding) = self.bind(arguments)?.filter(|binding| self.are_apart(binding)) else { return Ok(None) };
+        let is_changed = |&at: &usize| {
+            !matches!((&self.outcomes[at].change, &self.outcomes[at].grad), (Change::Same, GradChange::Same))
+        };
+        let changed = (0..binding.tensors.len()).filter(is_changed);
+        let changed: Vec<_> =
+            changed.map(|at| binding.bases[at].as_ref().unwrap_or(&binding.tensors[at]).clone()).collect();
+        if changed.is_empty() {
+            return self.run(binding, settings);
+        }
+        // Another thread may write them before this one's turn comes, so they are read again.
+        drop(binding);
+        Tensor::exclusively(changed, || {
+            self.bind(arguments)?
+                .filter(|binding| self.are_apart(binding))
+                .map_or(Ok(None), |binding| self.run(binding, settings))
+        })
+    }
+
+    fn run(&self, binding: Binding, settings: Settings) -> Result<Option<Vec<Tensor>>> {
         let values = binding.variables.values()?;
         if self.conditions.iter().any(|slack| value_of(slack, &values) < 0) {
             return Ok(None);
@@ -140,6 +159,7 @@ impl Recording {
                     } else {
                         cell.identity = cell.identity.as_deref().map(Token::next);
                         cell.settle(value);
+                        cell.write_count += 1;
                     }
                 }
                 Change::New { value, has_identity, is_cut, is_read_only } => {
@@ -155,9 +175,8 @@ impl Recording {
                     let offsets =
                         offsets.iter().map(|(offset, value)| (offset.clone(), values[*value].clone())).collect();
                     let path = instantiate([path], &offsets, &variables.0)?.remove(0);
-                    tensors.push(
-                        tensors[base].alias(&ops::replay(&steps_of(&path), tensors[base].uop()?)?, !is_read_only)?,
-                    );
+                    tensors
+                        .push(tensors[base].view(!is_read_only, |start| ops::replay(&steps_of(&path), start.clone()))?);
                 }
             }
         }

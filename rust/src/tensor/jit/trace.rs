@@ -76,6 +76,18 @@ impl Trace {
         Ok(stand_ins)
     }
 
+    /// A stand-in's value for data that is the argument at this position, after those that the trace began with.
+    pub fn add_argument(position: usize, data: UOp) -> Result<UOp> {
+        let tensor = Tensor::in_scope(Source::own(data, false), false, 0);
+        let stand_in = with_active(|trace| trace.reach(Route::Argument(position), &tensor, false));
+        stand_in.ok_or_else(|| Error::Runtime("jit: no trace has begun".into()))??.uop()
+    }
+
+    /// Whether the function reached this tensor other than as an argument.
+    pub fn has_captured(&self, tensor: &Tensor) -> bool {
+        self.input_of.get(&tensor.id()).is_some_and(|&at| self.is_captured[at])
+    }
+
     /// Ends this thread's trace, and changes nothing.
     pub fn abandon() -> Option<Trace> {
         ACTIVE.take().map(|trace| Trace { draws: scope::close(), ..trace })

@@ -1,0 +1,1 @@
+"""`jit`, which accepts what it can key and replay, and raises on all else."""
