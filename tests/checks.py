@@ -1,8 +1,11 @@
 """Comparisons with NumPy and with finite differences."""
 
 import functools
+import importlib
+import os
 
 import numpy as np
+import pytest
 from rgtensor import Tensor
 from rgtensor.webgpu.driver import driver_for
 
@@ -57,3 +60,10 @@ def outputs(result):
 
 def has_float64(device):
     return device == "CPU" or driver_for(0).has_float64
+
+
+def import_torch():
+    """Skips the test without PyTorch, except in CI."""
+    if os.environ.get("REQUIRE_TORCH"):
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch", reason="PyTorch is optional: run make test-peers")

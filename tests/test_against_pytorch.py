@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from catalogue import CASES
-from checks import assert_close, outputs, widened
+from checks import assert_close, import_torch, outputs, widened
 from rgtensor import Tensor
 
-torch = pytest.importorskip("torch", reason="PyTorch is optional: run make test-peers")
+torch = import_torch()
 
 
 def compare(ours, theirs, arrays, order=1):

@@ -1,5 +1,6 @@
 """safetensors files. test_against_transformers.py exchanges them with PyTorch."""
 
+import dataclasses
 import json
 import struct
 import subprocess
@@ -106,3 +107,37 @@ def test_a_checkpoint_resumes_to_the_same_losses(device, path):
     other_step(x)
     load_state_dict(other_state, safe_load(path))
     assert [other_step(x).item() for _ in range(3)] == [step(x).item() for _ in range(3)]
+
+
+@Context(TRAINING=1)
+def test_adam_resumes_from_a_checkpoint_without_counts_for_each_parameter(path):
+    """As format version 1 stores it: two steps, each with the gradient 1, and the rate 0.5."""
+    stored = {"lr": 0.5, "b1_t": 0.9**2, "b2_t": 0.999**2, "m.0": 1 - 0.9**2, "v.0": 1 - 0.999**2, "params.0": -1}
+    safe_save({name: Tensor([float(value)]) for name, value in stored.items()}, path)
+    weight = Tensor([7.0])
+    optimizer = nn.optim.Adam([weight])
+    # Counts from before the load must not outlive it.
+    optimizer.own_powers.assign(0.5)
+    load_state_dict(optimizer, safe_load(path))
+    weight.sum().backward()
+    optimizer.step()
+    assert weight.item() == pytest.approx(-1.5, rel=1e-4)
+
+
+def test_layers_in_slots_are_saved_and_trained():
+    @dataclasses.dataclass(slots=True)
+    class Inner:
+        layer: nn.Linear
+
+    class Outer:
+        __slots__ = ("__hidden", "inner", "unset")
+
+        def __init__(self):
+            self.inner, self.__hidden = Inner(nn.Linear(1, 1, False)), Tensor([1.0])
+
+    class Mixed(Outer):
+        def __init__(self):
+            super().__init__()
+            self.extra = Tensor([2.0])
+
+    assert set(get_state_dict(Mixed())) == {"inner.layer.weight", "_Outer__hidden", "extra"}

@@ -1,5 +1,7 @@
 """Threads, processes and Ctrl-C."""
 
+import asyncio
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -10,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from checks import assert_close
-from processes import isolated
-from rgtensor import Context, Device, Tensor, UOp, fori_loop, jit, no_grad
+from processes import isolated, run_python
+from rgtensor import Context, Device, Tensor, UOp, fori_loop, grad, jit, no_grad, vmap
 from rgtensor.helpers import TRAINING
 
 
@@ -119,3 +121,76 @@ def test_ctrl_c_never_leaves_a_write_half_done():
                 x.realize()
         assert np.ptp(x.numpy().reshape(-1, 4), 0).tolist() == [0, 0, 0, 0]
     assert x[1].item() > 0
+
+
+def test_threads_that_write_different_parts_of_a_tensor_all_land():
+    table = Tensor.zeros(400, 3)
+
+    def fill(first):
+        for row in range(first, 400, 8):
+            table[row, 0] = 1.0
+            table[[row], 1] = 2.0
+            table[row : row + 1, 2] += 3.0
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(Context(DEV="CPU")(fill), range(8)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert table.tolist() == [[1, 2, 3]] * 400
+
+
+def test_settings_are_local_to_each_task():
+    leaf, seen = Tensor([1.0], requires_grad=True), {}
+
+    async def serve(name, block, turns):
+        with block:
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            seen[name] = bool(TRAINING), (leaf * 2).requires_grad
+
+    async def main():
+        await asyncio.gather(serve("a", no_grad(), 1), serve("b", Context(TRAINING=1), 2), serve("c", no_grad(), 3))
+
+    asyncio.run(main())
+    assert seen == {"a": (False, False), "b": (True, True), "c": (False, False)}
+    assert (bool(TRAINING), (leaf * 2).requires_grad) == (False, True)
+
+
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_a_signal_handler_that_computes_disturbs_nothing(threads):
+    program = """
+import signal
+from rgtensor import Tensor
+small, inner = Tensor.full((96, 96), 7.0).contiguous().realize(), []
+def handle(*_):
+    inner.append(((small + len(inner) % 2) @ small).max().item())
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+signal.signal(signal.SIGALRM, handle)
+a, b = Tensor.ones(6000, 1500).contiguous().realize(), Tensor.ones(1500, 1500).contiguous().realize()
+handle()
+for _ in range(3):
+    assert ((a @ b).numpy() == 1500).all()
+    a = a.clone().realize()
+signal.signal(signal.SIGALRM, signal.SIG_IGN)
+assert len(inner) > 2 and set(inner) == {96 * 49, 96 * 56}, inner
+"""
+    run_python("-c", program, RGTENSOR_THREADS=threads)
+
+
+@isolated()
+def test_ctrl_c_leaves_no_trace_or_setting_open():
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    x, leaf, delays = Tensor.ones(2, 2), Tensor([1.0], requires_grad=True), np.random.default_rng(0)
+    for delay in delays.uniform(5e-5, 1e-3, 1500):
+        with contextlib.suppress(KeyboardInterrupt):
+            # An interrupt that lands in a finaliser is dropped, so the timer repeats.
+            signal.setitimer(signal.ITIMER_REAL, delay, 0.5)
+            while True:
+                with Context(TRAINING=1), no_grad():
+                    jit(lambda x: fori_loop(0, 2, lambda _, y: vmap(grad(Tensor.sum))(y), x))(x)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert not TRAINING and (leaf * 2).requires_grad
+        assert x.assign(1.0).sum().item() == 4

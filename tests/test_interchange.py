@@ -1,5 +1,6 @@
 """Arrays from and to other libraries."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -107,3 +108,32 @@ def test_numpys_operators_take_our_arrays():
     for write in (lambda: np.add(view, 1, out=ours), lambda: np.add.at(ours, 0, 1)):
         with pytest.raises(TypeError, match="cannot write"):
             write()
+
+
+def test_read_only_memory_stays_read_only():
+    source = np.arange(6.0)
+    source.flags.writeable = False
+    shared = rnp.from_dlpack(source)
+    assert not np.from_dlpack(shared).flags.writeable
+    assert not np.from_dlpack(shared[::2]).flags.writeable
+    shared[0] = 9
+    assert (source[0], np.from_dlpack(shared).flags.writeable) == (0, True)
+
+
+def flags_of(capsule):
+    """A `DLManagedTensorVersioned` has them after its version and two pointers."""
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.c_uint64.from_address(pointer_of(capsule, b"dltensor_versioned") + 24).value
+
+
+def test_an_export_says_whether_it_is_a_copy(device):
+    x, is_copied, on_host = Tensor([1.0, 2.0]), 2, {"max_version": (1, 0), "dl_device": (1, 0)}
+    assert flags_of(x.__dlpack__(**on_host, copy=True)) & is_copied
+    assert bool(flags_of(x.__dlpack__(**on_host)) & is_copied) == (device != "CPU")
+    with pytest.raises(BufferError):
+        x.__dlpack__(max_version=(1, 0), dl_device=(2, 0))
+    if device != "CPU":
+        with pytest.raises(BufferError):
+            x.__dlpack__(**on_host, copy=False)

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -302,3 +303,52 @@ def test_a_branch_on_a_variable_traces_each_side_once():
 def test_a_variable_cannot_be_bound_outside_its_range(value):
     with pytest.raises(ValueError, match=f"n.*{value}|{value}.*n"):
         Variable("n", 0, 9).bind(value)
+
+
+def test_a_numpy_argument_keeps_numpys_meanings():
+    def function(x, a):
+        return x * a.std() + a.repeat(2)[1:4], a.mean(), a.reshape(1, 3).transpose(0, 1).shape
+
+    jitted, x = jit(function), Tensor([1.0, 2.0, 3.0])
+    for a in (np.float32([1, 3, 8]), np.float32([5, 0, 4])):
+        scaled, mean, shape = jitted(x, a)
+        assert_close(scaled, x.numpy() * a.std() + a[[0, 1, 1]])
+        assert (type(mean), mean, shape) == (np.float32, a.mean(), (1, 3))
+
+
+def test_state_that_moves_on_each_call_is_named_and_put_back():
+    class Buffers:
+        def __init__(self):
+            self.front, self.back = Tensor([1.0]), Tensor([0.0])
+
+        @jit
+        def step(self):
+            self.back.assign(self.front + 1)
+            self.front, self.back = self.back, self.front
+
+    buffers = Buffers()
+    buffers.step()
+    with pytest.raises(RuntimeError, match=r"self\.front"):
+        buffers.step()
+    assert (buffers.front.item(), buffers.back.item()) == (2, 1)
+
+
+def test_a_cache_is_made_again_after_its_owner_drops_it():
+    class Layer:
+        cache = None
+
+        @jit
+        def __call__(self, x):
+            self.cache = x * 2 if self.cache is None else self.cache.assign(self.cache + x)
+            return self.cache + 0
+
+    layer, totals = Layer(), []
+    for length in (1, 1, 3, 2):
+        layer.cache = None
+        totals.append([layer(Tensor([1.0])).item() for _ in range(length)])
+    assert totals == [[2], [2], [2, 3, 4], [2, 3]]
+
+
+def test_an_argument_whose_changes_cannot_be_seen_is_named():
+    with pytest.raises(TypeError, match=r"source\.numbers"):
+        jit(lambda x, source: x * next(source.numbers))(Tensor(1.0), types.SimpleNamespace(numbers=(n for n in [1, 2])))

@@ -182,6 +182,11 @@ def of_kind(kind: Literal["int", "uint", "float"], itemsize: int) -> DType:
     return _BY_KIND[kind, itemsize]
 
 
+def upper_bound(size: Any) -> int:
+    """The most that a size can be, whatever values its variables take."""
+    return _native.upper_bound(size) if isinstance(size, _native.Value) else int(size)
+
+
 def index_dtype(size: int) -> DType:
     """The narrower of the two dtypes of positions that can count to `size`."""
-    return dtypes.int64 if isinstance(size, int) and size >= 1 << 31 else dtypes.int32
+    return dtypes.int64 if upper_bound(size) >= 1 << 31 else dtypes.int32

@@ -55,7 +55,6 @@ for name, reference in {
     "hardsigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "selu": lambda x: 1.0507 * np.where(x > 0, x, 1.67326 * np.expm1(x)),
     "silu": lambda x: x * sigmoid(x),
     "softplus": lambda x: np.log1p(np.exp(x)),
     "logsigmoid": lambda x: np.log(sigmoid(x)),
@@ -63,6 +62,13 @@ for name, reference in {
     "softsign": lambda x: x / (1 + abs(x)),
 }.items():
     method(name, reference, wide, torch=functional(name))
+method(
+    "selu",
+    lambda x: 1.0507 * np.where(x > 0, x, 1.67326 * np.expm1(x)),
+    wide,
+    # PyTorch's constants have more digits than tinygrad's.
+    torch=lambda t, x: 1.0507 * t.nn.functional.elu(x, 1.67326),
+)
 method("swish", lambda x: x * sigmoid(x), x, torch=functional("silu"))
 method("quick_gelu", lambda x: x * sigmoid(1.702 * x), x, torch=lambda _, x: x * (1.702 * x).sigmoid())
 case("celu", lambda x: x.celu(2), lambda x: np.where(x > 0, x, 2 * np.expm1(x / 2)), x, torch=functional("celu", 2))

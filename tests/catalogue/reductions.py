@@ -93,11 +93,42 @@ case("cumprod", lambda x: x.cumprod(-1), along_last(lambda x: x.cumprod(-1)), x)
 case("logcumsumexp", lambda x: x.logcumsumexp(-1), along_last(lambda x: np.log(np.exp(x).cumsum(-1))), x)
 case("cummax", lambda x: x.cummax(1), running(np.maximum, np.argmax), floats(N, 7))
 case("cummin", lambda x: x.cummin(1), running(np.minimum, np.argmin), floats(N, 7))
-method("argsort", along_last(np.argsort), x)
-method("sort", lambda x: (along_last(np.sort)(x), along_last(np.argsort)(x)), x)
-case("sort falling", lambda x: x.sort(0, True), lambda x: (-np.sort(-x, 0), np.argsort(-x, 0)), cube)
-case("topk", lambda x: x.topk(2, 1), lambda x: (-np.sort(-x, 1)[:, :2], np.argsort(-x, 1)[:, :2]), cube)
-case("topk least", lambda x: x.topk(3, -1, False), lambda x: (np.sort(x)[..., :3], np.argsort(x)[..., :3]), cube)
+
+
+def stable(dim=-1, descending=False, count=None):
+    """PyTorch's default sort, and its `topk`, leave ties in any order."""
+
+    def ordered(torch, x):
+        return tuple(
+            y if count is None else y.narrow(dim, 0, count) for y in x.sort(stable=True, dim=dim, descending=descending)
+        )
+
+    return ordered
+
+
+method("argsort", along_last(np.argsort), x, torch=lambda _, x: x.argsort(stable=True))
+method("sort", lambda x: (along_last(np.sort)(x), along_last(np.argsort)(x)), x, torch=stable())
+case(
+    "sort falling",
+    lambda x: x.sort(0, True),
+    lambda x: (-np.sort(-x, 0), np.argsort(-x, 0)),
+    cube,
+    torch=stable(0, True),
+)
+case(
+    "topk",
+    lambda x: x.topk(2, 1),
+    lambda x: (-np.sort(-x, 1)[:, :2], np.argsort(-x, 1)[:, :2]),
+    cube,
+    torch=stable(1, True, 2),
+)
+case(
+    "topk least",
+    lambda x: x.topk(3, -1, False),
+    lambda x: (np.sort(x)[..., :3], np.argsort(x)[..., :3]),
+    cube,
+    torch=stable(count=3),
+)
 
 for name, left, right in [
     ("matrices", (N, 4), (4, 5)),

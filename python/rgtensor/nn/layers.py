@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..dtype import dtypes
+from ..dtype import dtypes, least_upper_dtype, sum_acc_dtype
 from ..operations.arguments import Sizes, per_axis
 from ..tensor import Tensor
 
@@ -176,9 +176,15 @@ class LSTMCell:
         self.bias_hh = Tensor.zeros(4 * hidden_size) if bias else None
 
     def __call__(self, x: Tensor, hc: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        if x.shape[-1:] != self.weight_ih.shape[1:] or (hc and hc[1].shape[-1:] != (self.weight_hh.shape[0] // 4,)):
+            shapes = ", ".join(str(each.shape) for each in (x, *(hc or ()), self.weight_ih, self.weight_hh))
+            raise ValueError(f"LSTMCell: the input, the state and the weights, of shapes {shapes}, do not agree")
         zeros = x.const(0, x.dtype)._expand((*x.shape[:-1], self.weight_hh.shape[1]))
         hidden, cell = hc or (zeros, zeros)
-        gates = x.linear(self.weight_ih.T, self.bias_ih) + hidden.linear(self.weight_hh.T, self.bias_hh)
+        biases = [bias for bias in (self.bias_ih, self.bias_hh) if bias is not None]
+        dtype = least_upper_dtype(*(each.dtype for each in (x, hidden, cell, self.weight_ih, self.weight_hh, *biases)))
+        wide = sum_acc_dtype(dtype)
+        gates = x.linear(self.weight_ih.T, self.bias_ih, wide) + hidden.linear(self.weight_hh.T, self.bias_hh, wide)
         admit, keep, candidate, reveal = gates.chunk(4, -1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        return reveal.sigmoid() * cell.tanh(), cell
+        return (reveal.sigmoid() * cell.tanh())._to(dtype), cell._to(dtype)

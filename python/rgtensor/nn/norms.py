@@ -1,13 +1,18 @@
-"""Normalisation layers. Statistics of half types are taken in float32."""
+"""Normalisation layers. Half types are computed in float32."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from ..dtype import dtypes, least_upper_float
+from ..dtype import DType, dtypes, least_upper_dtype, least_upper_float
 from ..helpers import TRAINING
 from ..operations.arguments import Sizes, spread
 from ..tensor import Tensor
+
+
+def _result_dtype(x: Tensor, *learned: Tensor | None) -> DType:
+    return least_upper_dtype(least_upper_float(x.dtype), *(tensor.dtype for tensor in learned if tensor is not None))
 
 
 class _Affine:
@@ -16,11 +21,14 @@ class _Affine:
         self.weight = Tensor.ones(shape) if affine else None
         self.bias = Tensor.zeros(shape) if affine else None
 
-    def _scaled(self, x: Tensor, trailing: int) -> Tensor:
-        """Applies the weight and bias to the axes that come before `trailing` more."""
+    def _normalised(self, x: Tensor, axes: Sequence[int], trailing: int, shape: Sequence[int]) -> Tensor:
+        """`layernorm` in this shape, with the weight and bias on the axes that come before `trailing` more."""
+        y = (x._widened() if x.is_floating_point() else x).layernorm(axes, self.eps)._reshape(shape)
         if self.weight is not None:
-            x = x * self.weight._reshape(self.weight.shape + (1,) * trailing)
-        return x if self.bias is None else x + self.bias._reshape(self.bias.shape + (1,) * trailing)
+            y = y * self.weight._reshape(self.weight.shape + (1,) * trailing)
+        if self.bias is not None:
+            y = y + self.bias._reshape(self.bias.shape + (1,) * trailing)
+        return y._to(_result_dtype(x, self.weight, self.bias))
 
     def _check_channels(self, x: Tensor, count: int) -> None:
         if x.ndim < 2 or x.shape[1] != count:
@@ -59,14 +67,14 @@ class BatchNorm(_Affine):
         mean, variance = self.calc_stats(x)
         if self.track_running_stats and TRAINING:
             self._track(mean._apply("detach"), variance._apply("detach"), x)
-        normalised = x.batchnorm(self.weight, self.bias, mean, (variance + self.eps).rsqrt())
-        return normalised if self.weight is not None else normalised._to(least_upper_float(x.dtype))
+        normalised = x.batchnorm(self.weight, self.bias, mean, (variance._widened() + self.eps).rsqrt())
+        return normalised._to(_result_dtype(x, self.weight, self.bias))
 
     def _track(self, mean: Tensor, variance: Tensor, x: Tensor) -> None:
         if (count := x.shape[0] * math.prod(x.shape[2:])) in (0, 1):
             raise ValueError(f"BatchNorm: training needs more than one value for each channel, not the shape {x.shape}")
         self.running_mean += (mean - self.running_mean) * self.momentum
-        self.running_var += (variance * count / (count - 1) - self.running_var) * self.momentum
+        self.running_var += (variance + variance / (count - 1) - self.running_var) * self.momentum
         self.num_batches_tracked += 1
 
 
@@ -86,7 +94,7 @@ class GroupNorm(_Affine):
     def __call__(self, x: Tensor) -> Tensor:
         self._check_channels(x, self.num_channels)
         groups = x._replace_axes(1, 2, [self.num_groups, self.num_channels // self.num_groups])
-        return self._scaled(groups.layernorm(range(2, groups.ndim), self.eps)._reshape(x.shape), x.ndim - 2)
+        return self._normalised(groups, range(2, groups.ndim), x.ndim - 2, x.shape)
 
 
 class InstanceNorm(GroupNorm):
@@ -116,7 +124,7 @@ class LayerNorm(_Affine):
     def __call__(self, x: Tensor) -> Tensor:
         if x.shape[-len(self.axis) :] != self.normalized_shape:
             raise ValueError(f"LayerNorm: the shape {x.shape} does not end in {self.normalized_shape}")
-        return self._scaled(x.layernorm(self.axis, self.eps), 0)
+        return self._normalised(x, self.axis, 0, x.shape)
 
 
 class LayerNorm2d(LayerNorm):
@@ -143,5 +151,5 @@ class RMSNorm:
 
     def __call__(self, x: Tensor) -> Tensor:
         wide = x._widened()
-        scaled = (wide * (wide.square().mean(-1, True) + self.eps).rsqrt())._to(least_upper_float(x.dtype))
-        return scaled if self.weight is None else scaled * self.weight
+        scaled = wide * (wide.square().mean(-1, True) + self.eps).rsqrt()
+        return (scaled if self.weight is None else scaled * self.weight)._to(_result_dtype(x, self.weight))

@@ -161,9 +161,11 @@ def linspace(
     if (num := operator.index(num)) < 0:
         raise ValueError(f"linspace: cannot make {num} numbers")
     first, last = promoted(start, stop, inexact=True)
-    step = (last - first) / max(num - endpoint, 1)
-    index = first._positions(num, step.ndim)
-    values = (index.eq(num - 1) & (endpoint and num > 1)).where(last, index._to(step.dtype) * step + first)
+    # In halves, since the ends may be further apart than a float can hold.
+    half_step = (last._widened() / 2 - first._widened() / 2) / max(num - endpoint, 1)
+    index, step = first._positions(num, half_step.ndim), (2 * half_step)._to(first.dtype)
+    values = (2 * (index._to(half_step.dtype) * half_step + first._widened() / 2))._to(first.dtype)
+    values = (index.eq(num - 1) & (endpoint and num > 1)).where(last, values)
     values = values.floor() if dtype is not None and checked(dtype).kind in ("int", "uint") else values
     made = ndarray(as_tensor(values, dtype).clone(device))
     return (made, result(step)) if retstep else made

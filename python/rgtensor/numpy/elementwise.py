@@ -11,6 +11,7 @@ import numpy as np
 
 from ..dtype import dtypes, of_kind
 from ..operations import complex_functions
+from ..operations.precision import rounded_once
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
 from .operands import as_tensor, dtype_of, inexact, operands, promoted, result
@@ -49,9 +50,15 @@ def _next_after(a: Tensor, b: Tensor) -> Tensor:
     return (a.isnan() | b.isnan()).where(math.nan, a.eq(b).where(b, a.eq(0).where(least, stepped)))
 
 
+@rounded_once
 def _cube_root(x: Tensor) -> Tensor:
     rough = (x.abs() ** (1 / 3)).copysign(x)
-    return (x.isfinite() & x.ne(0)).where(rough - (rough - x / rough / rough) / 3, x)
+    root = (x.isfinite() & x.ne(0)).where(rough - (rough - x / rough / rough) / 3, x)
+    return root._with_gradient(_cube_root_gradient, x)
+
+
+def _cube_root_gradient(gradient: Tensor, root: Tensor, _: Tensor) -> tuple[Tensor]:
+    return (gradient / (3 * root * root),)
 
 
 def _by_parts(operation: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -111,8 +118,8 @@ acosh = arccosh = ufunc("arccosh", Tensor.acosh)
 atanh = arctanh = ufunc("arctanh", Tensor.atanh)
 atan2 = arctan2 = ufunc("arctan2", _of_tensors(complex_functions.angle))
 hypot = ufunc("hypot", _of_tensors(complex_functions.length))
-deg2rad = radians = ufunc("deg2rad", lambda x: x * (math.pi / 180))
-rad2deg = degrees = ufunc("rad2deg", lambda x: x * (180 / math.pi))
+deg2rad = radians = ufunc("deg2rad", lambda x: x._widened() * (math.pi / 180))
+rad2deg = degrees = ufunc("rad2deg", lambda x: x._widened() * (180 / math.pi))
 
 
 def _part(x: Tensor, part: Tensor) -> ndarray:
@@ -143,10 +150,14 @@ def round(a: ArrayLike, /, decimals: int = 0, out: ndarray | None = None) -> nda
     x, scale = as_tensor(a), 10.0 ** operator.abs(decimals)
     if not x._is_inexact() and decimals >= 0:
         return result(x._new(), out)
-    rounded = _by_parts(
-        lambda part: (part * scale).round() / scale if decimals >= 0 else (part / scale).round() * scale
-    )
-    return result(rounded(inexact(x))._to(x.dtype), out)
+
+    def rounded(part: Tensor) -> Tensor:
+        if decimals < 0:
+            return (part / scale).round() * scale
+        # A number too large to be scaled has no such digits.
+        return (part * scale).isfinite().where((part * scale).round() / scale, part)
+
+    return result(_by_parts(rounded)(inexact(x))._to(x.dtype), out)
 
 
 around = round

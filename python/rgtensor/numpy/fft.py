@@ -66,7 +66,7 @@ def _to_real(x: Tensor, n: int | None, axis: int, norm: Norm, inverse: bool) -> 
     """The missing half is the conjugate of the given one, so it adds as much again to the real part."""
     axis = axis_of(x, axis)
     size = 2 * (x.shape[axis] - 1) if n is None else n
-    half = _resized(x, axis, size // 2 + 1 if size > 0 else size)
+    half = _resized(x._widened(), axis, size // 2 + 1 if size > 0 else size)
     frequency = half._positions_along(axis)
     return _transform(
         ((frequency > 0) & (2 * frequency < size)).where(half + half, half.real), size, axis, norm, inverse

@@ -15,7 +15,8 @@ from numpy.linalg import LinAlgError
 
 from .. import _native
 from ..operations.arguments import one_of
-from ..operations.linalg.matrices import adjoint, as_column, as_row, epsilon, identity_like, squared_size
+from ..operations.linalg.matrices import adjoint, as_column, epsilon, identity_like, squared_size
+from ..operations.linalg.svd import pseudo_inverse
 from ..tensor import Tensor
 from . import manipulation, products
 from .arrays import ArrayLike, ndarray
@@ -183,9 +184,8 @@ def pinv(a: ArrayLike, /, rcond: Any = None, *, rtol: Any = None) -> ndarray:
     if rcond is not None and rtol is not None:
         raise ValueError("pinv: give rcond or rtol, not both")
     x = _matrices("pinv", a, False)
-    u, values, vh = x.svd(False)
-    is_kept = _is_significant(x, values, rcond if rtol is None else rtol)
-    return ndarray(adjoint(vh) * as_row(is_kept.where(1 / is_kept.where(values, 1), 0)) @ adjoint(u))
+    share = rcond if rtol is None else rtol
+    return ndarray(pseudo_inverse(x._widened(), lambda values: _is_significant(x, values, share))._to(x.dtype))
 
 
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarray, ndarray, ndarray, ndarray]:

@@ -64,7 +64,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ndarray:
     a, b = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot: the lengths {a.shape[-1]} and {b.shape[-1]} differ")
-    return result((a.conj() * b).sum(-1)._to(a.dtype))
+    return result(((a._widened() if a.is_floating_point() else a).conj() * b).sum(-1)._to(a.dtype))
 
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:

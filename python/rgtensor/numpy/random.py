@@ -74,7 +74,9 @@ class Generator:
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None) -> ndarray:
         """Uniform from `low` up to `high`."""
         start, end = self._parameters(size, low=(low, _ANY), high=(high, _ANY))
-        return result(start + (end - start) * self._uniform(start.shape))
+        draws = start.lerp(end, self._uniform(start.shape))
+        # Rounding can reach the end.
+        return result(draws.eq(end).where(start, draws))
 
     def integers(
         self, low: ArrayLike, high: ArrayLike = None, size: Size = None, dtype: Any = np.int64, endpoint: bool = False

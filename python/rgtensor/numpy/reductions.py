@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtype import dtypes
+from ..dtype import dtypes, index_dtype
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
 from .operands import along, as_tensor, axes_of, axis_of, inexact, positions, promoted, result
@@ -123,10 +123,10 @@ def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdim
 
 
 def _count(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tensor:
-    dtype = x._widened().real.dtype
+    count, dtype = x._count("mean", axes), x._widened().real.dtype
     if where is True:
-        return x.const(0, dtype) + x._count("mean", axes)
-    return _masked(x.const_like(1, dtype), where, 0).sum(axes, keepdims)
+        return x.const(0, dtype) + count
+    return _masked(x.const_like(1, index_dtype(count)), where, 0).sum(axes, keepdims)._to(dtype)
 
 
 def _mean(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tensor:
@@ -142,15 +142,15 @@ def mean(
     return result(value._to((x if dtype is not None else inexact(x)).dtype), out)
 
 
-def _variance(a: ArrayLike, axis: Any, dtype: Any, ddof: Any, keepdims: bool, where: Any, correction: Any) -> Tensor:
+def _variance(x: Tensor, axis: Any, ddof: Any, keepdims: bool, where: Any, correction: Any) -> Tensor:
+    """In float32 for half types."""
     if correction is not None and ddof != 0:
         raise ValueError("give ddof or correction, not both")
-    x = inexact(as_tensor(a, dtype))
     axes = axes_of(x, axis)
     deviation = x._widened() - _mean(x, axes, True, where)
     squares = _masked((deviation * deviation.conj()).real, where, 0).sum(axes, keepdims)
     freedom: Tensor = _count(x, axes, keepdims, where) - (correction or ddof)
-    return (squares / freedom.relu())._to(x.real.dtype)
+    return squares / freedom.relu()
 
 
 def var(
@@ -166,7 +166,8 @@ def var(
     correction: float | None = None,
 ) -> ndarray:
     """The squared deviations' sum, over their number less `ddof` or `correction`."""
-    return result(_variance(a, axis, dtype, ddof, keepdims, where, correction), out)
+    x = inexact(as_tensor(a, dtype))
+    return result(_variance(x, axis, ddof, keepdims, where, correction)._to(x.real.dtype), out)
 
 
 def std(
@@ -182,7 +183,8 @@ def std(
     correction: float | None = None,
 ) -> ndarray:
     """The root of `var`."""
-    return result(_variance(a, axis, dtype, ddof, keepdims, where, correction)._norm_root(2), out)
+    x = inexact(as_tensor(a, dtype))
+    return result(_variance(x, axis, ddof, keepdims, where, correction)._norm_root(2)._to(x.real.dtype), out)
 
 
 def _without_nan(reduction: Any) -> Any:

@@ -125,8 +125,8 @@ def quantile(
     place = shares * (count - 1)
     low, high = ordered[place.floor().cast("int64")], ordered[place.ceil().cast("int64")]
     part = (place - place.floor())._reshape(shares.shape + (1,) * len(kept))
-    part = part.cast(x.dtype) if type(q) in (int, float) else part
-    value = low.eq(high).where(low.cast(part.dtype), low + (high - low) * part)
+    is_weak = type(q) in (int, float)
+    value = low.lerp(high, part.cast(x._widened().dtype)).cast(x.dtype) if is_weak else low.lerp(high, part)
     value = (ordered[-1].isnan() | (part < 0) | (place > count - 1)._reshape(part.shape)).where(math.nan, value)
     return result(value._insert_axes([shares.ndim + at for at in sorted(axes)]) if keepdims else value)
 
@@ -149,7 +149,8 @@ def average(a: ArrayLike, axis: Any = None, weights: ArrayLike = None, *, keepdi
         if len(axes) != 1 or w.shape != (x.shape[axes[0]],):
             raise ValueError(f"average: weights of shape {w.shape} do not suit axis {axis} of {x.shape}")
         w = w._reshape(w.shape + (1,) * (x.ndim - 1 - axes[0]))
-    return result((x * w).sum(axes, keepdims) / w._expand(x.shape).sum(axes, keepdims))
+    w = w._widened()._expand(x.shape)
+    return result(((x * w).sum(axes, keepdims) / w.sum(axes, keepdims))._to(x.dtype))
 
 
 def cov(m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> ndarray:

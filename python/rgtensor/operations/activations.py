@@ -3,11 +3,48 @@
 from __future__ import annotations
 
 import math
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self, cast
 
-from ..dtype import least_upper_float
 from .arguments import one_of
 from .functions import Functions, composed
+from .precision import rounded_once
+
+# Beyond this, every gate below is exactly 0 or 1 in any dtype, and still nothing overflows.
+_SATURATED = 1000
+_GELU_SCALE = 2 * math.sqrt(2 / math.pi)
+
+
+def _gated(gate: Callable[[Any], Any], slope: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    """`x * gate(x)`, for a gate that rises from 0 to 1 by `slope(x, gate(x))`. Its gradient has its limits at the
+    infinities, where the product rule gives NaN."""
+
+    def rule(gradient: Any, _: Any, x: Any) -> tuple[Any]:
+        x = x.clamp(-_SATURATED, _SATURATED)
+        share = gate(x)
+        return (gradient * (share + x * slope(x, share)),)
+
+    def function(x: Any) -> Any:
+        x = x._widened()
+        return (x * gate(x))._with_gradient(rule, x)
+
+    return function
+
+
+_hardswish = _gated(lambda x: (x + 3).relu6() / 6, lambda x, _: (x.abs() < 3)._to(x.dtype) / 6)
+_silu = _gated(lambda x: x.sigmoid(), lambda _, gate: gate * (1 - gate))
+_quick_gelu = _gated(lambda x: (x * 1.702).sigmoid(), lambda _, gate: 1.702 * gate * (1 - gate))
+_mish = _gated(lambda x: x.softplus().tanh(), lambda x, gate: (1 - gate * gate) * x.sigmoid())
+_GELUS = {
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
+    "tanh": _gated(
+        lambda x: (x * (_GELU_SCALE + _GELU_SCALE * 0.044715 * x * x)).sigmoid(),
+        lambda x, gate: gate * (1 - gate) * (_GELU_SCALE + 3 * _GELU_SCALE * 0.044715 * x * x),
+    ),
+    "none": _gated(
+        lambda x: 0.5 + 0.5 * (x * math.sqrt(0.5)).erf(), lambda x, _: (-0.5 * x * x).exp() / math.sqrt(2 * math.pi)
+    ),
+}
 
 
 class Activations(Functions):
@@ -19,6 +56,7 @@ class Activations(Functions):
         """
         return self._unary("relu")
 
+    @rounded_once
     def leaky_relu(self, neg_slope: float = 0.01) -> Self:
         """`x`, scaled by `neg_slope` where it is negative.
 
@@ -43,6 +81,7 @@ class Activations(Functions):
         """
         return self.hardtanh(0, 6)
 
+    @rounded_once
     def hardsigmoid(self, alpha: float = 1 / 6, beta: float = 0.5) -> Self:
         """`alpha * x + beta`, limited to between 0 and 1.
 
@@ -51,14 +90,16 @@ class Activations(Functions):
         """
         return (self * alpha + beta).hardtanh(0, 1)
 
+    @rounded_once
     def hardswish(self) -> Self:
         """`x * relu6(x + 3) / 6`.
 
         >>> Tensor([-1.0, 2.0]).hardswish().numpy()
         array([-0.3333,  1.6667], dtype=float32)
         """
-        return self * ((self + 3).relu6() / 6)
+        return cast(Self, _hardswish(self))
 
+    @rounded_once
     def elu(self, alpha: float = 1.0) -> Self:
         """`x`, or `alpha * (exp(x) - 1)` where it is negative.
 
@@ -67,6 +108,7 @@ class Activations(Functions):
         """
         return self._exponential_below_zero(alpha, 1)
 
+    @rounded_once
     def celu(self, alpha: float = 1.0) -> Self:
         """`x`, or `alpha * (exp(x / alpha) - 1)` where it is negative.
 
@@ -75,6 +117,7 @@ class Activations(Functions):
         """
         return self._exponential_below_zero(alpha, alpha)
 
+    @rounded_once
     def selu(self, alpha: float = 1.67326, gamma: float = 1.0507) -> Self:
         """`gamma * elu(x, alpha)`.
 
@@ -88,13 +131,14 @@ class Activations(Functions):
         is_positive = self > 0
         return is_positive.where(self, height * (is_positive.where(0, self) / width).expm1())
 
+    @rounded_once
     def silu(self) -> Self:
         """`x * sigmoid(x)`.
 
         >>> Tensor([-1.0, 2.0]).silu().numpy()
         array([-0.2689,  1.7616], dtype=float32)
         """
-        return self * self.sigmoid()
+        return cast(Self, _silu(self))
 
     def swish(self) -> Self:
         """The same as `silu`.
@@ -104,6 +148,7 @@ class Activations(Functions):
         """
         return self.silu()
 
+    @rounded_once
     def gelu(self, approximate: str = "tanh") -> Self:
         """`x` times the normal distribution function of `x`: by a `"tanh"` approximation, or exactly with `"none"`.
 
@@ -111,30 +156,27 @@ class Activations(Functions):
         array([-0.1588,  1.9546], dtype=float32)
         """
         one_of("gelu: approximate", approximate, ("tanh", "none"))
-        x, scale = self._widened(), 2 * math.sqrt(2 / math.pi)
-        # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
-        share = (
-            (x * (scale + scale * 0.044715 * x * x)).sigmoid()
-            if approximate == "tanh"
-            else 0.5 + 0.5 * (x * math.sqrt(0.5)).erf()
-        )
-        return (x * share)._to(least_upper_float(self.dtype))
+        return cast(Self, _GELUS[approximate](self))
 
+    @rounded_once
     def quick_gelu(self) -> Self:
         """`x * sigmoid(1.702 * x)`.
 
         >>> Tensor([-1.0, 2.0]).quick_gelu().numpy()
         array([-0.1542,  1.9357], dtype=float32)
         """
-        return self * (self * 1.702).sigmoid()
+        return cast(Self, _quick_gelu(self))
 
+    @rounded_once
     def softplus(self, beta: float = 1.0) -> Self:
         """`log(1 + exp(beta * x)) / beta`.
 
         >>> Tensor([-1.0, 2.0]).softplus().numpy()
         array([0.3133, 2.1269], dtype=float32)
         """
-        return (self * float(beta)).logaddexp(0) / beta
+        scaled = self * float(beta)
+        # The product may overflow where the result does not.
+        return (scaled > _SATURATED).where(self, scaled.logaddexp(0) / beta)
 
     @composed(lambda x, y: (-x).sigmoid())
     def logsigmoid(self) -> Self:
@@ -145,14 +187,16 @@ class Activations(Functions):
         """
         return self.minimum(0) - (-self.abs()).exp().log1p()
 
+    @rounded_once
     def mish(self) -> Self:
         """`x * tanh(softplus(x))`.
 
         >>> Tensor([-1.0, 2.0]).mish().numpy()
         array([-0.3034,  1.944 ], dtype=float32)
         """
-        return self * self.softplus().tanh()
+        return cast(Self, _mish(self))
 
+    @composed(lambda x, y: (1 / (1 + x.abs())).square())
     def softsign(self) -> Self:
         """`x / (1 + |x|)`.
 

@@ -57,6 +57,11 @@ def window_padding(name: str, padding: Sizes, count: int) -> Pairs:
     return [(width, width) for width in per_axis(f"{name} padding", padding, count)]
 
 
+def require_fixed(name: str, what: str, sizes: Sequence[Any]) -> None:
+    if not all(isinstance(size, int) for size in sizes):
+        raise TypeError(f"{name}: {what} cannot depend on a Variable; cut it to a plain size, as in x[: int(n)]")
+
+
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

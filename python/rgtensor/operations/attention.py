@@ -9,6 +9,7 @@ from typing import Self
 
 from ..dtype import dtypes, least_upper_dtype, least_upper_float
 from ..helpers import TRAINING
+from .arguments import require_fixed
 from .core import Operand
 from .products import Products
 from .random import Random
@@ -42,6 +43,10 @@ class Attention(Products, Random):
             raise ValueError(f"{error} do not agree")
         if is_causal and attn_mask is not None:
             raise ValueError("scaled_dot_product_attention: give attn_mask or is_causal, not both")
+        if enable_gqa:
+            require_fixed(
+                "scaled_dot_product_attention", "a number of grouped heads", [x.shape[-3] for x in (self, key, value)]
+            )
         if enable_gqa and any(self.shape[-3] % other.shape[-3] for other in (key, value)):
             raise ValueError(f"{error}: the heads cannot be grouped")
         if not 0 <= dropout_p <= 1:
@@ -58,11 +63,14 @@ class Attention(Products, Random):
         if is_whole and (not enable_gqa or key.shape[-3] == value.shape[-3]):
             mixed = self._widened()._attend(key, value, attn_mask, is_causal, enable_gqa)
         else:
-            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa) * (1 / math.sqrt(self.shape[-1] or 1))
+            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa)
+            scores = scores * scores._value(self.shape[-1])._to(scores.real.dtype).maximum(1).rsqrt()
             if is_causal:
                 scores = (scores._diagonal_numbers("attention") <= 0).where(scores, -math.inf)
             if attn_mask is not None:
-                scores = attn_mask.where(scores, -math.inf) if is_bool else scores + attn_mask
+                # Adding -inf would not hide a score that is NaN or infinite.
+                is_seen = attn_mask if is_bool else attn_mask.ne(-math.inf)
+                scores = is_seen.where(scores if is_bool else scores + attn_mask, -math.inf)
             mixed = scores.softmax().dropout(dropout_p)._by_heads(value, enable_gqa)
         return (mixed if attn_mask is None else has_key.where(mixed, 0))._to(least_upper_float(self.dtype))
 

@@ -20,11 +20,28 @@ def _on_parts(name: str, x: Any, y: Any) -> Parts:
 
 
 def angle(y: Any, x: Any) -> Any:
-    return _on_parts("log", x, y)[1]
+    turn = _on_parts("log", x, y)[1]
+    return turn._with_gradient(_angle_gradient, *(part._to(turn.dtype)._expand(turn.shape) for part in (y, x)))
+
+
+def _angle_gradient(gradient: Any, _: Any, y: Any, x: Any) -> Parts:
+    """0 at the origin, as in PyTorch, and at infinity, which is its limit."""
+    is_flat = (x.eq(0) & y.eq(0)) | x.isinf() | y.isinf()
+    x, y, gradient = is_flat.where(1, x), is_flat.where(1, y), is_flat.where(0, gradient)
+    radius = length(x, y)
+    return gradient * (x / radius / radius), gradient * (-y / radius / radius)
 
 
 def length(x: Any, y: Any) -> Any:
-    return x._binary("complex", y).abs()
+    size = x._binary("complex", y).abs()
+    return size._with_gradient(_length_gradient, *(part._to(size.dtype)._expand(size.shape) for part in (x, y)))
+
+
+def _length_gradient(gradient: Any, size: Any, x: Any, y: Any) -> Parts:
+    """0 at the origin, and its limit where one side is infinite."""
+    divisor = size.eq(0).where(1, size)
+    along_x, along_y = ((a.isinf() & b.isfinite()).where(a.sign(), a / divisor) for a, b in ((x, y), (y, x)))
+    return gradient * along_x, gradient * along_y
 
 
 def _product(a: Any, b: Any) -> Any:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Self
 
-from ..dtype import DTypeLike
+from ..dtype import DType, DTypeLike, least_upper_dtype
 from ..helpers import IMAGE, WINO, Context
-from .arguments import Sizes, per_axis, window_padding
+from .arguments import Sizes, per_axis, require_fixed, window_padding
 from .core import Operand
 from .products import Products
 
@@ -17,6 +17,8 @@ class Convolution(Products):
         self, name: str, weight: Self, bias: Self | None, groups: int, channels: tuple[int, int]
     ) -> None:
         inputs, outputs = channels
+        if groups != 1:
+            require_fixed(name, "a number of grouped channels", [groups, weight.shape[0]])
         if groups < 1 or self.shape[1] != inputs or weight.shape[0] % groups:
             raise ValueError(
                 f"{name}: the weight {weight.shape} in {groups} groups does not suit the input {self.shape}"
@@ -29,10 +31,15 @@ class Convolution(Products):
             raise ValueError(
                 f"{name}: the input {self.shape} and the weight {weight.shape} need one rank, of 3 or more"
             )
+        require_fixed(name, "the kernel's size", weight.shape[2:])
         return self.ndim - 2
 
-    def _with_bias(self, bias: Self | None) -> Self:
-        return self if bias is None else self + bias._reshape((bias.shape[0], *(1,) * (self.ndim - 2)))
+    def _with_bias(self, bias: Self | None, dtype: DType) -> Self:
+        """Narrows these sums only once the bias is in them."""
+        if bias is None:
+            return self._to(dtype)
+        total = self + bias._reshape((bias.shape[0], *(1,) * (self.ndim - 2)))
+        return total._to(least_upper_dtype(dtype, bias.dtype))
 
     def conv2d(
         self,
@@ -65,7 +72,8 @@ class Convolution(Products):
         if any(isinstance(n, int) and n <= (k - 1) * d for n, k, d in zip(x.shape[4:], kernel, dilations)):
             raise ValueError(f"conv2d: the weight {weight.shape} reaches beyond the input {self.shape} and its padding")
         filters = weight._to(working)._replace_axes(0, 1, [groups, outputs // groups])
-        if WINO and not IMAGE and x._is_inexact() and {*kernel} == {3} and {*strides, *dilations} == {1}:
+        is_tiled = {*kernel} == {3} and {*strides, *dilations} == {1} and all(isinstance(n, int) for n in x.shape[4:])
+        if WINO and not IMAGE and x._is_inexact() and is_tiled:
             y = x._winograd(filters)
         else:
             if IMAGE:
@@ -76,7 +84,7 @@ class Convolution(Products):
             windows = x._apply("window", list(zip(range(first, x.ndim), kernel, strides, dilations)))
             product = windows * filters._insert_axes(range(first - 1, first - 1 + rank))
             y = product._apply("reduce", ("add", (*range(3, first), *range(x.ndim, x.ndim + rank))))
-        return y._replace_axes(1, 3, [outputs])._to(result)._with_bias(bias)
+        return y._replace_axes(1, 3, [outputs])._with_bias(bias, result)
 
     def image_conv2d(
         self,
@@ -153,4 +161,4 @@ class Convolution(Products):
         )
         widths = zip(window_padding(name, padding, rank), per_axis(f"{name} output_padding", output_padding, rank))
         y = y._pad_last([(-before, extra - after) for (before, after), extra in widths])
-        return y._replace_axes(1, 3, [outputs * groups])._to(result)._with_bias(bias)
+        return y._replace_axes(1, 3, [outputs * groups])._with_bias(bias, result)

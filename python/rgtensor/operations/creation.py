@@ -7,15 +7,31 @@ and `eye` are expressions with no device: they are computed inside whichever ker
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, Self
 
 import numpy as np
 
 from ..device import default_device
-from ..dtype import DTypeLike, Number, dtypes, index_dtype, to_dtype
+from ..dtype import DType, DTypeLike, Number, dtypes, index_dtype, to_dtype, upper_bound
 from .activations import Activations
 from .arguments import Devices, spread
 from .core import Core
+from .precision import WHOLE_IN_FLOAT32
+
+
+def _int_if_whole(number: Any) -> Any:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _reach(end: Any) -> int:
+    """How far from zero an end of a range can be."""
+    return max(upper_bound(end), upper_bound(-end))
+
+
+def _working_float(dtype: DType, ends: list[Any]) -> DType:
+    is_far = dtypes.is_int(dtype) and any(abs(end) > WHOLE_IN_FLOAT32 for end in ends)
+    return dtypes.float64 if is_far or dtype in (dtypes.float64, dtypes.complex128) else dtypes.float32
 
 
 class Creation(Activations):
@@ -153,17 +169,19 @@ class Creation(Activations):
         """
         start, stop = (0, start) if stop is None else (start, stop)
         start, stop, step = (end.item() if isinstance(end, np.generic) else end for end in (start, stop, step))
-        if step == 0:
+        if (step := int(step) if isinstance(step, Core) else step) == 0:
             raise ValueError("arange: the step cannot be 0")
+        if dtype is not None and dtypes.is_int(to_dtype(dtype)):
+            start, stop, step = map(_int_if_whole, (start, stop, step))
         is_whole = not any(isinstance(end, float) for end in (start, stop, step))
         count: Any = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
         count = max(count, 0) if isinstance(count, int) else count
         ends = [start, start + (count - 1) * step] if count != 0 else []
-        reach = max((abs(end) for end in [*ends, (count - 1) * step, step] if isinstance(end, int)), default=0)
+        reach = max(map(_reach, [*ends, (count - 1) * step, step])) if is_whole else 0
         dtype = to_dtype(dtype or (index_dtype(reach) if is_whole else dtypes.float32))
         if dtypes.is_int(dtype) and any(not dtype.min <= end <= dtype.max for end in ends if not isinstance(end, Core)):
             raise OverflowError(f"arange: {dtype.name} cannot hold the numbers from {start} to {stop}")
-        working = index_dtype(reach) if is_whole else dtypes.float64 if dtype.itemsize >= 8 else dtypes.float32
+        working = index_dtype(reach) if is_whole else _working_float(dtype, ends)
         values = cls._positions(count)._to(working)
         values = values if step == 1 else values * step
         return (values if start == 0 else values + start)._to(dtype)
@@ -178,11 +196,26 @@ class Creation(Activations):
         dtype = to_dtype(dtype or dtypes.float32)
         if steps < 0 or dtype is dtypes.bool:
             raise ValueError(f"linspace: cannot make {steps} steps in {dtype.name}")
-        index, step = cls._positions(steps), (stop - start) / max(steps - 1, 1)
-        working = dtypes.float64 if dtype in (dtypes.float64, dtypes.complex128) else dtypes.float32
+        start, stop = (end.item() if isinstance(end, np.generic) else end for end in (start, stop))
+        first, last = _int_if_whole(start), _int_if_whole(stop)
+        if dtypes.is_int(dtype) and isinstance(first, int) and isinstance(last, int):
+            return cls._whole_steps(first, last, steps, dtype)
+        index, working = cls._positions(steps), _working_float(dtype, [start, stop])
+        # The ends may be further apart than a float can hold.
+        step = (stop / 2 - start / 2) / ((steps - 1) / 2) if steps > 2 else 0.0
         # Each half counts from its own end, so that both ends are exact.
         rising, falling = start + index._to(working) * step, stop - (steps - 1 - index)._to(working) * step
         return (index < (steps + 1) // 2).where(rising, falling)._to(dtype)
+
+    @classmethod
+    def _whole_steps(cls, start: int, stop: int, steps: int, dtype: DType) -> Self:
+        """`linspace` in exact arithmetic, rounded towards zero."""
+        if not all(dtype.min <= end <= dtype.max for end in (start, stop)):
+            raise OverflowError(f"linspace: {dtype.name} cannot hold the numbers from {start} to {stop}")
+        index, gaps = cls._positions(steps)._to(dtypes.uint64), max(operator.index(steps) - 1, 1)
+        stride, spare = divmod(stop - start, gaps)
+        floors = (index * (stride % (1 << 64)) + start % (1 << 64) + index * spare // gaps)._to(dtype)
+        return floors + ((floors < 0) & (index * spare % gaps).ne(0))
 
     @classmethod
     def eye(cls, n: int, m: int | None = None, dtype: DTypeLike | None = None) -> Self:

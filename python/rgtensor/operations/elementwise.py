@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Self
+from typing import Any, Self
 
 from ..dtype import dtypes, least_upper_dtype, least_upper_float, of_kind
 from .arguments import one_of
 from .core import Operand
 from .movement import Movement
+from .precision import difference, rounded_once
+
+
+def _lerp_gradient(gradient: Any, _: Any, start: Any, end: Any, weight: Any) -> tuple[Any, Any, Any]:
+    return gradient * (1 - weight).conj(), gradient * weight.conj(), gradient * (end - start).conj()
 
 
 class Elementwise(Movement):
@@ -302,14 +307,22 @@ class Elementwise(Movement):
         """
         return self.clamp(min_, max_)
 
+    @rounded_once
     def lerp(self, end: Operand, weight: Operand) -> Self:
         """The point `weight` of the way from this value to `end`.
 
         >>> Tensor([0.0, 10.0]).lerp(Tensor([4.0, 2.0]), 0.25).tolist()
         [1.0, 8.0]
         """
-        start = self._to(least_upper_float(self.dtype))
-        return start + (start._value(end) - start) * weight
+        given = [self._value(x) for x in (self, end, weight) if not isinstance(x, int | float)]
+        start = self._to(least_upper_float(least_upper_dtype(*(x.dtype for x in given))))
+        last, share = (start._value(x)._to(start.dtype) for x in (end, weight))
+        gap, rest = last - start, 1 - share
+        # Counting from the nearer end makes both exact. Ends too far apart for that are weighted one by one.
+        near = (share.real < 0.5).where(start + gap * share, last - gap * rest)
+        far = rest.eq(0).where(0, start * rest) + share.eq(0).where(0, last * share)
+        point = gap.isfinite().where(near, far)
+        return point._with_gradient(_lerp_gradient, *(x._expand(point.shape) for x in (start, last, share)))
 
     def isnan(self) -> Self:
         """Where the elements are NaN.
@@ -343,9 +356,11 @@ class Elementwise(Movement):
         >>> Tensor([1.0, 1.0]).isclose(Tensor([1.000001, 1.1])).tolist()
         [True, False]
         """
-        own, target = self._widened(), self._value(other)._widened()
-        close = ((own - target).abs() <= atol + rtol * target.abs()) & target.isfinite() | self.eq(other)
-        return close | (own.isnan() & target.isnan()) if equal_nan else close
+        target = self._value(other)
+        gap = difference(self, target).abs()
+        size = target._to(least_upper_dtype(target.dtype, gap.dtype)).abs()
+        close: Self = (gap <= atol + rtol * size) & target.isfinite() | self.eq(other)
+        return close | (self.isnan() & target.isnan()) if equal_nan else close
 
     def conj(self) -> Self:
         """The complex conjugate.

@@ -32,8 +32,11 @@ class Fourier(Products):
         axis = resolve_axis("fft", axis, self.shape)
         if not self.ndim:
             raise ValueError("fft: a value with no axes has no transform")
+        if not isinstance(size := self.shape[axis], int):
+            # Each length has an algorithm of its own, so jit traces again for each.
+            return x._narrow(axis, 0, int(size)).fft(axis, inverse)._narrow(axis, 0, size)
         moved = x._move_axis(axis, 0)
-        length, rest = int(moved.shape[0]), math.prod(moved.shape[1:])
+        length, rest = size, math.prod(moved.shape[1:])
         if length < 2 or rest == 0:
             return x + 0j
         flat = moved._reshape((length, rest))

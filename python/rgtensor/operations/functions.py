@@ -36,6 +36,12 @@ def composed(derivative: Callable[[Any, Any], Any]) -> Callable[[Callable[[V], V
     return decorate
 
 
+def _one_over_hypotenuse(x: Any) -> Any:
+    """`1 / sqrt(x * x + 1)`, without overflow."""
+    moderate = x.clamp(-LARGE, LARGE)
+    return (moderate * moderate + 1).rsqrt() * (LARGE / x.abs().clamp(LARGE))
+
+
 def _logaddexp_gradient(gradient: Any, _: Any, a: Any, b: Any) -> tuple[Any, Any]:
     lead = (a.eq(b) & a.isinf()).where(0, a - b)
     return gradient * lead.sigmoid(), gradient * (-lead).sigmoid()
@@ -105,7 +111,7 @@ class Functions(Elementwise):
         """
         return self._primitive("log2")
 
-    @composed(lambda x, y: 1 / (x * math.log(10)))
+    @composed(lambda x, y: math.log10(math.e) / x)
     def log10(self) -> Self:
         """The logarithm to base 10.
 
@@ -203,7 +209,7 @@ class Functions(Elementwise):
         """
         return self._primitive("tanh")
 
-    @composed(lambda x, y: (x * x + 1).rsqrt())
+    @composed(lambda x, y: _one_over_hypotenuse(x))
     def asinh(self) -> Self:
         """The inverse hyperbolic sine.
 
@@ -214,7 +220,7 @@ class Functions(Elementwise):
         moderate = (size + size * size / (1 + (1 + size * size).sqrt())).log1p()
         return (size > LARGE).where(size.log() + math.log(2), moderate).copysign(self)
 
-    @composed(lambda x, y: ((x - 1) * (x + 1)).rsqrt())
+    @composed(lambda x, y: (x - 1).rsqrt() * (x + 1).rsqrt())
     def acosh(self) -> Self:
         """The inverse hyperbolic cosine.
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from .. import _native
 from ..dtype import Number, dtypes, least_upper_float
 from .arguments import one_of, resolve_axis
 from .core import Operand
 from .joining import Joining
+from .precision import difference, is_wide_integer
 
 
 class Gathering(Joining):
@@ -93,13 +95,15 @@ class Gathering(Joining):
         ops = {"sum": "add", "prod": "mul", "mean": "add", "amax": "max", "amin": "min"}
         one_of("scatter_reduce: reduce", reduce, tuple(ops))
         op, (positions, values) = ops[reduce], self._scatter_operands("scatter_reduce", dim, index, src)
-        table = self._widened() if reduce == "mean" else self
+        table = self._widened() if reduce == "mean" or self.is_floating_point() else self
         if not include_self:
             neutral = {"add": 0, "mul": 1, "max": table.dtype.min, "min": table.dtype.max}[op]
             table = table._scatter_flat(None, positions, table.const(neutral, table.dtype))
         combined = table._scatter_flat(op, positions, values)
+        if op in ("max", "min") and not include_self and self.is_floating_point():
+            combined = combined._with_gradient(_among_the_written, self, positions, values._expand(positions.shape))
         if reduce != "mean":
-            return combined
+            return combined._to(self.dtype)
         counts = self.const_like(include_self, dtypes.int32)._scatter_flat("add", positions, self.const(1))
         return (combined / counts.maximum(1))._to(least_upper_float(self.dtype))
 
@@ -117,6 +121,10 @@ class Gathering(Joining):
         count = math.prod(shape)
         chosen = mask._expand(shape)._reshape([count])
         ranks = chosen._to(self._positions(count).dtype)._apply("scan", "add")
+        if size is None and _native.is_traced(ranks):
+            raise RuntimeError(
+                "masked_select, nonzero: a traced mask cannot be read, so the result's length is unknown; give its size"
+            )
         size = size if size is not None else ranks._pick(0, count - 1).item() if count else 0
         filled = self.const(fill_value, self.dtype)._expand([size])
         return filled._scatter_flat(None, chosen.where(ranks - 1, -1), self._expand(shape)._reshape([count]))
@@ -145,7 +153,9 @@ class Gathering(Joining):
             raise ValueError("interpolate: align_corners is for the linear mode")
         if not 0 < len(size) <= self.ndim or 0 in self.shape[-len(size) :]:
             raise ValueError(f"interpolate: cannot resample the last axes of {self.shape} to {tuple(size)}")
-        x = self._widened() if mode == "linear" else self
+        # Of a wide integer, only the distance from an even neighbour is a float.
+        base = self >> 1 << 1 if mode == "linear" and is_wide_integer(self) else None
+        x = self if mode != "linear" else (self if base is None else self - base)._widened()
         for axis, new in enumerate(size, self.ndim - len(size)):
             # Source positions are fractions of integers, so that none is rounded across an element.
             old = self.shape[axis]
@@ -159,6 +169,25 @@ class Gathering(Joining):
                 else (((2 * index + 1) * old - new).relu(), 2 * new)
             )
             weight = ((top % bottom)._to(x.real.dtype) / bottom)._reshape((new, *(1,) * (self.ndim - 1 - axis)))
-            low, high = x._take(axis, top // bottom), x._take(axis, (top // bottom + 1).minimum(old - 1))
+            before, after = top // bottom, (top // bottom + 1).minimum(old - 1)
+            low, high = x._take(axis, before), x._take(axis, after)
+            if base is not None:
+                base, following = base._take(axis, before), base._take(axis, after)
+                high = high + difference(following, base)
             x = weight.eq(0).where(low, low * (1 - weight) + high * weight)
-        return (x if self._is_inexact() else x.round())._to(self.dtype)
+        if base is not None:
+            # Half of the distance is within the range of int64.
+            halves = (x / 2).trunc()
+            return base + (halves._to(dtypes.int64) * 2 + (x - 2 * halves).round()._to(dtypes.int64))._to(self.dtype)
+        return (x if self._is_inexact() or mode != "linear" else x.round())._to(self.dtype)
+
+
+def _among_the_written(gradient: Any, extremes: Any, _: Any, positions: Any, values: Any) -> tuple[Any, None, Any]:
+    """The infinity that stood in for an old value takes no share of a tie."""
+
+    def read(table: Any) -> Any:
+        return table._reshape([table.numel()])._apply("gather", None, positions)
+
+    wins = values._to(extremes.dtype)._attains(read(extremes))
+    ties = extremes.const_like(0, dtypes.int32)._scatter_flat("add", positions, wins)
+    return ties.eq(0).where(gradient, 0), None, wins.where(read(gradient / ties.maximum(1)), 0)

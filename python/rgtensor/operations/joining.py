@@ -143,7 +143,12 @@ class Joining(Reductions):
             raise ValueError(f"roll: the shifts {shifts} do not pair with the axes {dims}")
         for shift, dim in zip(steps, axes):
             axis = resolve_axis("roll", dim, self.shape)
-            if self.ndim and (size := self.shape[axis]):
+            size = self.shape[axis] if self.ndim else 0
+            if isinstance(size, Core) or isinstance(shift, Core):
+                # A remainder is no size, so the seam cannot be cut at.
+                sources = (self._positions(size) - shift) % size
+                rolled = rolled._move_axis(axis, 0)._apply("gather", None, sources)._move_axis(0, axis)
+            elif size:
                 seam = -shift % size
                 rolled = rolled._narrow(axis, seam, size).cat(rolled._narrow(axis, 0, seam), dim=axis)
         return rolled
@@ -184,6 +189,10 @@ class Joining(Reductions):
         last, (rows, columns) = self.ndim - 2, (self.shape[axis] for axis in axes)
         matrices = self._permute([at for at in range(self.ndim) if at not in axes] + axes)
         count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+        if isinstance(columns, Core):
+            # A step is a plain number.
+            at, front = self._positions(count), matrices._move_axis(last, 0)._move_axis(last + 1, 1)
+            return front._apply("gather", None, at - min(offset, 0), at + max(offset, 0))._move_axis(0, last)
         start = offset if offset >= 0 else -offset * columns
         span = (start, start + (count - 1) * (columns + 1) + 1) if count else (0, 0)
         return matrices._replace_axes(last, last + 2, [rows * columns])._narrow(last, *span)._every(last, columns + 1)

@@ -4,19 +4,27 @@ NaN as its loss."""
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import Self, TypeVar
 
 from ..dtype import dtypes, least_upper_float
 from .arguments import one_of
 from .core import Operand
+from .precision import rounded_once
 from .reductions import Reductions
+
+V = TypeVar("V", bound=Reductions)
+
+
+def _weighted(logs: V, weights: V) -> V:
+    """A class that is both impossible and absent adds nothing."""
+    return (weights.eq(0) & logs.isinf()).where(0, logs) * weights
 
 
 class Losses(Reductions):
     def _reduced_loss(self, name: str, reduction: str, weights: Self | None = None) -> Self:
         one_of(f"{name}: reduction", reduction, ("mean", "sum", "none"))
         if reduction == "mean":
-            return self.mean() if weights is None else (self._widened().sum() / weights.sum())._to(self.dtype)
+            return self.mean() if weights is None else self.sum() / weights.sum()
         return self.sum() if reduction == "sum" else self
 
     def _is_class(self, name: str, axis: int, classes: Self) -> Self:
@@ -36,6 +44,7 @@ class Losses(Reductions):
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
         return ((classes >= 0) & (classes < self.shape[axis])).where(-picked, math.nan)
 
+    @rounded_once
     def cross_entropy(self, Y: Operand, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
         """From scores along axis 1, to classes or to probabilities of the scores' shape.
 
@@ -50,8 +59,9 @@ class Losses(Reductions):
         target = (
             Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis] if label_smoothing else Y
         )
-        return (-(logs * target).sum(axis))._reduced_loss("cross_entropy", reduction)
+        return (-_weighted(logs, target).sum(axis))._reduced_loss("cross_entropy", reduction)
 
+    @rounded_once
     def sparse_categorical_crossentropy(
         self, Y: Operand, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
     ) -> Self:
@@ -65,6 +75,7 @@ class Losses(Reductions):
         losses = self.log_softmax()._class_loss(name, self.ndim - 1, Y, label_smoothing)
         return counts.where(losses, 0)._reduced_loss(name, reduction, counts)
 
+    @rounded_once
     def nll_loss(
         self, Y: Operand, weight: Operand | None = None, ignore_index: int | None = None, reduction: str = "mean"
     ) -> Self:
@@ -95,8 +106,9 @@ class Losses(Reductions):
         target = Y._to(p.dtype)
         losses = 0 - target * p.log().clamp(-100) - (1 - target) * (-p).log1p().clamp(-100)
         losses = losses._with_gradient(_binary_gradient, p._expand(losses.shape), target._expand(losses.shape))
-        return losses._to(least_upper_float(self.dtype))._reduced_loss("binary_crossentropy", reduction)
+        return losses._reduced_loss("binary_crossentropy", reduction)._to(least_upper_float(self.dtype))
 
+    @rounded_once
     def binary_crossentropy_logits(
         self, Y: Operand, reduction: str = "mean", pos_weight: Operand | None = None
     ) -> Self:
@@ -108,7 +120,7 @@ class Losses(Reductions):
         Y, pos_weight = self._value(Y), self._value_or_none(pos_weight)
         logits = self._to(least_upper_float(self.dtype))
         positive = Y if pos_weight is None else Y * pos_weight
-        losses = (Y._to(logits.dtype) - 1) * (-logits).logsigmoid() - positive * logits.logsigmoid()
+        losses = _weighted((-logits).logsigmoid(), Y._to(logits.dtype) - 1) - _weighted(logits.logsigmoid(), positive)
         return losses._reduced_loss("binary_crossentropy_logits", reduction)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Self
 
-from ..dtype import dtypes, index_dtype, least_upper_float, sum_acc_dtype
+from ..dtype import dtypes, index_dtype, least_upper_float, sum_acc_dtype, upper_bound
 from .arguments import resolve_axis
 from .gathering import Gathering
 
@@ -71,7 +71,9 @@ class Ordering(Gathering):
 
     def _running_logaddexp(self) -> Self:
         """Along the first axis. Pairs are combined and scanned, which halves the length and so takes linear work."""
-        if (count := len(self)) < 2:
+        if not isinstance(count := self.shape[0], int):
+            return self._pad_axis(0, 0, upper_bound(count) - count)._running_logaddexp()._narrow(0, 0, count)
+        if count < 2:
             return self
         pairs = self._pad_axis(0, 0, count % 2)._replace_axes(0, 1, [(count + 1) // 2, 2])
         evens, half = pairs._pick(1, 0), len(pairs)
@@ -82,7 +84,7 @@ class Ordering(Gathering):
     def _bisected(self, size: int, is_before: Callable[[Self], Self]) -> Self:
         """For each element, how many of `size` sorted positions come before it. `is_before` judges one for each."""
         counts = self.const_like(0, index_dtype(2 * size))
-        for bit in reversed(range(size.bit_length())):
+        for bit in reversed(range(upper_bound(size).bit_length())):
             more = counts + (1 << bit)
             counts = ((more <= size) & is_before(more - 1)).where(more, counts)
         return counts

@@ -104,14 +104,14 @@ class Pooling(Ordering):
         widths = [(a, b + extra) for (a, b), (_, extra) in zip(pool.padding, pool.overhang(self.shape, ceil_mode))]
         windows = pool.windows(self._pad_last(widths, self.dtype.min))
         peaks = windows.max(axes)
-        pooled = peaks._with_gradient(_to_first_peak(axes), windows)
-        if not return_indices:
-            return pooled
         space = self.shape[-len(axes) :]
-        positions = self._positions(math.prod(space))._reshape(space)._pad_last(widths, math.prod(space))
-        return pooled, windows._attains(peaks._insert_axes(axes)).where(pool.windows(positions), math.prod(space)).min(
-            axes
-        )
+        end = math.prod(space)
+        positions = pool.windows(self._positions(end)._reshape(space)._pad_last(widths, end))
+        # Padding may tie with the peak, and must come after every element. Without any, the order in a window serves.
+        is_padded = any(width != 0 for pair in widths for width in pair)
+        order = positions if is_padded else self._positions(math.prod(pool.kernel))._reshape(pool.kernel)
+        pooled = peaks._with_gradient(_to_first_peak(axes), windows, order)
+        return (pooled, _first_peak(windows, peaks, positions, axes)) if return_indices else pooled
 
     def max_unpool2d(
         self,
@@ -139,12 +139,14 @@ class Pooling(Ordering):
         return zeros.scatter(-1, indices._reshape(flat), self._reshape(flat))._reshape((*leading, *space))
 
 
+def _first_peak(windows: Any, peaks: Any, order: Any, axes: tuple[int, ...]) -> Any:
+    return windows._attains(peaks._insert_axes(axes)).where(order, order.dtype.max).min(axes)
+
+
 @functools.cache
-def _to_first_peak(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
-    def rule(gradient: Any, peaks: Any, windows: Any) -> tuple[Any]:
-        kernel = windows.shape[axes[0] :]
-        order = windows._positions(math.prod(kernel))._reshape(kernel)
-        first = windows._attains(peaks._insert_axes(axes)).where(order, math.prod(kernel)).min(axes, True)
-        return (order.eq(first).where(gradient._insert_axes(axes), 0),)
+def _to_first_peak(axes: tuple[int, ...]) -> Callable[..., tuple[Any, None]]:
+    def rule(gradient: Any, peaks: Any, windows: Any, order: Any) -> tuple[Any, None]:
+        first = _first_peak(windows, peaks, order, axes)._insert_axes(axes)
+        return order.eq(first).where(gradient._insert_axes(axes), 0), None
 
     return rule

@@ -11,6 +11,7 @@ from ..helpers import IMAGE
 from .arguments import spread
 from .core import Core, Operand
 from .ordering import Ordering
+from .precision import rounded_once
 
 
 class Products(Ordering):
@@ -69,8 +70,14 @@ class Products(Ordering):
         weight, bias = self._value(weight), self._value_or_none(bias)
         if dtype is not None:
             return self.cast(dtype).linear(weight.cast(dtype), None if bias is None else bias.cast(dtype))
-        product = self * weight if weight.ndim == 1 else self.dot(weight)
-        return product if bias is None else product + bias
+        return self._weighted(weight) if bias is None else self._affine(weight, bias)
+
+    def _weighted(self, weight: Self) -> Self:
+        return self * weight if weight.ndim == 1 else self.dot(weight)
+
+    @rounded_once
+    def _affine(self, weight: Self, bias: Self) -> Self:
+        return self._weighted(weight) + bias
 
     @classmethod
     def einsum(cls, formula: str, *operands: Any, dtype: DTypeLike | None = None) -> Self:

@@ -8,17 +8,29 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from .. import _native
-from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype
+from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype, to_numpy_dtype
 from ..helpers import TRAINING
 from .arguments import Devices, spread
 from .ordering import Ordering
+from .precision import rounded_once
 
 
 def _float_dtype(name: str, dtype: DTypeLike | None) -> DType:
     if not dtypes.is_float(dtype := to_dtype(dtype or dtypes.float32)):
         raise ValueError(f"{name}: needs a float dtype, not {dtype.name}")
     return dtype
+
+
+def _numbers_within(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    """A float dtype's least and greatest numbers from `low` up to `high`. If it has none, the nearest to `low`."""
+    with np.errstate(over="ignore"):
+        first, last, up, down = np.array([low, high, math.inf, -math.inf], to_numpy_dtype(dtype))
+        least = float(first if float(first) >= low else np.nextafter(first, up))
+        greatest = float(last if float(last) < high else np.nextafter(last, down))
+    return (least, greatest) if least <= greatest else (float(first), float(first))
 
 
 def to_normal(radius: Any, turn: Any) -> Any:
@@ -117,7 +129,7 @@ class Random(Ordering):
         device: Devices = None,
         requires_grad: bool | None = None,
     ) -> Self:
-        """Uniform between `low` and `high`.
+        """Uniform from `low` up to, and without, `high`.
 
         >>> (Tensor.uniform(100, low=5, high=6) >= 5).all().item()
         True
@@ -125,8 +137,16 @@ class Random(Ordering):
         if low > high:
             raise ValueError(f"uniform: low {low} is above high {high}")
         dtype = to_dtype(dtype or dtypes.float32)
-        values = cls._uniform(spread(shape), least_upper_float(dtype))._widened() * (high - low) + low
-        return cls._born((values if dtypes.is_float(dtype) else values.floor())._to(dtype), device, requires_grad)
+        if dtypes.is_int(dtype):
+            least = math.floor(low)
+            whole = cls.randint(*shape, low=least, high=max(math.ceil(high), least + 1), dtype=dtype, device=device)
+            return whole._requiring(requires_grad)
+        # In halves, since the ends may be further apart than a float can hold.
+        values = (cls._uniform(spread(shape), least_upper_float(dtype))._widened() * (high / 2 - low / 2) + low / 2) * 2
+        values = (
+            values.clamp(*_numbers_within(float(low), float(high), dtype)) if dtypes.is_float(dtype) else values.floor()
+        )
+        return cls._born(values._to(dtype), device, requires_grad)
 
     @classmethod
     def normal(
@@ -244,7 +264,7 @@ class Random(Ordering):
             raise ValueError(f"multinomial: cannot draw {num_samples} from weights of shape {self.shape}")
         weights = self._apply("detach")._widened()
         if replacement:
-            totals = weights.cumsum(-1)
+            totals = (weights / weights.max(-1, True)).cumsum(-1)
             total = totals._narrow(self.ndim - 1, self.shape[-1] - 1, self.shape[-1])
             draws = totals._count_below((1 - self._uniform((*self.shape[:-1], num_samples), totals.dtype)) * total)
         else:
@@ -258,6 +278,7 @@ class Random(Ordering):
         """How many of each sorted row lie below each of its targets, by bisection."""
         return targets._bisected(self.shape[-1], lambda at: self.gather(-1, at) < targets)
 
+    @rounded_once
     def dropout(self, p: float = 0.5) -> Self:
         """Under `Context(TRAINING=1)`, zeroes each element with probability `p` and scales the rest to keep the mean.
 

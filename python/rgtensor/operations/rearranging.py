@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Self
+from typing import Any, Self
 
-from ..dtype import DTypeLike, dtypes, of_kind, to_dtype
+from ..dtype import DTypeLike, dtypes, of_kind, to_dtype, upper_bound
 from .joining import Joining
 
 
@@ -31,7 +31,7 @@ class Rearranging(Joining):
             known = math.prod(sizes.get(name, 1) for name in group)
             if len(unknown) == 1 and known > 0:
                 sizes[unknown[0]] = size if known == 1 else size // known
-            if len(unknown) > 1 or (isinstance(size, int) and math.prod(sizes.get(name, 1) for name in group) != size):
+            if len(unknown) > 1 or not _is_same_size(math.prod(sizes.get(name, 1) for name in group), size):
                 raise ValueError(error)
         parted, order = [sizes[name] for name in names], [names.index(name) for name in wanted]
         merged = [math.prod(sizes[name] for name in group) for group in after]
@@ -69,6 +69,11 @@ class Rearranging(Joining):
             pieces = bits._replace_axes(last, last + 1, [self.shape[-1] * old // new, new // old])
             bits = (pieces._to(wide) << shifts).sum(-1, dtype=wide)
         return bits._apply("bitcast", dtype)
+
+
+def _is_same_size(a: Any, b: Any) -> bool:
+    """For every value of their variables."""
+    return upper_bound(a - b) == upper_bound(b - a) == 0
 
 
 def _groups(side: str, unnamed: int, error: str) -> list[list[str]]:

@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
-from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype
+from ..dtype import DType, DTypeLike, dtypes, index_dtype, least_upper_float, sum_acc_dtype, to_dtype, upper_bound
 from .arguments import Axes, resolve_axes, resolve_axis
 from .core import Operand
 from .creation import Creation
+from .precision import difference, is_wide_integer, rounded_once
 
 
 class Reductions(Creation):
@@ -118,12 +119,24 @@ class Reductions(Creation):
         >>> Tensor([1, 2]).mean().item()
         1.5
         """
+        count = self._count("mean", axis)
         total = self._widened()._reduce("add", "mean", axis, keepdim)
-        return (total / self._count("mean", axis))._to(least_upper_float(self.dtype))
+        if not self._is_inexact():
+            whole = self._to(index_dtype(upper_bound(count) * int(self.dtype.max)))._reduce(
+                "add", "mean", axis, keepdim
+            )
+            # The sum in floats tells whether the exact one has wrapped round.
+            total = (total.abs() < 2.0**62).where(whole, total) if self.dtype.itemsize == 8 else whole._widened()
+        return (total / count)._to(least_upper_float(self.dtype))
+
+    def _deviations(self, axis: Axes) -> Self:
+        """From the mean, as wide floats."""
+        is_shifted = is_wide_integer(self) and 0 not in self.shape
+        wide: Self = difference(self, self.min(axis, True)) if is_shifted else self._widened()
+        return wide - wide.mean(axis, True)
 
     def _wide_var(self, axis: Axes, keepdim: bool, correction: float) -> Self:
-        wide = self._widened()
-        deviation = wide - wide.mean(axis, True)
+        deviation = self._deviations(axis)
         squares = deviation.real**2 + deviation.imag**2 if dtypes.is_complex(self.dtype) else deviation * deviation
         freedom = squares._value(self._count("var", axis))._to(squares.dtype) - correction
         return squares.sum(axis, keepdim) / freedom.relu()
@@ -201,7 +214,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 2.0]).softmin().numpy()
         array([0.7311, 0.2689], dtype=float32)
         """
-        return (-self._to(least_upper_float(self.dtype))).softmax(axis, dtype)
+        return (-self._to(least_upper_float(to_dtype(dtype or self.dtype)))).softmax(axis)
 
     def log_softmax(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
         """`log(softmax(x))`, without underflow.
@@ -220,9 +233,11 @@ class Reductions(Creation):
         >>> Tensor([1.0, 5.0]).layernorm().numpy()
         array([-1.,  1.], dtype=float32)
         """
-        wide = self._widened()
-        centred = wide - wide.mean(axis, True)
-        return (centred * ((centred * centred).mean(axis, True) + eps).rsqrt())._to(least_upper_float(self.dtype))
+        centred = self._deviations(axis)
+        variance = (centred * centred).mean(axis, True)
+        # A variance that has overflowed would give zeros.
+        scale = variance.eq(math.inf).where(math.nan, (variance + eps).rsqrt())
+        return (centred * scale)._to(least_upper_float(self.dtype))
 
     def batchnorm(
         self, weight: Operand | None, bias: Operand | None, mean: Operand, invstd: Operand, axis: Axes = 1
@@ -237,8 +252,12 @@ class Reductions(Creation):
         axes = resolve_axes("batchnorm", axis, self.shape)
         shape = [size if at in axes else 1 for at, size in enumerate(self.shape)]
         scale = invstd._reshape(shape) if invstd.ndim == len(axes) else invstd
-        scaled = (self - mean._reshape(shape)) * (scale if weight is None else scale * weight._reshape(shape))
-        return scaled if bias is None else scaled + bias._reshape(shape)
+        return self._standardised(scale, *(None if x is None else x._reshape(shape) for x in (mean, weight, bias)))
+
+    @rounded_once
+    def _standardised(self, scale: Self, mean: Any, weight: Self | None, bias: Self | None) -> Self:
+        scaled: Self = (self - mean) * (scale if weight is None else scale * weight)
+        return scaled if bias is None else scaled + bias
 
     def normalize(self, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Self:
         """Divides by the `p`-norm along an axis, or by `eps` if that is greater.

@@ -107,7 +107,7 @@ def _out_of_bounds(index: object, axis: int, size: int) -> IndexError:
 
 def _bound(end: Any) -> Any:
     """A slice's bound. A tensor is read now, and an expression of variables stays one."""
-    if end is None or (isinstance(end, Core) and not hasattr(end, "__index__")):
+    if end is None or (isinstance(end, Core) and end._uop is end):
         return end
     if isinstance(end, Core) and _native.is_traced(end):
         raise IndexError(

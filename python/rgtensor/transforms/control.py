@@ -24,7 +24,7 @@ class _Loop:
         leaves: list[Any] = []
         self.carry_structure = trees.take_apart(init, leaves, trees.is_numeric)
         self.starts = [trees.as_tensor(leaf).uop for leaf in leaves]
-        self.is_number = [type(leaf) in (bool, int, float, complex) for leaf in leaves]
+        self.numbers = [leaf if type(leaf) in (bool, int, float, complex) else None for leaf in leaves]
         arrays, self.row_structure = trees.flatten(xs)
         self.arrays = [array.uop for array in arrays]
         if not all(array.ndim for array in self.arrays):
@@ -47,8 +47,10 @@ class _Loop:
         """A Python number in `init` takes the dtype that the body gives it. Returns whether any has changed."""
         before = self.starts
         self.starts = [
-            start._to(value.dtype) if is_number and _can_become(start, value) else start
-            for start, value, is_number in zip(before, carried, self.is_number)
+            UOp.const(number, value.dtype).to(start.device)
+            if number is not None and _can_become(start, value)
+            else start
+            for start, value, number in zip(before, carried, self.numbers)
         ]
         return self.starts != before
 
@@ -79,7 +81,8 @@ class _Loop:
 
 
 def _can_become(number: UOp, value: UOp) -> bool:
-    return number.dtype.kind == value.dtype.kind or least_upper_dtype(number.dtype, value.dtype) is value.dtype
+    is_wider = number.dtype.kind == value.dtype.kind or least_upper_dtype(number.dtype, value.dtype) is value.dtype
+    return is_wider and number.dtype is not value.dtype
 
 
 def scan(

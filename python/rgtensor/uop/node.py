@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import _native
-from ..dtype import AddrSpace, DType
+from ..dtype import AddrSpace, DType, dtypes
 from ..operations import Operations
 from ..primitives import Ops
 
@@ -85,6 +85,12 @@ class UOp(Operations):
         if self._op != Ops.VARIABLE:
             raise TypeError(f"bind: {self.op} is not a variable")
         return UOp(Ops.VARIABLE, arg=(*self.arg[:3], val))
+
+    def __index__(self) -> builtins.int:
+        """Where only a plain number will do, a bound variable gives its value, and jit traces again for each."""
+        if self.ndim or not dtypes.is_int(self.dtype):
+            raise TypeError(f"only an integer with no axes can be an index, not {self.dtype.name} {self.shape}")
+        return int(self)
 
     def __copy__(self) -> UOp:
         return self

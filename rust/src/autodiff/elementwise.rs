@@ -8,9 +8,14 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
 /// The gradient for one source, from the gradient `g` of the node's value `y`. `None` is zero.
 pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
     let src = y.src();
+    // A rule of several steps works in float32 for half types, so that it is rounded once and cannot overflow between.
+    let wide =
+        |value: &UOp| value.cast(if value.dtype().is_inexact() { value.dtype().accumulator() } else { value.dtype() });
     match y.op() {
-        Op::Unary(op) => unary(*op, &src[0], y, g),
-        Op::Binary(op) => binary(*op, index, &src[0], &src[1], y, g),
+        Op::Unary(op @ (UnaryOp::Neg | UnaryOp::Relu)) => unary(*op, &src[0], y, g),
+        Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)) => binary(*op, index, &src[0], &src[1], y, g),
+        Op::Unary(op) => unary(*op, &wide(&src[0])?, &wide(y)?, &wide(g)?),
+        Op::Binary(op) => binary(*op, index, &wide(&src[0])?, &wide(&src[1])?, &wide(y)?, &wide(g)?),
         Op::Where if index == 1 => UOp::select(&src[0], g, 0).map(Some),
         Op::Where if index == 2 => UOp::select(&src[0], 0, g).map(Some),
         Op::Cast(_) => Ok(Some(g.clone())),

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod loops;
+mod products;
 mod structural;
 mod sums;
 

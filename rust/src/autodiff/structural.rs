@@ -1,5 +1,6 @@
 //! Gradients of the primitives that move, combine or select elements.
 
+use super::products::{self, Factors};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
@@ -69,44 +70,22 @@ fn attains(x: &UOp, y: &UOp) -> Result<UOp> {
     x.equal(y)?.or(x.differs(x)?)
 }
 
+/// A half type cannot hold the count.
+fn shared(g: &UOp, count: &UOp) -> Result<UOp> {
+    g.cast(g.dtype().accumulator())?.div(count)
+}
+
 fn reduce(op: BinaryOp, axes: &[usize], x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
     let spread = |reduced: &UOp| reduced.keep_dims(axes)?.broadcast_to(x.shape());
-    let over_axes = |op, values: &UOp| values.reduce(op, axes.iter().copied());
     match op {
         Add => spread(g),
-        Mul => {
-            let factors = Factors::of(x)?;
-            factors.gradient(
-                &spread(g)?,
-                &spread(&over_axes(Mul, &factors.nonzero)?)?,
-                &spread(&over_axes(Add, &factors.zeros)?)?,
-            )
-        }
+        Mul => products::of_reduction(axes, x, g),
         // Ties share the gradient equally.
         _ => {
             let wins = attains(x, &spread(y)?)?;
-            UOp::select(&wins, spread(&g.div(over_axes(Add, &wins.cast(DType::Int32)?)?)?)?, 0)
+            let count = wins.cast(UOp::positions(&x.numel())?.dtype())?.reduce(Add, axes.iter().copied())?;
+            UOp::select(&wins, spread(&shared(g, &count)?)?, 0)
         }
-    }
-}
-
-/// A product's factors, split so that zeros need no division.
-struct Factors {
-    /// 1 where the factor is zero.
-    zeros: UOp,
-    /// With each zero replaced by 1.
-    nonzero: UOp,
-}
-
-impl Factors {
-    fn of(x: &UOp) -> Result<Factors> {
-        let is_zero = x.equal(0)?;
-        Ok(Factors { zeros: is_zero.cast(DType::Int32)?, nonzero: UOp::select(is_zero, 1, x)? })
-    }
-
-    /// `g` times the product of the other factors, given the product of all the nonzero ones and the count of zeros.
-    fn gradient(&self, g: &UOp, product: &UOp, zero_count: &UOp) -> Result<UOp> {
-        g.mul(UOp::select(zero_count.equal(&self.zeros)?, product.div(&self.nonzero)?, 0)?.conj()?)
     }
 }
 
@@ -127,41 +106,26 @@ fn scatter(op: Option<BinaryOp>, index: usize, y: &UOp, g: &UOp) -> Result<UOp> 
         }
         Some(Mul) => {
             let factors = [Factors::of(table)?, Factors::of(rows)?];
-            let product = write(Some(Mul), &factors[0].nonzero, &factors[1].nonzero)?;
-            let zero_count = write(Some(Add), &factors[0].zeros, &factors[1].zeros)?;
-            factors[index / 2].gradient(&per_source(g)?, &per_source(&product)?, &per_source(&zero_count)?)
+            let whole = factors[0].joined(&factors[1], |op, own, more| per_source(&write(Some(op), own, more)?))?;
+            factors[index / 2].gradient(&per_source(g)?, &whole)
         }
         Some(_) => {
             let wins = [attains(table, y)?, attains(rows, &read(y)?)?];
             let ties = write(Some(Add), &wins[0].cast(DType::Int32)?, &wins[1].cast(DType::Int32)?)?;
-            UOp::select(&wins[index / 2], per_source(&g.div(ties)?)?, 0)
+            UOp::select(&wins[index / 2], per_source(&shared(g, &ties)?)?, 0)
         }
     }
 }
 
 fn scan(op: BinaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
-    let flip = Op::Flip([x.rank() - 1][..].into());
-    let suffix_sum = |values: &UOp| values.apply(flip.clone())?.apply(Op::Scan(Add))?.apply(flip.clone());
     match op {
-        // Before the first zero, y / x serves. That zero gets the products without it, and later factors get nothing.
-        Mul => {
-            let factors = Factors::of(x)?;
-            let zero_count = factors.zeros.apply(Op::Scan(Add))?;
-            let is_first_zero = zero_count.equal(1)?.and(factors.zeros.equal(1)?)?;
-            let without_it = UOp::select(&is_first_zero, 1, x)?.apply(Op::Scan(Mul))?;
-            let before = suffix_sum(&g.mul(y.conj()?)?)?.div(factors.nonzero.conj()?)?;
-            UOp::select(
-                zero_count.equal(0)?,
-                before,
-                UOp::select(is_first_zero, suffix_sum(&g.mul(without_it.conj()?)?)?, 0)?,
-            )
-        }
+        Mul => products::of_scan(x, g),
         // Each running extreme credits the latest element that attained it.
         Max | Min => {
             let position = UOp::positions(&x.numel())?.reshape(x.shape())?;
             let winner = UOp::select(attains(x, y)?, position, 0)?.apply(Op::Scan(Max))?;
             ops::add_at(&[x.numel()], &[winner], g)?.reshape(x.shape())
         }
-        _ => suffix_sum(g),
+        _ => products::suffix_sums(g),
     }
 }

@@ -79,7 +79,11 @@ pub(super) fn to_tuple<'py, T>(
 }
 
 pub(super) fn shape(object: &Object) -> PyResult<Shape> {
-    each(object, |size| size.extract().map(Dim::Fixed).or_else(|_: PyErr| dim(size)))
+    // An expression of variables stays one, though it has a value too. A tensor is read.
+    each(object, |size| match size.cast::<PyInt>() {
+        Ok(plain) => plain.extract().map(Dim::Fixed),
+        Err(_) => dim(size).or_else(|error| size.extract().map(Dim::Fixed).map_err(|_: PyErr| error)),
+    })
 }
 
 pub(super) fn from_shape<'py>(py: Python<'py>, shape: &[Dim]) -> PyResult<Object<'py>> {

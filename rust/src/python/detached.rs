@@ -53,7 +53,7 @@ pub(super) fn detached<T: Send>(
     DEPTH.set(DEPTH.get() + 1);
     let work_and_reclaim = || {
         let result = work(settings)?;
-        if DEPTH.get() == 1 && reclaim::is_due() {
+        if DEPTH.get() == 1 {
             reclaim::reclaim(settings)?;
         }
         Ok(result)

@@ -20,6 +20,12 @@ pub(super) fn is_size(value: &Handle) -> Result<bool> {
     Ok(size.map(|size| UOp::from_dim(&size)).transpose()?.is_some_and(|rebuilt| rebuilt.dtype() == node.dtype()))
 }
 
+/// The most that a size made of variables can be.
+#[pyfunction]
+pub(super) fn upper_bound(size: &Handle) -> PyResult<i64> {
+    Ok(size.get().node()?.as_dim().ok_or_else(|| PyTypeError::new_err("expected a size"))?.bounds().1)
+}
+
 fn arguments(values: &[Handle]) -> PyResult<Vec<Argument>> {
     let argument = |value: &Handle| match value.get().tensor()? {
         Some(tensor) => Ok(Argument::Tensor(tensor)),

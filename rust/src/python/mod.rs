@@ -57,7 +57,7 @@ mod _native {
     #[pymodule_export]
     use super::driver::adopt_gpu;
     #[pymodule_export]
-    use super::jit::{PyRecording, PyTrace, is_size};
+    use super::jit::{PyRecording, PyTrace, is_size, upper_bound};
     #[pymodule_export]
     use super::patterns::{Matcher, compiler_rules, matches, substitute, toposort};
     #[pymodule_export]

@@ -23,8 +23,11 @@ pub(super) fn history(py: Python) -> PyResult<History> {
 #[pyclass(subclass, frozen, module = "rgtensor._native")]
 pub(super) struct Block;
 
-/// Each block that this context is in, with the tokens that undo it. Several threads or tasks may enter one block.
-fn entered(py: Python<'_>) -> PyResult<(&Object<'_>, Vec<(Object<'_>, Vec<Object<'_>>)>)> {
+/// A block, with the tokens that undo it.
+type Entry<'py> = (Object<'py>, Vec<Object<'py>>);
+
+/// Each block that this context is in. Several threads or tasks may enter one block.
+fn entered(py: Python<'_>) -> PyResult<(&Object<'_>, Vec<Entry<'_>>)> {
     static ENTERED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let variable = helper(py, &ENTERED, "_entered")?;
     Ok((variable, variable.call_method0("get")?.extract()?))

@@ -79,7 +79,7 @@ pub(super) fn looped<'py>(body: &Object<'py>, bindings: &Object<'py>) -> PyResul
 
 #[pyfunction]
 pub(super) fn watched<'py>(value: &Handle<'py>) -> PyResult<(Object<'py>, Object<'py>)> {
-    let (tensor, node) = Tensor::watched(&value.get().node()?)?;
+    let (tensor, node) = Tensor::watched(&value.get().node_to_build_on(value.py())?)?;
     Ok((Value::for_tensor(&value.get_type(), tensor)?, Value::for_node(value.py(), node)?))
 }
 

@@ -10,7 +10,7 @@ use crate::graph::{Op, Operand, UOp};
 use crate::ops;
 use crate::runtime;
 use crate::storage::Device;
-use crate::tensor::{Tensor, reclaim, scope};
+use crate::tensor::{History, Tensor, reclaim, scope};
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -77,6 +77,19 @@ impl Value {
         }
     }
 
+    /// Its node, from which a long history that no gradient can use may first be cut.
+    pub fn node_to_build_on(&self, py: Python) -> Result<UOp> {
+        let node = self.node()?;
+        if let Some(Content::Tensor(tensor)) = self.0.get()
+            && reclaim::may_settle(tensor, &node)
+            && history(py)? == History::Kept
+        {
+            detached(py, "CPU", |settings| reclaim::settle(tensor, &node, settings))?;
+            return tensor.uop();
+        }
+        Ok(node)
+    }
+
     pub fn is_tensor(&self) -> bool {
         matches!(self.0.get(), Some(Content::Tensor(_)))
     }
@@ -137,7 +150,7 @@ impl<'a, 'py> Operands<'a, 'py> {
         if self.tensor_class.is_none() && value.get().is_tensor() {
             self.tensor_class = Some(value.get_type());
         }
-        let node = value.get().node()?;
+        let node = value.get().node_to_build_on(value.py())?;
         self.nodes.push(node.clone());
         Ok(node)
     }
@@ -290,7 +303,7 @@ impl Value {
 
     /// The same value with an identity of its own.
     fn _identified<'py>(this: &Bound<'py, Self>, device: &Object<'py>, axis: Option<usize>) -> PyResult<Object<'py>> {
-        let (value, placement) = (this.get().node()?, convert::placement(device, axis)?);
+        let (value, placement) = (this.get().node_to_build_on(this.py())?, convert::placement(device, axis)?);
         let node =
             if this.get().is_tensor() { history(this.py())?.of(value) } else { value }.with_identity(placement)?;
         Value::of_class(&this.get_type(), node, Tensor::leaf)

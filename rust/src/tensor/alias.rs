@@ -106,6 +106,15 @@ impl Alias {
         }
     }
 
+    /// Until the base is next written, the view reads as this equal value in place of `seen`.
+    pub fn read_as(&self, seen: &UOp, value: UOp) {
+        self.if_unchanged(seen, |base| {
+            if let Source::Own(own) = &mut base.source {
+                own.derived.insert(self.path.clone(), value);
+            }
+        });
+    }
+
     pub fn node(&self) -> Result<UOp> {
         let mut base = self.base.0.lock();
         base.node()?;

@@ -35,6 +35,8 @@ struct Cell {
     requires_grad: Option<bool>,
     grad: Grad,
     is_read_only: bool,
+    /// Whether it was computed with [`History::Cut`].
+    lacks_history: bool,
     last_write: Write,
     /// The traced function call that it was made in, or 0.
     scope: u64,
@@ -89,6 +91,7 @@ impl Tensor {
             requires_grad: None,
             grad: Grad::Absent,
             is_read_only,
+            lacks_history: false,
             last_write: Write::Settled,
             scope,
             was_replaced: false,
@@ -109,7 +112,15 @@ impl Tensor {
         if is_new {
             node.note_tensor_built();
         }
-        Tensor::with_source(Source::own(node, false), false)
+        let tensor = Tensor::with_source(Source::own(node, false), false);
+        tensor.0.lock().lacks_history = history == History::Cut;
+        tensor
+    }
+
+    /// Of a tensor whose value is detached: whether the program did that, and not an operation for its own ends.
+    fn is_detached_by_caller(&self) -> bool {
+        let cell = self.0.lock();
+        cell.lacks_history || matches!(cell.source, Source::Alias(_))
     }
 
     /// A tensor with an identity, for a node that was made for it alone.

@@ -22,12 +22,17 @@ const SLACK_BYTES: usize = 1 << 20;
 const NODE_BYTES: usize = 512;
 /// A lone expression over some data stays lazy. Only a loop leaves this many buffers behind.
 const MIN_BUFFERS_TO_COMPUTE: usize = 8;
+/// Enough evaluations for one turn of a loop, and a history that is longer than one expression's.
+const ALERT_EVALUATIONS: u32 = 32;
+const LONG_BACKLOG: u32 = 48;
 
 #[derive(Default)]
 struct Watch {
     cells: Vec<Weak<Mutex<Cell>>>,
     /// The next search is due when more bytes than this are in use.
     mark: usize,
+    /// For how many more evaluations a detached value is computed before its first use: see [`may_settle`].
+    alert: u32,
 }
 
 thread_local!(static WATCH: RefCell<Watch> = RefCell::default());
@@ -62,21 +67,20 @@ pub fn is_due() -> bool {
     has_grown && !scope::is_tracing()
 }
 
-/// Fails only if it is interrupted. Any other error will come again when the value is read.
+/// Follows each evaluation. Fails only if it is interrupted: any other error will come again when the value is read.
 pub fn reclaim(settings: Settings) -> Result<()> {
+    WATCH.with_borrow_mut(|watch| watch.alert = watch.alert.saturating_sub(1));
+    if !is_due() {
+        return Ok(());
+    }
+    let before = bytes_in_use();
     let mark_from_here = || WATCH.with_borrow_mut(|watch| watch.mark = bytes_in_use() / 4 * 5 + SLACK_BYTES);
     mark_from_here();
     let roots = watched_values();
     let (movable, spent) = Survey::of(&roots).findings();
     let mut data = NodeMap::default();
     for node in spent {
-        match runtime::evaluate(std::slice::from_ref(node), settings) {
-            Ok(mut buffers) => {
-                _ = data.insert(node.clone(), UOp::from_buffer(buffers.remove(0), node.dtype(), node.shape())?)
-            }
-            Err(error @ Error::External(_)) => return Err(error),
-            Err(_) => {}
-        }
+        data.extend(data_for(node, settings)?.map(|found| (node.clone(), found)));
     }
     for (tensor, node) in roots.iter().filter(|root| !data.is_empty() && movable.roots.contains(&root.1.id())) {
         let lighter = movable.with_data(node, &data)?;
@@ -88,7 +92,52 @@ pub fn reclaim(settings: Settings) -> Result<()> {
     }
     drop((data, roots));
     mark_from_here();
+    if bytes_in_use() > before / 8 * 7 {
+        WATCH.with_borrow_mut(|watch| watch.alert = ALERT_EVALUATIONS);
+    }
     Ok(())
+}
+
+/// A state that is detached and fed into the next step, as a recurrent network's is, has been built on whenever a search
+/// comes, and cannot be moved. So after a search that has freed little, such a value is caught before its first use.
+pub fn may_settle(tensor: &Tensor, node: &UOp) -> bool {
+    // In its cell, and with the caller.
+    let is_unused = || node.references() <= 2 && !node.is_traced() && *node.placement() != Placement::Anywhere;
+    *node.op() == Op::Detach
+        && node.backlog() > LONG_BACKLOG
+        && WATCH.with_borrow(|watch| watch.alert > 0)
+        && is_unused()
+        && !scope::is_tracing()
+        && tensor.is_detached_by_caller()
+}
+
+/// Puts data in place of a value for which [`may_settle`] holds.
+pub fn settle(tensor: &Tensor, node: &UOp, settings: Settings) -> Result<()> {
+    let pending = toposort([node], |node| if node.result().is_some() { &[] } else { node.src() });
+    // Processes must make such calls together, and only this one may have chosen to settle.
+    if pending.iter().any(|node| matches!(node.op(), Op::HostCall(_)) && node.result().is_none()) {
+        return Ok(());
+    }
+    // This evaluation is no sign that the loop has turned.
+    WATCH.with_borrow_mut(|watch| watch.alert += 1);
+    let Some(data) = data_for(node, settings)?.filter(|data| !data.result().is_some_and(Buffer::is_shared)) else {
+        return Ok(());
+    };
+    let mut cell = tensor.0.lock();
+    match &cell.source {
+        Source::Alias(alias) => alias.read_as(node, data),
+        Source::Own(own) if own.node == *node => cell.move_to(data, false),
+        Source::Own(_) => {}
+    }
+    Ok(())
+}
+
+fn data_for(node: &UOp, settings: Settings) -> Result<Option<UOp>> {
+    match runtime::evaluate(std::slice::from_ref(node), settings) {
+        Ok(mut buffers) => UOp::from_buffer(buffers.remove(0), node.dtype(), node.shape()).map(Some),
+        Err(error @ Error::External(_)) => Err(error),
+        Err(_) => Ok(None),
+    }
 }
 
 /// The watched tensors that have a history, with their values.

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from ...dtype import least_upper_dtype, least_upper_float
+from ..arguments import require_fixed
 from ..core import Operand
 from ..products import Products
-from . import eig, eigh, lu, qr, svd, triangular
+from . import determinant, eig, eigh, lu, qr, svd, triangular
 from .matrices import adjoint, as_column, squared_size, transposed
 
 
@@ -21,6 +22,7 @@ class LinearAlgebra(Products):
     def _matrices(self, name: str) -> Self:
         if self.ndim < 2:
             raise ValueError(f"{name}: the shape {self.shape} is not that of a matrix")
+        require_fixed(name, "a matrix's size", self.shape[-2:])
         return self._widened()
 
     def _squares(self, name: str) -> Self:
@@ -86,12 +88,12 @@ class LinearAlgebra(Products):
         return self._narrowed(lu.inverse(self._squares("inverse")))
 
     def det(self) -> Self:
-        """The determinant. Its gradient needs the inverse.
+        """The determinant.
 
         >>> Tensor([[1.0, 2.0], [4.0, 4.0]]).det().item()
         -4.0
         """
-        return self._narrowed(lu.det(self._squares("det")))
+        return self._narrowed(determinant.det(self._squares("det")))
 
     def slogdet(self) -> tuple[Self, Self]:
         """The determinant's sign, and the logarithm of its size.
@@ -99,7 +101,7 @@ class LinearAlgebra(Products):
         >>> [part.item() for part in Tensor([[0.0, 1.0], [1.0, 0.0]]).slogdet()]
         [-1.0, 0.0]
         """
-        sign, size = lu.slogdet(self._squares("slogdet"))
+        sign, size = determinant.slogdet(self._squares("slogdet"))
         return self._narrowed(sign), self._narrowed(size)
 
     def eigh(self) -> tuple[Self, Self]:
@@ -128,7 +130,9 @@ class LinearAlgebra(Products):
         array([[1., 0.],
                [0., 1.]], dtype=float32)
         """
-        x = self._matrices("newton_schulz")
+        if self.ndim < 2:
+            raise ValueError(f"newton_schulz: the shape {self.shape} is not that of a matrix")
+        x = self._widened()
         if x.shape[-2] > x.shape[-1]:
             flipped: Self = transposed(transposed(self).newton_schulz(steps, params, eps))
             return flipped

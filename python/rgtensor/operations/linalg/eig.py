@@ -24,6 +24,7 @@ from .matrices import (
     transposed,
 )
 from .qr import normal_for, reflected
+from .ties import marked, over_gaps, with_spare_row
 
 # Each eigenvalue takes about three.
 _MAX_STEPS_EACH = 40
@@ -140,15 +141,18 @@ def eig(a: Any) -> tuple[Any, Any]:
     vectors = rows(packed, 0, size)
     residual = (a @ vectors - vectors * rows(packed, size)).abs().max((-2, -1), True)
     is_sound = residual <= math.sqrt(epsilon(a)) * scale_of(a, (-2, -1))
-    packed = is_sound.where(packed, _vectors_above_values(is_sound.where(0, a), ones))._with_gradient(_eig_gradient, a)
-    return packed._pick(a.ndim - 2, size), rows(packed, 0, size)
+    packed = is_sound.where(packed, _vectors_above_values(is_sound.where(0, a), ones))
+    packed = with_spare_row(packed)._with_gradient(_eig_gradient, a)
+    return marked(packed, packed._pick(a.ndim - 2, size), rows(packed, 0, size))
 
 
 def _eig_gradient(gradient: Any, packed: Any, a: Any) -> tuple[Any]:
     size = a.shape[-1]
-    vectors, values = rows(packed, 0, size), rows(packed, size)
+    vectors, values = rows(packed, 0, size), rows(packed, size, size + 1)
     along = adjoint(vectors) @ rows(gradient, 0, size)
-    along = along - adjoint(vectors) @ (vectors * as_row(diagonal(along).real))
-    gaps = on_diagonal(a).where(1, (values - transposed(values)).conj())
-    middle = on_diagonal(a).where(rows(gradient, size), quotient(along, gaps))
+    turning = along - adjoint(vectors) @ (vectors * as_row(diagonal(along).real))
+    # What cancels in a function of the matrix has done so on the way here, so any gradient of the vectors is a pull.
+    pulls = rows(gradient, 0, size).abs().max(-2, True)._expand(a.shape)
+    twist = over_gaps(turning, (values - transposed(values)).conj(), values, pulls, gradient)
+    middle = on_diagonal(a).where(rows(gradient, size, size + 1), twist)
     return (solve(adjoint(vectors), middle @ adjoint(vectors)),)

@@ -16,13 +16,13 @@ from .matrices import (
     on_diagonal,
     phase,
     picked,
-    quotient,
     row_at,
     rows,
     scale_of,
     transposed,
 )
 from .qr import normal_for
+from .ties import marked, over_gaps, with_spare_row
 from .triangular import solve_upper
 
 # A loop cannot shrink its matrix, so each takes a quarter of the columns that are left, or this many.
@@ -138,14 +138,15 @@ def eigh(a: Any) -> tuple[Any, Any]:
     for normals in reversed(stages):
         vectors = _reflected_by_all(vectors, normals)
     values = largest.isfinite().where(largest.eq(0).where(0, values * scale), largest - largest)
-    packed = vectors.cat(as_row(values), dim=-2)._with_gradient(_eigh_gradient, a)
-    return packed._pick(a.ndim - 2, a.shape[-1]).real, rows(packed, 0, a.shape[-1])
+    packed = with_spare_row(vectors.cat(as_row(values), dim=-2))._with_gradient(_eigh_gradient, a)
+    return marked(packed, packed._pick(a.ndim - 2, a.shape[-1]).real, rows(packed, 0, a.shape[-1]))
 
 
 def _eigh_gradient(gradient: Any, packed: Any, a: Any) -> tuple[Any]:
     size = a.shape[-1]
-    vectors, values = rows(packed, 0, size), rows(packed, size).real
+    vectors, values = rows(packed, 0, size), rows(packed, size, size + 1).real
     along = adjoint(vectors) @ rows(gradient, 0, size)
-    gaps = on_diagonal(a).where(1, values - transposed(values))
-    middle = on_diagonal(a).where(rows(gradient, size).real, quotient((along - adjoint(along)) / 2, gaps))
+    pulls = along.abs() + transposed(along).abs()
+    twist = over_gaps((along - adjoint(along)) / 2, values - transposed(values), values, pulls, gradient)
+    middle = on_diagonal(a).where(rows(gradient, size, size + 1).real, twist)
     return (vectors @ middle @ adjoint(vectors),)

@@ -81,5 +81,5 @@ def epsilon(x: Any) -> float:
 
 
 def quotient(top: Any, bottom: Any) -> Any:
-    """0 / 0 is 0: equal singular values or eigenvalues are no trouble unless the loss depends on their vectors."""
+    """0 / 0 is 0."""
     return top / (top.eq(0) & bottom.eq(0)).where(1, bottom)

@@ -23,6 +23,7 @@ from .matrices import (
     transposed,
 )
 from .qr import householder, leading_gradient
+from .ties import marked, over_gaps, with_spare_row
 
 # Jacobi's method converges quadratically, in about ten sweeps.
 _MAX_SWEEPS = 60
@@ -89,14 +90,16 @@ def svd(a: Any, full_matrices: bool) -> tuple[Any, Any, Any]:
     width = height if full_matrices else count
     u, s, v = _jacobi_svd(a, width)
     blocks = [block.pad_to(*block.shape[:-1], width) for block in (as_row(s), v)]
-    u, s, v = _unpacked(u.cat(*blocks, dim=-2)._with_gradient(_svd_gradient, a), height, count)
-    return u, s._pick(s.ndim - 2, 0), adjoint(v)
+    packed = with_spare_row(u.cat(*blocks, dim=-2))._with_gradient(_svd_gradient, a)
+    u, s, v = _unpacked(packed, height, count)
+    s, u, v = marked(packed, s._pick(s.ndim - 2, 0), u, v)
+    return u, s, adjoint(v)
 
 
 def _unpacked(packed: Any, height: int, count: int) -> tuple[Any, Any, Any]:
     """U, S as a row, and V, which share one node so that one rule sees all their gradients."""
     rest = columns(packed, 0, count)
-    return rows(packed, 0, height), rows(rest, height, height + 1).real, rows(rest, height + 1)
+    return rows(packed, 0, height), rows(rest, height, height + 1).real, rows(rest, height + 1, height + 1 + count)
 
 
 def _svd_gradient(gradient: Any, packed: Any, a: Any) -> tuple[Any]:
@@ -106,10 +109,27 @@ def _svd_gradient(gradient: Any, packed: Any, a: Any) -> tuple[Any]:
     u, u_gradient = leading_gradient(u, u_gradient, count)
     along_u, along_v = adjoint(u) @ u_gradient, adjoint(v) @ v_gradient
     left, right, down = along_u - adjoint(along_u), along_v - adjoint(along_v), transposed(s)
-    twist = quotient(left * s + down * right, on_diagonal(left).where(1, (s - down) * (s + down)))
+    pulls = along_u.abs() + along_v.abs()
+    # U and V may turn together, which equal values leave free, or against each other.
+    twist = over_gaps(left + right, s - down, s, pulls + transposed(pulls), gradient)
+    twist = (twist + quotient(left - right, on_diagonal(left).where(1, s + down))) / 2
     if dtypes.is_complex(a.dtype):
         s_gradient = s_gradient + quotient(left, 2 * s)
     total = u @ on_diagonal(twist).where(s_gradient, twist)
     if height > count:
         total = total + quotient(u_gradient - u @ along_u, s)
     return (total @ adjoint(v),)
+
+
+def pseudo_inverse(a: Any, is_kept: Callable[[Any], Any]) -> Any:
+    """From the singular values that `is_kept` marks."""
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(pseudo_inverse(adjoint(a), is_kept))
+    u, s, vh = svd(a, False)
+    return (adjoint(vh) * as_row(is_kept(s).where(1 / s, 0)) @ adjoint(u))._with_gradient(_pseudo_inverse_gradient, a)
+
+
+def _pseudo_inverse_gradient(gradient: Any, p: Any, a: Any) -> tuple[Any]:
+    """Golub and Pereyra, 1973. It holds at equal singular values, where the factors have no gradient."""
+    spread, mixed = adjoint(gradient) @ (p @ adjoint(p)), p @ adjoint(gradient)
+    return (spread - a @ (p @ spread) + adjoint(p) @ (mixed - mixed @ (p @ a) - adjoint(mixed)),)

@@ -14,6 +14,7 @@ from ...device import default_device
 from ...helpers import ContextVar, keeps_history
 from .. import trees
 from ..differentiation import is_differentiating
+from .places import Guard
 from .tracing import Call, JitError, Traced, trace
 
 P = ParamSpec("P")
@@ -28,8 +29,8 @@ class _Cache:
     def __init__(self) -> None:
         # The one used last is first. The tuple is replaced whole, so that threads need no lock.
         self.entries: tuple[_Entry, ...] = ()
-        # The latest call's key and shapes, if it made or moved state.
-        self.unsettled: Any = None
+        # If the latest call made or moved state: its key and shapes, and where it left each tensor.
+        self.unsettled: tuple[Any, Guard] | None = None
 
     def use(self, entry: _Entry) -> None:
         self.entries = (entry, *[other for other in self.entries if other is not entry][: MAX_RECORDINGS - 1])
@@ -106,11 +107,14 @@ class TinyJit(Generic[P, R]):
                 return trees.rebuild(entry[1].results, iter(results))  # type: ignore[no-any-return]
 
         kind_of_call = key, [(value.shape, value.dtype) for value in call.inputs]
+        # A caller that has reset the state may have it made again.
+        last = cache.unsettled
+        is_repeat = last is not None and last[0] == kind_of_call and last[1].holds(call.objects)
         # A trace that treats each view as a tensor of its own serves more calls, but not those that write shared data.
         for links_views in (False, True):
-            traced = trace(call, links_views, may_change_state=cache.unsettled != kind_of_call)
+            traced = trace(call, links_views, may_change_state=not is_repeat)
             if (results := traced.replay(call, device, is_first=True)) is not None:
-                cache.unsettled = kind_of_call if traced.has_changed_state else None
+                cache.unsettled = None if traced.left_state is None else (kind_of_call, traced.left_state)
                 if not traced.serves_one_call:
                     cache.use((key, traced))
                 return trees.rebuild(traced.results, iter(results))  # type: ignore[no-any-return]

@@ -230,7 +230,7 @@ class Guard(NamedTuple):
         try:
             for holder, read, key, first, mark, expected in self.checks:
                 slots.append(value := read(slots[holder], key))
-                is_alike = expected() is value if mark is weakref.ref else mark(value) == expected
+                is_alike = value is not None and expected() is value if mark is weakref.ref else mark(value) == expected
                 if not is_alike or slots[first] is not value:
                     return False
         except _GONE:

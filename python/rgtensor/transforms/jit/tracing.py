@@ -88,7 +88,8 @@ class Traced:
     makers: list[_Maker] | None
     # Whether the function did something in Python that a replay would leave out.
     serves_one_call: bool
-    has_changed_state: bool
+    # If it made or moved state: where it left each tensor.
+    left_state: Guard | None
 
     def replay(self, call: Call, device: str, is_first: bool = False) -> list[Any] | None:
         """The results' leaves, or None if the call is not like the one traced."""
@@ -197,7 +198,8 @@ def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
     has_changed_state = bool(changed) or recording.serves_one_call()
     has_changed_argument = len(call.objects) > 1 and Call(call.function, call.args, call.kwargs).key != call.key
     serves_one_call = has_changed_state or has_changed_argument
-    return Traced(recording, guard, tracer.script, tracer.results, tracer.makers, serves_one_call, has_changed_state)
+    left_state = after.guard(lambda _: True) if has_changed_state else None
+    return Traced(recording, guard, tracer.script, tracer.results, tracer.makers, serves_one_call, left_state)
 
 
 def _listed(paths: list[str]) -> str:
