@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: build demo test test-peers fuzz lint reference surface bench bench-all
+.PHONY: build with-torch demo test test-peers fuzz lint reference surface bench bench-all
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -16,6 +16,12 @@ $(VENV)/.peers: $(VENV)/.ready
 	. $(BIN)/activate && maturin develop --release --extras peers
 	touch $@
 
+$(VENV)/.torch: $(VENV)/.ready
+	. $(BIN)/activate && maturin develop --release --extras torch
+	touch $@
+
+with-torch: $(VENV)/.torch
+
 build: $(VENV)/.ready
 	. $(BIN)/activate && maturin develop --release --skip-install --quiet
 
@@ -27,9 +33,11 @@ test: build
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-peers: $(VENV)/.peers build
-	$(BIN)/pytest tests/test_against_*.py
+	$(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py
 
-fuzz: build
+fuzz: with-torch build
+	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 $(BIN)/pytest --numprocesses auto \
+		tests/test_edge_inputs.py tests/test_jit_properties.py tests/test_jit_programs.py tests/test_flat_memory.py
 	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
 	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
 	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log

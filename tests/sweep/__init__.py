@@ -1,0 +1,1 @@
+"""Every public operation, by dtype, over edge inputs, against PyTorch and NumPy in float64."""
