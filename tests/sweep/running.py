@@ -89,6 +89,9 @@ DIFFERENCES = [
     (["std", "std_mean"], {"squares vanish"}),
     # A target that is no probability, and an exponent that float32 rounds.
     (["binary_crossentropy_logits", "cross_entropy to", "operators"], OVERFLOWS),
+    # Both we and the peer go through a logarithm, or a function that overflows.
+    (["pow complex"], {"kinks", "squares overflow", "squares vanish"}),
+    (["acosh complex", "nll_loss weighted"], {"greatest"}),
 ]
 
 
