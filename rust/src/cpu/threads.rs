@@ -235,7 +235,11 @@ mod tests {
             let panic = catch_unwind(|| share(64, usize::MAX, task)).unwrap_err();
             assert_eq!(panic.downcast_ref(), Some(&"planted"));
         }
-        assert!(catch_unwind(|| share_until(&|| panic!("planted"), 64, usize::MAX, |_| {})).is_err());
+        // Helpers wait for the caller, which is interrupted only after a task of its own.
+        let (caller, has_begun) = (std::thread::current().id(), std::sync::Once::new());
+        let task =
+            |_| if std::thread::current().id() == caller { has_begun.call_once(|| ()) } else { has_begun.wait() };
+        assert!(catch_unwind(|| share_until(&|| panic!("planted"), 64, usize::MAX, task)).is_err());
         let done = AtomicUsize::new(0);
         share(64, usize::MAX, |range| _ = done.fetch_add(range.len(), Relaxed));
         assert_eq!(done.into_inner(), 64);
