@@ -7,6 +7,9 @@ from rgtensor import Context, Tensor
 from rgtensor.webgpu import driver
 from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
+# Every plan that a test makes is checked, in child processes too.
+os.environ.setdefault("RGTENSOR_VERIFY", "1")
+
 if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.
     driver.Driver.binding_bytes = property(lambda _: int(os.environ["BINDING_BYTES"]), lambda *_: None)

@@ -12,7 +12,7 @@ MPIEXEC = Path(sys.executable).with_name("mpiexec")
 MNIST = Path(__file__).parents[1] / "examples/mnist.py"
 PRELUDE = """
 import os, sys, numpy as np
-from rgtensor import Context, Tensor, jit, nn
+from rgtensor import Context, Tensor, Variable, _native, jit, nn
 from rgtensor.distributed import *
 """
 
@@ -43,6 +43,11 @@ assert np.isnan(all_reduce(Tensor(1.0 if rank() else np.nan), "max").item())
 assert all_gather(Tensor.zeros(0, 2)).shape == (world_size(), 0, 2)
 total = jit(lambda x: all_reduce(x * 2) + 1)
 assert [total(Tensor([n])).item() for n in (1, 2, 2)] == [2 * n * world_size() + 1 for n in (1, 2, 2)]
+x, before = Tensor([5]), _native.nodes_built()
+assert total(x).item() == 10 * world_size() + 1 and _native.nodes_built() == before + 1
+prefix = jit(lambda x, n: all_gather(x[:n]).sum())
+sums = [prefix(Tensor.arange(9), Variable("n", 1, 9).bind(n)).item() for n in (3, 5)]
+assert sums == [3 * world_size(), 10 * world_size()]
 barrier()
 """
 

@@ -1,6 +1,7 @@
 """What is public stays supported, so it changes only on purpose. And each part uses only those beneath it."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -37,3 +38,18 @@ def test_rust_modules_run_one_way():
         for path in [*source.glob(f"{layer}.rs"), *(source / layer).rglob("*.rs")]:
             used = set(re.findall(r"\bcrate::([a-z]\w+)", path.read_text("utf-8")))
             assert used <= set(layers[: at + 1]), path
+
+
+@pytest.mark.parametrize("folder", ["python", "function", "schedule", "runtime", "gpu", "gpu/paging"])
+def test_the_files_in_a_folder_use_each_other_one_way(folder):
+    files = {
+        path.stem: path.read_text("utf-8").partition("#[cfg(test)]")[0]
+        for path in (ROOT / "rust/src" / folder).glob("*.rs")
+    }
+    own = {*files, *(path.name for path in (ROOT / "rust/src" / folder).iterdir())}
+    uses = {}
+    for name, text in files.items():
+        names = {word for found in re.findall(r"\bsuper::(\w+|\{[^;]*\})", text) for word in re.findall(r"\w+", found)}
+        # What a file takes from `super` itself is defined in, or passed on by, `mod.rs`.
+        uses[name] = set(files) - {"mod"} if name == "mod" else {word if word in own else "mod" for word in names}
+    graphlib.TopologicalSorter(uses).prepare()

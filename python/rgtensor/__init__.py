@@ -8,8 +8,9 @@ from .helpers import Context, GlobalCounters, getenv
 from .inspecting import explain, profile
 from .tensor import Tensor
 from .transforms.batching import vmap
-from .transforms.control import fori_loop, scan
+from .transforms.control import cond, fori_loop, scan, while_loop
 from .transforms.differentiation import function, grad, jvp, no_grad, value_and_grad, vjp
+from .transforms.jacobians import hessian, jacobian
 from .transforms.jit.calls import TinyJit, jit
 from .transforms.jit.tracing import JitError
 from .uop.node import UOp
@@ -25,6 +26,7 @@ __all__ = [
     "TinyJit",
     "UOp",
     "Variable",
+    "cond",
     "draw",
     "dtypes",
     "explain",
@@ -32,6 +34,8 @@ __all__ = [
     "function",
     "getenv",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "jvp",
     "nn",
@@ -41,4 +45,5 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

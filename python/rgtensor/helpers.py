@@ -66,7 +66,7 @@ keeps_history = contextvars.ContextVar("keeps_history", default=True)
 _entered: contextvars.ContextVar[Any] = contextvars.ContextVar("entered", default=())
 
 
-class Block(_native.Block):
+class SettingsBlock(_native.SettingsBlock):
     """Gives context variables these values within a `with` block or a decorated function."""
 
     def __init__(self, values: dict[contextvars.ContextVar[Any], Any]) -> None:
@@ -102,7 +102,7 @@ class Block(_native.Block):
         )
 
 
-class Context(Block):
+class Context(SettingsBlock):
     """Changes settings within a `with` block or a decorated function, for the present thread or asyncio task.
 
     >>> with Context(DEV="CPU"):

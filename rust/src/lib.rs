@@ -29,6 +29,8 @@ mod autodiff;
 
 mod transform;
 
+mod function;
+
 mod kernel;
 
 mod schedule;

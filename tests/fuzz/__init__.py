@@ -2,3 +2,8 @@
 
 From `tests/`, `python -m fuzz CPU 0 10000` runs those seeds, and prints each failure at its smallest.
 """
+
+import os
+
+# Every plan that a program makes is checked.
+os.environ.setdefault("RGTENSOR_VERIFY", "1")

@@ -69,7 +69,7 @@ def computed(node, sources):
             return np.arange(arg)
         case Ops.CAST:
             return x != 0 if arg.kind == "bool" else x if arg.kind == "complex" else x.real
-        case Ops.CONTIGUOUS | Ops.DETACH:
+        case Ops.CONTIGUOUS | Ops.DETACH | Ops.CUSTOM_GRADIENT:
             return x
         case Ops.RESHAPE:
             return x.reshape(arg)

@@ -227,12 +227,22 @@ class LAMB(Optimizer):
         kept = is_shared.where(own, after)
         kept = kept if all(takes_step) else own._value(takes_step).where(kept, before)
         writes += [(self.b1_t, self.b1_t * self.b1), (self.b2_t, self.b2_t * self.b2), (own, kept)]
-        return functools.partial(self._updated, corrections=(1 / (1 - after)).contiguous())
-
-    def _updated(self, index: int, value: Tensor, grad: Tensor, writes: _Writes, corrections: Tensor) -> Tensor:
-        first, second = corrections[0, index], corrections[1, index]
+        corrections = (1 / (1 - after)).contiguous()
         # As the powers round them, or the corrections would not cancel these shares.
-        b1, b2 = (float(np.array(rate, self.param_dtype.name)) for rate in (self.b1, self.b2))
+        rates = np.array([self.b1, self.b2], self.param_dtype.name).tolist()
+        return functools.partial(self._updated, rates, (corrections._pick(0, 0), corrections._pick(0, 1)))
+
+    def _updated(
+        self,
+        rates: list[float],
+        corrections: tuple[Tensor, Tensor],
+        index: int,
+        value: Tensor,
+        grad: Tensor,
+        writes: _Writes,
+    ) -> Tensor:
+        b1, b2 = rates
+        first, second = (each._apply("shrink", [(index, index + 1)])._reshape(()) for each in corrections)
         mean = b1 * self.m[index] + (1 - b1) * grad
         square = b2 * self.v[index] + (1 - b2) * (grad * grad.conj())
         writes += [(self.m[index], mean), (self.v[index], square)]

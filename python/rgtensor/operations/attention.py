@@ -55,27 +55,16 @@ class Attention(Products, Random):
             is_bool = attn_mask.dtype is dtypes.bool
             has_key = (attn_mask if is_bool else attn_mask.ne(-math.inf)).any(-1, True)
             attn_mask = has_key.where(attn_mask, True if is_bool else 0)
-        # The primitive never stores its weights, so there are none to drop, and its matrices have fixed sizes.
-        is_whole = not (TRAINING and dropout_p) and all(
-            not dtypes.is_complex(x.dtype) and all(isinstance(size, int) and size for size in x.shape[-2:])
-            for x in (self, key, value)
-        )
-        if is_whole and (not enable_gqa or key.shape[-3] == value.shape[-3]):
-            mixed = self._widened()._attend(key, value, attn_mask, is_causal, enable_gqa)
-        else:
-            scores = self._widened()._by_heads(key.transpose(-2, -1), enable_gqa)
-            scores = scores * scores._value(self.shape[-1])._to(scores.real.dtype).maximum(1).rsqrt()
-            if is_causal:
-                scores = (scores._diagonal_numbers("attention") <= 0).where(scores, -math.inf)
-            if attn_mask is not None:
-                # Adding -inf would not hide a score that is NaN or infinite.
-                is_seen = attn_mask if is_bool else attn_mask.ne(-math.inf)
-                scores = is_seen.where(scores if is_bool else scores + attn_mask, -math.inf)
-            mixed = scores.softmax().dropout(dropout_p)._by_heads(value, enable_gqa)
+        if enable_gqa and key.shape[-3] != value.shape[-3]:
+            heads = math.lcm(key.shape[-3], value.shape[-3])
+            key, value = (x.repeat_interleave(heads // x.shape[-3], -3) for x in (key, value))
+        mixed = self._widened()._attend(key, value, attn_mask, is_causal, enable_gqa, dropout_p if TRAINING else 0.0)
         return (mixed if attn_mask is None else has_key.where(mixed, 0))._to(least_upper_float(self.dtype))
 
-    def _attend(self, key: Self, value: Self, mask: Self | None, is_causal: bool, is_grouped: bool) -> Self:
-        """The primitive, on operands that are broadcast to one batch."""
+    def _attend(
+        self, key: Self, value: Self, mask: Self | None, is_causal: bool, is_grouped: bool, dropout_p: float
+    ) -> Self:
+        """On operands that are broadcast to one batch."""
         dtype = least_upper_dtype(self.dtype, key.dtype, value.dtype)
         queries, keys, values = (x._to(dtype) for x in (self, key, value))
         masks = [] if mask is None else [mask if mask.dtype is dtypes.bool else mask._to(dtype)]
@@ -90,13 +79,10 @@ class Attention(Products, Random):
         batch = functools.reduce(operator.or_, (self.const(True)._expand(x.shape[:-2]) for x in operands)).shape
         matrices = [x.shape[-2:] for x in operands[:3]] + [scores]
         first, *rest = (x._expand((*batch, *matrix)) for x, matrix in zip(operands, matrices))
-        mixed = first._apply("attention", is_causal, *rest)
+        has_widths = all(isinstance(x.shape[-1], int) for x in (self, value))
+        # The primitive never stores its weights, so there are none to drop.
+        if not dropout_p and has_widths and key.shape[-2] > 0:
+            mixed = first._apply("attention", is_causal, *rest)
+        else:
+            mixed = first._attention_weights(rest, is_causal).dropout(dropout_p) @ rest[1]
         return mixed._replace_axes(mixed.ndim - 4, mixed.ndim - 2, [self.shape[-3]]) if is_grouped else mixed
-
-    def _by_heads(self, other: Self, is_grouped: bool) -> Self:
-        """`self @ other`. A shared head is broadcast to its group, not copied."""
-        if not is_grouped:
-            return self @ other
-        axis, heads, shared = self.ndim - 3, self.shape[-3], other.shape[-3]
-        product = self._replace_axes(axis, axis + 1, [shared, heads // shared]) @ other._insert_axes([other.ndim - 2])
-        return product._replace_axes(product.ndim - 4, product.ndim - 2, [heads])

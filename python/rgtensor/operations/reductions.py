@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 from ..dtype import DType, DTypeLike, dtypes, index_dtype, least_upper_float, sum_acc_dtype, to_dtype, upper_bound
@@ -203,10 +201,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 2.0]).softmax().numpy()
         array([0.2689, 0.7311], dtype=float32)
         """
-        x, axes = self.cast(dtype or self.dtype)._widened(), resolve_axes("softmax", axis, self.shape)
-        grown = (x - x._peak("softmax", axes)).exp()
-        shares = (grown * (1 / grown.sum(axes, True)))._with_gradient(_softmax_gradient(axes), x)
-        return shares._to(least_upper_float(to_dtype(dtype or self.dtype)))
+        return self.cast(dtype or self.dtype)._softmax(resolve_axes("softmax", axis, self.shape), False)
 
     def softmin(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
         """`softmax(-x)`.
@@ -222,10 +217,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 2.0]).log_softmax().numpy()
         array([-1.3133, -0.3133], dtype=float32)
         """
-        x, axes = self.cast(dtype or self.dtype)._widened(), resolve_axes("log_softmax", axis, self.shape)
-        shifted = x - x._peak("log_softmax", axes)
-        logs = (shifted - shifted.exp().sum(axes, True).log())._with_gradient(_log_softmax_gradient(axes), x)
-        return logs._to(least_upper_float(to_dtype(dtype or self.dtype)))
+        return self.cast(dtype or self.dtype)._softmax(resolve_axes("log_softmax", axis, self.shape), True)
 
     def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
         """Shifts and scales to mean 0 and variance 1 along these axes.
@@ -272,13 +264,3 @@ class Reductions(Creation):
         else:
             norm = size.ne(0).sum(dim, True, size.dtype) if p == 0 else (size**p).sum(dim, True)._norm_root(p)
         return (wide / norm.clamp(eps))._to(least_upper_float(self.dtype))
-
-
-@functools.cache
-def _softmax_gradient(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
-    return lambda gradient, y, _: (y * (gradient - (gradient * y).sum(axes, True)),)
-
-
-@functools.cache
-def _log_softmax_gradient(axes: tuple[int, ...]) -> Callable[..., tuple[Any]]:
-    return lambda gradient, y, _: (gradient - y.exp() * gradient.sum(axes, True),)

@@ -134,7 +134,11 @@ def _slice_range(item: slice, size: Any) -> tuple[Any, Any, int]:
         return 0 if position < 0 else size if position > size else position
 
     first, last = clamped(start, 0), clamped(stop, size)
-    return (0, 0, 1) if first > last else (first, last, step)
+    if first > last:
+        return 0, 0, 1
+    # Ending at the last element taken, slices that take as many differ only in their start.
+    spare = (last - first - 1) % abs(step) if isinstance(last - first, int) and first < last else 0
+    return first, last - spare if spare else last, step
 
 
 def select(x: Any, index: Any) -> Selection:

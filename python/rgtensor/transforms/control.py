@@ -1,4 +1,4 @@
-"""Loops whose body is traced and planned once, however many times it runs."""
+"""Loops and branches, whose bodies are traced and planned once, however many times they run."""
 
 from __future__ import annotations
 
@@ -14,17 +14,25 @@ from . import trees
 from .bodies import trace_body
 
 _UNBOUNDED = 1 << 62
+_NUMBERS = (bool, int, float, complex)
 
 
 class _Loop:
-    """`step(carry, row)` gives the next carry, what to stack, and whether to go on or `None`."""
+    """`step(carry, row)` gives the next carry, and what to stack. `guard(carry)` tells whether a trip is to run."""
 
-    def __init__(self, name: str, step: Callable[[Any, Any], tuple[Any, Any, Any]], init: Any, xs: Any) -> None:
-        self.name, self.step = name, step
+    def __init__(
+        self,
+        name: str,
+        step: Callable[[Any, Any], tuple[Any, Any]],
+        init: Any,
+        xs: Any = None,
+        guard: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.name, self.step, self.guard = name, step, guard
         leaves: list[Any] = []
         self.carry_structure = trees.take_apart(init, leaves, trees.is_numeric)
         self.starts = [trees.as_tensor(leaf).uop for leaf in leaves]
-        self.numbers = [leaf if type(leaf) in (bool, int, float, complex) else None for leaf in leaves]
+        self.numbers = [leaf if type(leaf) in _NUMBERS else None for leaf in leaves]
         arrays, self.row_structure = trees.flatten(xs)
         self.arrays = [array.uop for array in arrays]
         if not all(array.ndim for array in self.arrays):
@@ -37,11 +45,16 @@ class _Loop:
             trees.rebuild(structure, map(Tensor, leaves))
             for structure, leaves in ((self.carry_structure, self.carries), (self.row_structure, self.rows))
         )
-        carry, output, proceed = self.step(carry, row)
+        carry, output = self.step(carry, row)
         outputs, self.output_structure = trees.flatten(output)
-        self.has_condition = proceed is not None
-        carried = trees.leaves_like(self.carry_structure, carry, f"{self.name}'s carry")
-        return [tensor.uop for tensor in carried + outputs + [proceed] * self.has_condition]
+        carried = [tensor.uop for tensor in trees.leaves_like(self.carry_structure, carry, f"{self.name}'s carry")]
+        return carried + [tensor.uop for tensor in outputs] + self._flags(carried)
+
+    def _flags(self, carried: list[UOp]) -> list[UOp]:
+        """The guard's answer, if there is a guard."""
+        if self.guard is None:
+            return []
+        return [_flag(self.name, self.guard(trees.rebuild(self.carry_structure, map(Tensor, carried))))]
 
     def _widen_numbers(self, carried: list[UOp]) -> bool:
         """A Python number in `init` takes the dtype that the body gives it. Returns whether any has changed."""
@@ -61,7 +74,7 @@ class _Loop:
                 break
             body = trace_body(self._trip)
         carried, stacked = body.roots[: len(self.starts)], body.roots[len(self.starts) :]
-        proceed = stacked.pop() if self.has_condition else None
+        flags = [] if self.guard is None else [stacked.pop()]
         for start, value in zip(self.starts, carried):
             if (start.shape, start.dtype) != (value.shape, value.dtype):
                 raise TypeError(
@@ -72,12 +85,19 @@ class _Loop:
         if body.counter is not None:
             bindings.append((body.counter, body.counter.const_like(0)))
             carried.append(body.counter + body.draws)
-        form = (carried, stacked, len(self.rows), reverse, proceed, trips)
-        results = _native.looped(form, [*bindings, *zip(self.rows, self.arrays)]) if carried or stacked else []
+        bindings = [(_native.placeholder(flag, 0), flag) for flag in self._flags(self.starts)] + bindings
+        form = (flags + carried, stacked, len(self.rows), reverse, None, trips, bool(flags))
+        results = _native.looped(form, [*bindings, *zip(self.rows, self.arrays)], None) if carried or stacked else []
         return (
-            trees.rebuild(self.carry_structure, map(Tensor, results)),
-            trees.rebuild(self.output_structure, map(Tensor, results[len(carried) :])),
+            trees.rebuild(self.carry_structure, map(Tensor, results[len(flags) :])),
+            trees.rebuild(self.output_structure, map(Tensor, results[len(flags) + len(carried) :])),
         )
+
+
+def _flag(name: str, condition: Any) -> UOp:
+    if not (trees.is_numeric(condition) or isinstance(condition, UOp)) or (flag := trees.as_tensor(condition).uop).ndim:
+        raise TypeError(f"{name}: a condition must be one value with no axes, not {condition!r}; use any() or all()")
+    return flag._to(dtypes.bool)
 
 
 def _can_become(number: UOp, value: UOp) -> bool:
@@ -95,10 +115,10 @@ def scan(
     (6, [1, 3, 6])
     """
 
-    def step(carry: Any, row: Any) -> tuple[Any, Any, None]:
+    def step(carry: Any, row: Any) -> tuple[Any, Any]:
         if not isinstance(result := f(carry, row), tuple | list) or len(result) != 2:
             raise TypeError("scan: the function must return a pair (carry, y)")
-        return result[0], result[1], None
+        return result[0], result[1]
 
     loop = _Loop("scan", step, init, xs)
     lengths = {int(array.shape[0]) for array in loop.arrays} | ({int(length)} if length is not None else set())
@@ -131,20 +151,70 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: 
     dtype = least_upper_dtype(*(index_dtype(abs(end)) if isinstance(end, int) else end.dtype for end in bounds))
     first, last = (Tensor(end, dtype=least_upper_dtype(dtype, dtypes.int32)) for end in bounds)
 
-    def step(carry: Any, _: None) -> tuple[Any, None, None]:
-        return (carry[0] + 1, body(carry[0]._new(), carry[1])), None, None
-
-    def guarded_step(carry: Any, _: None) -> tuple[Any, None, Tensor]:
-        # The first trip always runs, and under vmap so does every trip that any example needs.
-        is_due, (before, structure) = carry[0] < last, trees.flatten(carry)
-        before = [tensor._new() for tensor in before]
-        after = trees.leaves_like(structure, step(carry, None)[0], "fori_loop's carry")
-        kept = [
-            is_due.where(new, old) if (new.shape, new.dtype) == (old.shape, old.dtype) else new
-            for new, old in zip(after, before)
-        ]
-        return trees.rebuild(structure, iter(kept)), None, kept[0] < last
+    def step(carry: Any, _: None) -> tuple[Any, None]:
+        return (carry[0] + 1, body(carry[0]._new(), carry[1])), None
 
     if all(isinstance(end, int) for end in bounds):
-        return _Loop("fori_loop", step, (first, init), None).run(max(bounds[1] - bounds[0], 0))[0][1]
-    return _Loop("fori_loop", guarded_step, (first, init), None).run(_UNBOUNDED)[0][1]
+        return _Loop("fori_loop", step, (first, init)).run(max(bounds[1] - bounds[0], 0))[0][1]
+    return _Loop("fori_loop", step, (first, init), guard=lambda carry: carry[0] < last).run(_UNBOUNDED)[0][1]
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Runs `value = body_fun(value)` for as long as `cond_fun(value)` holds, and returns the last value. It has no
+    gradient.
+
+    >>> while_loop(lambda x: x < 100, lambda x: x * 3, Tensor(1)).item()
+    243
+    """
+    return _Loop("while_loop", lambda value, _: (body_fun(value), None), init_val, guard=cond_fun).run(_UNBOUNDED)[0]
+
+
+class _Branch:
+    def __init__(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> None:
+        def apply() -> list[UOp]:
+            given, structure = trees.flatten(operands)
+            self.leaves: list[Any] = []
+            result = function(*trees.rebuild(structure, (tensor._new() for tensor in given)))
+            self.structure = trees.take_apart(result, self.leaves, trees.is_numeric)
+            return [trees.as_tensor(leaf).uop for leaf in self.leaves]
+
+        body = trace_body(apply)
+        first_draw = {} if body.counter is None else {body.counter: body.counter.const_like(0)}
+        self.results = list(UOp.sink(*body.roots).substitute(first_draw).src)
+
+    def like(self, other: _Branch) -> list[UOp]:
+        """Its results, with each Python number in the dtype of the other's."""
+        takes_dtype = (
+            type(own) in _NUMBERS and type(theirs) not in _NUMBERS for own, theirs in zip(self.leaves, other.leaves)
+        )
+        return [
+            UOp.const(leaf, theirs.dtype) if is_number and _can_become(own, theirs) else own
+            for leaf, own, theirs, is_number in zip(self.leaves, self.results, other.results, takes_dtype)
+        ]
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred` holds, and else `false_fun(*operands)`. Both are traced, and only one is run.
+
+    >>> cond(Tensor(-4.0) > 0, Tensor.sqrt, Tensor.neg, Tensor(-4.0)).item()
+    4.0
+    """
+    flag = _flag("cond", pred)
+    guard_leaf, first_inside = _native.placeholder(flag, 0), _native.nodes_built()
+    yes, no = _Branch(true_fun, operands), _Branch(false_fun, operands)
+    if yes.structure != no.structure:
+        raise TypeError(
+            f"cond: one branch gives {trees.describe(yes.structure)}, and the other {trees.describe(no.structure)}"
+        )
+    if_true, if_false = yes.like(no), no.like(yes)
+    for own, other in zip(if_true, if_false):
+        if (own.shape, own.dtype) != (other.shape, other.dtype):
+            raise TypeError(
+                f"cond: one branch gives {own.dtype.name} {own.shape}, and the other {other.dtype.name} {other.shape}"
+            )
+    # Each branch is a loop of one trip, which replaces the results if its guard lets it run.
+    results = [result.const_like(0) for result in if_true]
+    for guard, branch in ((flag, if_true), (~flag, if_false)):
+        bindings = [(guard_leaf, guard), *((_native.placeholder(start, 0), start) for start in results)]
+        results = _native.looped(([guard_leaf, *branch], [], 0, False, None, 1, True), bindings, first_inside)[1:]
+    return trees.rebuild(yes.structure, map(Tensor, results))

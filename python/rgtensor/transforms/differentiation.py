@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from ..helpers import Block, keeps_history
+from ..helpers import SettingsBlock, keeps_history
 from ..nn.state import get_parameters
 from ..tensor import Tensor
 from ..uop.node import UOp
@@ -25,7 +25,7 @@ def no_grad() -> Any:
     ...     (weight * 2).requires_grad
     False
     """
-    return Block({keeps_history: False})
+    return SettingsBlock({keeps_history: False})
 
 
 class _Call:
@@ -36,7 +36,7 @@ class _Call:
         tensors, self.input_structure = trees.flatten(tuple(primals))
         made: list[Tensor] = []
         try:
-            with Block({keeps_history: True, is_differentiating: True}):
+            with SettingsBlock({keeps_history: True, is_differentiating: True}):
                 for tensor in tensors:
                     copy, node = _native.watched(tensor) if tensor._is_inexact() else (tensor._new(), tensor.uop)
                     made.append(copy)
@@ -115,6 +115,28 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], 
     return call.value, trees.rebuild(call.output_structure, map(Tensor, slopes)), *call.aux
 
 
+def of_chosen_arguments(
+    name: str, f: Callable[..., Any], argnums: int | Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], list[Any]]:
+    """`f` as a function of just the arguments at `argnums`, and those arguments."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    chosen = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
+    if len(set(chosen)) != len(numbers):
+        raise ValueError(f"{name}: argnums={argnums} does not name distinct arguments among {len(args)}")
+    for at in chosen:
+        if not trees.flatten(args[at])[0]:
+            raise TypeError(
+                f"{name}: argument {at} is a {type(args[at]).__name__} with no tensors in tuples, lists, dicts or "
+                "dataclasses; for a model, use backward()"
+            )
+
+    def of_chosen(*values: Any) -> Any:
+        replaced = dict(zip(chosen, values))
+        return f(*(replaced.get(at, arg) for at, arg in enumerate(args)), **kwargs)
+
+    return of_chosen, [args[at] for at in chosen]
+
+
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -124,30 +146,17 @@ def value_and_grad(
     >>> value.item(), gradient["w"].tolist()
     (5.0, [2.0, 4.0])
     """
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(f, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        chosen = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
-        if len(set(chosen)) != len(numbers):
-            raise ValueError(f"grad: argnums={argnums} does not name distinct arguments among {len(args)}")
-        for at in chosen:
-            if not trees.flatten(args[at])[0]:
-                raise TypeError(
-                    f"grad: argument {at} is a {type(args[at]).__name__} with no tensors in tuples, lists, dicts or "
-                    "dataclasses; for a model, use backward()"
-                )
-
-        def of_chosen(*values: Any) -> Any:
-            replaced = dict(zip(chosen, values))
-            return f(*(replaced.get(at, arg) for at, arg in enumerate(args)), **kwargs)
-
-        call = _Call("grad", of_chosen, [args[at] for at in chosen], has_aux)
+        call = _Call("grad", *of_chosen_arguments("grad", f, argnums, args, kwargs), has_aux)
         if not trees.is_array(call.value) or call.outputs[0].ndim or not call.outputs[0].is_floating_point():
             found = repr(Tensor(call.outputs[0])) if trees.is_array(call.value) else type(call.value).__name__
             raise TypeError(f"grad: the function must return a float with no axes, not {found}; sum it, or use vjp")
         gradients = trees.rebuild(call.input_structure, map(Tensor, call.pull([call.outputs[0].const_like(1)])))
-        return (call.value, *call.aux) if has_aux else call.value, gradients[0] if numbers == [argnums] else gradients
+        return (call.value, *call.aux) if has_aux else call.value, gradients[0] if isinstance(
+            argnums, int
+        ) else gradients
 
     return differentiated
 

@@ -106,6 +106,12 @@ def rebuild(structure: Structure, leaves: Iterator[Any]) -> Any:
     return build(detail, [next(leaves)] if build is _leaf else [rebuild(child, leaves) for child in children])
 
 
+def with_parts(structure: Structure, parts: Iterator[Any]) -> Any:
+    """As `rebuild`, with anything in place of each leaf."""
+    build, detail, *children = structure
+    return next(parts) if build is _leaf else build(detail, [with_parts(child, parts) for child in children])
+
+
 def _leaf_count(structure: Structure) -> int:
     return 1 if structure[0] is _leaf else sum(map(_leaf_count, structure[2:]))
 

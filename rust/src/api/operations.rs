@@ -103,23 +103,18 @@ impl Tensor {
         ops::matmul(&self.0, &other.0, None).map(Tensor)
     }
 
-    /// The elements less their greatest along an axis, and the sums of those exponentials.
-    fn shifted(&self, axis: usize) -> Result<(UOp, UOp)> {
-        let wide = self.cast(self.dtype().inexact().accumulator())?;
-        let shifted = wide.0.sub(wide.detach()?.max(&[axis])?.0.keep_dims(&[axis])?)?;
-        let totals = shifted.unary(UnaryOp::Exp)?.reduce(BinaryOp::Add, [axis])?.keep_dims(&[axis])?;
-        Ok((shifted, totals))
-    }
-
     /// Each element's share of the exponentials along an axis.
     pub fn softmax(&self, axis: usize) -> Result<Tensor> {
-        let (shifted, totals) = self.shifted(axis)?;
-        Tensor(shifted.unary(UnaryOp::Exp)?.div(totals)?).cast(self.dtype().inexact())
+        self.softmax_or_logarithm(axis, false)
     }
 
     /// The logarithm of [`softmax`](Tensor::softmax), which stays finite where that is zero.
     pub fn log_softmax(&self, axis: usize) -> Result<Tensor> {
-        let (shifted, totals) = self.shifted(axis)?;
-        Tensor(shifted.sub(totals.unary(UnaryOp::Log)?)?).cast(self.dtype().inexact())
+        self.softmax_or_logarithm(axis, true)
+    }
+
+    fn softmax_or_logarithm(&self, axis: usize, is_logarithm: bool) -> Result<Tensor> {
+        ensure!(axis < self.0.rank(), Index, "softmax: {} has no axis {axis}", tuple(self.0.shape()));
+        ops::softmax(&self.0, &[axis], is_logarithm).map(Tensor)
     }
 }

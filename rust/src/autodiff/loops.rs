@@ -14,27 +14,36 @@ pub(super) fn rule(
     wanted: &dyn Fn(usize) -> bool,
 ) -> Result<Vec<(usize, UOp)>> {
     ensure!(
-        body.proceed.is_none(),
+        body.proceed.is_none() && (!body.is_guarded || body.max_trips == 1),
         Unsupported,
-        "gradient: a loop whose number of trips is computed has no gradient; give fori_loop plain integers as bounds"
+        "gradient: a loop whose number of trips is computed has no gradient; use scan, or give fori_loop plain \
+         integers as bounds"
     );
     let (carried, trips) = (body.carried.len(), body.max_trips);
     let params = body.params(sources)?;
-    let recorder = LoopBody { stacked: params[..carried].to_vec(), ..body.clone() };
-    let recorded = UOp::new(Op::Loop(recorder.into()), sources)?;
+    let first_inside = if body.is_guarded { UOp::built_count() } else { u64::MAX };
 
     // New leaves, since an enclosing loop's have the same slots as this one's.
     let like = |node: &UOp| UOp::placeholder(node.dtype(), node.shape(), Placement::Anywhere);
     let leaves = params.iter().map(like).collect::<Result<Vec<_>>>()?;
-    let results = substitute(body.roots(), &params.into_iter().zip(leaves.iter().cloned()).collect())?;
-    let mut rows = Vec::new();
-    for slot in 0..carried + body.sliced {
-        let array = if slot < carried { recorded.apply(Op::Result(carried + slot))? } else { sources[slot].clone() };
-        rows.push((leaves[slot].clone(), array));
+    let results = substitute(body.roots(), &params.iter().cloned().zip(leaves.iter().cloned()).collect())?;
+    let (mut rows, mut carries) = (Vec::new(), Vec::new());
+    if body.is_guarded {
+        // A single trip begins with the loop's own sources, and is undone under the same guard.
+        carries.push((like(&sources[0])?, sources[0].clone()));
+    } else {
+        let recorder = LoopBody { stacked: params[..carried].to_vec(), ..body.clone() };
+        let recorded = UOp::new(Op::Loop(recorder.into()), sources)?;
+        for slot in 0..carried + body.sliced {
+            let array =
+                if slot < carried { recorded.apply(Op::Result(carried + slot))? } else { sources[slot].clone() };
+            rows.push((leaves[slot].clone(), array));
+        }
     }
+    let (guard, read_by_rows) = (carries.first().map(|carry| carry.0.clone()), rows.len());
 
     let at_result = |index: usize| at_results.iter().find(|found| found.0 == index).map(|found| found.1.clone());
-    let (mut seeds, mut carries) = (Vec::new(), Vec::new());
+    let mut seeds = Vec::new();
     let carried_back: Vec<_> = (0..carried).filter(|&slot| sources[slot].dtype().is_inexact()).collect();
     for &slot in &carried_back {
         let seed = like(&leaves[slot])?;
@@ -59,8 +68,8 @@ pub(super) fn rule(
         carries.push((total, zeros));
     }
 
-    let outside: NodeMap<_> = leaves.into_iter().zip(sources.iter().cloned()).skip(carried + body.sliced).collect();
-    let mut next = substitute(&next, &outside)?;
+    let outside: NodeMap<_> = leaves.into_iter().zip(sources.iter().cloned()).skip(read_by_rows).collect();
+    let mut next: Vec<_> = guard.into_iter().chain(substitute(&next, &outside)?).collect();
     let stacked = next.split_off(carries.len());
     let body = LoopBody {
         carried: next,
@@ -69,7 +78,9 @@ pub(super) fn rule(
         reverse: !body.reverse,
         proceed: None,
         max_trips: trips,
+        is_guarded: body.is_guarded,
     };
-    let parts = OpenLoop { bindings: [carries, rows].concat(), body }.results()?;
-    Ok(slots.into_iter().zip(parts).filter(|(slot, _)| wanted(*slot)).collect())
+    let guards = usize::from(body.is_guarded);
+    let parts = OpenLoop { bindings: [carries, rows].concat(), body, first_inside }.results()?;
+    Ok(slots.into_iter().zip(parts.into_iter().skip(guards)).filter(|(slot, _)| wanted(*slot)).collect())
 }

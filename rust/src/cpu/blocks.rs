@@ -12,11 +12,15 @@ use strum::VariantArray;
 /// Elements that are computed together: a cache line of float32.
 pub(super) const CHUNK: usize = 16;
 
-/// `runs` runs of `len` elements each.
+/// The place among a block's operands that no instruction reads from.
+const UPCOMING: usize = 3;
+
+/// What one instruction works on: `runs` runs of `len` elements each.
 pub(super) struct Block {
     /// Never overlaps an operand.
     pub result: usize,
-    /// The last, and all but the first for an analytic function, are 0 or arrays to fetch for later instructions.
+    /// The addresses of its operands. Places that it has no use for, always including [`UPCOMING`], hold 0 or the address
+    /// of an array that a later instruction will read, to be fetched meanwhile.
     pub operands: [usize; 4],
     pub shape: BlockShape,
 }
@@ -34,10 +38,31 @@ pub(super) struct BlockShape {
 
 pub(super) type Instruction = Entry<Block>;
 
+impl Block {
+    #[inline(always)]
+    fn result_run(&self, run: usize) -> usize {
+        self.result.wrapping_add_signed(run as isize * self.shape.result_step)
+    }
+
+    #[inline(always)]
+    fn operand_run(&self, index: usize, run: usize) -> usize {
+        self.operands[index].wrapping_add_signed(run as isize * self.shape.steps[index])
+    }
+
+    /// What to fetch while this run is computed. With nothing upcoming it is the run's own result, so the loop needs no test.
+    #[inline(always)]
+    fn run_to_prefetch(&self, run: usize) -> usize {
+        match self.operands[UPCOMING] {
+            0 => self.result_run(run),
+            upcoming => upcoming + size_of::<f32>() * run * self.shape.len,
+        }
+    }
+}
+
 /// One run of an operand, which is an array or one value. Each use is inlined with a constant `is_scalar`.
 #[inline(always)]
 unsafe fn operand<T: Copy>(block: &Block, index: usize, run: usize, is_scalar: bool) -> impl Fn(usize) -> T {
-    let start = block.operands[index].wrapping_add_signed(run as isize * block.shape.steps[index]) as *const T;
+    let start = block.operand_run(index, run) as *const T;
     // SAFETY: a run has at least one element, and `fill` asks only for those that it has.
     let first = unsafe { *start };
     #[inline(always)]
@@ -55,13 +80,12 @@ unsafe fn fill_chunk<R: Copy + Default>(result: *mut R, start: usize, element: &
     unsafe { result.add(start).cast::<[R; CHUNK]>().write(chunk) }
 }
 
-/// A last chunk that would overhang is moved back, and computes some elements twice. Each other fetches a cache line
-/// from `wanted`.
+/// Writes `len` elements, a chunk at a time, and for each chunk fetches a cache line from `to_prefetch`.
 #[inline(always)]
-unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, wanted: usize, element: impl Fn(usize) -> R) {
+unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, to_prefetch: usize, element: impl Fn(usize) -> R) {
     // SAFETY: the caller vouches for `len` elements.
     unsafe {
-        let Some(last) = len.checked_sub(CHUNK) else {
+        let Some(last_chunk) = len.checked_sub(CHUNK) else {
             for at in 0..len {
                 result.add(at).write(element(at));
                 keep_loop_as_written();
@@ -69,13 +93,14 @@ unsafe fn fill<R: Copy + Default>(result: *mut R, len: usize, wanted: usize, ele
             return;
         };
         let mut start = 0;
-        while start < last {
+        while start < last_chunk {
             fill_chunk(result, start, &element);
-            prefetch(wanted + 4 * start);
+            prefetch(to_prefetch + size_of::<f32>() * start);
             start += CHUNK;
             keep_loop_as_written();
         }
-        fill_chunk(result, last, &element);
+        // It is moved back so as not to overhang, and may compute some elements twice.
+        fill_chunk(result, last_chunk, &element);
     }
 }
 
@@ -89,12 +114,11 @@ macro_rules! map {
     };
     (@loop $block:ident, $scalars:literal, ($($index:literal $name:ident: $type:ty),*) => $body:expr) => {
         for run in 0..$block.shape.runs {
-            let result = $block.result.wrapping_add_signed(run as isize * $block.shape.result_step);
-            let wanted = if $block.operands[3] == 0 { result } else { $block.operands[3] + 4 * run * $block.shape.len };
+            let (result, to_prefetch) = ($block.result_run(run), $block.run_to_prefetch(run));
             // SAFETY: each run's addresses hold `len` elements of these types, or one for a scalar.
             unsafe {
                 $(let $name = operand::<$type>($block, $index, run, $scalars >> $index & 1 == 1);)*
-                fill(result as *mut _, $block.shape.len, wanted, #[inline(always)] |at| {
+                fill(result as *mut _, $block.shape.len, to_prefetch, #[inline(always)] |at| {
                     $(let $name = $name(at);)*
                     $body
                 })

@@ -8,31 +8,39 @@ pub(super) fn cut(shape: &[i64], axes: &[usize], budget: i64, multiple: i64, til
     let (mut size, mut room) = (1, budget.max(1));
     for &axis in axes.iter().rev() {
         let len = shape[axis];
-        tile[axis] = len;
-        if len > room {
-            // Even parts, where that keeps to the multiple.
-            let step =
-                (1..=multiple).find(|step| step * size % multiple == 0).filter(|&step| step <= room).unwrap_or(1);
-            let parts = (len as u64).div_ceil((room / step * step) as u64);
-            tile[axis] = (len as u64).div_ceil(parts).next_multiple_of(step as u64) as i64;
-        }
+        tile[axis] = if len <= room { len } else { even_part(len, room, step_for_multiple(size, multiple, room)) };
         size *= tile[axis];
-        room = if tile[axis] == len { room / len } else { 1 };
+        let is_whole = tile[axis] == len;
+        room = if is_whole { room / len } else { 1 };
     }
     size
 }
 
+/// The fewest rows of this size whose elements come to a multiple, if there is room for them, and else 1.
+fn step_for_multiple(row_size: i64, multiple: i64, room: i64) -> i64 {
+    let rows = (1..=multiple).find(|rows| rows * row_size % multiple == 0);
+    rows.filter(|&rows| rows <= room).unwrap_or(1)
+}
+
+/// The length of each of the fewest parts that fit in the room, as even as whole steps allow.
+fn even_part(len: i64, room: i64, step: i64) -> i64 {
+    let longest = (room / step * step) as u64;
+    let parts = (len as u64).div_ceil(longest);
+    (len as u64).div_ceil(parts).next_multiple_of(step as u64) as i64
+}
+
 /// For each axis, whether different indices on it can reach one place through a store's view.
 pub(super) fn overlapping_axes(view: &View) -> Vec<bool> {
-    let mut order: Vec<_> = (0..view.rank()).filter(|&axis| view.varies(axis)).collect();
-    order.sort_by_key(|&axis| view.strides()[axis].abs());
-    let (mut span, mut overlapping) = (0, vec![false; view.rank()]);
-    for (rank, &axis) in order.iter().enumerate() {
+    let mut finest_first: Vec<_> = (0..view.rank()).filter(|&axis| view.varies(axis)).collect();
+    finest_first.sort_by_key(|&axis| view.strides()[axis].abs());
+    let (mut finer_reach, mut overlapping) = (0, vec![false; view.rank()]);
+    for (position, &axis) in finest_first.iter().enumerate() {
         let stride = view.strides()[axis].abs();
-        if stride <= span {
-            order[..=rank].iter().for_each(|&axis| overlapping[axis] = true);
+        // A step along this axis may land where some steps along the finer ones do.
+        if stride <= finer_reach {
+            finest_first[..=position].iter().for_each(|&axis| overlapping[axis] = true);
         }
-        span += stride * (view.shape()[axis] - 1);
+        finer_reach += stride * (view.shape()[axis] - 1);
     }
     overlapping
 }

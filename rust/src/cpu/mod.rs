@@ -28,7 +28,7 @@ use crate::error::Result;
 use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target, UNINTERRUPTED};
 use crate::storage::{Buffer, Device, HostMemory};
 use attention::TiledAttention;
-use contraction::Contraction;
+use contraction::Gemm;
 use nest::Nest;
 use program::Cursor;
 
@@ -88,15 +88,30 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn resizes(&self) -> bool {
+        true
+    }
+
+    fn resized(&self, buffer: &Buffer, taken: std::ops::Range<usize>, bytes: usize) -> Result<Buffer> {
+        assert!(taken.end <= buffer.bytes() && taken.len() <= bytes);
+        let resized = self.allocate(bytes)?;
+        // SAFETY: the range lies within both, and the second is new.
+        unsafe {
+            data(&resized).copy_from_nonoverlapping(data(buffer).add(taken.start), taken.len());
+            data(&resized).add(taken.len()).write_bytes(0, bytes - taken.len());
+        }
+        Ok(resized)
+    }
+
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
         let compile = |step: &Step| match step {
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
             Step::Fused(kernel) if kernel.product().is_some() => {
-                Some(Compiled::Contraction(Contraction::new(kernel.clone()).into()))
+                Some(CompiledStep::Gemm(Gemm::new(kernel.clone()).into()))
             }
-            Step::Fused(kernel) => Some(Compiled::Nest(Nest::new(kernel.clone()).into())),
-            Step::Attention(step) => Some(Compiled::Attention(TiledAttention::new(step).into())),
-            _ => Some(Compiled::Rows(step.clone())),
+            Step::Fused(kernel) => Some(CompiledStep::Nest(Nest::new(kernel.clone()).into())),
+            Step::Attention(step) => Some(CompiledStep::Attention(TiledAttention::new(step).into())),
+            _ => Some(CompiledStep::Rows(step.clone())),
         };
         let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
         let (stoppable, committed) =
@@ -106,14 +121,14 @@ impl Backend for Cpu {
     }
 }
 
-enum Compiled {
+enum CompiledStep {
     Nest(Box<Nest>),
-    Contraction(Box<Contraction>),
+    Gemm(Box<Gemm>),
     Attention(Box<TiledAttention>),
     Rows(Step),
 }
 
-impl Compiled {
+impl CompiledStep {
     /// # Safety
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
@@ -121,23 +136,23 @@ impl Compiled {
         // SAFETY: the scheduler's views stay within the sizes that the plan lists.
         unsafe {
             match self {
-                Compiled::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, buffers), arguments)?,
-                Compiled::Contraction(contraction) => contraction.run(buffers, arguments)?,
-                Compiled::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
-                &Compiled::Rows(Step::Scan { op, input, output }) => {
+                CompiledStep::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, buffers), arguments)?,
+                CompiledStep::Gemm(contraction) => contraction.run(buffers, arguments)?,
+                CompiledStep::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
+                &CompiledStep::Rows(Step::Scan { op, input, output }) => {
                     scan::run(op, input, buffers[input.buffer], buffers[output])
                 }
-                &Compiled::Rows(Step::Sort { descending, gives_order, input, output }) => sort::run(
+                &CompiledStep::Rows(Step::Sort { descending, gives_order, input, output }) => sort::run(
                     input,
                     descending,
                     gives_order,
                     [buffers[input.buffer], buffers[output]],
                     arguments.interrupt,
                 )?,
-                &Compiled::Rows(Step::Scatter { op, table, indices, updates }) => {
+                &CompiledStep::Rows(Step::Scatter { op, table, indices, updates }) => {
                     scatter::run(op, table, indices, [table.buffer, indices.buffer, updates].map(|id| buffers[id]))
                 }
-                Compiled::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
+                CompiledStep::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
             }
         }
         Ok(())
@@ -145,9 +160,9 @@ impl Compiled {
 }
 
 struct Steps {
-    stoppable: Vec<Compiled>,
+    stoppable: Vec<CompiledStep>,
     /// From the first that changes an input. Stopping among these would leave a tensor half written.
-    committed: Vec<Compiled>,
+    committed: Vec<CompiledStep>,
 }
 
 impl Executable for Steps {

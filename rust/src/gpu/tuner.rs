@@ -1,10 +1,10 @@
 //! Chooses a matrix product's tile by timing the candidates, if the driver keeps a record of such timings.
 
-use super::Gpu;
-use super::pass::Stages;
+use super::device::{Gpu, pages};
+use super::dispatches::Dispatches;
 use crate::error::Result;
 use crate::kernel::Backend;
-use crate::wgsl::{Adapter, Contraction, Tile};
+use crate::wgsl::{Adapter, Tile, TiledProduct};
 use std::time::Instant;
 
 /// A trial repeats its dispatch until it takes this long, so that the wait for the queue hardly counts.
@@ -12,7 +12,7 @@ const TRIAL_SECONDS: f64 = 0.01;
 const MAX_REPEATS: f64 = 100.0;
 
 /// `bytes` has the size of each of the plan's buffers. All tiles add in the same order, so the choice changes no result.
-pub(super) fn best_tile(gpu: &Gpu, contraction: &Contraction, adapter: Adapter, bytes: &[usize]) -> Result<Tile> {
+pub(super) fn best_tile(gpu: &Gpu, contraction: &TiledProduct, adapter: Adapter, bytes: &[usize]) -> Result<Tile> {
     let (driver, problem) = (gpu.driver()?, contraction.problem);
     let Some(record) = driver.tuning().filter(|_| !problem.is_small()) else {
         return Ok(problem.default_tile(adapter));
@@ -34,16 +34,16 @@ pub(super) fn best_tile(gpu: &Gpu, contraction: &Contraction, adapter: Adapter, 
     let spare = gpu.allocate(0)?;
     let allocate = |id| if size(id) == 0 { Ok(spare.clone()) } else { gpu.allocate(size(id)) };
     let buffers = (0..bytes.len()).map(allocate).collect::<Result<Vec<_>>>()?;
-    let blocks: Vec<_> = buffers.iter().map(|buffer| (&super::pages(buffer)[0], 0)).collect();
+    let blocks: Vec<_> = buffers.iter().map(|buffer| (&pages(buffer)[0], 0)).collect();
     let mut timings = Vec::new();
     for &tile in &candidates {
         let mut dispatch = contraction.emit(tile, adapter)?;
         dispatch.words.iter_mut().for_each(|word| *word = word.without_scalars());
         let trial = |repeats: usize| {
-            let stages = Stages::new(gpu, vec![dispatch.clone(); repeats])?;
+            let dispatches = Dispatches::new(gpu, vec![dispatch.clone(); repeats])?;
             driver.wait()?;
             let began = Instant::now();
-            stages.submit(gpu, &blocks, &[], false)?;
+            dispatches.submit(gpu, &blocks, &[], false)?;
             driver.wait().map(|()| began.elapsed().as_secs_f64() / repeats as f64)
         };
         // Some drivers compile on the first run.

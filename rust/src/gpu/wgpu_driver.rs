@@ -1,6 +1,6 @@
 //! The driver of Rust programs, on the `wgpu` crate.
 
-use super::{Call, Driver, Handle, Limits};
+use super::driver::{Call, Driver, Handle, Limits};
 use crate::error::{Error, Result};
 use crate::wgsl::Adapter;
 use parking_lot::Mutex;

@@ -288,7 +288,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         Op::Attention { .. } => attended(src).ok_or_else(|| {
             let shapes: Vec<_> = src.iter().map(|source| tuple(source.shape())).collect();
             Error::Value(format!(
-                "attention: the shapes {} do not agree, or vary in their last two axes",
+                "attention: the shapes {} do not agree, or vary in their last axis",
                 shapes.join(", ")
             ))
         })?,
@@ -314,12 +314,13 @@ fn attended(src: &[UOp]) -> Option<Shape> {
     let (batch, _) = src[0].shape().split_last_chunk::<2>()?;
     let matrix = |source: &UOp| {
         let (own_batch, [rows, columns]) = source.shape().split_last_chunk()?;
-        rows.fixed().zip(columns.fixed()).filter(|_| own_batch == batch)
+        (own_batch == batch).then_some((rows.clone(), columns.clone()))
     };
     let ((queries, width), keys, (count, mixed)) = (matrix(&src[0])?, matrix(&src[1])?, matrix(&src[2])?);
-    let fits =
-        count > 0 && keys == (count, width) && src.get(3).is_none_or(|mask| matrix(mask) == Some((queries, count)));
-    fits.then(|| batch.iter().cloned().chain([queries.into(), mixed.into()]).collect())
+    let has_widths = width.fixed().and(mixed.fixed()).is_some();
+    let masks_scores = src.get(3).is_none_or(|mask| matrix(mask) == Some((queries.clone(), count.clone())));
+    let fits = has_widths && Dim::Fixed(1).at_most(&count) && keys == (count, width) && masks_scores;
+    fits.then(|| batch.iter().cloned().chain([queries, mixed]).collect())
 }
 
 fn windowed(from: &[Dim], windows: &[Window]) -> Result<Shape> {
@@ -345,7 +346,7 @@ fn check_loop(body: &LoopBody, src: &[UOp]) -> Result<()> {
     let alike = |a: &UOp, b: &UOp| a.dtype() == b.dtype() && a.shape() == b.shape();
     let fits = body.carried.len().saturating_add(body.sliced) <= src.len();
     ensure!(fits, Value, "loop: each carried and each sliced value needs a source");
-    let runs_to_its_end = body.proceed.is_none() || (body.sliced == 0 && body.stacked.is_empty());
+    let runs_to_its_end = (body.proceed.is_none() && !body.is_guarded) || (body.sliced == 0 && body.stacked.is_empty());
     ensure!(runs_to_its_end, Value, "loop: one that may end early cannot slice or stack");
     for source in &src[body.carried.len()..][..body.sliced] {
         let fits = source.shape().first().and_then(Dim::fixed).is_some_and(|rows| rows as u64 == body.max_trips);
@@ -356,6 +357,8 @@ fn check_loop(body: &LoopBody, src: &[UOp]) -> Result<()> {
     }
     let is_flag = |flag: &UOp| flag.dtype() == DType::Bool && flag.rank() == 0;
     ensure!(body.proceed.iter().all(is_flag), Value, "loop: the condition must be one bool");
+    let has_guard = body.proceed.is_none() && body.carried.first().is_some_and(|flags| flags.dtype() == DType::Bool);
+    ensure!(has_guard || !body.is_guarded, Value, "loop: a guard must be bools, and the only condition");
     let params = body.params(src)?;
     for node in toposort(body.roots(), |node| node.src()) {
         let closed = match node.op() {

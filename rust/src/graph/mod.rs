@@ -18,7 +18,10 @@
 
 mod build;
 mod elementwise;
+mod facts;
 mod infer;
+mod interning;
+mod marks;
 mod movement;
 mod node;
 mod op;
@@ -27,7 +30,7 @@ mod sizes;
 mod walk;
 
 pub use elementwise::Operand;
-pub(crate) use node::Identity;
+pub(crate) use marks::Identity;
 pub use node::UOp;
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
 pub use walk::{NodeMap, rebuild, substitute, toposort};

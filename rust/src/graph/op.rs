@@ -164,6 +164,8 @@ pub struct LoopBody {
     /// A bool with no axes. The loop ends after the first trip on which it is false.
     pub proceed: Option<UOp>,
     pub max_trips: u64,
+    /// Whether the first carried value is of bools, and a trip runs only if one of those is true.
+    pub(crate) is_guarded: bool,
 }
 
 impl LoopBody {
@@ -219,7 +221,7 @@ pub struct HostCall {
     pub shape: Shape,
     /// Given the source's buffer on the CPU, fills the result's.
     #[expect(clippy::type_complexity, reason = "it is named only here")]
-    pub(crate) run: Box<dyn Fn(&Buffer, &Buffer) -> Result<()> + Send + Sync>,
+    pub(crate) run: Arc<dyn Fn(&Buffer, &Buffer) -> Result<()> + Send + Sync>,
 }
 
 impl std::fmt::Debug for HostCall {

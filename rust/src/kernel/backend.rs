@@ -3,6 +3,7 @@
 use super::Plan;
 use crate::error::Result;
 use crate::storage::Buffer;
+use std::ops::Range;
 
 /// The ways in which a device wants its kernels cut.
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +47,22 @@ pub trait Backend: Send + Sync {
     fn upload(&self, data: &[u8]) -> Result<Buffer>;
     /// `into` has the buffer's length.
     fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()>;
+    /// Whether [`resized`](Backend::resized) is cheap.
+    fn resizes(&self) -> bool {
+        false
+    }
+    /// A new buffer of this size, with those of this one's bytes and then zeros.
+    fn resized(&self, _buffer: &Buffer, _taken: Range<usize>, _bytes: usize) -> Result<Buffer> {
+        unreachable!("this back end does not resize")
+    }
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>>;
     /// Waits for the work that has been started.
     fn wait(&self) -> Result<()> {
         Ok(())
     }
-    /// What it would run, as text.
-    fn code(&self, plan: &Plan) -> Result<String> {
-        Ok(plan.steps.iter().map(|step| step.listing()).collect())
+    /// What it would run for one step, as text.
+    fn code(&self, plan: &Plan, step: usize) -> Result<String> {
+        Ok(plan.steps[step].listing())
     }
 }
 

@@ -1,10 +1,13 @@
 //! What the scheduler hands to a back end: kernels, in a plan.
 
 mod backend;
+mod build;
 mod form;
 mod listing;
 mod plan;
+mod verify;
 
 pub use backend::{Arguments, AttentionSizes, Backend, Executable, Interrupt, Target, UNINTERRUPTED};
 pub use form::{Access, Instr, Kernel, ProductAxes, Store, Value, ValueId};
-pub use plan::{Attention, BufferId, Plan, Rows, Step};
+pub use plan::{Attention, BufferId, Part, Plan, Rows, Step};
+pub use verify::is_verifying;

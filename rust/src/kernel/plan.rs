@@ -89,9 +89,20 @@ pub struct Plan {
     pub steps: Vec<Step>,
 }
 
+/// A buffer that lies within another, from this byte.
+pub struct Part {
+    pub buffer: BufferId,
+    pub start: usize,
+}
+
 impl Plan {
-    /// One of its steps, on the same buffers, all of which then exist beforehand.
-    pub fn only_step(&self, at: usize) -> Plan {
-        Plan { bytes: self.bytes.clone(), inputs: self.bytes.len(), steps: vec![self.steps[at].clone()] }
+    /// One of its steps as a plan whose buffers all exist beforehand, with the number that each of those has here.
+    pub fn only_step(&self, at: usize) -> (Plan, Vec<BufferId>) {
+        let (mut step, mut ids) = (self.steps[at].clone(), Vec::new());
+        step.for_each_buffer(|id| {
+            ids.extend((!ids.contains(id)).then_some(*id));
+            *id = ids.iter().position(|known| known == id).expect("it has been listed");
+        });
+        (Plan { bytes: ids.iter().map(|&id| self.bytes[id]).collect(), inputs: ids.len(), steps: vec![step] }, ids)
     }
 }

@@ -1,25 +1,26 @@
-//! [`Op::Attention`] from other primitives: for its gradients, and for where no step runs it whole.
+//! Attention from other primitives: for its gradients, for dropout, and for where no step runs it whole.
 
 use super::matmul;
+use super::softmax::{softmax, softmax_gradient};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, UOp};
+use crate::graph::UOp;
 use crate::scalar::{BinaryOp, UnaryOp};
+use crate::sym::Dim;
 
 fn transposed(x: &UOp) -> Result<UOp> {
     x.move_axis(x.rank() - 2, x.rank() - 1)
 }
 
 fn scaled(x: &UOp, queries: &UOp) -> Result<UOp> {
-    x.mul(1.0 / (queries.shape()[queries.rank() - 1].value()? as f64).sqrt())
+    match &queries.shape()[queries.rank() - 1] {
+        Dim::Fixed(width) => x.mul(1.0 / (*width.max(&1) as f64).sqrt()),
+        width => x.div(UOp::binary(BinaryOp::Max, UOp::from_dim(width)?.cast(x.dtype())?, 1)?.unary(UnaryOp::Sqrt)?),
+    }
 }
 
-fn over_keys(op: BinaryOp, x: &UOp) -> Result<UOp> {
-    x.reduce(op, [x.rank() - 1])?.keep_dims(&[x.rank() - 1])
-}
-
-/// Each query's share of each key.
-fn weights(src: &[UOp], is_causal: bool) -> Result<UOp> {
+/// Each query's share of each key. Leading axes broadcast, and the values are not read.
+pub fn weights(src: &[UOp], is_causal: bool) -> Result<UOp> {
     let mut scores = scaled(&matmul(&src[0], &transposed(&src[1])?, None)?, &src[0])?;
     if is_causal {
         let [queries, keys] = [2, 1].map(|back| UOp::positions(&scores.shape()[scores.rank() - back]));
@@ -30,8 +31,7 @@ fn weights(src: &[UOp], is_causal: bool) -> Result<UOp> {
         Some(mask) if mask.dtype() == DType::Bool => UOp::select(mask, scores, f64::NEG_INFINITY)?,
         Some(mask) => UOp::select(mask.equal(f64::NEG_INFINITY)?, f64::NEG_INFINITY, scores.add(mask)?)?,
     };
-    let grown = scores.sub(over_keys(BinaryOp::Max, &scores)?.apply(Op::Detach)?)?.unary(UnaryOp::Exp)?;
-    grown.mul(UOp::binary(BinaryOp::FDiv, 1.0, over_keys(BinaryOp::Add, &grown)?)?)
+    softmax(&scores, &[scores.rank() - 1], false)
 }
 
 pub fn composed(src: &[UOp], is_causal: bool) -> Result<UOp> {
@@ -42,7 +42,7 @@ pub fn composed(src: &[UOp], is_causal: bool) -> Result<UOp> {
 pub fn gradient(src: &[UOp], is_causal: bool, index: usize, g: &UOp) -> Result<UOp> {
     let weights = weights(src, is_causal)?;
     let at_weights = matmul(g, &transposed(&src[2])?, None)?;
-    let at_scores = weights.mul(at_weights.sub(over_keys(BinaryOp::Add, &at_weights.mul(&weights)?)?)?)?;
+    let at_scores = softmax_gradient(&weights, &at_weights, &[weights.rank() - 1])?;
     match index {
         0 => scaled(&matmul(&at_scores, &src[1], None)?, &src[0]),
         1 => scaled(&matmul(&transposed(&at_scores)?, &src[0], None)?, &src[0]),

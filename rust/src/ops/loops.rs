@@ -10,6 +10,9 @@ pub struct OpenLoop {
     /// that is read a row at a time.
     pub bindings: Vec<(UOp, UOp)>,
     pub body: LoopBody,
+    /// The nodes asked for since [`UOp::built_count`] was this stay inside, though they are the same on every trip. A branch that
+    /// is not taken must not compute them.
+    pub first_inside: u64,
 }
 
 impl OpenLoop {
@@ -20,7 +23,10 @@ impl OpenLoop {
         let params: NodeMap<_> = leaves.zip(self.body.params(&sources)?).collect();
         let mut varying = FxHashSet::default();
         for node in toposort(self.body.roots(), |node| node.src()) {
-            if params.contains_key(node) || node.src().iter().any(|source| varying.contains(&source.id())) {
+            // A loop's results go where the loop does.
+            let is_work = !node.src().is_empty() && !matches!(node.op(), Op::Result(_));
+            let stays = is_work && node.last_asked() >= self.first_inside;
+            if stays || params.contains_key(node) || node.src().iter().any(|source| varying.contains(&source.id())) {
                 varying.insert(node.id());
             }
         }

@@ -2,9 +2,11 @@
 
 pub mod attention;
 mod loops;
+mod softmax;
 mod write;
 
 pub use loops::OpenLoop;
+pub use softmax::softmax;
 pub use write::{replay, steps_between, write_through};
 
 use crate::dtype::DType;

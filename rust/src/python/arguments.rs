@@ -1,7 +1,7 @@
 //! Each operation's argument in its Python form, which `UOp.arg` shows and `UOp(...)` takes.
 
-use super::convert::{self, Object, each, to_tuple};
-use super::value::{Value, node_of};
+use super::convert::{self, each, to_tuple};
+use super::value::{Object, PyValue, node_of};
 use super::view::PyView;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -33,6 +33,22 @@ impl BufferHandle {
 #[derive(Debug)]
 struct PythonRule(Py<PyAny>);
 
+/// A rule that is written in Rust. Python can only give it to another node.
+#[pyclass(frozen, eq, hash, module = "rgtensor._native")]
+struct NativeRule(Arc<dyn GradientRule>);
+
+impl std::hash::Hash for NativeRule {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.id().hash(state);
+    }
+}
+
+impl PartialEq for NativeRule {
+    fn eq(&self, other: &NativeRule) -> bool {
+        self.0.id() == other.0.id()
+    }
+}
+
 impl GradientRule for PythonRule {
     fn id(&self) -> usize {
         self.0.as_ptr() as usize
@@ -41,7 +57,7 @@ impl GradientRule for PythonRule {
     fn gradients(&self, gradient: &UOp, value: &UOp, inputs: &[UOp]) -> Result<Vec<Option<UOp>>> {
         Ok(Python::attach(|py| {
             let arguments =
-                to_tuple(py, [gradient, value].into_iter().chain(inputs), |node| Value::for_node(py, node.clone()))?;
+                to_tuple(py, [gradient, value].into_iter().chain(inputs), |node| PyValue::for_node(py, node.clone()))?;
             each(&self.0.bind(py).call1(arguments.cast::<PyTuple>()?)?, optional_node)
         })?)
     }
@@ -116,6 +132,9 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "sort" => Op::Sort { descending: arg.is_truthy()? },
         "attention" => Op::Attention { is_causal: arg.is_truthy()? },
         "copy" => two().and_then(|(devices, axis)| Ok(Op::Copy(convert::placement(&devices, axis.extract()?)?)))?,
+        "custom_gradient" if arg.is_instance_of::<NativeRule>() => {
+            Op::CustomGradient(arg.cast::<NativeRule>()?.get().0.clone())
+        }
         "custom_gradient" if arg.is_callable() => Op::CustomGradient(Arc::new(PythonRule(arg.clone().unbind()))),
         "host_call" => two()
             .and_then(|(function, shape)| Ok(super::sharing::host_call(function.unbind(), convert::shape(&shape)?)))?,
@@ -129,12 +148,18 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
             Op::Variable(Variable::new(&name, min, max, value)?)
         }
         "loop" => {
-            let (carried, stacked, sliced, reverse, proceed, max_trips): (Object, Object, _, _, Object, _) =
-                arg.extract()?;
-            let (carried, stacked) = (each(&carried, node_of)?, each(&stacked, node_of)?);
-            Op::Loop(
-                LoopBody { carried, stacked, sliced, reverse, proceed: optional_node(&proceed)?, max_trips }.into(),
-            )
+            let (carried, stacked, sliced, reverse, proceed, max_trips, is_guarded): (
+                Object,
+                Object,
+                _,
+                _,
+                Object,
+                _,
+                _,
+            ) = if arg.len()? == 6 { arg.add((false,))?.extract()? } else { arg.extract()? };
+            let (carried, stacked, proceed) =
+                (each(&carried, node_of)?, each(&stacked, node_of)?, optional_node(&proceed)?);
+            Op::Loop(LoopBody { carried, stacked, sliced, reverse, proceed, max_trips, is_guarded }.into())
         }
         "contract" => {
             let (a, b, summed): (Bound<PyView>, Bound<PyView>, _) = arg.extract()?;
@@ -157,7 +182,7 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
     let axes = |axes: &[usize]| PyTuple::new(py, axes).map(Bound::into_any);
     let windows =
         |windows: &[Window]| to_tuple(py, windows, |w| (w.axis, w.size, w.stride, w.dilation).into_bound_py_any(py));
-    let node = |node: &UOp| Value::for_node(py, node.clone());
+    let node = |node: &UOp| PyValue::for_node(py, node.clone());
     match op {
         Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => kind("ParamArg")?.call1((
             param.slot,
@@ -195,13 +220,16 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         }
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
         Op::HostCall(_) => Ok(py.None().into_bound(py)),
-        Op::CustomGradient(rule) => {
-            (&**rule as &dyn Any).downcast_ref::<PythonRule>().map(|rule| &rule.0).into_bound_py_any(py)
-        }
+        Op::CustomGradient(rule) => match (&**rule as &dyn Any).downcast_ref::<PythonRule>() {
+            Some(rule) => (&rule.0).into_bound_py_any(py),
+            None => NativeRule(rule.clone()).into_bound_py_any(py),
+        },
         Op::Loop(body) => {
             let (carried, stacked) = (to_tuple(py, &body.carried, node)?, to_tuple(py, &body.stacked, node)?);
             let proceed = body.proceed.as_ref().map(node).transpose()?;
-            (carried, stacked, body.sliced, body.reverse, proceed, body.max_trips).into_bound_py_any(py)
+            let fields =
+                (carried, stacked, body.sliced, body.reverse, proceed, body.max_trips).into_bound_py_any(py)?;
+            if body.is_guarded { fields.add((true,)) } else { Ok(fields) }
         }
         Op::Unary(_)
         | Op::Binary(_)

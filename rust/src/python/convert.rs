@@ -1,19 +1,18 @@
 //! Numbers, sizes, dtypes and devices, to and from Python.
 
-use super::value::Value;
+use super::value::{Object, PyValue};
 use crate::dtype::DType;
 use crate::graph::{Shape, UOp};
 use crate::scalar::Number;
 use crate::storage::{Device, Placement};
 use crate::sym::Dim;
+use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 use strum::VariantArray;
-
-pub(super) type Object<'py> = Bound<'py, PyAny>;
 
 /// `None` for anything but Python's own four kinds of number.
 pub(super) fn number(object: &Object) -> PyResult<Option<Number>> {
@@ -45,7 +44,7 @@ pub(super) fn from_number(py: Python<'_>, number: Number) -> PyResult<Object<'_>
 }
 
 pub(super) fn dim(object: &Object) -> PyResult<Dim> {
-    let dim = match object.cast::<Value>() {
+    let dim = match object.cast::<PyValue>() {
         Ok(value) => value.get().node()?.as_dim(),
         Err(_) if object.hasattr(intern!(object.py(), "__index__"))? => Some(Dim::Fixed(object.extract()?)),
         Err(_) => None,
@@ -58,7 +57,7 @@ pub(super) fn dim(object: &Object) -> PyResult<Dim> {
 pub(super) fn from_dim<'py>(py: Python<'py>, dim: &Dim) -> PyResult<Object<'py>> {
     match dim {
         Dim::Fixed(value) => value.into_bound_py_any(py),
-        _ => Value::for_node(py, UOp::from_dim(dim)?),
+        _ => PyValue::for_node(py, UOp::from_dim(dim)?),
     }
 }
 
@@ -141,4 +140,12 @@ pub(super) fn canonical_device<'py>(devices: &Object<'py>) -> PyResult<Object<'p
 #[pyfunction]
 pub(super) fn promote<'py>(a: &Object<'py>, b: &Object<'py>) -> PyResult<Object<'py>> {
     from_dtype(a.py(), dtype(a)?.promote(dtype(b)?))
+}
+
+pub(super) fn bytes_of(data: &PyBuffer<u8>) -> PyResult<*mut [u8]> {
+    if !data.is_c_contiguous() {
+        return Err(PyValueError::new_err("expected contiguous bytes"));
+    }
+    let start = if data.len_bytes() == 0 { std::ptr::dangling_mut() } else { data.buf_ptr().cast() };
+    Ok(std::ptr::slice_from_raw_parts_mut(start, data.len_bytes()))
 }

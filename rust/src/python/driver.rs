@@ -1,6 +1,6 @@
 //! The GPU driver of the wheel, which forwards to `rgtensor.webgpu.driver`.
 
-use super::convert::Object;
+use super::value::Object;
 use crate::error::Result;
 use crate::gpu::{Call, Driver, Handle, Limits, Tuning};
 use crate::wgsl::Adapter;

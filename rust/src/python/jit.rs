@@ -1,9 +1,9 @@
 //! Tracing and replay.
 
-use super::convert::{self, Object};
+use super::convert;
 use super::detached::detached;
 use super::tensors::{Handle, tensor};
-use super::value::Value;
+use super::value::{Object, PyValue};
 use crate::error::Result;
 use crate::graph::UOp;
 use crate::tensor::jit::{Argument, Recording, Trace};
@@ -53,7 +53,7 @@ impl PyTrace {
             }
         }
         let wrap = |(value, stand_in): (&Handle<'py>, Argument)| match stand_in {
-            Argument::Tensor(tensor) => Value::for_tensor(&value.get_type(), tensor),
+            Argument::Tensor(tensor) => PyValue::for_tensor(&value.get_type(), tensor),
             Argument::Size(size) => convert::from_dim(value.py(), &size),
         };
         let (stand_ins, _open) = (Trace::begin(&arguments(&values)?, links_views)?, Open);
@@ -64,7 +64,7 @@ impl PyTrace {
 
     #[staticmethod]
     fn add_argument<'py>(position: usize, data: &Handle<'py>) -> PyResult<Object<'py>> {
-        Value::for_node(data.py(), Trace::add_argument(position, data.get().node()?)?)
+        PyValue::for_node(data.py(), Trace::add_argument(position, data.get().node()?)?)
     }
 
     fn has_captured(&self, value: &Handle) -> PyResult<bool> {
@@ -96,7 +96,7 @@ impl PyRecording {
     ) -> PyResult<Option<Vec<Object<'py>>>> {
         let arguments = arguments(&values)?;
         let results = detached(kind.py(), device, |settings| self.0.replay(&arguments, settings))?;
-        results.map(|results| results.into_iter().map(|result| Value::for_tensor(kind, result)).collect()).transpose()
+        results.map(|results| results.into_iter().map(|result| PyValue::for_tensor(kind, result)).collect()).transpose()
     }
 
     fn serves_one_call(&self) -> bool {

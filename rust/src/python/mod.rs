@@ -5,6 +5,7 @@ mod convert;
 mod detached;
 mod driver;
 mod jit;
+mod operations;
 mod patterns;
 mod reports;
 mod settings;
@@ -63,7 +64,7 @@ mod _native {
     #[pymodule_export]
     use super::reports::{cpu_settings, explain, finish_profile, start_profile};
     #[pymodule_export]
-    use super::settings::Block;
+    use super::settings::SettingsBlock;
     #[pymodule_export]
     use super::sharing::{Loan, borrow, is_shared, lend};
     #[pymodule_export]
@@ -73,10 +74,11 @@ mod _native {
     };
     #[pymodule_export]
     use super::transforms::{
-        batch, draw, is_traced, is_tracing, looped, placeholder, pullback, release, seed, trace_pure, watched,
+        batch, draw, is_traced, is_tracing, looped, nodes_built, placeholder, pullback, release, seed, trace_pure,
+        watched,
     };
     #[pymodule_export]
-    use super::value::Value;
+    use super::value::PyValue;
     #[pymodule_export]
     use super::view::{PyView, merge_dims};
 

@@ -1,8 +1,8 @@
 //! `UPat`, `PatternMatcher` and `graph_rewrite`, on the engine that the compiler uses.
 
 use super::arguments;
-use super::convert::{self, Object, each};
-use super::value::{Value, node_of};
+use super::convert::{self, each};
+use super::value::{Object, PyValue, node_of};
 use crate::error::{Error, Result};
 use crate::graph::{NodeMap, Op, UOp};
 use crate::rewrite::{Captures, Pattern, Rewriter, Rule, Rules, Sources};
@@ -70,7 +70,7 @@ fn compile(upat: &Object, depth: usize) -> PyResult<Pattern> {
 
 fn to_dict<'py>(py: Python<'py>, captures: &Captures) -> PyResult<Bound<'py, PyDict>> {
     let dict = PyDict::new(py);
-    captures.iter().try_for_each(|(name, node)| dict.set_item(name, Value::for_node(py, node.clone())?))?;
+    captures.iter().try_for_each(|(name, node)| dict.set_item(name, PyValue::for_node(py, node.clone())?))?;
     Ok(dict)
 }
 
@@ -105,7 +105,7 @@ impl Matcher {
 
     fn rewrite_node<'py>(&self, node: &Object<'py>) -> PyResult<Option<Object<'py>>> {
         match self.0.rewrite_once(&node_of(node)?) {
-            Ok(found) => found.map(|(_, replacement)| Value::for_node(node.py(), replacement)).transpose(),
+            Ok(found) => found.map(|(_, replacement)| PyValue::for_node(node.py(), replacement)).transpose(),
             Err(Error::External(source)) => match source.downcast_ref::<NotANode>() {
                 Some(other) => Ok(Some(other.answer.bind(node.py()).clone())),
                 None => Err(Error::External(source).into()),
@@ -116,7 +116,7 @@ impl Matcher {
 
     fn rewrite_graph<'py>(&self, root: &Object<'py>, root_first: bool) -> PyResult<Object<'py>> {
         let mut rewriter = if root_first { Rewriter::root_first(&self.0) } else { Rewriter::new(&self.0) };
-        Value::for_node(root.py(), rewriter.rewrite(&node_of(root)?)?)
+        PyValue::for_node(root.py(), rewriter.rewrite(&node_of(root)?)?)
     }
 }
 
@@ -137,7 +137,7 @@ pub(super) fn matches<'py>(upat: &Object<'py>, node: &Object<'py>) -> PyResult<V
 pub(super) fn toposort<'py>(root: &Object<'py>, gate: Option<&Object<'py>>) -> PyResult<Vec<Object<'py>>> {
     let (py, root, mut admitted) = (root.py(), node_of(root)?, NodeMap::<Result<bool>>::default());
     let admits = |node: &UOp| {
-        gate.map_or(Ok(true), |gate| Ok(gate.call1((Value::for_node(py, node.clone())?,))?.is_truthy()?))
+        gate.map_or(Ok(true), |gate| Ok(gate.call1((PyValue::for_node(py, node.clone())?,))?.is_truthy()?))
     };
     let order =
         crate::graph::toposort([&root], |node| match admitted.entry(node.clone()).or_insert_with(|| admits(node)) {
@@ -147,7 +147,7 @@ pub(super) fn toposort<'py>(root: &Object<'py>, gate: Option<&Object<'py>>) -> P
     let mut nodes = Vec::new();
     for node in order {
         if admitted[node].clone()? {
-            nodes.push(Value::for_node(py, node.clone())?);
+            nodes.push(PyValue::for_node(py, node.clone())?);
         }
     }
     Ok(nodes)
@@ -160,5 +160,5 @@ pub(super) fn substitute<'py>(
 ) -> PyResult<Object<'py>> {
     let replacements =
         replacements.iter().map(|(old, new)| Ok((node_of(old)?, node_of(new)?))).collect::<PyResult<_>>()?;
-    Value::for_node(root.py(), node_of(root)?.substitute(&replacements)?)
+    PyValue::for_node(root.py(), node_of(root)?.substitute(&replacements)?)
 }

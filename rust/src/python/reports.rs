@@ -1,8 +1,7 @@
 //! Explanations and profiles, as tuples.
 
-use super::convert::Object;
 use super::detached::detached;
-use super::value::node_of;
+use super::value::{Object, node_of};
 use crate::error::Result;
 use crate::runtime::{self, Report};
 use pyo3::prelude::*;

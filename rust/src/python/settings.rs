@@ -1,11 +1,12 @@
 //! Settings, which are context variables so that each thread and each asyncio task has its own.
 
-use super::convert::Object;
 use crate::tensor::History;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
+
+type Object<'py> = Bound<'py, PyAny>;
 
 fn helper<'py>(py: Python<'py>, slot: &'py PyOnceLock<Py<PyAny>>, name: &str) -> PyResult<&'py Object<'py>> {
     slot.import(py, "rgtensor.helpers", name)
@@ -21,7 +22,7 @@ pub(super) fn history(py: Python) -> PyResult<History> {
 /// The base of `with` blocks that set each variable in their `_values`. Ctrl-C could stop Python code that did so
 /// halfway, and leave a setting changed for good.
 #[pyclass(subclass, frozen, module = "rgtensor._native")]
-pub(super) struct Block;
+pub(super) struct SettingsBlock;
 
 /// A block, with the tokens that undo it.
 type Entry<'py> = (Object<'py>, Vec<Object<'py>>);
@@ -34,11 +35,11 @@ fn entered(py: Python<'_>) -> PyResult<(&Object<'_>, Vec<Entry<'_>>)> {
 }
 
 #[pymethods]
-impl Block {
+impl SettingsBlock {
     #[new]
     #[pyo3(signature = (*_arguments, **_keywords))]
-    fn new(_arguments: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> Block {
-        Block
+    fn new(_arguments: &Bound<PyTuple>, _keywords: Option<&Bound<PyDict>>) -> SettingsBlock {
+        SettingsBlock
     }
 
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {

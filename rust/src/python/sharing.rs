@@ -1,9 +1,9 @@
 //! Host memory that is lent to, or borrowed from, other libraries.
 
-use super::convert::{self, Object};
+use super::convert::{self, bytes_of};
 use super::detached::detached;
-use super::tensors::{Handle, bytes_of, tensor};
-use super::value::Value;
+use super::tensors::{Handle, tensor};
+use super::value::{Object, PyValue};
 use crate::error::ensure;
 use crate::graph::{HostCall, Op, Shape, UOp};
 use crate::storage::{Buffer, Device, DeviceKind, HostMemory};
@@ -36,7 +36,7 @@ pub(super) fn host_call(function: Py<PyAny>, shape: Shape) -> Op {
     let run = move |given: &Buffer, result: &Buffer| {
         Ok(Python::attach(|py| function.call1(py, (Loan(given.clone()), Loan(result.clone()))).map(drop))?)
     };
-    Op::HostCall(HostCall { shape, run: Box::new(run) }.into())
+    Op::HostCall(HostCall { shape, run: std::sync::Arc::new(run) }.into())
 }
 
 /// A tensor's memory, with its offset and strides in elements. `None` for a view that has no strides.
@@ -67,7 +67,7 @@ pub(super) fn borrow<'py>(
     let buffer = Buffer::new(Device::parse("CPU")?, bytes.len(), memory);
     buffer.share();
     let length = (bytes.len() / dtype.size()) as i64;
-    Value::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)
+    PyValue::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)
 }
 
 /// Whether another library can write the tensor's data.

@@ -1,9 +1,10 @@
 //! Evaluation, writes and gradients.
 
-use super::convert::{self, Object};
+use super::convert;
+use super::convert::bytes_of;
 use super::detached::detached;
 use super::settings::history;
-use super::value::{Value, node_of};
+use super::value::{Object, PyValue, node_of};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
@@ -15,25 +16,17 @@ use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
-pub(super) type Handle<'py> = Bound<'py, Value>;
+pub(super) type Handle<'py> = Bound<'py, PyValue>;
 
 pub(super) fn tensor(value: &Handle) -> PyResult<Tensor> {
     value.get().tensor()?.ok_or_else(|| PyTypeError::new_err("a UOp cannot be changed: wrap it in a Tensor"))
 }
 
-fn evaluate(value: &Value, settings: Settings) -> Result<Buffer> {
+fn evaluate(value: &PyValue, settings: Settings) -> Result<Buffer> {
     match value.tensor()? {
         Some(tensor) => tensor.buffer(settings),
         None => runtime::evaluate_whole(&jit::readable(value.node()?)?, settings),
     }
-}
-
-pub(super) fn bytes_of(data: &PyBuffer<u8>) -> PyResult<*mut [u8]> {
-    if !data.is_c_contiguous() {
-        return Err(PyValueError::new_err("expected contiguous bytes"));
-    }
-    let start = if data.len_bytes() == 0 { std::ptr::dangling_mut() } else { data.buf_ptr().cast() };
-    Ok(std::ptr::slice_from_raw_parts_mut(start, data.len_bytes()))
 }
 
 #[pyfunction]
@@ -140,7 +133,7 @@ pub(super) fn set_requires_grad(value: &Handle, requires_grad: bool, device: &st
 
 #[pyfunction]
 pub(super) fn grad<'py>(value: &Handle<'py>) -> PyResult<Option<Object<'py>>> {
-    tensor(value)?.grad()?.map(|grad| Value::for_tensor(&value.get_type(), grad)).transpose()
+    tensor(value)?.grad()?.map(|grad| PyValue::for_tensor(&value.get_type(), grad)).transpose()
 }
 
 #[pyfunction]
@@ -166,8 +159,8 @@ pub(super) fn gradients<'py>(
     };
     let targets = targets.iter().map(as_tensor).collect::<Result<Vec<_>>>()?;
     let wrap = |node: UOp| match root.get().is_tensor() {
-        true => Value::for_tensor(&root.get_type(), Tensor::computed(node, &[], history(root.py())?)),
-        false => Value::for_node(root.py(), node),
+        true => PyValue::for_tensor(&root.get_type(), Tensor::computed(node, &[], history(root.py())?)),
+        false => PyValue::for_node(root.py(), node),
     };
     Tensor::gradient(&root.get().node()?, &targets, seed.map(node_of).transpose()?.as_ref())?
         .into_iter()

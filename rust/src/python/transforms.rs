@@ -1,8 +1,8 @@
 //! What the function transforms are built from. Graphs go both ways as `UOp`s.
 
-use super::convert::{self, Object, each};
+use super::convert::{self, each};
 use super::tensors::Handle;
-use super::value::{Value, node_of};
+use super::value::{Object, PyValue, node_of};
 use crate::autodiff::gradients_at;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
@@ -21,7 +21,7 @@ fn pairs<All: FromIterator<(UOp, UOp)>>(values: &Object) -> PyResult<All> {
 }
 
 fn objects(py: Python<'_>, nodes: impl IntoIterator<Item = UOp>) -> PyResult<Vec<Object<'_>>> {
-    nodes.into_iter().map(|node| Value::for_node(py, node)).collect()
+    nodes.into_iter().map(|node| PyValue::for_node(py, node)).collect()
 }
 
 #[pyfunction]
@@ -62,7 +62,7 @@ pub(super) fn placeholder<'py>(like: &Object<'py>, dropped: usize) -> PyResult<O
     let axis = node.placement().axis().and_then(|axis| axis.checked_sub(dropped));
     let leaf = UOp::placeholder(node.dtype(), shape, Placement::over(node.placement().devices(), axis))?;
     leaf.set_requires_grad(node.requires_grad());
-    Value::for_node(like.py(), leaf)
+    PyValue::for_node(like.py(), leaf)
 }
 
 #[pyfunction]
@@ -72,15 +72,33 @@ pub(super) fn batch<'py>(roots: &Object<'py>, inputs: &Object<'py>, size: &Objec
 
 /// `body` is a loop's argument, and `bindings` pairs the leaves in it with their sources.
 #[pyfunction]
-pub(super) fn looped<'py>(body: &Object<'py>, bindings: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
+pub(super) fn looped<'py>(
+    body: &Object<'py>,
+    bindings: &Object<'py>,
+    first_inside: Option<u64>,
+) -> PyResult<Vec<Object<'py>>> {
     let Op::Loop(parsed) = super::arguments::op("loop", body, None)? else { unreachable!("a loop was asked for") };
-    objects(body.py(), OpenLoop { bindings: pairs(bindings)?, body: (*parsed).clone() }.results()?)
+    objects(
+        body.py(),
+        OpenLoop {
+            bindings: pairs(bindings)?,
+            body: (*parsed).clone(),
+            first_inside: first_inside.unwrap_or(u64::MAX),
+        }
+        .results()?,
+    )
+}
+
+/// How many nodes this process has built.
+#[pyfunction]
+pub(super) fn nodes_built() -> u64 {
+    UOp::built_count()
 }
 
 #[pyfunction]
 pub(super) fn watched<'py>(value: &Handle<'py>) -> PyResult<(Object<'py>, Object<'py>)> {
     let (tensor, node) = Tensor::watched(&value.get().node_to_build_on(value.py())?)?;
-    Ok((Value::for_tensor(&value.get_type(), tensor)?, Value::for_node(value.py(), node)?))
+    Ok((PyValue::for_tensor(&value.get_type(), tensor)?, PyValue::for_node(value.py(), node)?))
 }
 
 #[pyfunction]

@@ -1,6 +1,6 @@
 //! The back end behind each device name, opened on first use, and the movement of bytes between them and the host.
 
-use super::Counters;
+use super::counters::Counters;
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, bail};
 use crate::gpu::{Driver, Gpu};

@@ -1,9 +1,9 @@
 //! Finds the buffers that a write may change in place, because nothing will ever read their old contents.
 
-use super::capture::{result_on, value_sources};
+use super::stored::{keeper, result_on, value_sources};
 use crate::graph::{Op, UOp, toposort};
 use crate::scalar::BinaryOp;
-use crate::storage::Device;
+use crate::storage::{Buffer, Device};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The ids of the evaluated nodes whose buffers may be overwritten.
@@ -20,6 +20,14 @@ enum Wanted {
 
 pub(super) fn is_write(node: &UOp) -> bool {
     matches!(node.op(), Op::Scatter(_) | Op::Update(_))
+}
+
+/// Whether nothing can read this part of a node's data, once the two handles to the node that the caller knows of are gone.
+pub(crate) fn is_spare(node: &UOp, part: &Buffer) -> bool {
+    matches!(node.op(), Op::Buffer(_))
+        && node.references() == 2
+        && node.result().is_some_and(Buffer::is_unique)
+        && part.is_unique()
 }
 
 /// Whether its gradient rule reads neither it nor its table.
@@ -45,7 +53,7 @@ pub(super) fn find<'a>(roots: &[&'a UOp], stored: &[&UOp], device: Device, doome
     }
 
     // A root's value is the answer, whoever holds it afterwards.
-    let answers: FxHashSet<_> = roots.iter().map(|root| super::home(root)).collect();
+    let answers: FxHashSet<_> = roots.iter().map(|root| keeper(root)).collect();
     let (stored, mut donors) = (FxHashSet::from_iter(stored), Donors::default());
     for &node in order.iter().rev() {
         let is_held = node.references() > known_references[&node.id()];

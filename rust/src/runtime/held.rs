@@ -22,8 +22,8 @@ struct Facts {
     /// References from within the graph.
     edges: usize,
     /// The elements of the largest array that it is an elementwise function of.
-    basis: i64,
-    /// Operations in a row, up to this one, that were all larger than their basis or made of constants.
+    largest_operand: i64,
+    /// Operations in a row, up to this one, that were all larger than their operands or made of constants.
     unstored_depth: u32,
     does_work: bool,
     is_root: bool,
@@ -48,21 +48,26 @@ pub(super) fn find<'a>(
     for (at, &node) in order.iter().enumerate() {
         node.src().iter().filter_map(|source| position.get(&source.id())).for_each(|&source| facts[source].edges += 1);
         let size = node.numel().bounds().1;
-        let (mut basis, mut depth, mut does_work) = (0, 0, !sources(node).is_empty() && !only_moves(node));
+        let (mut largest_operand, mut depth, mut does_work) = (0, 0, !sources(node).is_empty() && !only_moves(node));
         for source in sources(node).iter().map(|source| facts[position[&source.id()]]) {
-            (basis, depth) = (basis.max(source.basis), depth.max(source.unstored_depth));
+            (largest_operand, depth) = (largest_operand.max(source.largest_operand), depth.max(source.unstored_depth));
             does_work |= source.does_work;
         }
         let is_free = *node.placement() == Placement::Anywhere;
         let unstored_depth = match node.op() {
-            op if op.is_elementwise() && (is_free || size / 2 > basis) => depth + 1,
+            op if op.is_elementwise() && (is_free || size / 2 > largest_operand) => depth + 1,
             Op::Store | Op::Copy(_) => 0,
             _ if only_moves(node) => depth,
             _ => 0,
         };
         let inherits =
             !sources(node).is_empty() && (node.op().is_elementwise() || only_moves(node)) && *node.op() != Op::Store;
-        facts[at] = Facts { basis: if inherits { basis } else { size }, unstored_depth, does_work, ..facts[at] };
+        facts[at] = Facts {
+            largest_operand: if inherits { largest_operand } else { size },
+            unstored_depth,
+            does_work,
+            ..facts[at]
+        };
     }
     roots.iter().for_each(|root| facts[position[&root.id()]].is_root = true);
 

@@ -1,7 +1,7 @@
 //! Finds the sums of products that deserve a matrix-multiply kernel. Matmul, einsum, convolution and their gradients
 //! all come here, since they differ only in their operands' views.
 
-use super::lower::unwrap_view;
+use super::views::unwrap_view;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Contraction, Op, UOp};

@@ -1,26 +1,26 @@
 //! Turns fusion's choices into a kernel's instructions, widening narrow dtypes to their lanes.
 
-use super::fuse::{Choice, Job, Space, Use, Visit};
-use super::table::{Table, stored_form};
+use super::nest::{Choice, Job, Space, Use, Visit};
+use super::table::Table;
+use super::views::stored_form;
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
-use crate::kernel::{Access, BufferId, Instr, Kernel, Store, Value, ValueId};
-use crate::scalar::BinaryOp::{self, *};
-use crate::scalar::{Lane, Scalar, UnaryOp};
+use crate::kernel::{Access, BufferId, Instr, Kernel, Store, ValueId};
+use crate::scalar::BinaryOp::*;
+use crate::scalar::{Lane, UnaryOp};
 use crate::view::{View, strides_for};
 use rustc_hash::FxHashMap;
 
-#[derive(Default)]
 struct Emitter {
-    values: Vec<Value>,
-    known: FxHashMap<Value, ValueId>,
+    kernel: Kernel,
     /// The value of each use of each node.
     uses: FxHashMap<(usize, usize), ValueId>,
 }
 
 pub(super) fn kernel(table: &mut Table, job: &Job, space: &Space, visits: &[Visit]) -> Result<Kernel> {
-    let (mut emitter, mut stores) = (Emitter::default(), Vec::new());
+    let (mut emitter, mut stores) =
+        (Emitter { kernel: Kernel::over(space.result.shape()), uses: FxHashMap::default() }, Vec::new());
     for Visit { node, choice, uses } in visits.iter().rev() {
         let dtype = table.entries[*node].node.dtype();
         for (number, used) in uses.iter().enumerate() {
@@ -45,7 +45,7 @@ pub(super) fn kernel(table: &mut Table, job: &Job, space: &Space, visits: &[Visi
     stores.insert(0, Store { accumulate: job.accumulate, ..result });
 
     let (inner, outer): (Vec<_>, Vec<_>) = (0..space.is_inner.len()).partition(|&axis| space.is_inner[axis]);
-    Ok(Kernel { shape: space.result.shape().into(), outer: 0, values: emitter.values, stores }.arranged(&outer, &inner))
+    Ok(Kernel { stores, ..emitter.kernel }.arranged(&outer, &inner))
 }
 
 fn index_lane(reach: i64) -> Lane {
@@ -57,49 +57,12 @@ fn is_half(dtype: DType) -> bool {
 }
 
 impl Emitter {
-    fn push(&mut self, instr: Instr, lane: Lane) -> ValueId {
-        let value = Value { instr, lane };
-        *self.known.entry(value.clone()).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() - 1
-        })
-    }
-
-    fn int(&mut self, value: i64, lane: Lane) -> ValueId {
-        self.push(Instr::Const(Scalar::from_lane(lane.dtype(), value as u64).bits()), lane)
-    }
-
-    fn binary(&mut self, op: BinaryOp, a: ValueId, b: ValueId) -> ValueId {
-        self.push(Instr::Binary(op, a, b), if op.is_comparison() { Lane::U32 } else { self.values[a].lane })
-    }
-
-    fn with_int(&mut self, op: BinaryOp, a: ValueId, b: i64) -> ValueId {
-        let b = self.int(b, self.values[a].lane);
-        self.binary(op, a, b)
-    }
-
-    fn select_or(&mut self, condition: ValueId, value: ValueId, otherwise: i64) -> ValueId {
-        let lane = self.values[value].lane;
-        let otherwise = self.int(otherwise, lane);
-        self.push(Instr::Select(condition, value, otherwise), lane)
-    }
-
-    fn convert(&mut self, value: ValueId, lane: Lane) -> ValueId {
-        match self.values[value].lane {
-            from if from == lane => value,
-            from if from.size() == lane.size() && !from.is_float() && !lane.is_float() => {
-                self.push(Instr::Reinterpret(value), lane)
-            }
-            _ => self.push(Instr::Convert(value), lane),
-        }
-    }
-
     /// A dtype's stored bits, from its lane.
     fn pack(&mut self, dtype: DType, value: ValueId) -> ValueId {
-        match self.values[value].instr {
+        match self.kernel.values[value].instr {
             _ if dtype.size() >= 4 => value,
             Instr::Unpack(from, stored) if from == dtype => stored,
-            _ => self.push(Instr::Pack(dtype, value), Lane::U32),
+            _ => self.kernel.push(Instr::Pack(dtype, value), Lane::U32),
         }
     }
 
@@ -107,7 +70,7 @@ impl Emitter {
         if dtype.size() >= 4 || Lane::of(dtype) == Lane::U32 {
             stored
         } else {
-            self.push(Instr::Unpack(dtype, stored), Lane::of(dtype))
+            self.kernel.push(Instr::Unpack(dtype, stored), Lane::of(dtype))
         }
     }
 
@@ -118,7 +81,7 @@ impl Emitter {
     }
 
     fn read(&mut self, instr: Instr, dtype: DType) -> ValueId {
-        let stored = self.push(instr, if dtype.size() < 4 { Lane::U32 } else { Lane::of(dtype) });
+        let stored = self.kernel.push(instr, if dtype.size() < 4 { Lane::U32 } else { Lane::of(dtype) });
         self.unpack(dtype, stored)
     }
 
@@ -132,15 +95,7 @@ impl Emitter {
     }
 
     fn index(&mut self, view: &View, lane: Lane) -> ValueId {
-        self.push(Instr::Index(View::new(view.shape().into(), view.strides().into(), view.offset(), None)), lane)
-    }
-
-    /// `position`, or -1 unless `start <= digit < end`.
-    fn guard(&mut self, position: ValueId, digit: ValueId, (start, end): (i64, i64)) -> ValueId {
-        let (least, below_end) = (self.int(start, self.values[digit].lane), self.with_int(CmpLt, digit, end));
-        let from_start = self.binary(CmpLe, least, digit);
-        let inside = self.binary(And, from_start, below_end);
-        self.select_or(inside, position, -1)
+        self.kernel.push(Instr::Index(View::new(view.shape().into(), view.strides().into(), view.offset(), None)), lane)
     }
 
     /// The element at a row-major position. The view gives the loop's shape.
@@ -160,15 +115,15 @@ impl Emitter {
         let lane = index_lane(stack.iter().map(View::size).fold(table.entries[base].size, i64::max));
         let mut position = self.index(outer, lane);
         for view in &stack {
-            let (mut next, mut guards) = (self.int(view.offset(), lane), vec![(position, (0, view.size()))]);
+            let (mut next, mut guards) = (self.kernel.int(view.offset(), lane), vec![(position, (0, view.size()))]);
             for (axis, &place) in strides_for(view.shape()).iter().enumerate().filter(|(axis, _)| view.varies(*axis)) {
-                let quotient = self.with_int(CDiv, position, place);
-                let digit = self.with_int(CMod, quotient, view.shape()[axis]);
-                let step = self.with_int(Mul, digit, view.strides()[axis]);
-                next = self.binary(Add, next, step);
+                let quotient = self.kernel.with_int(CDiv, position, place);
+                let digit = self.kernel.with_int(CMod, quotient, view.shape()[axis]);
+                let step = self.kernel.with_int(Mul, digit, view.strides()[axis]);
+                next = self.kernel.binary(Add, next, step);
                 guards.extend(view.mask().map(|mask| (digit, mask[axis])));
             }
-            position = guards.into_iter().fold(next, |next, (digit, range)| self.guard(next, digit, range));
+            position = guards.into_iter().fold(next, |next, (digit, range)| self.kernel.guard(next, digit, range));
         }
         self.gather(table, base, outer, position)
     }
@@ -178,13 +133,13 @@ impl Emitter {
         let (dtype, lane) = (node.dtype(), Lane::of(node.dtype()));
         let operands: Vec<_> = used.sources.iter().map(|source| self.uses[source]).collect();
         Ok(match node.op() {
-            Op::Const(value) => self.push(Instr::Const(value.bits()), lane),
-            Op::Param(param) => self.push(Instr::Scalar(param.slot as usize - table.inputs), lane),
+            Op::Const(value) => self.kernel.push(Instr::Const(value.bits()), lane),
+            Op::Param(param) => self.kernel.push(Instr::Scalar(param.slot as usize - table.inputs), lane),
             Op::Arange(..) => self.index(&used.view, lane),
             Op::View(own) => match operands.first() {
-                None => self.int(0, lane),
+                None => self.kernel.int(0, lane),
                 Some(&value) if own.mask().is_none() || used.derived[0].mask().is_none() => value,
-                Some(&value) if matches!(&self.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => {
+                Some(&value) if matches!(&self.kernel.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => {
                     value
                 }
                 Some(&value) => {
@@ -194,12 +149,12 @@ impl Emitter {
                         0,
                         used.derived[0].mask().map(Into::into),
                     );
-                    let valid = self.push(Instr::Valid(mask), Lane::U32);
-                    self.select_or(valid, value, 0)
+                    let valid = self.kernel.push(Instr::Valid(mask), Lane::U32);
+                    self.kernel.select_or(valid, value, 0)
                 }
             },
             Op::Reduce(op, _) => {
-                let value = self.push(Instr::Reduce(*op, operands[0]), lane);
+                let value = self.kernel.push(Instr::Reduce(*op, operands[0]), lane);
                 self.narrow(dtype, value)
             }
             Op::Contract(_) => {
@@ -208,15 +163,16 @@ impl Emitter {
                     size: node.src()[at].dtype().size(),
                     view: used.derived[at].clone(),
                 };
-                self.push(Instr::Product([0, 1].map(operand), [0, 1].map(|at| node.src()[at].dtype())), lane)
+                self.kernel.push(Instr::Product([0, 1].map(operand), [0, 1].map(|at| node.src()[at].dtype())), lane)
             }
             Op::Gather => {
                 let view = stored_form(&node.src()[0])?.1;
                 let lane = index_lane(view.shape().iter().copied().fold(table.entries[sources[0]].size, i64::max));
                 // A lone index needs no arithmetic, and leaves the back end to see that it reads whole rows.
                 if let (&[index], None) = (&operands[..], used.derived[0].mask()) {
-                    let position =
-                        self.convert(index, if self.values[index].lane.size() == 8 { Lane::I64 } else { lane });
+                    let position = self
+                        .kernel
+                        .convert(index, if self.kernel.values[index].lane.size() == 8 { Lane::I64 } else { lane });
                     let access =
                         Access { buffer: table.store(sources[0]), size: dtype.size(), view: used.derived[0].clone() };
                     let (stride, len) = (view.strides()[0], view.shape()[0]);
@@ -225,14 +181,17 @@ impl Emitter {
                 let (mut position, mut guards) = (self.index(&used.derived[0], lane), Vec::new());
                 for (axis, &digit) in operands.iter().enumerate() {
                     // The range is checked before narrowing, so that a huge index cannot wrap into it.
-                    let wide = self.convert(digit, if self.values[digit].lane.size() == 8 { Lane::I64 } else { lane });
-                    let narrow = self.convert(wide, lane);
-                    let step = self.with_int(Mul, narrow, view.strides()[axis]);
-                    position = self.binary(Add, position, step);
+                    let wide = self
+                        .kernel
+                        .convert(digit, if self.kernel.values[digit].lane.size() == 8 { Lane::I64 } else { lane });
+                    let narrow = self.kernel.convert(wide, lane);
+                    let step = self.kernel.with_int(Mul, narrow, view.strides()[axis]);
+                    position = self.kernel.binary(Add, position, step);
                     guards.push((wide, (0, view.shape()[axis])));
                 }
-                let position =
-                    guards.into_iter().fold(position, |position, (digit, range)| self.guard(position, digit, range));
+                let position = guards
+                    .into_iter()
+                    .fold(position, |position, (digit, range)| self.kernel.guard(position, digit, range));
                 self.gather(table, sources[0], &used.view, position)
             }
             _ => self.elementwise(&node, &operands)?,
@@ -242,18 +201,18 @@ impl Emitter {
     fn elementwise(&mut self, node: &UOp, operands: &[ValueId]) -> Result<ValueId> {
         let (dtype, lane) = (node.dtype(), Lane::of(node.dtype()));
         let value = match (node.op(), operands) {
-            (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => return Ok(self.with_int(Xor, x, 1)),
-            (Op::Unary(op), &[x]) => self.push(Instr::Unary(*op, x), lane),
+            (Op::Unary(UnaryOp::Not), &[x]) if dtype == DType::Bool => return Ok(self.kernel.with_int(Xor, x, 1)),
+            (Op::Unary(op), &[x]) => self.kernel.push(Instr::Unary(*op, x), lane),
             // These give one of their operands, or bits that fit as their operands do.
             (Op::Binary(op), &[a, b]) if op.is_comparison() || matches!(op, Max | Min | And | Or | Xor) => {
-                return Ok(self.binary(*op, a, b));
+                return Ok(self.kernel.binary(*op, a, b));
             }
-            (Op::Where, &[condition, a, b]) => return Ok(self.push(Instr::Select(condition, a, b), lane)),
-            (Op::Binary(op), &[a, b]) => self.binary(*op, a, b),
-            (Op::Cast(DType::Bool), &[x]) => return Ok(self.with_int(CmpNe, x, 0)),
-            (Op::Cast(_), &[x]) if dtype.is_int() && dtype.size() < 4 => self.convert(x, Lane::I32),
-            (Op::Cast(_), &[x]) => self.convert(x, lane),
-            (Op::Bitcast(_), &[x]) if dtype.size() >= 4 => self.push(Instr::Reinterpret(x), lane),
+            (Op::Where, &[condition, a, b]) => return Ok(self.kernel.push(Instr::Select(condition, a, b), lane)),
+            (Op::Binary(op), &[a, b]) => self.kernel.binary(*op, a, b),
+            (Op::Cast(DType::Bool), &[x]) => return Ok(self.kernel.with_int(CmpNe, x, 0)),
+            (Op::Cast(_), &[x]) if dtype.is_int() && dtype.size() < 4 => self.kernel.convert(x, Lane::I32),
+            (Op::Cast(_), &[x]) => self.kernel.convert(x, lane),
+            (Op::Bitcast(_), &[x]) if dtype.size() >= 4 => self.kernel.push(Instr::Reinterpret(x), lane),
             (Op::Bitcast(_), &[x]) => {
                 let stored = self.pack(node.src()[0].dtype(), x);
                 if dtype == DType::Bool { stored } else { return Ok(self.unpack(dtype, stored)) }

@@ -9,10 +9,12 @@
 //! The walk then starts again on the new axes.
 
 use super::emit;
-use super::table::{Entry, Table, stored_form};
+use super::nest::{Choice, Job, Space, Use, Visit};
+use super::table::{Table, TableEntry};
+use super::views::stored_form;
 use crate::error::Result;
 use crate::graph::Op;
-use crate::kernel::{BufferId, Step, Target};
+use crate::kernel::{Step, Target};
 use crate::scalar::BinaryOp;
 use crate::view::{Ints, Obstacle, View, strides_for};
 use rustc_hash::FxHashMap;
@@ -23,61 +25,6 @@ use std::collections::BTreeMap;
 const MAX_USES: usize = 192;
 /// Reading no more than one part in this many of a node, a kernel computes that part for itself.
 const SLIVER: i64 = 16;
-
-/// A node to write somewhere.
-pub(super) struct Job {
-    pub node: usize,
-    pub buffer: BufferId,
-    /// Where each of the node's elements goes.
-    pub view: View,
-    pub accumulate: bool,
-    /// Whether the buffer is the node's own, so that the node must be computed and not loaded.
-    pub is_home: bool,
-    /// Whether the node must be computed by an earlier kernel.
-    pub only_copies: bool,
-}
-
-impl Job {
-    pub fn into_buffer(node: usize, buffer: BufferId, view: View) -> Job {
-        Job { node, buffer, view, accumulate: false, is_home: false, only_copies: false }
-    }
-}
-
-/// The loop nest.
-#[derive(Clone)]
-pub(super) struct Space {
-    pub is_inner: Vec<bool>,
-    /// The job's node, and its destination, over the loop's axes.
-    pub result: View,
-    pub destination: View,
-    /// The node for which inner axes were chosen.
-    claimed_by: Option<usize>,
-}
-
-/// One reading of a node.
-pub(super) struct Use {
-    pub view: View,
-    /// For each source that is computed or loaded as a value: the node, and which of its uses.
-    pub sources: SmallVec<[(usize, usize); 3]>,
-    /// For a view, its composition with the use; for a gather, the offset within a row; for a contraction, both operands.
-    pub derived: SmallVec<[View; 1]>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Choice {
-    Load,
-    Compute {
-        also_store: bool,
-    },
-    /// Views that compose into none: the position is found by division.
-    Unravel,
-}
-
-pub(super) struct Visit {
-    pub node: usize,
-    pub choice: Choice,
-    pub uses: Vec<Use>,
-}
 
 enum Restart {
     With(Box<Space>),
@@ -123,74 +70,6 @@ pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Ve
     Ok(visits[0].choice == Choice::Load)
 }
 
-impl Space {
-    fn shape(&self) -> &[i64] {
-        self.result.shape()
-    }
-
-    fn axes(&self, inner: bool) -> Vec<usize> {
-        (0..self.is_inner.len()).filter(|&axis| self.is_inner[axis] == inner).collect()
-    }
-
-    fn map(&self, is_inner: Vec<bool>, change: impl Fn(&mut Ints, &mut Ints)) -> Space {
-        let [result, destination] = [&self.result, &self.destination].map(|view| {
-            let (mut shape, mut strides) = (view.shape().into(), view.strides().into());
-            change(&mut shape, &mut strides);
-            View::new(shape, strides, view.offset(), None)
-        });
-        Space { is_inner, result, destination, claimed_by: self.claimed_by }
-    }
-
-    fn split(&self, axis: usize, period: i64) -> Space {
-        let mut is_inner = self.is_inner.clone();
-        is_inner.insert(axis, is_inner[axis]);
-        self.map(is_inner, |shape, strides| {
-            shape.insert(axis, shape[axis] / period);
-            shape[axis + 1] = period;
-            strides.insert(axis, strides[axis] * period);
-        })
-    }
-
-    fn with_new_inner_axes(&self, sizes: &[i64], node: usize) -> Space {
-        let is_inner = self.is_inner.iter().copied().chain(sizes.iter().map(|_| true)).collect();
-        let extended = self.map(is_inner, |shape, strides| {
-            shape.extend_from_slice(sizes);
-            strides.resize(shape.len(), 0);
-        });
-        Space { claimed_by: Some(node), ..extended }
-    }
-
-    /// Makes inner the axes along which a view is broadcast, if they hold `len` elements.
-    fn with_broadcast_as_inner(&self, view: &View, len: i64, node: usize) -> Option<Space> {
-        let is_inner = (0..view.rank()).map(|axis| !view.varies(axis)).collect();
-        let space = Space { is_inner, claimed_by: Some(node), ..self.clone() };
-        (space.row_len() == len).then_some(space)
-    }
-
-    fn row_len(&self) -> i64 {
-        self.result.select(&self.axes(true)).size()
-    }
-
-    fn is_per_row(&self, view: &View) -> bool {
-        !self.axes(true).iter().any(|&axis| view.varies(axis))
-    }
-
-    /// The view over just the points at which the kernel evaluates it.
-    fn evaluated(&self, view: &View) -> View {
-        if self.is_per_row(view) { view.select(&self.axes(false)) } else { view.clone() }
-    }
-
-    /// From a view of a reduction's results, the view of its elements, laid out with each row together.
-    fn with_row_elements(&self, rows: &View) -> View {
-        let (inner, len) = (self.axes(true), self.row_len());
-        let mut strides: Ints = rows.strides().iter().map(|stride| stride * len).collect();
-        for (&axis, stride) in inner.iter().zip(strides_for(self.result.select(&inner).shape())) {
-            strides[axis] = stride;
-        }
-        View::new(self.shape().into(), strides, rows.offset() * len, None)
-    }
-}
-
 struct Walk<'a> {
     table: &'a Table,
     job: &'a Job,
@@ -215,7 +94,7 @@ impl Walk<'_> {
         let mut reduces = false;
         while let Some((node, views)) = self.pending.pop_last() {
             let entry = &self.table.entries[node];
-            let is_root = self.job.is_home && node == self.job.node;
+            let is_root = self.job.is_own_buffer && node == self.job.node;
             let is_last_user = is_root || entry.open_uses == self.closed.get(&node).copied().unwrap_or(0);
             let mut choice = match self.choose(node, &views, is_root, is_last_user) {
                 Ok(choice) => choice,
@@ -272,70 +151,88 @@ impl Walk<'_> {
 
     /// The error is a loop nest on which the choice would be better.
     fn choose(&self, node: usize, views: &[View], is_root: bool, is_last_user: bool) -> Result<Choice, Box<Space>> {
-        let (entry, space) = (&self.table.entries[node], self.space);
-        let op = entry.node.op();
+        let entry = &self.table.entries[node];
         if entry.is_free() {
             return Ok(Choice::Compute { also_store: false });
         }
-        let can_fuse = match op {
-            Op::View(view) => view.mask().is_none() || !self.is_contraction(),
-            Op::Binary(BinaryOp::Mul) if matches!(self.table.entries[self.job.node].node.op(), Op::Reduce(..)) => true,
-            _ if !self.table.fuses => false,
-            _ => op.is_elementwise() || matches!(op, Op::Gather | Op::Reduce(..) | Op::Contract(_)),
-        };
-        if !is_root && (!can_fuse || self.refused.contains(&node) || self.in_memory.contains(&node)) {
-            return Ok(Choice::Load);
-        }
         let is_stored = entry.buffer.is_some() && !is_root;
-        let unseen = entry
-            .sources
-            .iter()
-            .filter(|source| !self.pending.contains_key(source) && !self.table.entries[**source].is_free());
-        let buffers =
-            self.buffers + usize::from(is_stored) + unseen.count().max(in_memory(entry)) + in_memory(entry).min(1) - 1;
-        let has_room = buffers <= self.target.max_buffers && self.uses + views.len() <= MAX_USES;
-        if !is_root && !has_room {
+        let may_compute = is_root || (self.may_fuse(node) && self.has_room_for(entry, views.len(), is_stored));
+        if !may_compute {
             return Ok(Choice::Load);
         }
-
         let sole_view = views.first().filter(|_| views.len() == 1 && is_last_user);
-        let is_unclaimed = space.claimed_by.is_none();
-        if let (Some(view), Some(len)) = (sole_view, entry.reduced_len)
-            && is_unclaimed
-            && !self.job.accumulate
-            && view.mask().is_none()
-            && let Some(space) = space.with_broadcast_as_inner(view, len, node)
-        {
+        if let Some(space) = sole_view.and_then(|view| self.nest_around_reduction(node, view)) {
             return Err(space.into());
         }
-        let once = sole_view.filter(|view| {
-            let evaluated = space.evaluated(view);
-            // A stored epilogue is better left to its contraction than taken into a reduction.
-            let can_store =
-                || evaluated.is_bijection(entry.size) && (is_unclaimed || !entry.is_epilogue || self.is_contraction());
-            if is_stored { can_store() } else { evaluated.valid_count() <= entry.size }
-        });
-        let compute = Choice::Compute { also_store: is_stored };
-        let summed = match op {
-            Op::Reduce(_, axes) => axes.iter().filter_map(|&axis| entry.node.src()[0].shape()[axis].fixed()).collect(),
-            Op::Contract(contraction) => Ints::from_slice(&contraction.views[0].shape()[entry.node.rank()..]),
-            _ => {
-                let is_sliver =
-                    views.iter().map(|view| space.evaluated(view).valid_count()).sum::<i64>() <= entry.size / SLIVER;
-                let may_repeat = !is_stored && (entry.is_cheap || is_sliver || matches!(op, Op::View(_)));
-                return Ok(if once.is_some() || may_repeat { compute } else { Choice::Load });
+        let view_without_repeats = sole_view.filter(|view| self.computes_each_once(entry, view, is_stored));
+        let computes = match (summed_sizes(entry), view_without_repeats) {
+            (Some(summed), Some(view)) => self.can_reduce(node, view, &summed)?,
+            (Some(_), None) => false,
+            (None, Some(_)) => true,
+            (None, None) => !is_stored && self.is_cheap_to_repeat(entry, views),
+        };
+        Ok(if computes { Choice::Compute { also_store: is_stored } } else { Choice::Load })
+    }
+
+    /// Whether a node of this kind can be computed inside this kernel.
+    fn may_fuse(&self, node: usize) -> bool {
+        let is_for_reduction = matches!(self.table.entries[self.job.node].node.op(), Op::Reduce(..));
+        let is_fusable = match self.table.entries[node].node.op() {
+            Op::View(view) => view.mask().is_none() || !self.is_contraction(),
+            // Even without fusion, since a product may be far too large to store.
+            Op::Binary(BinaryOp::Mul) if is_for_reduction => true,
+            op => {
+                self.table.fuses && (op.is_elementwise() || matches!(op, Op::Gather | Op::Reduce(..) | Op::Contract(_)))
             }
         };
-        let is_reduce = matches!(op, Op::Reduce(..));
-        match once.filter(|view| view.mask().is_none() && space.is_per_row(view)) {
-            None => Ok(Choice::Load),
-            Some(_) if is_reduce && self.job.accumulate => Ok(Choice::Load),
-            Some(_) if is_unclaimed => Err(space.with_new_inner_axes(&summed, node).into()),
-            Some(_) if is_reduce && !self.is_contraction() && space.row_len() == summed.iter().product::<i64>() => {
-                Ok(compute)
-            }
-            Some(_) if !is_reduce && space.claimed_by == Some(node) => Ok(compute),
-            Some(_) => Ok(Choice::Load),
+        is_fusable && !self.refused.contains(&node) && !self.in_memory.contains(&node)
+    }
+
+    /// Whether the kernel stays within its limits if it computes this node and loads all of its sources.
+    fn has_room_for(&self, entry: &TableEntry, uses: usize, is_stored: bool) -> bool {
+        let is_new_buffer =
+            |source: &&usize| !self.pending.contains_key(source) && !self.table.entries[**source].is_free();
+        let (new_sources, read_whole) = (entry.sources.iter().filter(is_new_buffer).count(), in_memory(entry));
+        let added = usize::from(is_stored) + new_sources.max(read_whole) + read_whole.min(1);
+        // The node's own buffer has been counted, and is then not loaded.
+        self.buffers + added - 1 <= self.target.max_buffers && self.uses + uses <= MAX_USES
+    }
+
+    /// If a reduction's result is broadcast back over as many elements as it reduced, as in softmax: the nest in which
+    /// those are the inner axes.
+    fn nest_around_reduction(&self, node: usize, view: &View) -> Option<Space> {
+        let is_open = self.space.claimed_by.is_none() && !self.job.accumulate && view.mask().is_none();
+        let len = self.table.entries[node].reduced_len.filter(|_| is_open)?;
+        self.space.with_broadcast_as_inner(view, len, node)
+    }
+
+    /// Whether no element is computed twice through this view, and if the node is stored, none is left out.
+    fn computes_each_once(&self, entry: &TableEntry, view: &View, is_stored: bool) -> bool {
+        let evaluated = self.space.evaluated(view);
+        if !is_stored {
+            return evaluated.valid_count() <= entry.size;
+        }
+        // A stored epilogue is better left to its contraction than taken into a reduction.
+        let belongs_elsewhere = entry.is_epilogue && self.space.claimed_by.is_some() && !self.is_contraction();
+        evaluated.is_bijection(entry.size) && !belongs_elsewhere
+    }
+
+    fn is_cheap_to_repeat(&self, entry: &TableEntry, views: &[View]) -> bool {
+        let elements_read: i64 = views.iter().map(|view| self.space.evaluated(view).valid_count()).sum();
+        entry.is_cheap || elements_read <= entry.size / SLIVER || matches!(entry.node.op(), Op::View(_))
+    }
+
+    /// Whether a reduction or a contraction over these sizes can run along the nest's inner axes. The error is the nest
+    /// with such axes, if it has none yet.
+    fn can_reduce(&self, node: usize, view: &View, summed: &[i64]) -> Result<bool, Box<Space>> {
+        let (space, is_plain) = (self.space, matches!(self.table.entries[node].node.op(), Op::Reduce(..)));
+        if view.mask().is_some() || !space.is_per_row(view) || (is_plain && self.job.accumulate) {
+            return Ok(false);
+        }
+        match space.claimed_by {
+            None => Err(space.with_new_inner_axes(summed, node).into()),
+            Some(_) if is_plain => Ok(!self.is_contraction() && space.row_len() == summed.iter().product::<i64>()),
+            Some(claimant) => Ok(claimant == node),
         }
     }
 
@@ -343,7 +240,7 @@ impl Walk<'_> {
         self.space.claimed_by.is_some_and(|node| matches!(self.table.entries[node].node.op(), Op::Contract(_)))
     }
 
-    fn reads(&self, entry: &Entry, view: &View) -> Result<Result<Reads, Obstacle>> {
+    fn reads(&self, entry: &TableEntry, view: &View) -> Result<Result<Reads, Obstacle>> {
         let node = &entry.node;
         let each = |sources: &[usize], view: &View| {
             let read = |&source: &usize| match self.table.entries[source].size {
@@ -388,8 +285,19 @@ impl Walk<'_> {
     }
 }
 
+/// The sizes of the axes that a reduction or a contraction combines.
+fn summed_sizes(entry: &TableEntry) -> Option<Ints> {
+    match entry.node.op() {
+        Op::Reduce(_, axes) => {
+            Some(axes.iter().filter_map(|&axis| entry.node.src()[0].shape()[axis].fixed()).collect())
+        }
+        Op::Contract(contraction) => Some(contraction.views[0].shape()[entry.node.rank()..].into()),
+        _ => None,
+    }
+}
+
 /// How many buffers a node reads by itself.
-fn in_memory(entry: &Entry) -> usize {
+fn in_memory(entry: &TableEntry) -> usize {
     match entry.node.op() {
         Op::Gather => 1,
         Op::Contract(_) => 2,

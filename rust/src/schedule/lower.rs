@@ -1,5 +1,6 @@
 //! Rules that leave fewer kinds of node for the later stages: all movement becomes `View`, and nothing is empty.
 
+use super::views::{stored_form, unwrap_view};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
@@ -8,14 +9,6 @@ use crate::ops;
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::{BinaryOp, LOST_BITS, Lane};
 use crate::view::View;
-
-/// A node as a view of what lies beneath it.
-pub(super) fn unwrap_view(node: &UOp) -> Result<(&UOp, View)> {
-    Ok(match node.op() {
-        Op::View(view) => (&node.src()[0], View::clone(view)),
-        _ => (node, View::contiguous(&node.sizes()?)),
-    })
-}
 
 /// Each element is `value`. The form is final, so that the rule for empty nodes leaves it alone.
 fn filled(node: &UOp, value: i64) -> Result<Option<UOp>> {
@@ -74,7 +67,7 @@ fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
     is_tiled &= keys <= sizes.max_keys && width.max(back(node, 1)?) <= sizes.max_width;
     is_tiled &= (src[0].numel().value()? / width.max(1)).saturating_mul(keys) >= sizes.min_scores;
     for operand in src.iter().chain([node]) {
-        let stored = super::table::stored_form(operand)?.0;
+        let stored = stored_form(operand)?.0;
         is_tiled &= stored.numel().value()?.saturating_mul(stored.dtype().size() as i64) <= sizes.max_bytes;
     }
     (!is_tiled).then(|| ops::attention::composed(src, is_causal)).transpose()
@@ -128,7 +121,7 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
         Rule::new("attention -> products and a softmax", Pattern::ops(&["attention"]), move |node, _| {
             untiled_attention(node, target)
         }),
-        Rule::new("a plan has no gradients to stop", Pattern::ops(&["detach"]), |node, _| {
+        Rule::new("a plan has no gradients to stop", Pattern::ops(&["detach", "custom_gradient"]), |node, _| {
             Ok(Some(node.src()[0].clone()))
         }),
         Rule::new("sort -> a gather in order", Pattern::ops(&["sort"]), move |node, _| match (node.op(), node.src()) {

@@ -1,6 +1,6 @@
 //! Lets temporaries share buffers when their lifetimes do not overlap.
 
-use crate::kernel::{BufferId, Plan};
+use crate::kernel::{BufferId, Part, Plan};
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,12 +9,6 @@ use std::ops::{Range, RangeInclusive};
 const ALIGNMENT: usize = 64;
 /// A gap is sought in this many larger buffers, while they have fewer tenants than this. That keeps planning linear.
 const MAX_SEARCHED: usize = 256;
-
-/// A buffer that lies within another, from this byte.
-pub struct Part {
-    pub buffer: BufferId,
-    pub start: usize,
-}
 
 /// A temporary, and the steps from its first use to its last.
 type Life = (BufferId, RangeInclusive<usize>);

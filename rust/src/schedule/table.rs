@@ -1,20 +1,15 @@
 //! The lowered graph as a table in topological order, with what fusion needs to know about each node.
 
 use super::contraction::permuted_contraction;
-use super::lower::unwrap_view;
+use super::cost::Cost;
+use super::views::stored_form;
 use crate::error::Result;
 use crate::graph::{NodeMap, Op, UOp, toposort};
 use crate::kernel::BufferId;
-use crate::scalar::BinaryOp::*;
-use crate::scalar::UnaryOp;
-use crate::view::View;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-/// An expression of at most this many simple operations on one array is recomputed rather than stored.
-const CHEAP: u32 = 4;
-
-pub(super) struct Entry {
+pub(super) struct TableEntry {
     pub node: UOp,
     pub sources: SmallVec<[usize; 3]>,
     pub size: i64,
@@ -31,11 +26,11 @@ pub(super) struct Entry {
     pub reduced_len: Option<i64>,
     /// Whether it is an elementwise function of a contraction.
     pub is_epilogue: bool,
-    /// Operations, and arrays of its own size read, to compute it from values that are not cheap.
-    cost: (u32, u32),
+    /// What each user pays to have it.
+    cost: Cost,
 }
 
-impl Entry {
+impl TableEntry {
     pub fn awaits_kernel(&self) -> bool {
         self.buffer.is_some() && !self.is_input && !self.is_written
     }
@@ -47,18 +42,12 @@ impl Entry {
 }
 
 pub(super) struct Table {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TableEntry>,
     /// The size of each buffer.
     pub bytes: Vec<usize>,
     pub inputs: usize,
     pub fuses: bool,
     index: NodeMap<usize>,
-}
-
-/// A node as an unmasked view of something to store.
-pub(super) fn stored_form(node: &UOp) -> Result<(&UOp, View)> {
-    let (base, view) = unwrap_view(node)?;
-    Ok(if view.mask().is_none() { (base, view) } else { (node, View::contiguous(view.shape())) })
 }
 
 /// Kernels read nodes by row-major position, so to them a reshape is its source.
@@ -146,11 +135,12 @@ impl Table {
         };
         let is_epilogue =
             matches!(node.op(), Op::Contract(_)) || alike().any(|source| source.is_epilogue && source.buffer.is_none());
-        let cost = self.cost(node, &sources, size);
-        let is_cheap = cost.is_some_and(|(operations, arrays)| size == 1 || (operations <= CHEAP && arrays <= 1));
-        let cost = cost.filter(|_| is_cheap).unwrap_or((0, 1));
+        let distinct = sources.iter().enumerate().filter(|(at, source)| !sources[..*at].contains(source));
+        let operands = distinct.map(|(_, &source)| (self.entries[source].size, self.entries[source].cost));
+        let repeated = if buffer.is_some() { Some(Cost::LOADED) } else { Cost::if_cheap(node, size, operands) };
+        let (is_cheap, cost) = (repeated.is_some(), repeated.unwrap_or(Cost::LOADED));
         let (is_input, node) = (buffer.is_some(), node.clone());
-        self.entries.push(Entry {
+        self.entries.push(TableEntry {
             node,
             sources,
             size,
@@ -166,38 +156,11 @@ impl Table {
         Ok(self.entries.len() - 1)
     }
 
-    /// `None` for what must be computed once only.
-    fn cost(&self, node: &UOp, sources: &[usize], size: i64) -> Option<(u32, u32)> {
-        let own = match node.op() {
-            Op::Const(_) | Op::Arange(..) => return Some((0, 0)),
-            Op::Param(param) => return Some((0, ((param.slot as usize) < self.inputs).into())),
-            // Padding is better stored with what is done to it, since windows cannot read through it.
-            Op::View(view) if view.mask().is_some() => CHEAP,
-            Op::View(_) => 0,
-            // A multiply-add may be fused in one kernel and not in another, and both must see one value.
-            Op::Binary(Add | Sub) if node.dtype().is_float() && node.src().iter().any(is_product) => return None,
-            Op::Unary(op) if op.is_analytic() && *op != UnaryOp::Sqrt => CHEAP + 1,
-            Op::Binary(Pow | Threefry | FloorDiv | FloorMod | CDiv | CMod) => CHEAP + 1,
-            op if op.is_elementwise() => 1,
-            _ => return None,
-        };
-        let distinct = sources.iter().enumerate().filter(|(at, source)| !sources[..*at].contains(source));
-        Some(distinct.fold((own, 0), |(operations, arrays), (_, &source)| {
-            let source = &self.entries[source];
-            // What is much smaller stays in cache, and is stored if it is not cheap.
-            if source.size.saturating_mul(4) <= size {
-                (operations, arrays)
-            } else {
-                (operations.saturating_add(source.cost.0), arrays.saturating_add(source.cost.1))
-            }
-        }))
-    }
-
     pub fn index_of(&self, node: &UOp) -> usize {
         self.index[node]
     }
 
-    pub fn find(&self, node: &UOp) -> Option<&Entry> {
+    pub fn find(&self, node: &UOp) -> Option<&TableEntry> {
         self.index.get(node).map(|&index| &self.entries[index])
     }
 
@@ -218,11 +181,4 @@ impl Table {
     pub fn close_edge(&mut self, node: usize) {
         self.entries[node].open_uses -= 1;
     }
-}
-
-fn is_product(mut node: &UOp) -> bool {
-    while matches!(node.op(), Op::View(_) | Op::Unary(UnaryOp::Neg)) {
-        node = &node.src()[0];
-    }
-    matches!(node.op(), Op::Binary(Mul | FDiv))
 }

@@ -15,7 +15,7 @@ const STAGGER_STEPS: usize = 16;
 /// Any machine has this much, so small programs never stop to ask.
 const SURELY_AVAILABLE: usize = 64 << 20;
 
-static POOL: Pool<Block> = Pool::new(1 << 30);
+static POOL: Pool<Region> = Pool::new(1 << 30);
 /// In all blocks, pooled or not.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 
@@ -39,18 +39,18 @@ fn would_overcommit(bytes: usize) -> bool {
     cfg!(target_os = "linux") && total > SURELY_AVAILABLE && total > host_bytes()
 }
 
-struct Block {
+struct Region {
     base: NonNull<u8>,
     layout: Layout,
     start: usize,
 }
 
 // SAFETY: a block owns its allocation, and hands out only raw pointers.
-unsafe impl Send for Block {}
-unsafe impl Sync for Block {}
+unsafe impl Send for Region {}
+unsafe impl Sync for Region {}
 
-impl Block {
-    fn new(capacity: usize) -> Option<Block> {
+impl Region {
+    fn new(capacity: usize) -> Option<Region> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let (align, start) = match capacity {
             ..HUGE_PAGE => (CACHE_LINE, 0),
@@ -67,11 +67,11 @@ impl Block {
             unsafe { libc::madvise(base.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
         }
         ALLOCATED.fetch_add(layout.size(), Relaxed);
-        Some(Block { base, layout, start })
+        Some(Region { base, layout, start })
     }
 }
 
-impl Drop for Block {
+impl Drop for Region {
     fn drop(&mut self) {
         ALLOCATED.fetch_sub(self.layout.size(), Relaxed);
         // SAFETY: allocated in `new` with this layout.
@@ -82,18 +82,18 @@ impl Drop for Block {
 /// Uninitialised bytes, aligned to a cache line, that return to the pool when dropped; or bytes that are borrowed.
 pub struct HostMemory {
     address: usize,
-    block: Option<Block>,
+    block: Option<Region>,
     pub is_read_only: bool,
     _lender: Option<Box<dyn Send + Sync>>,
 }
 
 impl HostMemory {
     pub fn new(bytes: usize) -> Result<HostMemory> {
-        let capacity = if *IS_POOLED { Pool::<Block>::capacity_for(bytes) } else { Some(bytes.max(1)) };
+        let capacity = if *IS_POOLED { Pool::<Region>::capacity_for(bytes) } else { Some(bytes.max(1)) };
         let block = capacity.and_then(|capacity| {
-            POOL.take(capacity).or_else(|| Block::new(capacity)).or_else(|| {
+            POOL.take(capacity).or_else(|| Region::new(capacity)).or_else(|| {
                 POOL.clear();
-                Block::new(capacity)
+                Region::new(capacity)
             })
         });
         let block = block.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;

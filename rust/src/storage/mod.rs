@@ -23,13 +23,14 @@ pub struct Buffer {
 
 struct Contents {
     allocation: Arc<Allocation<dyn Any + Send + Sync>>,
+    /// How many of its bytes, from the first, are the buffer's.
+    bytes: usize,
     is_overwritten: AtomicBool,
 }
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 struct Allocation<M: ?Sized> {
-    bytes: usize,
     /// Its share of the live bytes, which is none if it only holds other buffers.
     counted: usize,
     /// Whether another library can reach the memory.
@@ -50,8 +51,8 @@ impl Buffer {
 
     fn counting(device: Device, bytes: usize, counted: usize, memory: impl Any + Send + Sync) -> Buffer {
         LIVE_BYTES.fetch_add(counted, Relaxed);
-        let allocation = Arc::new(Allocation { bytes, counted, is_shared: false.into(), memory });
-        Buffer { device, contents: Arc::new(Contents { allocation, is_overwritten: false.into() }) }
+        let allocation = Arc::new(Allocation { counted, is_shared: false.into(), memory });
+        Buffer { device, contents: Arc::new(Contents { allocation, bytes, is_overwritten: false.into() }) }
     }
 
     pub(crate) fn handles(&self) -> usize {
@@ -78,7 +79,12 @@ impl Buffer {
     /// The buffer for what its memory holds after a write in place.
     pub(crate) fn successor(&self) -> Buffer {
         self.contents.is_overwritten.store(true, Relaxed);
-        let contents = Contents { allocation: self.contents.allocation.clone(), is_overwritten: false.into() };
+        self.clone().prefix(self.bytes())
+    }
+
+    /// The buffer for its first bytes, which takes its place.
+    pub(crate) fn prefix(self, bytes: usize) -> Buffer {
+        let contents = Contents { allocation: self.contents.allocation.clone(), bytes, is_overwritten: false.into() };
         Buffer { device: self.device, contents: Arc::new(contents) }
     }
 
@@ -92,7 +98,7 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.contents.allocation.bytes
+        self.contents.bytes
     }
 
     /// The back end's own handle. Plans never mix devices, so another type here is a bug.

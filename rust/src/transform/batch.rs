@@ -1,7 +1,7 @@
 //! `vmap`: rebuilds a graph so that it computes many examples at once. A batched value has them along a new first axis.
 
 use crate::error::{Result, bail};
-use crate::graph::{GradientRule, LoopBody, NodeMap, Op, Shape, UOp, Window, rebuild};
+use crate::graph::{GradientRule, LoopBody, NodeMap, Op, Shape, UOp, Window, rebuild, substitute};
 use crate::ops::{flat_index, ordinals};
 use crate::scalar::BinaryOp;
 use crate::storage::Placement;
@@ -10,7 +10,7 @@ use crate::view::View;
 use std::sync::Arc;
 
 #[derive(Clone)]
-struct Value {
+struct Mapped {
     node: UOp,
     is_batched: bool,
 }
@@ -22,10 +22,10 @@ struct Batch<'a> {
 /// The roots for `size` examples, where each leaf in `inputs` is a row of the array that it maps to.
 pub fn batch<'a>(roots: impl IntoIterator<Item = &'a UOp>, inputs: &NodeMap<UOp>, size: &Dim) -> Result<Vec<UOp>> {
     let batch = Batch { size };
-    let leaf = |node: &UOp| Ok(inputs.get(node).map(|node| Value { node: node.clone(), is_batched: true }));
+    let leaf = |node: &UOp| Ok(inputs.get(node).map(|node| Mapped { node: node.clone(), is_batched: true }));
     let values = rebuild(roots, leaf, |node, src| {
         let is_batched = src.iter().any(|source| source.is_batched);
-        Ok(Value { node: if is_batched { batch.rule(node, src)? } else { node.clone() }, is_batched })
+        Ok(Mapped { node: if is_batched { batch.rule(node, src)? } else { node.clone() }, is_batched })
     })?;
     values.iter().map(|value| batch.spread(value)).collect()
 }
@@ -36,7 +36,7 @@ impl Batch<'_> {
     }
 
     /// With a first axis for the examples, whether or not they differ.
-    fn spread(&self, value: &Value) -> Result<UOp> {
+    fn spread(&self, value: &Mapped) -> Result<UOp> {
         if value.is_batched { Ok(value.node.clone()) } else { value.node.broadcast_to(&self.shape(value.node.shape())) }
     }
 
@@ -46,7 +46,7 @@ impl Batch<'_> {
     }
 
     /// Reads or writes through a view. Where a size varies, that goes by the position of each element.
-    fn strided(&self, node: &UOp, view: &View, src: &[Value]) -> Result<UOp> {
+    fn strided(&self, node: &UOp, view: &View, src: &[Mapped]) -> Result<UOp> {
         let (table, sources) =
             (&node.src()[0], src.iter().map(|source| self.spread(source)).collect::<Result<Vec<_>>>()?);
         let (Some(size), Some(stride)) = (self.size.fixed(), table.numel().fixed()) else {
@@ -65,7 +65,7 @@ impl Batch<'_> {
         UOp::new(if sources.len() == 1 { Op::View(view) } else { Op::Update(view) }, &sources)
     }
 
-    fn rule(&self, node: &UOp, src: &[Value]) -> Result<UOp> {
+    fn rule(&self, node: &UOp, src: &[Mapped]) -> Result<UOp> {
         let later = |axes: &[usize]| axes.iter().map(|axis| axis + 1).collect();
         let windows = |windows: &[Window]| windows.iter().map(|&w| Window { axis: w.axis + 1, ..w }).collect();
         let first = |pair: (Dim, Dim), rest: &[(Dim, Dim)]| [&[pair], rest].concat();
@@ -103,8 +103,8 @@ impl Batch<'_> {
         UOp::new(op, &src.iter().map(|source| self.spread(source)).collect::<Result<Vec<_>>>()?)
     }
 
-    fn elementwise(&self, node: &UOp, src: &[Value]) -> Result<UOp> {
-        let operand = |Value { node: source, is_batched }: &Value| match (is_batched, source.rank()) {
+    fn elementwise(&self, node: &UOp, src: &[Mapped]) -> Result<UOp> {
+        let operand = |Mapped { node: source, is_batched }: &Mapped| match (is_batched, source.rank()) {
             (false, 0) => Ok(source.clone()),
             (true, 1) => source.keep_dims(&Vec::from_iter(1..=node.rank()))?.broadcast_to(&self.shape(node.shape())),
             _ => source.broadcast_to(&self.shape(node.shape())),
@@ -112,7 +112,7 @@ impl Batch<'_> {
         node.with_sources(&src.iter().map(operand).collect::<Result<Vec<_>>>()?)
     }
 
-    fn gather(&self, node: &UOp, src: &[Value]) -> Result<UOp> {
+    fn gather(&self, node: &UOp, src: &[Mapped]) -> Result<UOp> {
         let (table, indices) = (&src[0], &src[1..]);
         if !indices.iter().any(|index| index.is_batched) {
             let sources = [&[table.node.move_axis(0, indices.len())?], &node.src()[1..]].concat();
@@ -124,7 +124,7 @@ impl Batch<'_> {
         node.with_sources(&sources.collect::<Result<Vec<_>>>()?)
     }
 
-    fn scatter(&self, node: &UOp, src: &[Value]) -> Result<UOp> {
+    fn scatter(&self, node: &UOp, src: &[Mapped]) -> Result<UOp> {
         let (table, rows) = (self.spread(&src[0])?, self.spread(&src[2])?);
         let indices = [self.numbers(node.src()[1].shape())?, self.spread(&src[1])?];
         let merged = |array: &UOp| {
@@ -135,8 +135,9 @@ impl Batch<'_> {
         node.with_sources(&sources)?.reshape(table.shape())
     }
 
-    /// A loop that may end early goes on while any example would, so its body must leave the finished ones alone.
-    fn looped(&self, body: &LoopBody, examples: &[UOp], src: &[Value]) -> Result<UOp> {
+    /// A loop that may end early goes on while any example would, so unless it is guarded, its body must leave the
+    /// finished ones alone.
+    fn looped(&self, body: &LoopBody, examples: &[UOp], src: &[Mapped]) -> Result<UOp> {
         let is_batched = |slot: usize| slot < body.carried.len() || src[slot].is_batched;
         let source = |slot: usize| match is_batched(slot) {
             true => self.spread(&src[slot])?.move_axis(0, body.is_sliced(slot).into()),
@@ -145,11 +146,28 @@ impl Batch<'_> {
         let sources = (0..src.len()).map(source).collect::<Result<Vec<_>>>()?;
         let params = body.params(examples)?.into_iter().zip(body.params(&sources)?).enumerate();
         let inputs = params.filter(|(slot, _)| is_batched(*slot)).map(|(_, pair)| pair).collect();
-        let mut body = body.with_roots(batch(body.roots(), &inputs, self.size)?);
+        let roots = guarded_roots(body, examples, is_batched)?;
+        let mut body = body.with_roots(batch(&roots, &inputs, self.size)?);
         let any = |flags: UOp| flags.pad_axis(0, 0.into(), 1.into())?.reduce(BinaryOp::Max, [0]);
         body.proceed = body.proceed.map(any).transpose()?;
         UOp::new(Op::Loop(body.into()), &sources)
     }
+}
+
+/// A guarded loop's roots for an example whose guard may be false while the loop goes on for others: it keeps its values.
+fn guarded_roots(body: &LoopBody, sources: &[UOp], is_batched: impl Fn(usize) -> bool) -> Result<Vec<UOp>> {
+    let params = body.params(sources)?;
+    // A guard with axes has been batched before.
+    let Some(guard) = params.first().filter(|guard| body.is_guarded && guard.rank() == 0) else {
+        return Ok(body.roots().cloned().collect());
+    };
+    // The trip that it does not take may have NaN as its gradient.
+    let mut shielded = NodeMap::default();
+    for (_, param) in params.iter().enumerate().filter(|(slot, param)| is_batched(*slot) && param.dtype().is_inexact())
+    {
+        shielded.insert(param.clone(), UOp::select(guard, param, param.apply(Op::Detach)?)?);
+    }
+    substitute(body.roots(), &shielded)?.iter().zip(&params).map(|(next, own)| UOp::select(guard, next, own)).collect()
 }
 
 /// A rule that was written for one example.

@@ -4,8 +4,8 @@
 //! variables are left only as numbers: in masks, where the rest of an axis would show, and in the indices of gathers.
 
 use crate::dtype::DType;
-use crate::error::{Result, bail};
-use crate::graph::{NodeMap, Op, Shape, UOp, rebuild};
+use crate::error::{Result, ensure};
+use crate::graph::{HostCall, NodeMap, Op, Shape, UOp, rebuild, toposort};
 use crate::ops::signed;
 use crate::scalar::{BinaryOp, Number};
 use crate::sym::{Dim, Variable};
@@ -13,6 +13,8 @@ use std::cell::RefCell;
 
 /// How far beneath a reduction its mask may go.
 const MAX_MASK_DEPTH: u32 = 8;
+/// A loop that may end early has no bound that says much.
+const MAX_COUNTED_TRIPS: u64 = 1 << 10;
 
 pub struct Capacity<'a> {
     /// The values of a variable that the plan must serve.
@@ -34,7 +36,7 @@ impl<'a> Capacity<'a> {
         shape.iter().map(|size| self.room(size).into()).collect()
     }
 
-    /// The roots at capacity. It is an error if they have no such form, as when a loop's sizes vary.
+    /// The roots at capacity. It is an error if they have no such form, as when a call's sizes vary.
     pub fn pad(&self, roots: &[UOp]) -> Result<Vec<UOp>> {
         let leaf = |node: &UOp| {
             let padded = match node.result() {
@@ -86,6 +88,10 @@ impl<'a> Capacity<'a> {
                 shifted(&flipped, axis, &(&from[axis] - &room.into()), room)
             }),
             Op::View(_) => node.with_sources(&[flat()?]),
+            Op::Contract(_) => {
+                let flat = |(padded, own): (&UOp, &UOp)| self.reshaped(padded, own.shape(), &[own.numel()]);
+                node.with_sources(&src.iter().zip(node.src()).map(flat).collect::<Result<Vec<_>>>()?)
+            }
             Op::Update(_) => {
                 self.reshaped(&node.with_sources(&[flat()?, src[1].clone()])?, &[Dim::product(from)], from)
             }
@@ -130,14 +136,38 @@ impl<'a> Capacity<'a> {
                 let indices = UOp::select(below(&src[1], 0, &node.src()[1].shape()[0])?, signed(&src[1])?, -1)?;
                 node.with_sources(&[src[0].clone(), indices, src[2].clone()])
             }
-            Op::Loop(body)
-                if body.roots().any(UOp::has_variable)
-                    || node.src().iter().zip(src).any(|(a, b)| a.shape() != b.shape()) =>
-            {
-                bail!(Unsupported, "a loop needs fixed sizes")
+            Op::Attention { .. } if node.src()[1].shape()[from.len() - 2].fixed().is_none() => {
+                self.attention(node, src)
+            }
+            Op::Loop(body) => {
+                UOp::new(Op::Loop(body.with_roots(self.pad(&Vec::from_iter(body.roots().cloned()))?).into()), src)
+            }
+            Op::HostCall(call) => {
+                let has_no_spare_room = |size: &Dim| size.bounds_given(&self.range).0 == self.room(size);
+                ensure!(
+                    from.iter().chain(&call.shape).all(has_no_spare_room),
+                    Unsupported,
+                    "a call would see the spare room"
+                );
+                src[0].apply(Op::HostCall(HostCall { shape: self.shape(&call.shape), run: call.run.clone() }.into()))
             }
             _ => node.with_sources(src),
         }
+    }
+
+    /// The spare keys are masked. Their values are cleared too, since even a weight of 0 would pass on a NaN.
+    fn attention(&self, node: &UOp, src: &[UOp]) -> Result<UOp> {
+        let (rows, columns) = (node.rank() - 2, node.rank() - 1);
+        let values = self.masked(&node.src()[2], &[rows], Number::Int(0))?;
+        let mask = match node.src().get(3) {
+            Some(mask) => self.masked(mask, &[columns], extreme(mask.dtype(), false, f64::INFINITY))?,
+            None => {
+                let room = &src[1].shape()[rows];
+                let is_key = UOp::positions(room)?.less(UOp::from_dim(&node.src()[1].shape()[rows])?)?;
+                is_key.broadcast_to(&[&src[0].shape()[..columns], std::slice::from_ref(room)].concat())?
+            }
+        };
+        node.with_sources(&[src[0].clone(), src[1].clone(), values, mask])
     }
 
     /// The node at capacity, with `fill` in the spare room of these axes.
@@ -201,6 +231,22 @@ impl<'a> Capacity<'a> {
         sources.reverse();
         UOp::new(Op::Gather, &sources)
     }
+}
+
+/// How many elements are computed for these roots.
+pub fn work(roots: &[UOp]) -> Dim {
+    let own = |node: &UOp| match node.op() {
+        op if op.is_movement() || op.annotated_source().is_some() || node.src().is_empty() => Dim::Fixed(0),
+        Op::Reduce(..) => node.src()[0].numel(),
+        // A write costs what it touches.
+        Op::Scatter(_) | Op::Update(_) => node.src()[node.src().len() - 1].numel(),
+        Op::Attention { .. } => &node.src()[0].numel() * &node.src()[1].shape()[node.rank() - 2],
+        Op::Loop(body) => {
+            &work(&Vec::from_iter(body.roots().cloned())) * &(body.max_trips.min(MAX_COUNTED_TRIPS) as i64).into()
+        }
+        _ => node.numel(),
+    };
+    toposort(roots, |node| node.src()).into_iter().fold(Dim::Fixed(0), |sum, node| &sum + &own(node))
 }
 
 /// The least or the greatest value of a dtype. `float` is the size of a float's.

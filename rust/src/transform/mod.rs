@@ -6,6 +6,6 @@ mod sharding;
 mod variables;
 
 pub use batch::batch;
-pub use capacity::Capacity;
+pub use capacity::{Capacity, work};
 pub use sharding::Parts;
 pub use variables::{conditions, instantiate};

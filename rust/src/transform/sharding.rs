@@ -54,6 +54,14 @@ impl Parts {
         Ok(Parts { nodes: buffer.parts().iter().enumerate().map(part).collect::<Result<_>>()?, axis })
     }
 
+    /// A new placeholder for each part of one.
+    pub fn of_placeholder(node: &UOp) -> Result<Parts> {
+        let axis = node.placement().axis();
+        let part =
+            |(number, &device)| UOp::placeholder(node.dtype(), &part_shape(node, axis, number)?, Placement::On(device));
+        Ok(Parts { nodes: node.placement().devices().iter().enumerate().map(part).collect::<Result<_>>()?, axis })
+    }
+
     /// What the device `number` holds if this value is split along `axis`, or replicated. Only that much is sent to it.
     fn part_for(&self, devices: &[Device], number: usize, axis: Option<usize>) -> Result<UOp> {
         let device = devices[number];

@@ -46,6 +46,8 @@ pub fn conditions<'a>(roots: impl IntoIterator<Item = &'a UOp>) -> Vec<Dim> {
             Op::Reduce(BinaryOp::Max | BinaryOp::Min, axes) => {
                 slacks.extend(axes.iter().map(|&axis| &from[axis] - &1.into()))
             }
+            Op::Attention { .. } => slacks.push(&node.src()[1].shape()[node.rank() - 2] - &1.into()),
+            Op::Loop(body) => slacks.extend(conditions(Vec::from_iter(body.roots()))),
             _ => {}
         }
     }

@@ -16,7 +16,7 @@ use crate::scalar::{BinaryOp, Lane};
 
 const NAMES: [&str; 2] = ["row", "column"];
 
-pub struct Contraction<'a> {
+pub struct TiledProduct<'a> {
     kernel: &'a Kernel,
     product: ValueId,
     /// For the rows and then the columns: the operand, its dtype, and the axes that it alone has.
@@ -26,7 +26,7 @@ pub struct Contraction<'a> {
     pub problem: Problem,
 }
 
-impl<'a> Contraction<'a> {
+impl<'a> TiledProduct<'a> {
     pub fn of(kernel: &'a Kernel) -> Option<Self> {
         let (product, _) = kernel.product()?;
         let Instr::Product(operands, dtypes) = &kernel.values[product].instr else { return None };
@@ -50,7 +50,7 @@ impl<'a> Contraction<'a> {
             runs_along_depth,
             element_bytes: kernel.values[product].lane.size() as i64,
         };
-        Some(Contraction { kernel, product, sides, batch, depth_axes, problem })
+        Some(TiledProduct { kernel, product, sides, batch, depth_axes, problem })
     }
 
     fn lane(&self) -> Lane {

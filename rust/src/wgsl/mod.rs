@@ -18,7 +18,7 @@ mod tile;
 mod transpose;
 mod values;
 
-pub use contraction::Contraction;
+pub use contraction::TiledProduct;
 pub use shader::{Dispatch, Word};
 pub use tile::Tile;
 
@@ -65,13 +65,13 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn of(plan: &Plan, adapter: Adapter, choose_tile: impl Fn(&Contraction) -> Result<Tile>) -> Result<Program> {
+    pub fn of(plan: &Plan, adapter: Adapter, choose_tile: impl Fn(&TiledProduct) -> Result<Tile>) -> Result<Program> {
         let mut program =
             Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len(), adapter };
         for step in &plan.steps {
             match step {
                 Step::Fused(kernel) if kernel.shape.contains(&0) => {}
-                Step::Fused(kernel) => program.dispatches.push(match Contraction::of(kernel) {
+                Step::Fused(kernel) => program.dispatches.push(match TiledProduct::of(kernel) {
                     Some(contraction) => contraction.emit(choose_tile(&contraction)?, adapter)?,
                     None => loops(kernel, adapter)?,
                 }),

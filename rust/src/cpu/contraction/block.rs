@@ -8,7 +8,7 @@ use crate::cpu::transfer::{self, Axis, Mode, Transfer};
 use crate::kernel::{Access, Instr, Kernel};
 use crate::view::{Ints, View};
 
-pub(super) struct Block {
+pub(super) struct Patch {
     pub columns: usize,
     pub vectors: usize,
     /// For each variant of the depth.
@@ -53,8 +53,8 @@ fn spread_pitch(len: i64) -> usize {
     ((len as usize).div_ceil(16) | 1) * 16
 }
 
-impl Block {
-    pub fn new(sides: &Sides, extents: &[i64], depths: &[Ints]) -> Block {
+impl Patch {
+    pub fn new(sides: &Sides, extents: &[i64], depths: &[Ints]) -> Patch {
         let [rows, columns] = [&sides.rows, &sides.columns].map(|axes| size(extents, axes) as usize);
         let (lanes, panel) = sides.widths();
         let depth = size(&depths[0], &sides.depth) as usize;
@@ -73,7 +73,7 @@ impl Block {
             depth * if sides.method() == Method::Tiles { columns.next_multiple_of(panel) } else { columns };
         let copy_len = if sides.copies_direct() { spread_pitch(rows as i64) * spread_pitch(depth as i64) } else { 0 };
         let slab = |depth: &Ints| Slab::new(sides, &depth.iter().zip(extents).map(|(a, b)| a * b).collect::<Ints>());
-        Block {
+        Patch {
             columns,
             vectors,
             slabs: depths.iter().map(slab).collect(),

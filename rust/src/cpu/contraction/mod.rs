@@ -13,7 +13,7 @@ use super::threads::{Label, share_until, with_labelled_scratch};
 use crate::error::Result;
 use crate::kernel::{Arguments, Kernel};
 use crate::view::Ints;
-use block::Block;
+use block::Patch;
 use sides::{Method, Sides};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -21,7 +21,7 @@ use tiles::Product;
 
 static RUNS: AtomicUsize = AtomicUsize::new(0);
 
-pub(super) struct Contraction {
+pub(super) struct Gemm {
     /// The direct operand, then the packed one.
     operands: [Cursor; 2],
     /// The epilogue's cursors over the whole kernel, and which of them is the product's.
@@ -31,13 +31,13 @@ pub(super) struct Contraction {
     grid: Grid,
     depth_grid: Grid,
     /// For each variant of the block, the largest first.
-    blocks: Vec<Block>,
+    blocks: Vec<Patch>,
     multiply: Entry<Product>,
     work: usize,
 }
 
-impl Contraction {
-    pub fn new(kernel: Kernel) -> Contraction {
+impl Gemm {
+    pub fn new(kernel: Kernel) -> Gemm {
         let packed = sides::choose_packed(&kernel);
         let Sides { batch, rows, columns, depth, .. } = Sides::of(&kernel, packed);
         let kernel = kernel.arranged(&[batch, columns, rows].concat(), &depth);
@@ -59,12 +59,12 @@ impl Contraction {
             Method::Tiles => (tiles::multiplier(kernel.values[product].lane), 4),
             method => (streams::streamer(sides.dtypes[0], method == Method::Dots), 1),
         };
-        Contraction {
+        Gemm {
             operands: sides.operands.map(|access| Cursor::new(Some(access.buffer), access.size, &access.view)),
             cursors: Cursor::all(&kernel),
             product_cursor: kernel.stores.len()
                 + kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count(),
-            blocks: grid.variants().map(|extents| Block::new(&sides, &extents, &depths)).collect(),
+            blocks: grid.variants().map(|extents| Patch::new(&sides, &extents, &depths)).collect(),
             work: kernel.rows() as usize * (kernel.row_len() as usize / per_operation + kernel.values.len()),
             multiply,
             rank,

@@ -1,7 +1,7 @@
 //! A gather may read any page, so it is done ahead of its kernel, once for each. A position on another page reads zero.
 
-use super::Pager;
 use super::build::{raw_lane, span};
+use super::pager::Pager;
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, ValueId};
 use crate::scalar::{BinaryOp, Lane};

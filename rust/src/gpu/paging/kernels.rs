@@ -1,7 +1,7 @@
 //! Cuts a fused kernel's loop at the edges of pages.
 
-use super::Pager;
 use super::build::copy;
+use super::pager::Pager;
 use crate::error::{Result, bail};
 use crate::kernel::{Access, BufferId, Instr, Kernel, Step};
 use crate::view::{Ints, View};

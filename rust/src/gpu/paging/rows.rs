@@ -1,7 +1,7 @@
 //! Scans, sorts and scatters of more than a page, from those of a page.
 
-use super::Pager;
 use super::build::{copy, raw_lane, span};
+use super::pager::Pager;
 use crate::error::Result;
 use crate::kernel::{Access, BufferId, Instr, Kernel, Rows, Step};
 use crate::scalar::{BinaryOp, Lane};

@@ -2,12 +2,12 @@
 
 use super::inputs::{Variables, range};
 use crate::error::Result;
-use crate::graph::{NodeMap, Op, UOp, toposort};
-use crate::runtime::{self, Prepared, Settings};
+use crate::graph::{NodeMap, Op, UOp};
+use crate::runtime::{self, Argument, Closure, Lowered, Settings};
 use crate::storage::{Buffer, Device, Placement};
 use crate::sym::{Dim, Variable};
 use crate::tensor::random::word;
-use crate::transform::{Capacity, instantiate};
+use crate::transform::{Capacity, instantiate, work};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::num::NonZero;
@@ -17,7 +17,18 @@ const MAX_CAPACITIES: NonZero<usize> = NonZero::new(32).unwrap();
 /// A plan may do a quarter more work than the sizes at hand need, and this many elements more.
 const FREE_WORK: i64 = 1 << 18;
 
-type SharedPlan = Arc<(Prepared, Device)>;
+/// The least and the greatest value of each variable.
+type Ranges = Vec<(i64, i64)>;
+
+/// The recording as a function, for variables within some ranges.
+struct Planned {
+    closure: Closure,
+    ranges: Ranges,
+    /// Where values that have no device are computed.
+    device: Device,
+    /// For each of the closure's parameters: the recording's, and which of its shards.
+    parts: Vec<(usize, usize)>,
+}
 
 pub(super) struct Plans {
     pub roots: Vec<UOp>,
@@ -26,8 +37,8 @@ pub(super) struct Plans {
     is_written: Vec<bool>,
     /// Elements computed.
     work: Dim,
-    /// By the greatest value that each variable may have. `None` where no single plan will do.
-    by_capacity: Mutex<LruCache<Vec<i64>, Option<SharedPlan>>>,
+    /// `None` where the graph can have no spare room.
+    by_ranges: Mutex<LruCache<Ranges, Option<Arc<Planned>>>>,
 }
 
 /// What one call gives the graph.
@@ -42,18 +53,7 @@ pub(super) struct Call<'a> {
 
 impl Plans {
     pub fn new(roots: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
-        let computes =
-            |node: &&UOp| !node.op().is_movement() && node.op().annotated_source().is_none() && !node.src().is_empty();
-        // A write costs what it touches.
-        let size = |node: &UOp| {
-            if matches!(node.op(), Op::Scatter(_) | Op::Update(_)) { node.src().last().unwrap_or(node) } else { node }
-                .numel()
-        };
-        let work = toposort(&roots, |node| node.src())
-            .into_iter()
-            .filter(computes)
-            .fold(Dim::Fixed(0), |sum, node| &sum + &size(node));
-        Plans { roots, params, is_written, work, by_capacity: LruCache::new(MAX_CAPACITIES).into() }
+        Plans { work: work(&roots), roots, params, is_written, by_ranges: LruCache::new(MAX_CAPACITIES).into() }
     }
 
     /// The roots as a graph on this call's inputs.
@@ -66,33 +66,36 @@ impl Plans {
 
     /// The roots as data.
     pub fn compute(&self, call: &Call, settings: Settings) -> Result<Vec<UOp>> {
-        let limits = self.limits(call);
-        let within_limits = |variable: &Variable| range(variable, |slot| (variable.bounds().0, limits[slot]));
-        let capacity = Capacity::new(&within_limits);
-        let Some(planned) = self.plan(&limits, &capacity, settings)? else {
-            let roots = self.build(call)?;
-            let data = |(root, buffer): (&UOp, Buffer)| UOp::from_buffer(buffer, root.dtype(), root.shape());
-            return roots.iter().zip(runtime::evaluate(&roots, settings)?).map(data).collect();
+        let planned = self.planned(call, settings)?;
+        let settings = Settings { device: planned.device, ..settings };
+        let computed = self.inputs_to_compute(&planned, call, settings)?;
+        let argument = |number: usize| {
+            let (at, part) = planned.parts[number];
+            let whole = computed[at].as_ref().or_else(|| runtime::evaluated(&call.inputs[at]));
+            let buffer = &whole.expect("it has been computed").parts()[part];
+            // The node is held by its tensor, which is about to be given another, and by this call.
+            let is_donated = self.is_written(at) && call.is_own[at] && runtime::is_spare(&call.inputs[at], buffer);
+            Argument { is_donated, ..buffer.clone().into() }
         };
-        let (plan, settings) = (&planned.0, Settings { device: planned.1, ..settings });
-        let computed = self.inputs_to_compute(plan, call, &limits, settings)?;
-        let buffer = |at: usize| {
-            computed[at].as_ref().or_else(|| runtime::evaluated(&call.inputs[at])).expect("it has been computed")
-        };
-        // The node is held by its tensor, which is about to be given another, and by this call.
-        let is_spare = |at: usize| {
-            let node = &call.inputs[at];
-            call.is_own[at] && matches!(node.op(), Op::Buffer(_)) && node.references() == 2 && buffer(at).is_unique()
-        };
-        let buffers = plan.run(|at| buffer(at).clone(), is_spare, call.values, settings.interrupt)?;
-        let data = |(root, buffer): (&UOp, Buffer)| {
-            let data = UOp::from_buffer(buffer, root.dtype(), &capacity.shape(root.shape()))?;
+        let mut buffers = planned.closure.run(argument, call.values, settings)?.into_iter();
+        let range_of = |variable: &Variable| range(variable, |slot| planned.ranges[slot]);
+        let capacity = Capacity::new(&range_of);
+        let data = |root: &UOp| {
+            let data = UOp::from_buffer(
+                runtime::joined(root.placement(), &mut buffers),
+                root.dtype(),
+                &capacity.shape(root.shape()),
+            )?;
             if data.shape() == root.shape() {
                 return Ok(data);
             }
             data.apply(Op::Shrink(root.shape().iter().map(|size| (0.into(), call.variables.actual(size))).collect()))
         };
-        self.roots.iter().zip(buffers).map(data).collect()
+        self.roots.iter().map(data).collect()
+    }
+
+    fn is_written(&self, param: usize) -> bool {
+        self.is_written.get(param) == Some(&true)
     }
 
     /// The greatest value of each variable that the plan is to serve: its own bound, halved while that wastes too much.
@@ -113,49 +116,64 @@ impl Plans {
         limits
     }
 
-    fn plan(&self, limits: &[i64], capacity: &Capacity, settings: Settings) -> Result<Option<SharedPlan>> {
-        if let Some(planned) = self.by_capacity.lock().get(limits) {
-            return Ok(planned.clone());
-        }
-        let mut placements = self.roots.iter().map(UOp::placement).filter(|own| **own != Placement::Anywhere);
-        let device = match placements.next() {
-            None => Some(settings.device),
-            Some(first @ Placement::On(device)) if placements.all(|other| other == first) => Some(*device),
-            Some(_) => None,
-        };
-        let is_written = |at: usize| self.is_written.get(at) == Some(&true);
-        let planned = match (device, capacity.pad(&self.roots), capacity.pad(&self.params)) {
-            (Some(device), Ok(roots), Ok(params)) => {
-                Prepared::new(&roots, &params, is_written, Settings { device, ..settings })?
-                    .map(|plan| Arc::new((plan, device)))
+    /// With room for other sizes if it can have that, and else for just those of this call.
+    fn planned(&self, call: &Call, settings: Settings) -> Result<Arc<Planned>> {
+        let roomy: Ranges =
+            call.variables.0.iter().map(|variable| variable.bounds().0).zip(self.limits(call)).collect();
+        let exact: Ranges = call.values.iter().map(|&value| (value, value)).collect();
+        for ranges in [&roomy, &exact] {
+            let known = self.by_ranges.lock().get(ranges).cloned();
+            let planned = match known {
+                Some(known) => known,
+                None => {
+                    let made = self.plan(ranges, *ranges == exact, settings)?.map(Arc::new);
+                    let _evicted = self.by_ranges.lock().push(ranges.clone(), made.clone());
+                    made
+                }
+            };
+            if let Some(planned) = planned {
+                return Ok(planned);
             }
-            _ => None,
-        };
-        let _evicted = self.by_capacity.lock().push(limits.to_vec(), planned.clone());
-        Ok(planned)
+        }
+        unreachable!("exact sizes have a plan, or an error")
     }
 
-    /// The buffer of each parameter that the plan reads, unless its node has it.
-    fn inputs_to_compute(
-        &self,
-        plan: &Prepared,
-        call: &Call,
-        limits: &[i64],
-        settings: Settings,
-    ) -> Result<Vec<Option<Buffer>>> {
+    fn plan(&self, ranges: &Ranges, is_exact: bool, settings: Settings) -> Result<Option<Planned>> {
+        let range_of = |variable: &Variable| range(variable, |slot| ranges[slot]);
+        let capacity = Capacity::new(&range_of);
+        let (roots, params) = match capacity.pad(&self.roots).and_then(|roots| Ok((roots, capacity.pad(&self.params)?)))
+        {
+            Err(_) if !is_exact => return Ok(None),
+            padded => padded?,
+        };
+        // An input that is a view of another has its path in place of a placeholder.
+        let leaves = || params.iter().enumerate().filter(|(_, param)| param.src().is_empty());
+        let lowered = Lowered::of(roots.iter().chain(leaves().map(|leaf| leaf.1)))?;
+        let shards =
+            |(at, param): (usize, &UOp)| (0..param.placement().devices().len().max(1)).map(move |part| (at, part));
+        let parts: Vec<_> = leaves().flat_map(shards).collect();
+        let device =
+            roots.iter().find_map(|root| root.placement().devices().first().copied()).unwrap_or(settings.device);
+        let (roots, params) = (lowered.parts(&roots), lowered.parts(leaves().map(|leaf| leaf.1)));
+        let closure =
+            Closure::new(&roots, &params, |number| self.is_written(parts[number].0), Settings { device, ..settings })?;
+        Ok(Some(Planned { closure, ranges: ranges.clone(), device, parts }))
+    }
+
+    /// The buffer of each parameter that the function reads, unless its node has it.
+    fn inputs_to_compute(&self, planned: &Planned, call: &Call, settings: Settings) -> Result<Vec<Option<Buffer>>> {
         let (mut buffers, mut pending, mut nodes) = (vec![None; self.params.len()], Vec::new(), Vec::new());
-        for at in plan.params() {
+        for at in planned.closure.params().map(|number| planned.parts[number].0) {
             let Some(node) = call.inputs.get(at) else {
                 buffers[at] =
                     Some(runtime::upload(&call.random[at - call.inputs.len()].to_le_bytes(), settings.device)?);
                 continue;
             };
-            let shape = self.params[at].shape();
-            if shape.iter().any(|size| size.has_variable(&|variable| variable.slot().is_some())) {
-                nodes.push(at_capacity(node, call.variables, limits, settings)?);
-            } else if runtime::evaluated(node)
-                .is_none_or(|buffer| buffer.device() != settings.device || buffer.is_overwritten())
-            {
+            let is_elsewhere =
+                |buffer: &Buffer| *node.placement() == Placement::Anywhere && buffer.device() != settings.device;
+            if self.params[at].shape().iter().any(|size| size.has_variable(&|variable| variable.slot().is_some())) {
+                nodes.push(at_capacity(node, call.variables, &planned.ranges, settings)?);
+            } else if runtime::evaluated(node).is_none_or(|buffer| is_elsewhere(buffer) || buffer.is_overwritten()) {
                 nodes.push(node.clone());
             } else {
                 continue;
@@ -170,13 +188,13 @@ impl Plans {
     }
 }
 
-/// An argument with room for the limits of the variables in its shape.
-fn at_capacity(node: &UOp, variables: &Variables, limits: &[i64], settings: Settings) -> Result<UOp> {
-    let within_limits = |variable: &Variable| match variables.0.iter().position(|known| known == variable) {
-        Some(slot) => (variable.bounds().0, limits[slot]),
+/// An argument with room for the ranges of the variables in its shape.
+fn at_capacity(node: &UOp, variables: &Variables, ranges: &Ranges, settings: Settings) -> Result<UOp> {
+    let range_of = |variable: &Variable| match variables.0.iter().position(|known| known == variable) {
+        Some(slot) => ranges[slot],
         None => range(variable, |_| variable.bounds()),
     };
-    let (capacity, node) = (Capacity::new(&within_limits), std::slice::from_ref(node));
+    let (capacity, node) = (Capacity::new(&range_of), std::slice::from_ref(node));
     // What has no form at capacity is computed at its own size, and is then just data.
     let padded = capacity.pad(node).or_else(|_| runtime::evaluate(node, settings).and_then(|_| capacity.pad(node)));
     Ok(padded?.remove(0))

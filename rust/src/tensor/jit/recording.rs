@@ -128,7 +128,7 @@ impl Trace {
             view.0.lock().leave_unreachable_base()?;
         }
 
-        let mut table = Table::default();
+        let mut table = Outcomes::default();
         self.stand_ins.iter().chain(&adopted).for_each(|tensor| table.list(tensor, Change::Same));
         for (at, tensor) in self.stand_ins.iter().chain(&adopted).enumerate().filter(|(_, own)| view_of(own).is_none())
         {
@@ -165,7 +165,7 @@ impl Trace {
             at += 1;
         }
 
-        let Table { outcomes, roots, .. } = table;
+        let Outcomes { outcomes, roots, .. } = table;
         // A function that trains, or fills a cache, would otherwise chain every call's history to the last.
         let changes_state = outcomes[..self.inputs.len() + adopted.len()].iter().any(|outcome| {
             matches!(outcome.grad, GradChange::Becomes(_) | GradChange::Withheld)
@@ -212,14 +212,14 @@ impl Recording {
 
 /// The tensors that outlive a call, and the values to compute for them.
 #[derive(Default)]
-struct Table {
+struct Outcomes {
     tensors: Vec<Tensor>,
     numbers: FxHashMap<usize, usize>,
     outcomes: Vec<Outcome>,
     roots: Vec<UOp>,
 }
 
-impl Table {
+impl Outcomes {
     fn root(&mut self, node: UOp) -> usize {
         self.roots.push(node);
         self.roots.len() - 1

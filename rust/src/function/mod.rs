@@ -1,0 +1,9 @@
+//! A closed program with a signature. It is all that the scheduler, the caches, loops and jit know of a graph.
+
+mod family;
+mod form;
+mod stages;
+
+pub use family::{Pattern, Skeleton};
+pub use form::{Builder, Ending, Entry, EntryId, Function, Input, Loop, Place};
+pub use stages::{Stage, Stages, Work};

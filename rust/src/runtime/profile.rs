@@ -1,0 +1,63 @@
+//! What each kernel is, and how long it took.
+
+use super::counters::Counters;
+use crate::error::{Result, ensure};
+use crate::kernel::Step;
+use crate::storage::Device;
+use parking_lot::Mutex;
+use std::time::Instant;
+
+/// One kernel, or a copy, loop or host call that comes between kernels.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub device: Device,
+    /// The operations that it fuses, in order.
+    pub operations: Vec<String>,
+    /// The sizes that it loops over.
+    pub sizes: Vec<i64>,
+    pub flops: u64,
+    pub bytes: u64,
+    /// Its WGSL, or the interpreter's instructions. A profile leaves it empty.
+    pub code: String,
+}
+
+impl Report {
+    pub(super) fn of(step: &Step, device: Device, code: String) -> Report {
+        let cost = Counters::for_steps(std::slice::from_ref(step));
+        Report {
+            device,
+            operations: step.operations(),
+            sizes: step.sizes(),
+            flops: cost.operations,
+            bytes: cost.bytes,
+            code,
+        }
+    }
+}
+
+/// A kernel that ran, with when it began and how long it took, in seconds from the profile's start.
+pub type Event = (Report, f64, f64);
+
+static PROFILE: Mutex<Option<(Instant, Vec<Event>)>> = Mutex::new(None);
+
+/// From now on, the kernels of all threads are run one at a time, and waited for.
+pub fn start_profile() -> Result<()> {
+    let mut profile = PROFILE.lock();
+    ensure!(profile.is_none(), Runtime, "a profile is already being taken");
+    *profile = Some((Instant::now(), Vec::new()));
+    Ok(())
+}
+
+pub fn finish_profile() -> Vec<Event> {
+    PROFILE.lock().take().map(|profile| profile.1).unwrap_or_default()
+}
+
+pub(super) fn is_profiling() -> bool {
+    PROFILE.lock().is_some()
+}
+
+pub(super) fn record(report: Report, began: Instant, ended: Instant) {
+    if let Some((start, events)) = &mut *PROFILE.lock() {
+        events.push((report, (began - *start).as_secs_f64(), (ended - began).as_secs_f64()));
+    }
+}
