@@ -22,7 +22,7 @@ fn leading_bits(x: vec2u) -> u32 { return (x.y >> 1u) | u32(((x.y & 1u) | x.x) !
 
 fn u64_to_f32(x: vec2u) -> f32 {
     let zeros = leading_zeros(x);
-    let digits = rounded_off(leading_bits(shl_u64(x, vec2u(zeros, 0u))), 7u);
+    let digits = rounded_off(leading_bits(raised(x, zeros)), 7u);
     return from_bits(select(((189u - zeros) << 23u) + digits, 0u, zeros == 64u));
 }
 
@@ -52,38 +52,39 @@ fn f32_to_i64(x: f32) -> vec2u {
     return select(select(saturated, negated_if(whole_part(x), has_sign(x)), magnitude(x) < 0x5f000000u), vec2u(0u), is_nan(x));
 }
 
-// Without the feature, a float64 is its two words.
-fn to_double(words: vec2u) -> Double { return words; }
-
-fn words_of(x: Double) -> vec2u { return x; }
-
 fn f64_to_f32(value: Double) -> f32 {
     let x = words_of(value);
     let biased = i32((x.y >> 20u) & 0x7ffu) - 896;
-    let digits = leading_bits(shl_u64(x, vec2u(11u, 0u)) | vec2u(0u, 0x80000000u));
+    let digits = leading_bits(raised(x, 11u) | vec2u(0u, 0x80000000u));
     let finite = (u32(clamp(biased, 1, 255) - 1) << 23u) + rounded_off(digits, u32(8 - min(biased, 1)));
-    let was_nan = cmplt_u64(vec2u(0u, 0x7ff00000u), x & vec2u(0xffffffffu, 0x7fffffffu));
-    return from_bits(select(min(finite, 0x7f800000u), 0x7fc00000u, was_nan) | (x.y & 0x80000000u));
+    return from_bits(select(min(finite, 0x7f800000u), 0x7fc00000u, is_nan64(value)) | (x.y & 0x80000000u));
 }
 
-// The float64 nearest to `x * 2^scale`.
-fn scaled_to_f64(x: vec2u, scale: i32, is_minus: bool) -> vec2u {
-    let zeros = leading_zeros(x);
-    let top = shl_u64(x, vec2u(zeros, 0u));
-    let digits = add_u64(shr_u64(top, vec2u(11u, 0u)), vec2u(rounded_off(top.x & 0xfffu, 11u) - ((top.x >> 11u) & 1u), 0u));
-    let size = select(digits + vec2u(0u, u32(1085 + scale - i32(zeros)) << 20u), vec2u(0u), zeros == 64u);
-    return size | vec2u(0u, u32(is_minus) << 31u);
+fn f64_to_u64(x: Double) -> vec2u {
+    let digits = shr_u64(raised(significand64(x), 11u), vec2u(1086u - exponent64(x), 0u));
+    return select(select(vec2u(0xffffffffu), digits, size64(x) < 0x43f00000u), vec2u(0u), has_sign64(x) | is_nan64(x));
 }
+
+// The whole part, no further from zero than `limit`, or than one more where `x` is negative.
+fn bounded_whole(x: Double, limit: vec2u) -> vec2u {
+    let size = min_u64(f64_to_u64(abs_f64(x)), add_u64(limit, vec2u(u32(has_sign64(x)), 0u)));
+    return negated_if(size, has_sign64(x));
+}
+
+fn f64_to_i64(x: Double) -> vec2u { return bounded_whole(x, vec2u(0xffffffffu, 0x7fffffffu)); }
+
+fn f64_to_i32(x: Double) -> i32 { return i32(bounded_whole(x, vec2u(0x7fffffffu, 0u)).x); }
+
+fn f64_to_u32(x: Double) -> u32 { return min_u64(f64_to_u64(x), vec2u(0xffffffffu, 0u)).x; }
 
 fn f32_to_f64(x: f32) -> Double {
-    let finite = scaled_to_f64(vec2u(significand(magnitude(x)), 0u), i32(exponent(magnitude(x))) - 150, has_sign(x));
-    let other = vec2u(0u, (bitcast<u32>(x) & 0x80000000u) | 0x7ff00000u | (u32(is_nan(x)) << 19u));
-    return to_double(select(other, finite, is_finite(x)));
+    let finite = nearest64(vec2u(significand(magnitude(x)), 0u), i32(exponent(magnitude(x))) - 150, false);
+    return flipped_if(select(select(infinity64(), nan64(), is_nan(x)), finite, is_finite(x)), has_sign(x));
 }
 
-fn u64_to_f64(x: vec2u) -> Double { return to_double(scaled_to_f64(x, 0, false)); }
+fn u64_to_f64(x: vec2u) -> Double { return nearest64(x, 0, false); }
 
-fn i64_to_f64(x: vec2u) -> Double { return to_double(scaled_to_f64(abs_i64(x), 0, is_negative(x))); }
+fn i64_to_f64(x: vec2u) -> Double { return nearest64(abs_i64(x), 0, is_negative(x)); }
 
 fn u32_to_f64(x: u32) -> Double { return u64_to_f64(u32_to_u64(x)); }
 
@@ -100,6 +101,10 @@ fn unpack_float16(stored: u32) -> f32 {
     let size = stored & 0x7fffu;
     let normal = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
     return from_bits(select(normal, bitcast<u32>(f32(size) * 5.9604644775390625e-8), size < 0x400u) | ((stored & 0x8000u) << 16u));
+}
+
+fn unpack_float16s(stored: vec4u) -> vec4f {
+    return vec4f(unpack_float16(stored.x), unpack_float16(stored.y), unpack_float16(stored.z), unpack_float16(stored.w));
 }
 
 fn pack_bfloat16(lane: u32) -> u32 { return select(rounded_off(lane, 16u), (lane >> 16u) | 0x40u, is_nan(from_bits(lane))); }

@@ -31,9 +31,31 @@ fn add_f32(a: f32, b: f32) -> f32 { return opaque(a) + b; }
 
 fn sub_f32(a: f32, b: f32) -> f32 { return opaque(a) - b; }
 
-fn mul_f32(a: f32, b: f32) -> f32 { return opaque(a) * b; }
+// The product is hidden too, or it would be fused into a sum, and `a * a - a * a` would not be 0.
+fn mul_f32(a: f32, b: f32) -> f32 { return opaque(opaque(a) * b); }
 
-fn fdiv_f32(a: f32, b: f32) -> f32 { return opaque(a) / b; }
+fn is_normal(x: f32) -> bool { return magnitude(x) - 0x800000u < 0x7f000000u; }
+
+fn normal_digits(x: f32) -> u32 { return (bitcast<u32>(x) & 0x7fffffu) | 0x800000u; }
+
+// Hardware multiplies by a rough reciprocal, so that `n / n` may be less than 1. The exact remainder of that guess, in
+// integers, tells which float is nearest. No quotient in the normal range is a tie.
+fn fdiv_f32(a: f32, b: f32) -> f32 {
+    let divisor = normal_digits(b);
+    let is_less = u32(normal_digits(a) < divisor);
+    let dividend = normal_digits(a) << is_less;
+    let inverse = 1.0 / f32(divisor);
+    let guess = u32(f32(dividend) * (inverse * 8388608.0));
+    let rest = i32((dividend << 23u) - guess * divisor);
+    let missed = i32(floor(f32(rest) * inverse));
+    let digits = guess + u32(missed) + u32(rest - missed * i32(divisor) > i32(divisor >> 1u));
+    let scale = i32(magnitude(a) >> 23u) - i32(magnitude(b) >> 23u) + 126 - i32(is_less);
+    let size = min((u32(min(scale, 254)) << 23u) + digits, 0x7f800000u);
+    let exact = from_bits(size | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & 0x80000000u));
+    // The reciprocal of a huge number may be flushed to 0, which infinity must not meet.
+    let edge = opaque(a) / select(b, copy_sign(1.0, b), !is_finite(a) & is_finite(b));
+    return select(edge, exact, is_normal(a) & is_normal(b) & (scale >= 0));
+}
 
 fn ordered(a: f32, b: f32) -> bool { return max(magnitude(a), magnitude(b)) <= 0x7f800000u; }
 
@@ -62,9 +84,15 @@ fn trunc_f32(x: f32) -> f32 { return whole(x, trunc(x)); }
 
 fn round_f32(x: f32) -> f32 { return whole(x, round(x)); }
 
+// Corrected as a quotient is.
 fn sqrt_f32(x: f32) -> f32 {
-    if magnitude(x) == 0u || bitcast<u32>(x) == 0x7f800000u { return x; }
-    return select(sqrt(x), nan(), has_sign(x) | is_nan(x));
+    let biased = magnitude(x) >> 23u;
+    let square = normal_digits(x) << (~biased & 1u);
+    let guess = u32(sqrt(f32(square) * 8388608.0));
+    let root = guess + u32(i32(floor(f32(i32((square << 23u) - guess * guess)) * (0.5 / f32(guess)))));
+    let exact = from_bits((((biased + 125u) / 2u) << 23u) + root + u32(i32((square << 23u) - root * root) > i32(root)));
+    let positive = select(select(x, sqrt(x), biased == 0u), exact, is_normal(x));
+    return select(select(positive, nan(), has_sign(x)), x, magnitude(x) == 0u);
 }
 
 // A finite magnitude as `significand * 2^(exponent - 150)`.
@@ -96,11 +124,11 @@ fn floormod_f32(a: f32, b: f32) -> f32 {
 fn floordiv_f32(a: f32, b: f32) -> f32 {
     if magnitude(b) == 0u { return a / b; }
     let remainder = cmod_f32(a, b);
-    let quotient = round_f32(opaque(a - remainder) / b) - select(0.0, 1.0, wraps(remainder, b));
+    let quotient = round_f32(fdiv_f32(a - remainder, b)) - select(0.0, 1.0, wraps(remainder, b));
     return select(quotient, from_bits((bitcast<u32>(a) ^ bitcast<u32>(b)) & 0x80000000u), magnitude(quotient) == 0u);
 }
 
-fn cdiv_f32(a: f32, b: f32) -> f32 { return trunc_f32(a / b); }
+fn cdiv_f32(a: f32, b: f32) -> f32 { return trunc_f32(fdiv_f32(a, b)); }
 
 // Unsigned keys that order as the floats do, with the zeros equal and NaN last.
 fn sort_key_f32(x: f32) -> vec2u {

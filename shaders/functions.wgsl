@@ -35,14 +35,21 @@ fn expm1_f32(x: f32) -> f32 {
     return copy_sign(small_expm1(less_ln2(x, n)) * scale + opaque(scale - 1.0), x);
 }
 
+// For `0 <= a <= b`, where `b` is neither tiny nor huge. One Newton step costs less than `fdiv_f32`, and suffices for a
+// half or a whole to be exact.
+fn proper_fraction(a: f32, b: f32) -> f32 {
+    let guess = opaque(a / b);
+    return min(guess + opaque(a - guess * b) / b, 1.0);
+}
+
 fn tanh_f32(x: f32) -> f32 {
     let grown = expm1_f32(2.0 * from_bits(min(magnitude(x), 0x41200000u)));
-    return select(copy_sign(select(grown / (grown + 2.0), 1.0, grown > 1e8), x), x, is_nan(x));
+    return select(copy_sign(select(proper_fraction(grown, grown + 2.0), 1.0, grown > 1e8), x), x, is_nan(x));
 }
 
 fn sigmoid_f32(x: f32) -> f32 {
     let decay = exp_f32(neg_f32(abs_f32(x)));
-    return select(1.0, decay, has_sign(x)) / (1.0 + decay);
+    return select(proper_fraction(select(1.0, decay, has_sign(x)), opaque(1.0 + decay)), x, is_nan(x));
 }
 
 // `n` and `ln m`, where a positive, finite `x` is `m * 2^n` and `m` is within a factor √2 of 1.
@@ -134,7 +141,7 @@ fn turned_sine(x: f32, quarters: u32) -> f32 {
         let low = vec2u(wide_product(digits, two_over_pi(start + 64)).y, digits * two_over_pi(start));
         let turns = add_u64(wide_product(digits, two_over_pi(start + 32)), low);
         quadrant += (turns.y + 0x20000000u) >> 30u;
-        r = i64_to_f32(shl_u64(turns, vec2u(2u, 0u))) * 8.51530395e-20;
+        r = i64_to_f32(raised(turns, 2u)) * 8.51530395e-20;
     }
     let z = r * r;
     let sine = r + r * z * (((z / 362880.0 - 1.0 / 5040.0) * z + 1.0 / 120.0) * z - 1.0 / 6.0);

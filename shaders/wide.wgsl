@@ -47,18 +47,20 @@ fn max_i64(a: vec2u, b: vec2u) -> vec2u { return select(a, b, cmplt_i64(a, b)); 
 
 fn min_i64(a: vec2u, b: vec2u) -> vec2u { return select(b, a, cmplt_i64(a, b)); }
 
-fn shift_count(b: vec2u) -> u32 { return select(64u, min(b.x, 64u), b.y == 0u); }
-
-// A count that has wrapped below zero shifts everything out, so each term is zero unless it applies.
-fn shl_u64(a: vec2u, b: vec2u) -> vec2u {
-    let n = shift_count(b);
-    return vec2u(shl_u32(a.x, n), shl_u32(a.y, n) | shr_u32(a.x, 32u - n) | shl_u32(a.x, n - 32u));
+// These shift by a count modulo 64.
+fn raised(x: vec2u, count: u32) -> vec2u {
+    let moved = vec2u(x.x << (count & 31u), (x.y << (count & 31u)) | ((x.x >> 1u) >> (~count & 31u)));
+    return select(moved, vec2u(0u, moved.x), (count & 32u) != 0u);
 }
 
-fn shr_u64(a: vec2u, b: vec2u) -> vec2u {
-    let n = shift_count(b);
-    return vec2u(shr_u32(a.x, n) | shl_u32(a.y, 32u - n) | shr_u32(a.y, n - 32u), shr_u32(a.y, n));
+fn lowered(x: vec2u, count: u32) -> vec2u {
+    let moved = vec2u((x.x >> (count & 31u)) | ((x.y << 1u) << (~count & 31u)), x.y >> (count & 31u));
+    return select(moved, vec2u(moved.y, 0u), (count & 32u) != 0u);
 }
+
+fn shl_u64(a: vec2u, b: vec2u) -> vec2u { return select(vec2u(0u), raised(a, b.x), (b.y == 0u) & (b.x < 64u)); }
+
+fn shr_u64(a: vec2u, b: vec2u) -> vec2u { return select(vec2u(0u), lowered(a, b.x), (b.y == 0u) & (b.x < 64u)); }
 
 fn shr_i64(a: vec2u, b: vec2u) -> vec2u { return select(shr_u64(a, b), ~shr_u64(~a, b), is_negative(a)); }
 
@@ -71,7 +73,7 @@ fn divide(a: vec2u, b: vec2u) -> vec4u {
     var quotient = vec2u(0u);
     var rest = a;
     for (var bit = i32(leading_zeros(b)) - i32(leading_zeros(a)); bit >= 0; bit--) {
-        let step = shl_u64(b, vec2u(u32(bit), 0u));
+        let step = raised(b, u32(bit));
         let fits = cmple_u64(step, rest);
         rest = select(rest, sub_u64(rest, step), fits);
         quotient = add_u64(quotient, quotient) | vec2u(u32(fits), 0u);
@@ -105,7 +107,7 @@ fn floormod_i64(a: vec2u, b: vec2u) -> vec2u { return signed_divide(a, b, true).
 fn pow_u64(a: vec2u, b: vec2u) -> vec2u {
     var power = vec2u(1u, 0u);
     var base = a;
-    for (var rest = b; any(rest != vec2u(0u)); rest = shr_u64(rest, vec2u(1u, 0u))) {
+    for (var rest = b; any(rest != vec2u(0u)); rest = lowered(rest, 1u)) {
         power = select(power, mul_u64(power, base), (rest.x & 1u) == 1u);
         base = mul_u64(base, base);
     }

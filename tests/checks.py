@@ -7,7 +7,6 @@ import os
 import numpy as np
 import pytest
 from rgtensor import Tensor
-from rgtensor.webgpu.driver import driver_for
 
 
 def assert_close(ours, expected, tolerance=2e-5):
@@ -56,10 +55,6 @@ def widened(array):
 
 def outputs(result):
     return list(result) if isinstance(result, tuple | list) else [result]
-
-
-def has_float64(device):
-    return device == "CPU" or driver_for(0).has_float64
 
 
 def import_torch():

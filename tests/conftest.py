@@ -14,12 +14,19 @@ if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.
     driver.Driver.binding_bytes = property(lambda _: int(os.environ["BINDING_BYTES"]), lambda *_: None)
 
+if "ROUGH_ARITHMETIC" in os.environ:
+    import rough_arithmetic
+
+    rough_arithmetic.install()
+
 if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
     import strict_wgsl
 
     def create_strictly(self, source, writable, create=driver.Driver.create_pipeline):
+        # wgpu goes first, since its errors are the ones that users see.
+        pipeline = create(self, source, writable)
         strict_wgsl.validate(source, is_plain=not self.features and self.workgroup_bytes == 16 << 10)
-        return create(self, source, writable)
+        return pipeline
 
     driver.Driver.create_pipeline = create_strictly
 

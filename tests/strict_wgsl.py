@@ -20,7 +20,7 @@ def device(is_plain):
     utils.wait(webgpu.wgpuInstanceRequestAdapterF(utils.instance, options, request))
     if is_plain:
         return webgpu.wgpuAdapterCreateDevice(found[0], ctypes.pointer(webgpu.WGPUDeviceDescriptor()))
-    return utils.request_device_sync(found[0], [webgpu.WGPUFeatureName_Subgroups])
+    return utils.request_device_sync(found[0], [webgpu.WGPUFeatureName_Subgroups, webgpu.WGPUFeatureName_ShaderF16])
 
 
 def in_standard_terms(source):

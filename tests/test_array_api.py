@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import rgtensor.numpy as rnp
 from array_api_cases import ALL, BINARY, CASES, COMPLEX, FLOAT, KINDS, SPECIAL, UNARY, Draws
-from checks import has_float64
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -150,8 +149,6 @@ def test_every_function_has_a_case_and_the_same_arguments():
 
 @pytest.mark.parametrize("name", CASES)
 def test_function(device, name):
-    if not has_float64(device):
-        pytest.skip("the device has no float64 arithmetic")
 
     # Each example on WebGPU compiles shaders.
     @settings(
@@ -177,8 +174,6 @@ EDGES = [*SPECIAL, 3.0, -2.0, 1e-20, -1e30, 30.0]
 @pytest.mark.parametrize("dtype", FLOAT, ids=str)
 def test_real_special_cases(device, dtype):
     """The standard's cases are all among these points, and fix the signs of zeros."""
-    if dtype == np.float64 and not has_float64(device):
-        pytest.skip("the device has no float64 arithmetic")
     points = np.array(EDGES, dtype)
     calls = [(name, [points]) for name in names_in(UNARY, dtype)]
     calls += [(name, np.meshgrid(points, points)) for name in [*names_in(BINARY, dtype), "multiply", "divide", "pow"]]

@@ -6,7 +6,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from checks import assert_close, assert_same, has_float64
+from checks import assert_close, assert_same
 from rgtensor import Tensor, dtypes
 from rgtensor.dtype import to_numpy_dtype
 
@@ -16,11 +16,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def each(*group):
     return pytest.mark.parametrize("dtype", group, ids=lambda dtype: dtype.name)
-
-
-def skip_doubles_if_lacking(device, *used):
-    if {dtypes.float64, dtypes.complex128} & set(used) and not has_float64(device):
-        pytest.skip("the device has no float64 arithmetic")
 
 
 def edge_values(dtype):
@@ -77,7 +72,6 @@ ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, opera
 
 @each(*dtypes.ints, *dtypes.floats)
 def test_arithmetic_is_numpys(device, dtype):
-    skip_doubles_if_lacking(device, dtype)
     a, b = pairs(dtype)
     x, y = Tensor(a), Tensor(b)
     bitwise = [operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift]
@@ -111,7 +105,6 @@ def test_integer_powers_wrap(device, dtype):
 
 @each(dtypes.float32, dtypes.float64)
 def test_float_division_and_powers_at_the_edges(device, dtype):
-    skip_doubles_if_lacking(device, dtype)
     a, b = pairs(dtype)
     for op in (operator.truediv, operator.pow):
         ours, expected = op(Tensor(a), Tensor(b)).numpy(), op(a, b)
@@ -123,9 +116,6 @@ def test_float_division_and_powers_at_the_edges(device, dtype):
 @each(*dtypes.all)
 def test_casts_are_numpys(device, dtype):
     for target in dtypes.all:
-        is_double = bool({dtypes.float64, dtypes.complex128} & {dtype, target})
-        if is_double and not has_float64(device) and not target.kind.startswith(("float", "complex")):
-            continue
         array = edge_values(dtype)
         if dtype.kind in ("float", "complex") and dtypes.is_int(target):
             array = array[(target.min <= np.trunc(array.real)) & (array.real.astype(float) < target.max)]
@@ -165,7 +155,6 @@ def test_half_types_accumulate_in_float32(device, dtype):
 
 @each(*dtypes.ints, *dtypes.floats, dtypes.bool)
 def test_reductions_scans_and_sorts(device, rng, dtype):
-    skip_doubles_if_lacking(device, dtype)
     array = rng.choice(edge_values(dtype), (40, 37))
     array[:20] = np.where(np.isfinite(array[:20]), array[:20], array.dtype.type(1))
     x, plain = Tensor(array), array.astype(np.float32) if dtype is dtypes.bfloat16 else array
@@ -198,7 +187,6 @@ def test_functions_are_accurate_over_the_whole_range(device, rng, name):
 
 @pytest.mark.parametrize("name", FUNCTIONS.split())
 def test_float64_functions_are_accurate_over_the_whole_range(device, rng, name):
-    skip_doubles_if_lacking(device, dtypes.float64)
     bits = rng.integers(1 << 64, size=20_000, dtype=np.uint64).view(np.float64)
     near = [rng.uniform(-width, width, 5000) + centre for centre, width in [(0, 1), (1, 1e-3), (0, 10), (0, 709)]]
     x = np.concatenate([bits[~(abs(bits) < 1e-300)], *near, np.arange(99) * np.pi / 2, edge_values(dtypes.float64)])
@@ -208,7 +196,6 @@ def test_float64_functions_are_accurate_over_the_whole_range(device, rng, name):
 
 @each(dtypes.complex64, dtypes.complex128)
 def test_complex_numbers(device, rng, dtype):
-    skip_doubles_if_lacking(device, dtype)
     a, b = (rng.normal(size=(2, 20, 20)) + 1j * rng.normal(size=(2, 20, 20))).astype(to_numpy_dtype(dtype))
     x, y, tolerance = Tensor(a), Tensor(b), 2e-5 if dtype is dtypes.complex64 else 1e-13
     assert_close(
@@ -216,23 +203,6 @@ def test_complex_numbers(device, rng, dtype):
     )
     assert_close(abs(x * 1e30) / 1e30, abs(a), tolerance)
     assert_close((x * 1e30) / (y * 1e30), a / b, tolerance)
-
-
-def test_float64_arithmetic_on_webgpu_names_the_way_out(webgpu):
-    if has_float64("WEBGPU"):
-        pytest.skip("the run on a plain device has this test")
-    x = Tensor(np.arange(3.0))
-    for result in (
-        x + 1,
-        x.exp(),
-        x.sum(),
-        x.argsort(),
-        x.expand(16, 16, 3) @ x.expand(16, 3).T,
-        x.cast("complex128") * 2j,
-    ):
-        with pytest.raises(NotImplementedError, match=r"shader-f64.*DEV=CPU"):
-            result.realize()
-    assert x.float().sum().item() == 3
 
 
 @each(*dtypes.all)

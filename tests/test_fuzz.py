@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from checks import assert_close, assert_same, has_float64
+from checks import assert_close, assert_same
 from fuzz import judging
 from fuzz.generating import generate
 from fuzz.shrinking import shrunk
@@ -13,7 +13,7 @@ from rgtensor import Tensor
 
 def check(seeds, device, under=()):
     for seed in seeds:
-        if judging.fault(program := generate(seed, has_float64(device), under), device):
+        if judging.fault(program := generate(seed, under), device):
             pytest.fail("\n".join(map(str, shrunk(program, lambda smaller: judging.fault(smaller, device)))))
 
 

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from checks import assert_close, assert_same, finite_differences, has_float64
+from checks import assert_close, assert_same, finite_differences
 from rgtensor import GlobalCounters, Tensor, Variable, dtypes, grad, jit, jvp
 from rgtensor.dtype import to_numpy_dtype
 from rgtensor.uop.ops import Ops
@@ -210,8 +210,6 @@ def test_every_dtype_is_read_written_and_differentiated(device, dtype):
     assert_same(x[index], array[index])
     for place in (index, s[1:, 2], s[[3, 0]], ARRAY > 2):
         assert_same(x.at[place].set(Tensor([1.0])), updated(array, place, "set", 1))
-    if dtype in (dtypes.float64, dtypes.complex128) and not has_float64(device):
-        return
     if dtype is dtypes.bool:
         scale = Tensor(1.0)
         (x[index] * scale).backward()

@@ -6,7 +6,7 @@ INDEXING_EXAMPLES sets how many of each are tried on each device.
 import os
 
 import numpy as np
-from checks import assert_same, has_float64
+from checks import assert_same
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from rgtensor import Tensor
@@ -127,7 +127,6 @@ def test_an_index_expression(device, random):
 def test_a_sequence_of_views_writes_and_realizes(device, random):
     array = draw_array(random)
     pairs = [(Tensor(array), array)]
-    can_add = array.dtype != np.float64 or has_float64(device)
     for _ in range(random.randint(1, 12)):
         x, array = random.choice(pairs)
         action = random.choice(
@@ -152,7 +151,7 @@ def test_a_sequence_of_views_writes_and_realizes(device, random):
             values = draw_values(random, array[index].shape, array.dtype)
             x[in_our_forms(random, index)] = values
             last_write_wins(array, index, values)
-        elif action == "add" and can_add:
+        elif action == "add":
             x[index] += array.dtype.type(1)
             array[index] += array.dtype.type(1)
         elif action == "move":

@@ -68,7 +68,7 @@ def test_products_in_every_layout(rng, dtype, sizes):
 
 
 @pytest.mark.parametrize("masking", ["none", "causal", "bool", "float"])
-@pytest.mark.parametrize("sizes", [(200, 180, 16, 8), (131, 257, 5, 7)])
+@pytest.mark.parametrize("sizes", [(200, 180, 16, 8), (131, 257, 5, 7), (17, 2051, 128, 80), (257, 256, 100, 128)])
 def test_attention_is_one_kernel(rng, sizes, masking):
     count, keys, width, mixed = sizes
     q, k, v = (2 * rng.normal(size=(8, *shape)).astype("f") for shape in [(count, width), (keys, width), (keys, mixed)])
@@ -113,6 +113,7 @@ def test_passes_are_timed_by_the_device():
 PRODUCT = """
 import hashlib, numpy as np
 from rgtensor.webgpu.driver import Driver
+Tensor([0]).realize()
 create = Driver.create_pipeline
 Driver.create_pipeline = lambda self, source, writable: (print(hash(source)), create(self, source, writable))[1]
 a, b = np.random.default_rng(0).random((2, 252, 72), np.float32)

@@ -30,7 +30,7 @@ def printed_by(script, **settings):
 
 def test_on_a_plain_device(webgpu):
     passes(
-        ["dtypes", "webgpu_limits", "webgpu_kernels"],
+        ["dtypes", "rounding", "webgpu_limits", "webgpu_kernels"],
         "webgpu and not test_on_ and not tuner",
         RGTENSOR_WEBGPU_LIMITS="default",
     )

@@ -14,6 +14,7 @@ from .transforms.jacobians import hessian, jacobian
 from .transforms.jit.calls import TinyJit, jit
 from .transforms.jit.tracing import JitError
 from .uop.node import UOp
+from .webgpu.kernels import wgsl_kernel
 
 Variable = UOp.variable
 
@@ -45,5 +46,6 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "wgsl_kernel",
     "while_loop",
 ]

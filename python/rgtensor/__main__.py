@@ -1,5 +1,6 @@
-"""Lists the devices, and says why a GPU is missing."""
+"""Lists the devices, and says why a GPU is missing. `check` tests one of them, and measures its speed."""
 
+import argparse
 import ctypes.util
 import glob
 import os
@@ -7,7 +8,9 @@ import sys
 from importlib.metadata import version
 
 from . import _native
+from .checking.report import check
 from .device import Device
+from .helpers import DEV
 from .webgpu.adapters import HOW_TO_GET_ONE, adapters, has_gpu_nodes
 
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
@@ -27,7 +30,7 @@ def why_no_gpu(has_software: bool) -> str:
     return "there is a GPU in /dev, but no Vulkan driver for it"
 
 
-def main() -> None:
+def list_devices() -> None:
     print(f"rgtensor {version('rgtensor')}")
     print("CPU: {} threads, {}".format(*_native.cpu_settings()))
     try:
@@ -38,8 +41,11 @@ def main() -> None:
         for number, adapter in enumerate(found):
             info, name = adapter.info, _native.canonical_device(f"WEBGPU:{number}")
             kind = "software, so used only when asked for" if info["adapter_type"] == "CPU" else info["adapter_type"]
-            features = ", ".join(sorted({"shader-f64", "shader-int64", "subgroup"} & adapter.features)) or "no features"
-            print(f"{name}: {info['device']} on {info['backend_type']} ({kind}); {features}")
+            features = (
+                ", ".join(sorted({"shader-f16", "shader-f64", "shader-int64", "subgroup"} & adapter.features))
+                or "no features"
+            )
+            print(f"{name}: {info['device']} on {info['backend_type']} ({kind}); {features}; {info['description']}")
         if all(adapter.info["adapter_type"] == "CPU" for adapter in found):
             print(
                 f"No hardware GPU: {why_no_gpu(bool(found))}." + f"\nTo get an adapter, {HOW_TO_GET_ONE}." * (not found)
@@ -47,8 +53,21 @@ def main() -> None:
     print(f"Default: {Device.DEFAULT}")
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m rgtensor", description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+    checker = commands.add_parser("check", help="exit with 1 if the device gives a wrong answer")
+    checker.add_argument("device", nargs="?", help="default: DEV, or the first adapter, or the CPU")
+    options = parser.parse_args()
+    list_devices()
+    if options.command == "check":
+        device = Device.canonicalize(options.device or DEV.value or ("WEBGPU" if adapters() else "CPU"))
+        print(f"\nChecking {device}")
+        raise SystemExit(0 if check(device) else 1)
+
+
 if __name__ == "__main__":
     try:
         main()
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         raise SystemExit(f"error: {error}") from None

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 
 from . import _native
 from .helpers import DEV
@@ -16,13 +17,23 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@functools.lru_cache(maxsize=64)
-def _resolve(setting: str) -> str:
-    if setting:
-        return str(_native.canonical_device(setting))
+@functools.cache
+def _best_device() -> str:
     from .webgpu.adapters import has_hardware_adapter
 
-    return "WEBGPU" if has_hardware_adapter() else "CPU"
+    try:
+        if not has_hardware_adapter():
+            return "CPU"
+        _native.open_device("WEBGPU")
+    except (ImportError, OSError, RuntimeError, MemoryError) as error:
+        warnings.warn(f"the GPU cannot be used, so the default device is CPU: {error}", RuntimeWarning, stacklevel=1)
+        return "CPU"
+    return "WEBGPU"
+
+
+@functools.lru_cache(maxsize=64)
+def _resolve(setting: str) -> str:
+    return str(_native.canonical_device(setting)) if setting else _best_device()
 
 
 def default_device() -> str:
@@ -30,7 +41,7 @@ def default_device() -> str:
 
 
 class _Devices:
-    """`Device.DEFAULT` is where new tensors go: the `DEV` setting, or else a hardware GPU, or else the CPU."""
+    """`Device.DEFAULT` is where new tensors go: the `DEV` setting, or else a working GPU, or else the CPU."""
 
     @property
     def DEFAULT(self) -> str:

@@ -98,6 +98,7 @@ class Ops(enum.StrEnum):
     LOOP = enum.auto()
     RESULT = enum.auto()
     SINK = enum.auto()
+    SHADER = enum.auto()
 
     def __repr__(self) -> str:
         return f"Ops.{self.name}"

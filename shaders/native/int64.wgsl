@@ -12,13 +12,9 @@ fn wide_product(a: u32, b: u32) -> vec2u { return parted(u64(a) * u64(b)); }
 
 fn mul_u64(a: vec2u, b: vec2u) -> vec2u { return parted(joined(a) * joined(b)); }
 
-fn shl_u64(a: vec2u, b: vec2u) -> vec2u {
-    return select(parted(joined(a) << (b.x & 63u)), vec2u(0u), shift_count(b) == 64u);
-}
+fn raised(x: vec2u, count: u32) -> vec2u { return parted(joined(x) << (count & 63u)); }
 
-fn shr_u64(a: vec2u, b: vec2u) -> vec2u {
-    return select(parted(joined(a) >> (b.x & 63u)), vec2u(0u), shift_count(b) == 64u);
-}
+fn lowered(x: vec2u, count: u32) -> vec2u { return parted(joined(x) >> (count & 63u)); }
 
 fn divide(a: vec2u, b: vec2u) -> vec4u {
     if all(b == vec2u(0u)) { return vec4u(0u); }

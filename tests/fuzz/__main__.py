@@ -1,8 +1,6 @@
 import argparse
 import sys
 
-from checks import has_float64
-
 from .generating import generate
 from .judging import fault
 from .shrinking import shrunk
@@ -16,7 +14,7 @@ arguments = parser.parse_args()
 
 failures = 0
 for seed in range(arguments.first, arguments.first + arguments.count):
-    if fault(program := generate(seed, has_float64(arguments.device), arguments.under), arguments.device):
+    if fault(program := generate(seed, arguments.under), arguments.device):
         failures += 1
         print(*shrunk(program, lambda smaller: fault(smaller, arguments.device)), "", sep="\n", flush=True)
     if (seed + 1) % 1000 == 0:

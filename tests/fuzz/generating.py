@@ -17,12 +17,11 @@ MAX_ELEMENTS = 20_000
 
 
 class Builder:
-    def __init__(self, seed, has_float64):
+    def __init__(self, seed):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         # Its gradients are compared with finite differences, so it keeps away from jumps, poles and half types.
         self.is_smooth = self.chance(0.25)
-        dtypes = INEXACT if self.is_smooth else [*INTEGERS, *INEXACT, "float16", "bfloat16"]
-        self.dtypes = [dtype for dtype in dtypes if has_float64 or dtype not in ("float64", "complex128")]
+        self.dtypes = INEXACT if self.is_smooth else [*INTEGERS, *INEXACT, "float16", "bfloat16"]
         self.sizes = self.choice([[0, 1, 1, 2, 3], [1, 2, 3, 4, 6], [1, 2, 3, 4, 6], [1, 2, 5, 8, 17, 33, 64]])
         self.special_share = 0 if self.is_smooth else self.choice([0, 0.05, 0.4])
         self.inputs, self.values, self.steps = {}, {}, []
@@ -103,9 +102,9 @@ class Builder:
         return True
 
 
-def generate(seed, has_float64=True, under=()):
+def generate(seed, under=()):
     """With `under`, it has those transforms, and no others but "grad"."""
-    builder = Builder(seed, has_float64)
+    builder = Builder(seed)
     builder.fresh()
     length = builder.choice([2, 4, 7, 12, 20])
     with np.errstate(all="ignore"):

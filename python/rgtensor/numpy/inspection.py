@@ -89,11 +89,5 @@ class __array_namespace_info__:
 
     def dtypes(self, *, device: str | None = None, kind: Any = None) -> dict[str, Any]:
         """Those that the device can compute with."""
-        found: dict[str, Any] = np.__array_namespace_info__().dtypes(kind=kind)
-        name, _, number = (_native.canonical_device(device) or "CPU").partition(":")
-        if name == "WEBGPU":
-            from ..webgpu.driver import driver_for
-
-            if not driver_for(int(number or 0)).has_float64:
-                return {name: dtype for name, dtype in found.items() if name not in ("float64", "complex128")}
-        return found
+        _native.canonical_device(device)
+        return dict(np.__array_namespace_info__().dtypes(kind=kind))

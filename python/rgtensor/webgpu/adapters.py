@@ -19,7 +19,20 @@ def adapters() -> list[Any]:
 
     found = [adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if "GL" not in adapter.info["backend_type"]]
     ranks = {kind: rank for rank, kind in enumerate(_BEST_FIRST)}
-    return sorted(found, key=lambda adapter: ranks.get(adapter.info["adapter_type"], ranks["Unknown"]))
+    return sorted(_each_once(found), key=lambda adapter: ranks.get(adapter.info["adapter_type"], ranks["Unknown"]))
+
+
+def _each_once(found: list[Any]) -> list[Any]:
+    """Windows lists a GPU under both Vulkan and DirectX, and Linux may list one under two drivers. Each model is
+    reached by one route, so that two cards of one model are still two."""
+    routes: dict[tuple[int, int], tuple[str, str]] = {}
+
+    def is_chosen(info: Any) -> bool:
+        route = (info["backend_type"], info["vendor"])
+        return routes.setdefault((info["vendor_id"], info["device_id"]), route) == route
+
+    vulkan_first = sorted(found, key=lambda adapter: adapter.info["backend_type"] != "Vulkan")
+    return [adapter for adapter in vulkan_first if is_chosen(adapter.info)]
 
 
 def has_gpu_nodes() -> bool:

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import wgpu
 
 from .. import _native
+from . import native
 from .adapters import HOW_TO_GET_ONE, adapters
 from .timing import PassTimer
 from .tuning import TuningCache
@@ -16,7 +17,7 @@ from .tuning import TuningCache
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_WANTED_FEATURES = {"shader-int64", "shader-f64", "subgroup", "timestamp-query"}
+_WANTED_FEATURES = {"shader-int64", "shader-f64", "shader-f16", "subgroup", "timestamp-query"}
 # What WebGPU promises of every adapter, for compute shaders.
 _DEFAULT_LIMITS: dict[str, int | None] = {
     "max-buffer-size": 256 << 20,
@@ -42,7 +43,7 @@ def _is_loss(error: Exception) -> bool:
     return "device is lost" in str(error)
 
 
-def _reporting_loss(method: Callable[P, R]) -> Callable[P, R]:
+def _reporting_errors(method: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(method)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
@@ -50,7 +51,7 @@ def _reporting_loss(method: Callable[P, R]) -> Callable[P, R]:
         except wgpu.GPUError as error:
             if _is_loss(error):
                 raise RuntimeError("the WEBGPU device is lost, and so are its tensors: restart the program") from error
-            raise
+            raise RuntimeError(f"WEBGPU: {error}") from error
 
     return guarded
 
@@ -75,7 +76,7 @@ class Driver:
         self._lock = threading.Lock()
         self._layouts = functools.lru_cache(maxsize=256)(self._create_layouts)
 
-    @_reporting_loss
+    @_reporting_errors
     def create_buffer(self, size: int, is_uniform: bool) -> Any:
         return self._create_buffer(size, "UNIFORM|COPY_DST" if is_uniform else "STORAGE|COPY_DST|COPY_SRC")
 
@@ -85,13 +86,16 @@ class Driver:
         except wgpu.GPUError as error:
             if _is_loss(error):
                 raise
-            raise MemoryError(f"cannot allocate {size} bytes on WEBGPU") from error
+            raise MemoryError from error
 
-    @_reporting_loss
+    @_reporting_errors
     def write(self, buffer: Any, offset: int, data: bytes) -> None:
-        self._device.queue.write_buffer(buffer, offset, data)
+        try:
+            self._device.queue.write_buffer(buffer, offset, data)
+        except wgpu.GPUOutOfMemoryError as error:
+            raise MemoryError from error
 
-    @_reporting_loss
+    @_reporting_errors
     def read(self, buffer: Any, offset: int, size: int) -> Any:
         # A staging buffer is kept only after a whole read, so an interrupted one cannot leave it mapped.
         with self._lock:
@@ -114,38 +118,42 @@ class Driver:
         layout = self._device.create_bind_group_layout(entries=entries)
         return layout, self._device.create_pipeline_layout(bind_group_layouts=[layout])
 
-    @_reporting_loss
-    def create_pipeline(self, source: str, writable: Sequence[bool]) -> tuple[Any, Any]:
+    @_reporting_errors
+    def create_pipeline(self, source: str, writable: Sequence[bool]) -> tuple[tuple[Any, Any], int]:
         group_layout, layout = self._layouts(tuple(writable))
         stage = {"module": self._device.create_shader_module(code=source), "entry_point": "main"}
-        return self._device.create_compute_pipeline(layout=layout, compute=stage), group_layout
+        pipeline = self._device.create_compute_pipeline(layout=layout, compute=stage)
+        return (pipeline, group_layout), native.address(pipeline)
 
-    @_reporting_loss
-    def create_bind_group(self, pipeline: tuple[Any, Any], params: tuple[Any, int, int], buffers: Sequence[Any]) -> Any:
-        ranges = [params, *((buffer, 0, buffer.size) for buffer in buffers)]
+    @_reporting_errors
+    def create_bind_group(self, pipeline: tuple[Any, Any], ranges: Sequence[tuple[Any, int, int]]) -> tuple[Any, int]:
         entries = [
             {"binding": at, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for at, (buffer, offset, size) in enumerate(ranges)
         ]
-        return self._device.create_bind_group(layout=pipeline[1], entries=entries)
+        bind_group = self._device.create_bind_group(layout=pipeline[1], entries=entries)
+        return bind_group, native.address(bind_group)
 
-    @_reporting_loss
-    def submit(self, params: Any, words: bytes, calls: Sequence[tuple[tuple[Any, Any], Any, int, int]]) -> None:
+    def _encode(self, calls: _native.Calls) -> Any:
         encoder = self._device.create_command_encoder()
         compute = encoder.begin_compute_pass(timestamp_writes=self.timer.timestamp_writes())
-        for (pipeline, _), bind_group, columns, rows in calls:
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bind_group)
-            compute.dispatch_workgroups(columns, rows)
+        calls.encode(native.address(compute), native.PASS_FUNCTIONS)
         compute.end()
         # An invalid command buffer raises here, whereas submitting it would abort the process.
-        commands = encoder.finish()
+        return encoder.finish()
+
+    @_reporting_errors
+    def submit(self, params: Any, words: bytes, passes: Sequence[_native.Calls]) -> None:
+        encoded = [self._encode(calls) for calls in passes]
         with self._lock:
             self._device.queue.write_buffer(params, 0, words)
-            self._device.queue.submit([commands])
+            for commands in encoded:
+                self._device.queue.submit([commands])
 
-    @_reporting_loss
+    @_reporting_errors
     def wait(self) -> None:
+        # Writes start with the next submit. An encoder raises on a lost device, where a bare submit would abort.
+        self._device.queue.submit([self._device.create_command_encoder().finish()])
         self._device.queue.on_submitted_work_done_sync()
 
 
@@ -153,9 +161,15 @@ class Driver:
 def driver_for(index: int) -> Driver:
     if index >= len(found := adapters()):
         raise RuntimeError(f"WEBGPU:{index}: {len(found)} adapters were found; {HOW_TO_GET_ONE}")
-    if _setting("RGTENSOR_WEBGPU_LIMITS", "adapter", "default") == "default":
-        return Driver(found[index].request_device_sync(required_limits=_DEFAULT_LIMITS), is_plain=True)
-    return Driver(found[index].request_device_sync(required_features=sorted(_WANTED_FEATURES & found[index].features)))
+    adapter, is_plain = found[index], _setting("RGTENSOR_WEBGPU_LIMITS", "adapter", "default") == "default"
+    try:
+        if is_plain:
+            device = adapter.request_device_sync(required_limits=_DEFAULT_LIMITS)
+        else:
+            device = adapter.request_device_sync(required_features=sorted(_WANTED_FEATURES & adapter.features))
+    except (RuntimeError, wgpu.GPUError) as error:
+        raise RuntimeError(f"WEBGPU:{index}, {adapter.info['device']}, cannot be opened: {error}") from error
+    return Driver(device, is_plain)
 
 
 @functools.cache

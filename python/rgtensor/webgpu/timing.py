@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from . import native
+
 
 class PassTimer:
     def __init__(self, device: Any) -> None:
@@ -19,7 +21,7 @@ class PassTimer:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[float]]:
-        """Gives a list that holds each pass's seconds once the block ends. Timestamps are taken as nanoseconds."""
+        """Gives a list that holds each pass's seconds once the block ends."""
         if "timestamp-query" not in self._device.features:
             raise RuntimeError("this WEBGPU device lacks the timestamp-query feature")
         seconds: list[float] = []
@@ -35,4 +37,4 @@ class PassTimer:
             encoder.resolve_query_set(queries, 0, 2, resolved, 0)
             self._device.queue.submit([encoder.finish()])
             began, ended = self._device.queue.read_buffer(resolved).cast("Q")
-            seconds.append((ended - began) * 1e-9)
+            seconds.append((ended - began) * native.seconds_in_a_tick(self._device.queue))

@@ -24,6 +24,7 @@ mod vector;
 pub use isa::Isa;
 pub use threads::thread_count;
 
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target, UNINTERRUPTED};
 use crate::storage::{Buffer, Device, HostMemory};
@@ -55,6 +56,7 @@ impl Cpu {
             max_bytes: i64::MAX,
         },
         streams_vectors: true,
+        contracts: &[DType::Float32, DType::Float64],
         min_reductions: 8,
         reduction_chunk: 1 << 14,
         min_contraction_results: 1 << 16,

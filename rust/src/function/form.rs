@@ -2,7 +2,7 @@
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, Shape, UOp};
+use crate::graph::{Op, Shape, UOp, UserShader};
 use crate::storage::Device;
 use crate::view::Ints;
 use rustc_hash::FxBuildHasher;
@@ -59,6 +59,8 @@ pub enum Entry {
     },
     /// It has no value of its own: `Result` picks one of those that it carries.
     Loop(Arc<Loop>, SmallVec<[EntryId; 4]>),
+    /// Nor has a user's shader.
+    Shader(Arc<UserShader>, SmallVec<[EntryId; 4]>, Place),
     Result(EntryId, usize),
 }
 
@@ -66,16 +68,16 @@ impl Entry {
     pub fn sources(&self) -> &[EntryId] {
         match self {
             Entry::Input(_) | Entry::Scalar(_) => &[],
-            Entry::Node(_, sources) | Entry::Loop(_, sources) => sources,
+            Entry::Node(_, sources) | Entry::Loop(_, sources) | Entry::Shader(_, sources, _) => sources,
             Entry::Copy { source, .. } | Entry::Call { source, .. } | Entry::Result(source, _) => {
                 std::slice::from_ref(source)
             }
         }
     }
 
-    /// Whether it is work that no kernel can do.
+    /// Whether it is work that no fused kernel can do.
     pub fn is_barrier(&self) -> bool {
-        matches!(self, Entry::Copy { .. } | Entry::Call { .. } | Entry::Loop(..))
+        matches!(self, Entry::Copy { .. } | Entry::Call { .. } | Entry::Loop(..) | Entry::Shader(..))
     }
 }
 
@@ -212,8 +214,14 @@ impl Function {
                 )?,
                 Entry::Copy { source, .. } => like(source)?,
                 Entry::Call { result, .. } => UOp::param(slot, result.dtype, result.shape())?,
-                Entry::Loop(..) => UOp::param(slot, DType::Bool, Shape::new())?,
-                Entry::Result(looped, index) => like(&self.entries[*looped as usize].sources()[*index])?,
+                Entry::Loop(..) | Entry::Shader(..) => UOp::param(slot, DType::Bool, Shape::new())?,
+                Entry::Result(whole, index) => match &self.entries[*whole as usize] {
+                    Entry::Shader(shader, ..) => {
+                        let (dtype, sizes) = &shader.results[*index];
+                        UOp::param(slot, *dtype, sizes.iter().map(|&size| size.into()).collect())?
+                    }
+                    looped => like(&looped.sources()[*index])?,
+                },
             });
         }
         Ok(nodes)

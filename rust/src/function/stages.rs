@@ -1,12 +1,14 @@
-//! Cuts a function into stages: plans of kernels, with the copies, loops and calls that come between them.
+//! Cuts a function into stages: plans of kernels, with the copies, loops, calls and shaders that come between them.
 //!
 //! Work goes in rounds. A barrier's round is one more than that of the latest barrier that it depends on. Each round runs
 //! a plan on each device, for all that its barriers read, and then those barriers. A last round makes the results.
 
 use super::form::{Builder, Entry, EntryId, Function, Input, Loop, Place};
+use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Op, UOp};
+use crate::graph::{Op, UOp, UserShader};
 use crate::storage::Device;
+use crate::view::Ints;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -29,6 +31,7 @@ pub enum Work {
     Copy,
     Call(usize),
     Loop(Arc<Loop>),
+    Shader(Arc<UserShader>),
 }
 
 pub struct Stage {
@@ -46,7 +49,7 @@ impl Stage {
         match &self.work {
             Work::Plan { function, .. } => Some(function),
             Work::Loop(looped) => Some(&looped.body),
-            Work::Copy | Work::Call(_) => None,
+            Work::Copy | Work::Call(_) | Work::Shader(_) => None,
         }
     }
 }
@@ -103,6 +106,10 @@ impl Stages {
         Ok(stages)
     }
 
+    pub fn bytes_read_by(&self, stage: &Stage) -> Vec<usize> {
+        stage.reads.iter().map(|&(slot, _)| self.slots[slot].bytes()).collect()
+    }
+
     /// Lets each plan overwrite what it is the last to read, if that is no input or is a donated one.
     pub fn donate(&mut self, function: &Function) {
         for stage in &mut self.list {
@@ -133,7 +140,7 @@ impl Stages {
                 let suits = match &stage.work {
                     Work::Plan { function, .. } => function.inputs[position].bytes() == held.bytes(),
                     Work::Loop(looped) => position >= looped.carried || !held.is_part,
-                    Work::Copy | Work::Call(_) => !held.is_part,
+                    Work::Copy | Work::Call(_) | Work::Shader(_) => !held.is_part,
                 };
                 let is_here = matches!(stage.work, Work::Copy) || held.place == Some(stage.device);
                 ensure!(
@@ -223,6 +230,7 @@ impl Cutter<'_> {
             Entry::Loop(looped, sources) => {
                 sources.iter().enumerate().map(|(at, &source)| (source, looped.place, at < looped.carried)).collect()
             }
+            Entry::Shader(_, sources, place) => sources.iter().map(|&source| (source, *place, true)).collect(),
             _ => Vec::new(),
         }
     }
@@ -292,10 +300,12 @@ impl Cutter<'_> {
 
     fn new_slot(&mut self, entry: EntryId, device: usize) -> Result<Slot> {
         let node = &self.nodes[entry as usize];
-        self.stages
-            .slots
-            .push(Input { place: Some(self.devices[device]), ..Input::whole(node.dtype(), node.sizes()?) });
-        Ok(self.stages.slots.len() - 1)
+        Ok(self.slot_for((node.dtype(), node.sizes()?), device))
+    }
+
+    fn slot_for(&mut self, (dtype, sizes): (DType, Ints), device: usize) -> Slot {
+        self.stages.slots.push(Input { place: Some(self.devices[device]), ..Input::whole(dtype, sizes) });
+        self.stages.slots.len() - 1
     }
 
     fn push(&mut self, work: Work, device: usize, reads: Vec<Slot>, writes: Vec<Slot>) {
@@ -380,10 +390,14 @@ impl Cutter<'_> {
             Entry::Loop(looped, sources) => (Work::Loop(looped.clone()), looped.place, &sources[..looped.carried]),
             Entry::Call { number, result, .. } => (Work::Call(*number), result.place, std::slice::from_ref(&id)),
             Entry::Copy { to, .. } => (Work::Copy, *to, std::slice::from_ref(&id)),
+            Entry::Shader(shader, _, place) => (Work::Shader(shader.clone()), *place, &[][..]),
             _ => unreachable!("it is a barrier"),
         };
         let device = self.device_number(place);
-        let writes = like.iter().map(|&entry| self.new_slot(entry, device)).collect::<Result<Vec<_>>>()?;
+        let writes = match &work {
+            Work::Shader(shader) => shader.results.iter().map(|form| self.slot_for(form.clone(), device)).collect(),
+            _ => like.iter().map(|&entry| self.new_slot(entry, device)).collect::<Result<Vec<_>>>()?,
+        };
         self.push(work, device, reads, writes.clone());
         Ok(writes)
     }
@@ -392,7 +406,6 @@ impl Cutter<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dtype::DType;
     use crate::scalar::UnaryOp;
 
     /// `exp(x)` is both sent to another device and negated there and here.

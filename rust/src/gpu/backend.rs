@@ -1,12 +1,15 @@
 //! What the runtime asks of a GPU.
 
-use super::device::{Gpu, Lease, Page, pages};
-use super::{paging, pass, tuner};
+use super::device::{Gpu, pages};
+use super::{paging, pass, tuner, user};
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::graph::UserShader;
 use crate::kernel::{AttentionSizes, Backend, Executable, Plan, Target};
-use crate::storage::{Buffer, Pool};
-use smallvec::SmallVec;
-use std::sync::atomic::Ordering::Relaxed;
+use crate::storage::Buffer;
+
+/// Bounds the staging memory of one read or write.
+const TRANSFER_BYTES: usize = 16 << 20;
 
 impl Backend for Gpu {
     fn target(&self) -> Target {
@@ -16,66 +19,68 @@ impl Backend for Gpu {
             overlapping_stores: false,
             subdivides_buffers: false,
             sorts_values: false,
-            // An invocation holds a query and its result, and loops over all the keys.
+            // A workgroup has room for 32 queries or more, and their results in registers. It may loop over all keys.
             attention: AttentionSizes {
-                min_queries: 32,
+                min_queries: 16,
                 min_scores: 1 << 18,
                 max_width: 128,
                 max_keys: 1 << 15,
-                max_bytes: self.0.limits.binding_bytes as i64,
+                max_bytes: self.0.limits.adapter.binding_bytes as i64,
             },
             streams_vectors: false,
+            // Emulated arithmetic is so slow that tiles would save nothing.
+            contracts: &[DType::Float32, DType::Float64][..1 + usize::from(self.0.limits.adapter.has_float64)],
             min_reductions: 256,
             reduction_chunk: 2048,
-            min_contraction_results: 8 * self.0.limits.adapter.busy_invocations,
+            min_contraction_results: self.0.limits.adapter.busy_invocations
+                * if self.0.limits.is_discrete { 32 } else { 8 },
         }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.check_room(bytes)?;
-        let (mut lease, page) = (Lease(SmallVec::new(), self.clone()), self.0.limits.binding_bytes);
-        for size in paging::page_sizes(bytes, page) {
-            let capacity = Pool::<Page>::capacity_for(size).unwrap_or(page).min(page);
-            lease.0.push(self.0.pool.take(capacity).map_or_else(|| self.new_page(capacity), Ok)?);
-            self.0.leased_bytes.fetch_add(capacity, Relaxed);
-        }
-        Ok(Buffer::new(self.0.device, bytes, lease))
+        self.lease(bytes, paging::page_sizes(bytes, self.0.limits.adapter.binding_bytes))
     }
 
     fn upload(&self, data: &[u8]) -> Result<Buffer> {
         let buffer = self.allocate(data.len())?;
-        for (page, data) in pages(&buffer).iter().zip(data.chunks(self.0.limits.binding_bytes)) {
+        for (page, data) in pages(&buffer).iter().zip(data.chunks(self.0.limits.adapter.binding_bytes)) {
+            let write = |offset, data| self.making_room(|| self.0.queue.write(&page.handle, offset, data));
             let ((words, rest), mut last_word) = (data.as_chunks::<4>(), [0; 4]);
             last_word[..rest.len()].copy_from_slice(rest);
-            if !words.is_empty() {
-                self.driver()?.write(&page.handle, 0, words.as_flattened())?;
+            for (offset, part) in (0..).step_by(TRANSFER_BYTES).zip(words.as_flattened().chunks(TRANSFER_BYTES)) {
+                write(offset, part)?;
             }
             if !rest.is_empty() {
-                self.driver()?.write(&page.handle, 4 * words.len(), &last_word)?;
+                write(4 * words.len(), &last_word)?;
             }
         }
         Ok(buffer)
     }
 
     fn download(&self, buffer: &Buffer, into: &mut [u8]) -> Result<()> {
-        // A read waits for the queue.
-        self.0.queued_passes.store(0, Relaxed);
-        let mut parts = pages(buffer).iter().zip(into.chunks_mut(self.0.limits.binding_bytes));
-        parts.try_for_each(|(page, part)| self.driver()?.read(&page.handle, part))
+        for (page, into) in pages(buffer).iter().zip(into.chunks_mut(self.0.limits.adapter.binding_bytes)) {
+            for (offset, part) in (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES)) {
+                self.making_room(|| self.0.queue.read(&page.handle, offset, part))?;
+            }
+        }
+        Ok(())
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.queued_passes.store(0, Relaxed);
-        self.driver()?.wait()
+        self.0.queue.wait()
     }
 
     fn code(&self, plan: &Plan, step: usize) -> Result<String> {
         let (paged, adapter) =
-            (paging::paged(&plan.only_step(step).0, self.0.limits.binding_bytes)?, self.0.limits.adapter);
+            (paging::paged(&plan.only_step(step).0, self.0.limits.adapter.binding_bytes)?, self.0.limits.adapter);
         let program = crate::wgsl::Program::of(&paged, adapter, |product| {
             tuner::best_tile(self, product, adapter, &paged.bytes)
         })?;
         Ok(program.dispatches.into_iter().map(|dispatch| dispatch.source).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn compile_shader(&self, shader: &UserShader, bytes: &[usize]) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(user::UserPass::new(self, shader, bytes)?))
     }
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {

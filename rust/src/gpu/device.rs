@@ -1,11 +1,12 @@
-//! One GPU: its pool of buffers, its caches of pipelines and bind groups, and its queue.
+//! One GPU: its pool of buffers, and its caches of pipelines and bind groups.
 
-use super::driver::{Call, Driver, Handle, Limits};
-use crate::error::{Error, Result, ensure};
-use crate::kernel::Backend;
-use crate::storage::{Buffer, Device, Pool};
+use super::driver::{Handle, Limits};
+use super::queue::Queue;
+use crate::error::{Error, Result};
+use crate::storage::{Buffer, Pool};
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use std::num::NonZero;
 use std::sync::Arc;
@@ -13,24 +14,23 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 const MAX_PIPELINES: NonZero<usize> = NonZero::new(2048).unwrap();
 const MAX_BIND_GROUPS: NonZero<usize> = NonZero::new(8192).unwrap();
-const MAX_POOLED_BYTES: usize = 1 << 30;
-/// Work that is queued holds memory, so the host may get only this far ahead.
-const MAX_QUEUED_PASSES: usize = 64;
+/// How much more memory is held than tensors use now or, on a GPU with memory of its own, than they have used at once.
+const MAX_SPARE_BYTES: usize = 1 << 30;
+
+type Handles<K> = Mutex<LruCache<K, Handle, FxBuildHasher>>;
 
 #[derive(Clone)]
 pub struct Gpu(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub device: Device,
-    driver: Arc<dyn Driver>,
+    pub queue: Arc<Queue>,
     pub limits: Limits,
-    process: u32,
-    pub pool: Pool<Page>,
-    pub leased_bytes: AtomicUsize,
-    pub queued_passes: AtomicUsize,
-    pub pipelines: Mutex<LruCache<String, Handle>>,
+    pool: Pool<Page>,
+    leased_bytes: AtomicUsize,
+    peak_bytes: AtomicUsize,
+    pub pipelines: Handles<String>,
     /// By the number of the dispatch, and then of each of its pages.
-    pub bind_groups: Mutex<LruCache<SmallVec<[u64; 8]>, Handle>>,
+    pub bind_groups: Handles<SmallVec<[u64; 8]>>,
 }
 
 /// Numbers pages and dispatches. None is used twice, so a cached bind group never names a page that has gone.
@@ -41,19 +41,19 @@ pub(super) fn next_number() -> u64 {
 
 pub(super) struct Page {
     pub number: u64,
-    capacity: usize,
+    pub capacity: usize,
     pub handle: Handle,
-    driver: Arc<dyn Driver>,
+    queue: Arc<Queue>,
 }
 
 impl Drop for Page {
     fn drop(&mut self) {
-        self.driver.destroy_buffer(&self.handle);
+        self.queue.destroy_buffer(&self.handle, self.capacity);
     }
 }
 
 /// A buffer's pages, which return to their pool when dropped. The queue runs in order, so they can be reused at once.
-pub(super) struct Lease(pub SmallVec<[Page; 1]>, pub Gpu);
+struct Lease(SmallVec<[Page; 1]>, Gpu);
 
 impl Drop for Lease {
     fn drop(&mut self) {
@@ -71,7 +71,7 @@ pub(super) fn pages(buffer: &Buffer) -> &[Page] {
 
 /// Looks in a cache, and fills it. The driver is never called under the lock, nor is one of its objects dropped there.
 pub(super) fn cached<K: std::hash::Hash + Eq>(
-    cache: &Mutex<LruCache<K, Handle>>,
+    cache: &Handles<K>,
     key: K,
     create: impl FnOnce() -> Result<Handle>,
 ) -> Result<Handle> {
@@ -84,52 +84,53 @@ pub(super) fn cached<K: std::hash::Hash + Eq>(
 }
 
 impl Gpu {
-    pub fn new(device: Device, driver: Arc<dyn Driver>) -> Gpu {
-        let (pipelines, bind_groups) = (LruCache::new(MAX_PIPELINES).into(), LruCache::new(MAX_BIND_GROUPS).into());
-        let (limits, process, pool) = (driver.limits().usable(), std::process::id(), Pool::new(MAX_POOLED_BYTES));
+    pub(super) fn new(queue: Arc<Queue>, limits: Limits) -> Gpu {
         Gpu(Arc::new(Shared {
-            device,
-            driver,
+            queue,
             limits,
-            process,
-            pool,
+            pool: Pool::new(if limits.is_discrete { usize::MAX } else { MAX_SPARE_BYTES }),
             leased_bytes: 0.into(),
-            queued_passes: 0.into(),
-            pipelines,
-            bind_groups,
+            peak_bytes: 0.into(),
+            pipelines: LruCache::with_hasher(MAX_PIPELINES, FxBuildHasher).into(),
+            bind_groups: LruCache::with_hasher(MAX_BIND_GROUPS, FxBuildHasher).into(),
         }))
     }
 
-    /// A forked child would hang in the driver.
-    pub(super) fn driver(&self) -> Result<&Arc<dyn Driver>> {
-        let device = self.0.device;
-        ensure!(
-            self.0.process == std::process::id(),
-            Runtime,
-            "{device} cannot be used after fork: start processes with the spawn method"
-        );
-        Ok(&self.0.driver)
-    }
-
-    pub(super) fn new_page(&self, capacity: usize) -> Result<Page> {
-        let driver = self.driver()?.clone();
-        let handle = driver.create_buffer(capacity, false).or_else(|_| {
-            self.0.pool.clear();
-            driver.create_buffer(capacity, false)
-        })?;
-        Ok(Page { number: next_number(), capacity, handle, driver })
-    }
-
-    pub(super) fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()> {
-        if self.0.queued_passes.fetch_add(1, Relaxed) >= MAX_QUEUED_PASSES {
-            self.wait()?;
+    /// A buffer made of pages of these sizes.
+    pub(super) fn lease(&self, bytes: usize, sizes: impl Iterator<Item = usize>) -> Result<Buffer> {
+        self.check_room(bytes)?;
+        let (mut lease, largest) = (Lease(SmallVec::new(), self.clone()), self.0.limits.adapter.binding_bytes);
+        for size in sizes {
+            let capacity = Pool::<Page>::capacity_for(size).unwrap_or(largest).min(largest);
+            lease.0.push(self.0.pool.take(capacity).map_or_else(|| self.new_page(capacity), Ok)?);
+            self.0.peak_bytes.fetch_max(self.0.leased_bytes.fetch_add(capacity, Relaxed) + capacity, Relaxed);
         }
-        self.driver()?.submit(params, calls, overwrites)
+        Ok(Buffer::new(self.0.queue.device, bytes, lease))
+    }
+
+    fn new_page(&self, capacity: usize) -> Result<Page> {
+        let Shared { queue, pool, leased_bytes, peak_bytes, .. } = &*self.0;
+        let below_peak = peak_bytes.load(Relaxed).saturating_sub(leased_bytes.load(Relaxed) + capacity);
+        pool.trim(below_peak + MAX_SPARE_BYTES);
+        let handle = self.making_room(|| queue.create_buffer(capacity, false))?;
+        Ok(Page { number: next_number(), capacity, handle, queue: queue.clone() })
+    }
+
+    /// If memory runs out, tries again once the pool and the queue have given up all that they hold.
+    pub(super) fn making_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(Error::OutOfMemory { .. }) => {
+                self.0.pool.trim(0);
+                self.0.queue.wait()?;
+                attempt()
+            }
+            outcome => outcome,
+        }
     }
 
     pub(super) fn check_room(&self, bytes: usize) -> Result<()> {
         if self.0.leased_bytes.load(Relaxed).saturating_add(bytes) > self.0.limits.memory_bytes() {
-            return Err(Error::OutOfMemory { bytes: bytes as u128, device: self.0.device.to_string() });
+            return Err(Error::OutOfMemory { bytes: bytes as u128, device: self.0.queue.device.to_string() });
         }
         Ok(())
     }

@@ -10,8 +10,6 @@ pub type Handle = Arc<dyn Any + Send + Sync>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Bytes in one storage binding.
-    pub binding_bytes: usize,
     /// Storage buffers in one shader.
     pub bindings: usize,
     /// A discrete GPU refuses what it has no room for. The others use the host's memory, which may be overcommitted.
@@ -22,11 +20,14 @@ pub struct Limits {
 impl Limits {
     /// The part of them that the back end can use. Shaders count bytes and elements in 32 bits.
     pub(super) fn usable(self) -> Limits {
-        Limits {
-            binding_bytes: self.binding_bytes.min((1 << 31) - 1) / 256 * 256,
-            bindings: self.bindings.min(16),
-            ..self
-        }
+        let binding_bytes = self.adapter.binding_bytes.min((1 << 31) - 1) / 256 * 256;
+        Limits { adapter: Adapter { binding_bytes, ..self.adapter }, bindings: self.bindings.min(16), ..self }
+    }
+
+    /// Windows resets a GPU that spends two seconds on one submit, and macOS has a watchdog too. This many
+    /// multiply-adds take half a second at 140 billion a second on a discrete GPU, or 35 billion on an integrated one.
+    pub(super) fn work_in_a_submit(self) -> f64 {
+        (self.adapter.busy_invocations << 21) as f64
     }
 
     /// Bytes in all buffers together.
@@ -44,7 +45,7 @@ pub trait Tuning {
 pub struct Call<'a> {
     pub pipeline: &'a Handle,
     pub bind_group: Handle,
-    pub groups: [u32; 2],
+    pub groups: [u32; 3],
 }
 
 /// One device and its queue. Sizes are never zero, and are multiples of 4.
@@ -56,20 +57,15 @@ pub trait Driver: Send + Sync {
     fn destroy_buffer(&self, buffer: &Handle);
     fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()>;
     /// Waits for the work submitted so far. `into` may have any length but zero.
-    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()>;
+    fn read(&self, buffer: &Handle, offset: usize, into: &mut [u8]) -> Result<()>;
     /// Binding 0 is uniform, and the storage bindings that follow are writable or not as listed.
     fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle>;
-    /// `params` is a uniform buffer, with the offset and size of the part to bind.
-    fn create_bind_group(
-        &self,
-        pipeline: &Handle,
-        params: (&Handle, usize, usize),
-        buffers: &[&Handle],
-    ) -> Result<Handle>;
-    /// Writes the parameters and submits the calls as one pass, with no other thread's in between. If it
+    /// Each binding has a buffer, with the offset and size of the part to bind.
+    fn create_bind_group(&self, pipeline: &Handle, bindings: &[(&Handle, usize, usize)]) -> Result<Handle>;
+    /// Writes the parameters and submits each pass by itself, with no other thread's in between. If it
     /// `overwrites` data, then an error must mean that nothing was submitted.
-    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()>;
-    /// Waits for the work submitted so far.
+    fn submit(&self, params: (&Handle, &[u8]), passes: &[Vec<Call>], overwrites: bool) -> Result<()>;
+    /// Waits for the writes and the work submitted so far.
     fn wait(&self) -> Result<()>;
     /// With none, nothing is tuned.
     fn tuning(&self) -> Option<&dyn Tuning> {

@@ -1,12 +1,15 @@
-//! The WebGPU back end: pools buffers, caches pipelines and bind groups, and submits each run as one pass.
+//! The WebGPU back end: pools buffers, caches pipelines and bind groups, and submits each run in as few passes as is safe.
 
 mod backend;
 mod device;
 mod dispatches;
 mod driver;
+mod opening;
 mod paging;
 mod pass;
+mod queue;
 mod tuner;
+mod user;
 #[cfg(feature = "wgpu")]
 mod wgpu_driver;
 

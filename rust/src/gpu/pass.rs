@@ -1,4 +1,4 @@
-//! A plan as one compute pass.
+//! A plan as dispatches over pages.
 
 use super::device::{Gpu, Page, pages};
 use super::dispatches::Dispatches;
@@ -21,7 +21,7 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn new(gpu: &Gpu, plan: &Plan) -> Result<Pass> {
-        let paged = paging::paged(plan, gpu.0.limits.binding_bytes)?;
+        let paged = paging::paged(plan, gpu.0.limits.adapter.binding_bytes)?;
         let pass = Pass { gpu: gpu.clone(), bytes: plan.bytes.clone(), paged, variants: Default::default() };
         pass.variant(true)?;
         Ok(pass)
@@ -41,7 +41,7 @@ impl Pass {
 
     /// A copy of an input that is part of a larger buffer and lies across its pages, which the plan could not foresee.
     fn realigned(&self, (buffer, start): &(Buffer, usize), bytes: usize) -> Result<Option<Buffer>> {
-        let page = self.gpu.0.limits.binding_bytes;
+        let page = self.gpu.0.limits.adapter.binding_bytes;
         if start.is_multiple_of(page) || start % page + bytes <= page {
             return Ok(None);
         }
@@ -59,7 +59,7 @@ impl Pass {
 
 impl Executable for Pass {
     unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
-        let page = self.gpu.0.limits.binding_bytes;
+        let page = self.gpu.0.limits.adapter.binding_bytes;
         let (dispatches, scratch_bytes) = self.variant(arguments.buffers.iter().all(|(_, start)| start % 16 == 0))?;
         let given = || arguments.buffers.iter().zip(&self.bytes);
         let copies = given().map(|(argument, &bytes)| self.realigned(argument, bytes)).collect::<Result<Vec<_>>>()?;

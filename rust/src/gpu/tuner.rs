@@ -13,7 +13,7 @@ const MAX_REPEATS: f64 = 100.0;
 
 /// `bytes` has the size of each of the plan's buffers. All tiles add in the same order, so the choice changes no result.
 pub(super) fn best_tile(gpu: &Gpu, contraction: &TiledProduct, adapter: Adapter, bytes: &[usize]) -> Result<Tile> {
-    let (driver, problem) = (gpu.driver()?, contraction.problem);
+    let (driver, problem) = (gpu.0.queue.driver()?, contraction.problem);
     let Some(record) = driver.tuning().filter(|_| !problem.is_small()) else {
         return Ok(problem.default_tile(adapter));
     };
@@ -38,13 +38,14 @@ pub(super) fn best_tile(gpu: &Gpu, contraction: &TiledProduct, adapter: Adapter,
     let mut timings = Vec::new();
     for &tile in &candidates {
         let mut dispatch = contraction.emit(tile, adapter)?;
+        dispatch.work = contraction.work();
         dispatch.words.iter_mut().for_each(|word| *word = word.without_scalars());
         let trial = |repeats: usize| {
             let dispatches = Dispatches::new(gpu, vec![dispatch.clone(); repeats])?;
-            driver.wait()?;
+            gpu.wait()?;
             let began = Instant::now();
             dispatches.submit(gpu, &blocks, &[], false)?;
-            driver.wait().map(|()| began.elapsed().as_secs_f64() / repeats as f64)
+            gpu.wait().map(|()| began.elapsed().as_secs_f64() / repeats as f64)
         };
         // Some drivers compile on the first run.
         trial(1)?;

@@ -7,9 +7,6 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use wgpu::{BufferUsages as Usage, DeviceType, Features};
 
-/// Bounds the staging memory of a transfer.
-const TRANSFER_BYTES: usize = 16 << 20;
-
 pub struct WgpuDriver {
     device: wgpu::Device,
     queue: wgpu::Queue,
@@ -35,6 +32,14 @@ impl WgpuDriver {
     /// On a device of its own, from the adapter with this number. Hardware comes before software.
     pub fn open(index: u16) -> Result<WgpuDriver> {
         let mut found = pollster::block_on(wgpu::Instance::default().enumerate_adapters(wgpu::Backends::PRIMARY));
+        // Windows lists a GPU under both Vulkan and DirectX, and Linux may list one under two drivers.
+        let listed: Vec<_> = found.iter().map(wgpu::Adapter::get_info).collect();
+        found.retain(|adapter| {
+            let own = adapter.get_info();
+            let same_model = listed.iter().filter(|other| (other.vendor, other.device) == (own.vendor, own.device));
+            let chosen = same_model.min_by_key(|other| other.backend != wgpu::Backend::Vulkan);
+            chosen.is_some_and(|chosen| (chosen.backend, &chosen.driver) == (own.backend, &own.driver))
+        });
         let best_first =
             [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
         found.sort_by_key(|adapter| {
@@ -48,7 +53,7 @@ impl WgpuDriver {
         })?;
         let wanted = wgpu::DeviceDescriptor {
             required_features: adapter.features()
-                & (Features::SHADER_INT64 | Features::SHADER_F64 | Features::SUBGROUP),
+                & (Features::SHADER_INT64 | Features::SHADER_F64 | Features::SHADER_F16 | Features::SUBGROUP),
             required_limits: adapter.limits(),
             ..Default::default()
         };
@@ -70,26 +75,6 @@ impl WgpuDriver {
         self.checked(|| self.device.create_buffer(&wanted))
             .map_err(|_| Error::OutOfMemory { bytes: bytes as u128, device: "WEBGPU".into() })
     }
-
-    fn read_part(&self, buffer: &wgpu::Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
-        let padded = into.len().next_multiple_of(4) as u64;
-        let idle = self.idle_staging.lock().pop().filter(|staging| staging.size() >= padded);
-        let staging = idle
-            .map_or_else(|| self.buffer(padded.next_power_of_two() as usize, Usage::MAP_READ | Usage::COPY_DST), Ok)?;
-        let (sender, receiver) = std::sync::mpsc::channel();
-        self.checked(|| {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(buffer, offset as u64, &staging, 0, padded);
-            self.queue.submit([encoder.finish()]);
-            staging.map_async(wgpu::MapMode::Read, ..padded, move |outcome| _ = sender.send(outcome));
-        })?;
-        self.wait()?;
-        receiver.recv().map_err(failed)?.map_err(failed)?;
-        into.copy_from_slice(&staging.get_mapped_range(..padded).map_err(failed)?[..into.len()]);
-        staging.unmap();
-        self.idle_staging.lock().push(staging);
-        Ok(())
-    }
 }
 
 impl Driver for WgpuDriver {
@@ -99,6 +84,8 @@ impl Driver for WgpuDriver {
         let adapter = Adapter {
             has_int64: features.contains(Features::SHADER_INT64),
             has_float64: features.contains(Features::SHADER_INT64 | Features::SHADER_F64),
+            has_float16: features.contains(Features::SHADER_F16),
+            binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize,
             has_subgroups: features.contains(Features::SUBGROUP),
             workgroup_bytes: limits.max_compute_workgroup_storage_size.into(),
             is_software: kind == DeviceType::Cpu,
@@ -106,7 +93,6 @@ impl Driver for WgpuDriver {
             are_buffers_aligned: true,
         };
         Limits {
-            binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize,
             bindings: limits.max_storage_buffers_per_shader_stage as usize,
             is_discrete: kind == DeviceType::DiscreteGpu,
             adapter,
@@ -126,9 +112,24 @@ impl Driver for WgpuDriver {
         self.checked(|| self.queue.write_buffer(object(buffer), offset as u64, data))
     }
 
-    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()> {
-        let mut parts = (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES));
-        parts.try_for_each(|(offset, part)| self.read_part(object(buffer), offset, part))
+    fn read(&self, buffer: &Handle, offset: usize, into: &mut [u8]) -> Result<()> {
+        let padded = into.len().next_multiple_of(4) as u64;
+        let idle = self.idle_staging.lock().pop().filter(|staging| staging.size() >= padded);
+        let staging = idle
+            .map_or_else(|| self.buffer(padded.next_power_of_two() as usize, Usage::MAP_READ | Usage::COPY_DST), Ok)?;
+        let (sender, receiver) = std::sync::mpsc::channel();
+        self.checked(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(object(buffer), offset as u64, &staging, 0, padded);
+            self.queue.submit([encoder.finish()]);
+            staging.map_async(wgpu::MapMode::Read, ..padded, move |outcome| _ = sender.send(outcome));
+        })?;
+        self.wait()?;
+        receiver.recv().map_err(failed)?.map_err(failed)?;
+        into.copy_from_slice(&staging.get_mapped_range(..padded).map_err(failed)?[..into.len()]);
+        staging.unmap();
+        self.idle_staging.lock().push(staging);
+        Ok(())
     }
 
     fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle> {
@@ -161,27 +162,23 @@ impl Driver for WgpuDriver {
                 layout: Some(&device.create_pipeline_layout(&layout)),
                 module: &module,
                 entry_point: Some("main"),
-                compilation_options: Default::default(),
+                // Outside Vulkan, one invocation would clear all of it. No shader reads what it has not written.
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: false,
+                    ..Default::default()
+                },
                 cache: None,
             });
             Arc::new(pipeline)
         })
     }
 
-    fn create_bind_group(
-        &self,
-        pipeline: &Handle,
-        params: (&Handle, usize, usize),
-        buffers: &[&Handle],
-    ) -> Result<Handle> {
-        let first = wgpu::BufferBinding {
-            buffer: object(params.0),
-            offset: params.1 as u64,
-            size: wgpu::BufferSize::new(params.2 as u64),
-        };
-        let bound = [first]
-            .into_iter()
-            .chain(buffers.iter().map(|buffer| object::<wgpu::Buffer>(buffer).as_entire_buffer_binding()));
+    fn create_bind_group(&self, pipeline: &Handle, bindings: &[(&Handle, usize, usize)]) -> Result<Handle> {
+        let bound = bindings.iter().map(|&(buffer, offset, size)| wgpu::BufferBinding {
+            buffer: object(buffer),
+            offset: offset as u64,
+            size: wgpu::BufferSize::new(size as u64),
+        });
         let entry = |(range, binding)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(range) };
         let entries: Vec<_> = bound.zip(0..).map(entry).collect();
         self.checked(|| -> Handle {
@@ -194,24 +191,27 @@ impl Driver for WgpuDriver {
         })
     }
 
-    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], _: bool) -> Result<()> {
-        let commands = self.checked(|| {
+    fn submit(&self, params: (&Handle, &[u8]), passes: &[Vec<Call>], _: bool) -> Result<()> {
+        let encode = |calls: &Vec<Call>| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for call in calls {
                 pass.set_pipeline(object(call.pipeline));
                 pass.set_bind_group(0, object::<wgpu::BindGroup>(&call.bind_group), &[]);
-                pass.dispatch_workgroups(call.groups[0], call.groups[1], 1);
+                pass.dispatch_workgroups(call.groups[0], call.groups[1], call.groups[2]);
             }
             drop(pass);
             encoder.finish()
-        })?;
+        };
+        let encoded: Vec<_> = self.checked(|| passes.iter().map(encode).collect())?;
         let _submitting = self.submitting.lock();
         self.write(params.0, 0, params.1)?;
-        self.checked(|| _ = self.queue.submit([commands]))
+        self.checked(|| encoded.into_iter().for_each(|commands| _ = self.queue.submit([commands])))
     }
 
     fn wait(&self) -> Result<()> {
+        // Writes start with the next submit.
+        self.checked(|| self.queue.submit([]))?;
         self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop).map_err(failed)
     }
 }

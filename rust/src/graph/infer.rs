@@ -21,7 +21,7 @@ pub(super) fn infer(op: &Op, src: &[UOp]) -> Result<Inferred> {
     let name = op.name();
     ensure!(arity(op).contains(&src.len()), Value, "{name}: cannot take {} sources", src.len());
     for source in src {
-        let is_tuple = matches!(source.op(), Op::Loop(_) | Op::Sink);
+        let is_tuple = matches!(source.op(), Op::Loop(_) | Op::Shader(_) | Op::Sink);
         ensure!(!is_tuple || matches!(op, Op::Result(_) | Op::Sink), Value, "{name}: {source:?} has no single value");
     }
     let (dtype, shape) = (dtype(op, src)?, shape(op, src)?);
@@ -47,7 +47,7 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
         Where | Scatter(_) => 3..=3,
         Attention { .. } => 3..=4,
         Gather => 2..=usize::MAX,
-        Concat(_) | CustomGradient(_) => 1..=usize::MAX,
+        Concat(_) | CustomGradient(_) | Shader(_) => 1..=usize::MAX,
         Loop(_) | Sink => 0..=usize::MAX,
         _ => 1..=1,
     }
@@ -113,15 +113,15 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
         }
         Op::Argsort { .. } | Op::Sort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
         Op::Argsort { .. } => DType::Int32,
-        Op::Result(index) => loop_result(&src[0], *index)?.0,
-        Op::Sink => DType::Bool,
+        Op::Result(index) => picked_result(&src[0], *index)?.0,
+        Op::Sink | Op::Shader(_) => DType::Bool,
         // So that a loop requires gradients whenever any of its sources does.
         Op::Loop(_) => DType::Float32,
         _ => src[0].dtype(),
     })
 }
 
-fn loop_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
+fn picked_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
     match node.op() {
         Op::Loop(body) if index < body.carried.len() => {
             Ok((node.src()[index].dtype(), node.src()[index].shape().into()))
@@ -129,6 +129,10 @@ fn loop_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
         Op::Loop(body) if index < body.carried.len() + body.stacked.len() => {
             let (row, trips) = (&body.stacked[index - body.carried.len()], body.max_trips.min(i64::MAX as u64) as i64);
             Ok((row.dtype(), [trips.into()].iter().chain(row.shape()).cloned().collect()))
+        }
+        Op::Shader(shader) if index < shader.results.len() => {
+            let (dtype, sizes) = &shader.results[index];
+            Ok((*dtype, sizes.iter().map(|&size| size.into()).collect()))
         }
         _ => bail!(Value, "result: {node:?} has no result {index}"),
     }
@@ -305,8 +309,18 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         }
         Op::Contiguous | Op::Detach | Op::Copy(_) | Op::CustomGradient(_) => from.into(),
         Op::HostCall(call) => call.shape.clone(),
+        Op::Shader(shader) => {
+            let is_plain = |x: &UOp| x.placement().devices().len() <= 1 && x.numel().fixed().is_some();
+            ensure!(
+                src.iter().all(is_plain),
+                Value,
+                "{}: a shader's inputs have fixed sizes, on one device",
+                shader.name
+            );
+            Shape::new()
+        }
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
-        Op::Result(index) => loop_result(&src[0], *index)?.1,
+        Op::Result(index) => picked_result(&src[0], *index)?.1,
     })
 }
 

@@ -26,6 +26,7 @@ mod movement;
 mod node;
 mod op;
 mod placement;
+mod shader;
 mod sizes;
 mod walk;
 
@@ -33,6 +34,7 @@ pub use elementwise::Operand;
 pub(crate) use marks::Identity;
 pub use node::UOp;
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
+pub use shader::UserShader;
 pub use walk::{NodeMap, rebuild, substitute, toposort};
 
 /// The most axes that a value may have.

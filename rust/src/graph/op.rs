@@ -1,6 +1,6 @@
 //! What a node does, with its argument.
 
-use super::UOp;
+use super::{UOp, UserShader};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::scalar::{BinaryOp, Scalar, UnaryOp};
@@ -102,6 +102,8 @@ pub enum Op {
     Result(usize),
     /// Holds several nodes as one root.
     Sink,
+    /// Sources: its inputs. `Result` picks each of its outputs. It has no gradient.
+    Shader(Arc<UserShader>),
 }
 
 /// The argument of a leaf that stands for storage.
@@ -263,6 +265,15 @@ impl Op {
     pub fn is_movement(&self) -> bool {
         use Op::*;
         matches!(self, Reshape(_) | Permute(_) | Expand(_) | Pad(_) | Shrink(_) | Flip(_) | Window(_) | View(_))
+    }
+
+    /// How many values `Result` can pick from it, if it has none of its own.
+    pub(crate) fn result_count(&self) -> Option<usize> {
+        match self {
+            Op::Loop(body) => Some(body.carried.len() + body.stacked.len()),
+            Op::Shader(shader) => Some(shader.results.len()),
+            _ => None,
+        }
     }
 
     /// The source whose value this node has, if it exists only to say something about identity or gradients.

@@ -1,7 +1,9 @@
 //! What a device must do.
 
 use super::Plan;
-use crate::error::Result;
+use crate::dtype::DType;
+use crate::error::{Result, bail};
+use crate::graph::UserShader;
 use crate::storage::Buffer;
 use std::ops::Range;
 
@@ -19,6 +21,8 @@ pub struct Target {
     pub attention: AttentionSizes,
     /// Whether a contraction may have a vector as a factor.
     pub streams_vectors: bool,
+    /// The dtypes that a contraction may sum in.
+    pub contracts: &'static [DType],
     /// A long reduction with fewer results than this is done in two stages, to keep the device busy.
     pub min_reductions: i64,
     /// How many elements the first stage then takes at a time.
@@ -56,6 +60,10 @@ pub trait Backend: Send + Sync {
         unreachable!("this back end does not resize")
     }
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>>;
+    /// `bytes` has the size of each source, and then of each result. A run takes those as whole buffers.
+    fn compile_shader(&self, shader: &UserShader, _bytes: &[usize]) -> Result<Box<dyn Executable>> {
+        bail!(Unsupported, "{}: a shader runs only on WEBGPU", shader.name)
+    }
     /// Waits for the work that has been started.
     fn wait(&self) -> Result<()> {
         Ok(())

@@ -1,12 +1,21 @@
 //! Writes a kernel value by value.
 
 use super::form::{Access, Instr, Kernel, Store, Value, ValueId};
+use super::plan::BufferId;
 use crate::scalar::{BinaryOp, Lane, Scalar};
+use crate::view::View;
 
 impl Kernel {
     /// With no values yet, and no inner axes.
     pub fn over(shape: &[i64]) -> Kernel {
         Kernel { shape: shape.into(), outer: shape.len(), values: Vec::new(), stores: Vec::new() }
+    }
+
+    /// One that clears `len` elements.
+    pub fn zeros(buffer: BufferId, lane: Lane, len: i64) -> Kernel {
+        let mut kernel = Kernel::over(&[len]);
+        let zero = kernel.int(0, lane);
+        kernel.storing(Access { buffer, size: lane.size(), view: View::contiguous(&[len]) }, zero).arranged(&[0], &[])
     }
 
     /// An equal value that it has already is not added again.

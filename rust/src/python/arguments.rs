@@ -5,7 +5,7 @@ use super::value::{Object, PyValue, node_of};
 use super::view::PyView;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, UOp, Window};
+use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, UOp, UserShader, Window};
 use crate::scalar::{BinaryOp, UnaryOp};
 use crate::storage::Buffer;
 use crate::sym::{Dim, Variable};
@@ -107,6 +107,12 @@ fn combiner(arg: &Object) -> PyResult<BinaryOp> {
     arg.extract::<&str>()?.parse().map_err(|_| PyValueError::new_err(format!("{arg:?} cannot combine elements")))
 }
 
+pub(super) fn shader(arg: &Object) -> PyResult<Arc<UserShader>> {
+    let (name, source, results, workgroups): (_, _, Vec<(Object, Vec<i64>)>, _) = arg.extract()?;
+    let results = results.into_iter().map(|(dtype, sizes)| Ok((convert::dtype(&dtype)?, sizes.into())));
+    Ok(UserShader { name, source, results: results.collect::<PyResult<_>>()?, workgroups }.into())
+}
+
 /// `dtype` is for the operations whose argument leaves it out. Constants are built elsewhere.
 pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op> {
     let two = || arg.extract::<(Object, Object)>();
@@ -138,6 +144,7 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "custom_gradient" if arg.is_callable() => Op::CustomGradient(Arc::new(PythonRule(arg.clone().unbind()))),
         "host_call" => two()
             .and_then(|(function, shape)| Ok(super::sharing::host_call(function.unbind(), convert::shape(&shape)?)))?,
+        "shader" => Op::Shader(shader(arg)?),
         "buffer" => Op::Buffer(param(arg)?),
         "alloc" => Op::Alloc(param(arg)?),
         "param" => Op::Param(param(arg)?),
@@ -220,6 +227,12 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         }
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
         Op::HostCall(_) => Ok(py.None().into_bound(py)),
+        Op::Shader(shader) => {
+            let results = to_tuple(py, &shader.results, |(dtype, sizes)| {
+                (convert::from_dtype(py, *dtype)?, PyTuple::new(py, sizes)?).into_bound_py_any(py)
+            })?;
+            (&shader.name, &shader.source, results, PyTuple::new(py, shader.workgroups)?).into_bound_py_any(py)
+        }
         Op::CustomGradient(rule) => match (&**rule as &dyn Any).downcast_ref::<PythonRule>() {
             Some(rule) => (&rule.0).into_bound_py_any(py),
             None => NativeRule(rule.clone()).into_bound_py_any(py),

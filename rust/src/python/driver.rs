@@ -1,19 +1,21 @@
 //! The GPU driver of the wheel, which forwards to `rgtensor.webgpu.driver`.
 
+use super::encoding::Calls;
 use super::value::Object;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu::{Call, Driver, Handle, Limits, Tuning};
+use crate::storage::Device;
 use crate::wgsl::Adapter;
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use std::sync::Arc;
 
-/// Bounds the copy that each transfer makes on its way through Python.
-const TRANSFER_BYTES: usize = 16 << 20;
+/// A pipeline or a bind group, with the address of wgpu-native's object.
+struct Addressed(Py<PyAny>, usize);
 
 struct PythonDriver {
     object: Py<PyAny>,
@@ -32,6 +34,20 @@ pub(super) fn adopt_gpu(driver: Object) -> PyResult<String> {
     Ok(crate::runtime::adopt_gpu(wrap(driver)?)?.to_string())
 }
 
+/// Raises if the device cannot be used.
+#[pyfunction]
+pub(super) fn open_device(name: &str) -> PyResult<()> {
+    crate::runtime::backend(Device::parse(name)?)?;
+    Ok(())
+}
+
+/// Raises if the device refuses a user's shader, whose sources have these sizes.
+#[pyfunction]
+pub(super) fn compile_shader(shader: &Object, source_bytes: Vec<usize>, device: &str) -> PyResult<()> {
+    crate::runtime::CompiledShader::new(&super::arguments::shader(shader)?, &source_bytes, Device::parse(device)?)?;
+    Ok(())
+}
+
 fn wrap(object: Object) -> PyResult<Arc<dyn Driver>> {
     let has = |feature: &str| object.getattr("features")?.contains(feature);
     let (is_discrete, is_software) =
@@ -39,6 +55,8 @@ fn wrap(object: Object) -> PyResult<Arc<dyn Driver>> {
     let adapter = Adapter {
         has_int64: has("shader-int64")?,
         has_float64: object.getattr("has_float64")?.extract()?,
+        has_float16: has("shader-f16")?,
+        binding_bytes: object.getattr("binding_bytes")?.extract()?,
         has_subgroups: has("subgroup")?,
         workgroup_bytes: object.getattr("workgroup_bytes")?.extract()?,
         busy_invocations: Adapter::busy_invocations(is_discrete, is_software),
@@ -46,12 +64,7 @@ fn wrap(object: Object) -> PyResult<Arc<dyn Driver>> {
         are_buffers_aligned: true,
     };
     let is_tuned = !object.getattr("tuning")?.is_none();
-    let limits = Limits {
-        adapter,
-        binding_bytes: object.getattr("binding_bytes")?.extract()?,
-        is_discrete,
-        bindings: object.getattr("bindings")?.extract()?,
-    };
+    let limits = Limits { adapter, is_discrete, bindings: object.getattr("bindings")?.extract()? };
     Ok(Arc::new(PythonDriver { object: object.unbind(), limits, is_tuned, doomed: Mutex::default() }))
 }
 
@@ -59,8 +72,13 @@ fn object(handle: &Handle) -> &Py<PyAny> {
     handle.downcast_ref().expect("a handle reached another driver")
 }
 
-fn handle(object: Object) -> Handle {
-    Arc::new(object.unbind())
+fn addressed(handle: &Handle) -> &Addressed {
+    handle.downcast_ref().expect("a handle reached another driver")
+}
+
+fn addressed_handle(pair: Object) -> PyResult<Handle> {
+    let (object, address) = pair.extract()?;
+    Ok(Arc::new(Addressed(object, address)))
 }
 
 impl PythonDriver {
@@ -71,6 +89,15 @@ impl PythonDriver {
             call(self.object.bind(py))
         })?)
     }
+
+    /// For a call that may have no room for this many bytes, which the back end must be able to tell.
+    fn allocating<T>(&self, bytes: usize, call: impl FnOnce(&Object) -> PyResult<T>) -> Result<T> {
+        self.with(|driver| match call(driver) {
+            Err(error) if error.is_instance_of::<PyMemoryError>(driver.py()) => Ok(None),
+            outcome => outcome.map(Some),
+        })?
+        .ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "WEBGPU".into() })
+    }
 }
 
 impl Driver for PythonDriver {
@@ -79,7 +106,9 @@ impl Driver for PythonDriver {
     }
 
     fn create_buffer(&self, bytes: usize, is_uniform: bool) -> Result<Handle> {
-        self.with(|driver| driver.call_method1("create_buffer", (bytes, is_uniform)).map(handle))
+        let buffer =
+            self.allocating(bytes, |driver| Ok(driver.call_method1("create_buffer", (bytes, is_uniform))?.unbind()))?;
+        Ok(Arc::new(buffer))
     }
 
     /// A buffer may be dropped under any lock, so no Python runs here: the driver destroys it on its next call.
@@ -88,55 +117,42 @@ impl Driver for PythonDriver {
     }
 
     fn write(&self, buffer: &Handle, offset: usize, data: &[u8]) -> Result<()> {
-        self.with(|driver| {
-            let mut pieces = (offset..).step_by(TRANSFER_BYTES).zip(data.chunks(TRANSFER_BYTES));
-            pieces.try_for_each(|(at, piece)| {
-                driver.call_method1("write", (object(buffer), at, PyBytes::new(driver.py(), piece))).map(drop)
-            })
+        self.allocating(data.len(), |driver| {
+            driver.call_method1("write", (object(buffer), offset, PyBytes::new(driver.py(), data))).map(drop)
         })
     }
 
-    fn read(&self, buffer: &Handle, into: &mut [u8]) -> Result<()> {
-        self.with(|driver| {
-            (0..).step_by(TRANSFER_BYTES).zip(into.chunks_mut(TRANSFER_BYTES)).try_for_each(
-                |(at, piece): (usize, _)| {
-                    PyBuffer::<u8>::get(&driver.call_method1("read", (object(buffer), at, piece.len()))?)?
-                        .copy_to_slice(driver.py(), piece)
-                },
-            )
+    fn read(&self, buffer: &Handle, offset: usize, into: &mut [u8]) -> Result<()> {
+        self.allocating(into.len(), |driver| {
+            let data = driver.call_method1("read", (object(buffer), offset, into.len()))?;
+            PyBuffer::<u8>::get(&data)?.copy_to_slice(driver.py(), into)
         })
     }
 
     fn create_pipeline(&self, source: &str, writable: &[bool]) -> Result<Handle> {
-        self.with(|driver| driver.call_method1("create_pipeline", (source, writable.to_vec())).map(handle))
-    }
-
-    fn create_bind_group(
-        &self,
-        pipeline: &Handle,
-        params: (&Handle, usize, usize),
-        buffers: &[&Handle],
-    ) -> Result<Handle> {
-        let (params, buffers) =
-            ((object(params.0), params.1, params.2), buffers.iter().copied().map(object).collect::<Vec<_>>());
         self.with(|driver| {
-            driver
-                .call_method1(intern!(driver.py(), "create_bind_group"), (object(pipeline), params, buffers))
-                .map(handle)
+            driver.call_method1("create_pipeline", (source, writable.to_vec())).and_then(addressed_handle)
         })
     }
 
-    fn submit(&self, params: (&Handle, &[u8]), calls: &[Call], overwrites: bool) -> Result<()> {
-        let calls: Vec<_> = calls
-            .iter()
-            .map(|call| (object(call.pipeline), object(&call.bind_group), call.groups[0], call.groups[1]))
-            .collect();
+    fn create_bind_group(&self, pipeline: &Handle, bindings: &[(&Handle, usize, usize)]) -> Result<Handle> {
+        let ranges: Vec<_> = bindings.iter().map(|&(buffer, offset, size)| (object(buffer), offset, size)).collect();
+        self.with(|driver| {
+            driver
+                .call_method1(intern!(driver.py(), "create_bind_group"), (&addressed(pipeline).0, ranges))
+                .and_then(addressed_handle)
+        })
+    }
+
+    fn submit(&self, params: (&Handle, &[u8]), passes: &[Vec<Call>], overwrites: bool) -> Result<()> {
+        let raw = |call: &Call| (addressed(call.pipeline).1, addressed(&call.bind_group).1, call.groups);
+        let passes: Vec<_> = passes.iter().map(|calls| Calls(calls.iter().map(raw).collect())).collect();
         self.with(|driver| {
             let submit = || {
                 driver
                     .call_method1(
                         intern!(driver.py(), "submit"),
-                        (object(params.0), PyBytes::new(driver.py(), params.1), calls),
+                        (object(params.0), PyBytes::new(driver.py(), params.1), passes),
                     )
                     .map(drop)
             };

@@ -4,6 +4,7 @@ mod arguments;
 mod convert;
 mod detached;
 mod driver;
+mod encoding;
 mod jit;
 mod operations;
 mod patterns;
@@ -56,7 +57,9 @@ mod _native {
     #[pymodule_export]
     use super::detached::{after_fork, before_fork};
     #[pymodule_export]
-    use super::driver::adopt_gpu;
+    use super::driver::{adopt_gpu, compile_shader, open_device};
+    #[pymodule_export]
+    use super::encoding::Calls;
     #[pymodule_export]
     use super::jit::{PyRecording, PyTrace, is_size, upper_bound};
     #[pymodule_export]

@@ -68,7 +68,7 @@ impl Request<'_> {
     fn data<'a>(&self, node: &'a UOp) -> Option<(&'a Buffer, usize)> {
         let device = self.device?;
         match node.op() {
-            Op::Const(_) | Op::Loop(_) => None,
+            Op::Const(_) | Op::Loop(_) | Op::Shader(_) => None,
             // A loop is not run twice: its result is copied over.
             Op::Result(_) => node.result().map(|buffer| (buffer, 0)),
             _ if result_on(node, device).is_some() => node.result().map(|buffer| (buffer, 0)),
@@ -173,7 +173,7 @@ impl<'a> Capture<'a> {
             let (entry, place) =
                 (self.entry_of[&node.id()], if is_free { request.anywhere } else { request.place_of(node) });
             for index in 0..count {
-                let result = if matches!(node.op(), Op::Loop(_)) {
+                let result = if node.op().result_count().is_some() {
                     self.function.push(Entry::Result(entry, index))
                 } else {
                     entry
@@ -201,8 +201,7 @@ impl<'a> Capture<'a> {
         let (sources, place): (SmallVec<_>, _) =
             (node.src().iter().map(|source| self.entry_of[&source.id()]).collect(), request.place_of(node));
         if request.keep != Keep::Nothing && is_made_once(node) && !matches!(node.op(), Op::Result(_)) {
-            let count = if let Op::Loop(body) = node.op() { body.carried.len() + body.stacked.len() } else { 1 };
-            self.outputs.push((node, count));
+            self.outputs.push((node, node.op().result_count().unwrap_or(1)));
         }
         Ok(match node.op() {
             Op::Sink => bail!(Value, "a sink has no value of its own: evaluate its sources"),
@@ -232,6 +231,7 @@ impl<'a> Capture<'a> {
                 self.function.push(Entry::Call { source: sources[0], number, result: result.into() })
             }
             Op::Loop(body) => self.looped(body, node.src(), &sources, place)?,
+            Op::Shader(shader) => self.function.push(Entry::Shader(shader.clone(), sources, place)),
             Op::Result(index) => self.function.push(Entry::Result(sources[0], *index)),
             &Op::Sort { descending } => self.sort(node, descending, request, argsorts)?,
             op => self.function.push(Entry::Node(op.bound()?, sources)),
@@ -345,7 +345,8 @@ impl ScalarSource {
     }
 }
 
-/// A loop, a copy or a call, or a result of one. Its node always keeps its buffer.
+/// A loop, a copy, a call or a shader, or a result of one. Its node always keeps its buffer.
 fn is_made_once(node: &UOp) -> bool {
-    matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_) | Op::Result(_)) && passes_to(node).is_none()
+    matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_) | Op::Shader(_) | Op::Result(_))
+        && passes_to(node).is_none()
 }

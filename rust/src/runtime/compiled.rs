@@ -4,6 +4,7 @@ use super::cache::Cache;
 use super::devices::{backend, download, duplicate, transfer};
 use super::plans::{Argument, CompiledPlan, Outputs};
 use super::settings::Settings;
+use super::shaders::CompiledShader;
 use crate::error::Result;
 use crate::function::{Ending, Function, Loop, Stage, Stages, Work};
 use crate::graph::HostCall;
@@ -26,9 +27,16 @@ pub(super) enum Compiled {
 
 pub(super) struct Staged {
     stages: Stages,
-    /// For each stage that is a plan or a loop, its function.
-    inner: Vec<Option<Compiled>>,
+    inner: Vec<Inner>,
     kept: usize,
+}
+
+/// What has been compiled for a stage.
+enum Inner {
+    Nothing,
+    /// A plan, or a loop's body.
+    Function(Compiled),
+    Shader(CompiledShader),
 }
 
 static CACHE: LazyLock<Cache<Staged>> = LazyLock::new(Cache::default);
@@ -44,10 +52,14 @@ impl Compiled {
             if is_verifying() {
                 stages.verify(function.inputs.len())?;
             }
-            let compile = |stage: &Stage| {
-                stage.function().map(|own| Compiled::of(own, Settings { device: stage.device, ..settings }))
+            let compile = |stage: &Stage| match (&stage.work, stage.function()) {
+                (Work::Shader(shader), _) => {
+                    CompiledShader::new(shader, &stages.bytes_read_by(stage), stage.device).map(Inner::Shader)
+                }
+                (_, Some(own)) => Compiled::of(own, Settings { device: stage.device, ..settings }).map(Inner::Function),
+                (_, None) => Ok(Inner::Nothing),
             };
-            let inner = stages.list.iter().map(|stage| compile(stage).transpose()).collect::<Result<_>>()?;
+            let inner = stages.list.iter().map(compile).collect::<Result<_>>()?;
             Ok(Staged { stages, inner, kept: function.kept.len() })
         };
         CACHE.get_or_make(function, settings, make).map(Compiled::Staged)
@@ -81,13 +93,14 @@ impl Staged {
             let (reads, settings): (Vec<_>, _) =
                 (stage.reads.iter().map(read).collect(), Settings { device: stage.device, ..settings });
             let written = match (&stage.work, inner) {
-                (Work::Plan { scalars, kept: places, .. }, Some(plan)) => {
+                (Work::Plan { scalars, kept: places, .. }, Inner::Function(plan)) => {
                     let scalars: Vec<_> = scalars.iter().map(|&number| given.scalars[number]).collect();
                     let outputs = plan.run(reads, Given { scalars: &scalars, calls: &[] }, settings)?;
                     places.iter().zip(outputs.kept).for_each(|(&place, buffer)| kept[place] = buffer);
                     outputs.results
                 }
-                (Work::Loop(looped), Some(body)) => run_loop(looped, body, reads, given, settings)?,
+                (Work::Loop(looped), Inner::Function(body)) => run_loop(looped, body, reads, given, settings)?,
+                (_, Inner::Shader(shader)) => shader.run(reads.into_iter().map(|read| read.buffer))?,
                 (Work::Call(number), _) => {
                     let result = backend(Device::CPU)?.allocate(forms[stage.writes[0]].bytes())?;
                     (given.calls[*number].run)(&transfer(&reads[0].buffer, Device::CPU)?, &result)?;

@@ -4,9 +4,11 @@ use super::counters::Counters;
 use crate::cpu::Cpu;
 use crate::error::{Error, Result, bail};
 use crate::gpu::{Driver, Gpu};
+use crate::graph::UserShader;
 use crate::kernel::{Arguments, Backend, Executable, Plan, Target};
 use crate::storage::{Buffer, Device, DeviceKind};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 static OPEN: Mutex<Vec<(Device, Arc<dyn Backend>)>> = Mutex::new(Vec::new());
@@ -26,12 +28,13 @@ const FIRST_ADOPTED: u16 = 1000;
 
 /// Gives a name to a GPU that has been opened already.
 pub fn adopt_gpu(driver: Arc<dyn Driver>) -> Result<Device> {
-    let mut open = OPEN.lock();
-    let mut names = (FIRST_ADOPTED..=u16::MAX).map(|index| Device { index, ..Device::WEBGPU });
-    let Some(device) = names.find(|name| open.iter().all(|entry| entry.0 != *name)) else {
+    static NEXT: AtomicU16 = AtomicU16::new(FIRST_ADOPTED);
+    let Ok(index) = NEXT.fetch_update(Relaxed, Relaxed, |index| index.checked_add(1)) else {
         bail!(Runtime, "no number is left for another WEBGPU device")
     };
-    open.push((device, Arc::new(Gpu::new(device, driver))));
+    let device = Device { index, ..Device::WEBGPU };
+    let gpu = Arc::new(Gpu::open(device, driver)?);
+    OPEN.lock().push((device, gpu));
     Ok(device)
 }
 
@@ -45,9 +48,9 @@ pub fn backend(device: Device) -> Result<Arc<dyn Backend>> {
     let opened: Arc<dyn Backend> = match device.kind {
         DeviceKind::Cpu => Arc::new(Cpu::new(device)?),
         DeviceKind::WebGpu => match GPU_OPENER.get() {
-            Some(open) => Arc::new(Gpu::new(device, open(device.index)?)),
+            Some(open) => Arc::new(Gpu::open(device, open(device.index)?)?),
             #[cfg(feature = "wgpu")]
-            None => Arc::new(Gpu::new(device, Arc::new(crate::gpu::WgpuDriver::open(device.index)?))),
+            None => Arc::new(Gpu::open(device, Arc::new(crate::gpu::WgpuDriver::open(device.index)?))?),
             #[cfg(not(feature = "wgpu"))]
             None => bail!(Unsupported, "{device}: build rgtensor with its wgpu feature"),
         },
@@ -99,6 +102,10 @@ impl Backend for Null {
 
     fn download(&self, _: &Buffer, _: &mut [u8]) -> Result<()> {
         bail!(Runtime, "{} holds no data to read", self.0)
+    }
+
+    fn compile_shader(&self, _: &UserShader, _: &[usize]) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Null(self.0)))
     }
 
     fn compile(&self, _: &Plan) -> Result<Box<dyn Executable>> {

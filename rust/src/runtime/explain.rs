@@ -38,8 +38,12 @@ fn list(function: &Function, settings: Settings, reports: &mut Vec<Report>) -> R
     stages.donate(function);
     for stage in &stages.list {
         let made = stage.writes.first().map(|&slot| &stages.slots[slot]);
-        let barrier = match stage.work {
+        let barrier = match &stage.work {
             Work::Plan { .. } => None,
+            Work::Shader(shader) => {
+                reports.push(Report::of_shader(shader, &stages.bytes_read_by(stage), stage.device));
+                None
+            }
             Work::Loop(_) => Some(("loop", None)),
             Work::Copy => Some(("copy", made)),
             Work::Call(_) => Some(("host_call", made)),

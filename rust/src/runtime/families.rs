@@ -31,10 +31,12 @@ const REGULAR_RUNS: usize = 3;
 const RECENT_MEMBERS: usize = 16;
 const GUESS_COST: i32 = 8;
 const MAX_SHARED_PLANS: usize = 32;
-/// Compiling an entry takes about as long as this many operations do, and so a plan may have this many spare elements for
-/// each, with their masks.
+/// Compiling an entry takes about as long as this many operations do.
 const COMPILE_EFFORT: f64 = (1 << 17) as f64;
+/// A plan may have this many spare elements for each entry, or half as many again as it needs.
 const FREE_ELEMENTS: i64 = 1 << 12;
+/// Spare room takes memory too, which a large array may need for itself.
+const MAX_SPARE_ELEMENTS: i64 = 1 << 22;
 
 /// A plan for the members whose variables lie within these ranges, or `None` if it would be too slow.
 struct Shared {
@@ -184,7 +186,7 @@ impl Family {
         };
         let (needed, free) = (work_within(&exactly(values)), FREE_ELEMENTS * function.entries.len() as i64);
         let is_affordable = |ranges: &[(i64, i64)]| {
-            work_within(ranges) <= needed.saturating_add(free.max(needed / 2))
+            work_within(ranges) <= needed.saturating_add(free.max(needed / 2).min(MAX_SPARE_ELEMENTS))
                 && params
                     .iter()
                     .zip(inputs)

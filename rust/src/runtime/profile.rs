@@ -2,6 +2,7 @@
 
 use super::counters::Counters;
 use crate::error::{Result, ensure};
+use crate::graph::UserShader;
 use crate::kernel::Step;
 use crate::storage::Device;
 use parking_lot::Mutex;
@@ -22,6 +23,17 @@ pub struct Report {
 }
 
 impl Report {
+    pub(super) fn of_shader(shader: &UserShader, source_bytes: &[usize], device: Device) -> Report {
+        Report {
+            device,
+            operations: vec![shader.name.clone()],
+            sizes: shader.workgroups.map(i64::from).into(),
+            flops: 0,
+            bytes: source_bytes.iter().copied().chain(shader.result_bytes()).sum::<usize>() as u64,
+            code: shader.source.clone(),
+        }
+    }
+
     pub(super) fn of(step: &Step, device: Device, code: String) -> Report {
         let cost = Counters::for_steps(std::slice::from_ref(step));
         Report {

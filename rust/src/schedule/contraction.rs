@@ -94,6 +94,6 @@ fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
 }
 
 pub(super) fn rules(target: Target) -> Vec<Rule> {
-    let float_sum = Pattern { dtypes: vec![DType::Float32, DType::Float64], ..Pattern::ops(&["reduce"]) };
+    let float_sum = Pattern { dtypes: target.contracts.to_vec(), ..Pattern::ops(&["reduce"]) };
     vec![Rule::new("a sum of products -> contraction", float_sum, move |node, _| contract(node, target))]
 }

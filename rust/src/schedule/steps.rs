@@ -114,7 +114,7 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
         Op::Fold(windows, _) => {
             let view = Window::view(whole.shape(), windows);
             fill(table, Job { accumulate: true, ..Job::into_buffer(sources[0], buffer, view) }, steps)?;
-            steps.push(Step::Fused(zeros(buffer, Lane::of(uop.dtype()), whole.size())));
+            steps.push(Step::Fused(Kernel::zeros(buffer, Lane::of(uop.dtype()), whole.size())));
         }
         _ => {
             _ = fuse::kernel(
@@ -126,10 +126,4 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
         }
     }
     Ok(None)
-}
-
-fn zeros(buffer: BufferId, lane: Lane, len: i64) -> Kernel {
-    let mut kernel = Kernel::over(&[len]);
-    let zero = kernel.int(0, lane);
-    kernel.storing(Access { buffer, size: lane.size(), view: View::contiguous(&[len]) }, zero).arranged(&[0], &[])
 }

@@ -92,7 +92,7 @@ impl HostMemory {
         let capacity = if *IS_POOLED { Pool::<Region>::capacity_for(bytes) } else { Some(bytes.max(1)) };
         let block = capacity.and_then(|capacity| {
             POOL.take(capacity).or_else(|| Region::new(capacity)).or_else(|| {
-                POOL.clear();
+                POOL.trim(0);
                 Region::new(capacity)
             })
         });

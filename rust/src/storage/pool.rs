@@ -35,25 +35,28 @@ impl<T> Pool<T> {
     }
 
     pub fn put(&self, capacity: usize, block: T) {
-        if capacity > self.max_bytes {
-            return;
+        if capacity <= self.max_bytes {
+            self.keep_within(self.max_bytes, Some((capacity, block)));
         }
+    }
+
+    /// Frees the oldest blocks until no more than this is left.
+    pub fn trim(&self, max_bytes: usize) {
+        self.keep_within(max_bytes, None);
+    }
+
+    fn keep_within(&self, max_bytes: usize, added: Option<(usize, T)>) {
         // Declared before the guard, so that evicted blocks are freed after the lock is released.
         let mut evicted = Vec::new();
         let mut idle = self.idle.lock();
-        idle.blocks.push_back((capacity, block));
-        idle.bytes += capacity;
-        while (idle.bytes > self.max_bytes || idle.blocks.len() > MAX_BLOCKS)
+        idle.bytes += added.as_ref().map_or(0, |added| added.0);
+        idle.blocks.extend(added);
+        while (idle.bytes > max_bytes || idle.blocks.len() > MAX_BLOCKS)
             && let Some((size, block)) = idle.blocks.pop_front()
         {
             idle.bytes -= size;
             evicted.push(block);
         }
-    }
-
-    pub fn clear(&self) {
-        let blocks = std::mem::replace(&mut *self.idle.lock(), Idle { blocks: VecDeque::new(), bytes: 0 });
-        drop(blocks);
     }
 }
 

@@ -74,8 +74,9 @@ impl Batch<'_> {
             Op::Gather => return self.gather(node, src),
             Op::Scatter(_) => return self.scatter(node, src),
             Op::Loop(body) => return self.looped(body, node.src(), src),
+            Op::Shader(shader) => return self.in_turn(node, shader.results.len(), src),
             Op::Result(index) => {
-                let is_stacked = matches!(src[0].node.op(), Op::Loop(body) if *index >= body.carried.len());
+                let is_stacked = matches!(node.src()[0].op(), Op::Loop(body) if *index >= body.carried.len());
                 return src[0].node.apply(node.op().clone())?.move_axis(is_stacked.into(), 0);
             }
             Op::Store => return src[1].node.with_identity(batched(node.placement())),
@@ -133,6 +134,28 @@ impl Batch<'_> {
         };
         let sources = [merged(&table)?, merged(&flat_index(&table.shape()[..2], &indices)?)?, merged(&rows)?];
         node.with_sources(&sources)?.reshape(table.shape())
+    }
+
+    /// A loop that runs a node with several results on one example after another.
+    fn in_turn(&self, node: &UOp, results: usize, src: &[Mapped]) -> Result<UOp> {
+        let Some(trips) = self.size.fixed() else { bail!(Unsupported, "vmap: a shader needs a batch of a fixed size") };
+        let mut order = Vec::from_iter(0..src.len());
+        order.sort_by_key(|&at| !src[at].is_batched);
+        let mut params = node.src().to_vec();
+        for (slot, &at) in order.iter().enumerate() {
+            params[at] = UOp::param(slot, params[at].dtype(), params[at].shape().into())?;
+        }
+        let each = node.with_sources(&params)?;
+        let body = LoopBody {
+            carried: Vec::new(),
+            stacked: (0..results).map(|index| each.apply(Op::Result(index))).collect::<Result<_>>()?,
+            sliced: src.iter().filter(|source| source.is_batched).count(),
+            reverse: false,
+            proceed: None,
+            max_trips: trips as u64,
+            is_guarded: false,
+        };
+        UOp::new(Op::Loop(body.into()), &Vec::from_iter(order.iter().map(|&at| src[at].node.clone())))
     }
 
     /// A loop that may end early goes on while any example would, so unless it is guarded, its body must leave the

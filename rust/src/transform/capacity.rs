@@ -41,7 +41,7 @@ impl<'a> Capacity<'a> {
         let leaf = |node: &UOp| {
             let padded = match node.result() {
                 _ if !node.has_variable() => node.clone(),
-                Some(buffer) if !matches!(node.op(), Op::Loop(_)) => {
+                Some(buffer) if node.op().result_count().is_none() => {
                     let sizes: Shape = node.sizes()?.into_iter().map(Into::into).collect();
                     resized(UOp::from_buffer(buffer.clone(), node.dtype(), &sizes)?, &self.shape(node.shape()))?
                 }

@@ -1,122 +1,328 @@
 //! Attention with a softmax that is corrected as it goes, so that the matrix of scores is never stored.
 //!
-//! Four invocations share four queries. Each keeps a quarter of the columns of those queries and of their results in
-//! registers, so that what it reads from the workgroup's tile of keys and values is used four times. For every four keys
-//! they exchange partial scores, each runs one query's softmax, and they exchange the weights.
+//! A workgroup takes a block of queries, and makes two tiled matrix products for each tile of keys: the scores, and then
+//! their weights times the values. Its invocations stand in rows of eight. Each has its row's four queries, an eighth of
+//! the tile's keys, and an eighth of the columns of the result. Operands pass through workgroup memory in slabs, laid out
+//! so that a row's accesses fall in different banks or on one address.
+//!
+//! When there are too few blocks to fill the adapter, the keys are cut into spans. A second dispatch merges those.
 
-use super::Adapter;
+use super::bindings::Reading;
 use super::copies::{self, Copies};
-use super::shader::{Dispatch, Shader, put};
+use super::shader::{Shader, put};
 use super::values::{positions, steps};
+use super::{Adapter, Program};
 use crate::error::Result;
-use crate::kernel::{Access, Attention};
+use crate::kernel::{Access, Attention, BufferId};
 use crate::scalar::Lane;
 
-const QUERIES: i64 = 64;
+const SOFTMAX: &str = include_str!("../../../shaders/attention.wgsl");
+/// The invocations in a row.
+const COLUMNS: i64 = 8;
+const TILE_KEYS: i64 = 64;
+/// A slab of queries or keys has this many of their columns, and a slab of values this many rows.
+const SLAB: i64 = 16;
+/// Each of the four steps of a slab has one quad of 64 queries and of 64 keys, or four rows of values. The padding moves
+/// each step to other banks. The arrays are nested so that reads share their clamps, as a contraction's do.
+const STAGED: &str = "struct Step { quads: array<array<array<vec4f, 8>, 4>, 4>, padding: array<vec4f, 2> }
+var<workgroup> staged: array<Step, 4>;\n";
+const MERGING_GROUP: i64 = 64;
+
+fn ceiling(count: i64, step: i64) -> i64 {
+    (count + step - 1) / step
+}
+
+struct Layout<'a> {
+    step: &'a Attention,
+    batch: &'a [i64],
+    queries: i64,
+    keys: i64,
+    width: i64,
+    mixed_width: i64,
+    /// Of invocations in a workgroup.
+    rows: i64,
+    span_keys: i64,
+}
+
+/// Where each span's sums go, and its peak and total weight for each query.
+#[derive(Clone, Copy)]
+struct Partials {
+    sums: BufferId,
+    softmaxes: BufferId,
+}
+
+impl Program {
+    pub(super) fn attention(&mut self, step: &Attention) -> Result<()> {
+        let (layout, adapter) = (Layout::of(step, self.adapter), self.adapter);
+        let span_rows = (layout.spans() * layout.all_queries()) as usize;
+        let partials = (layout.spans() > 1).then(|| Partials {
+            sums: self.scratch(4 * span_rows * layout.mixed_width as usize),
+            softmaxes: self.scratch(8 * span_rows),
+        });
+        let groups = layout.blocks() * layout.spans();
+        self.dispatches.push(layout.mixing(adapter, partials).finish(groups as u64, layout.group_size())?);
+        if let Some(partials) = partials {
+            let groups = ceiling(layout.all_queries() * layout.mixed_width, MERGING_GROUP);
+            self.dispatches.push(layout.merging(adapter, partials).finish(groups as u64, MERGING_GROUP)?);
+        }
+        Ok(())
+    }
+}
+
+impl Layout<'_> {
+    fn of(step: &Attention, adapter: Adapter) -> Layout<'_> {
+        let (batch, &[queries, width]) = step.operands[0].view.shape().split_last_chunk().expect("it is a matrix");
+        let &[keys, mixed_width] = step.operands[2].view.shape().last_chunk().expect("it is a matrix");
+        let rows = if queries <= 32 { 8 } else { 16 };
+        let whole = Layout { step, batch, queries, keys, width, mixed_width, rows, span_keys: keys };
+        let wanted = 2 * adapter.busy_invocations / (whole.blocks() * whole.group_size());
+        let room = adapter.binding_bytes as i64 / (4 * whole.all_queries() * mixed_width.max(2));
+        let seen = if step.is_causal { keys.min(queries) } else { keys };
+        let spans = wanted.min(room).min(seen / (2 * TILE_KEYS)).max(1);
+        Layout { span_keys: ceiling(keys, spans * TILE_KEYS) * TILE_KEYS, ..whole }
+    }
+
+    fn matrices(&self) -> i64 {
+        self.batch.iter().product()
+    }
+
+    fn all_queries(&self) -> i64 {
+        self.matrices() * self.queries
+    }
+
+    fn blocks(&self) -> i64 {
+        self.matrices() * ceiling(self.queries, 4 * self.rows)
+    }
+
+    fn spans(&self) -> i64 {
+        ceiling(self.keys, self.span_keys)
+    }
+
+    fn group_size(&self) -> i64 {
+        self.rows * COLUMNS
+    }
+
+    /// The quads of a row of the result that one invocation has.
+    fn mixed_quads(&self) -> i64 {
+        ceiling(self.mixed_width, 4 * COLUMNS)
+    }
+
+    /// Combines `name` over each row of invocations.
+    fn combine_in_rows(&self, shader: &mut Shader, name: &str, combine: impl Fn(String, String) -> String) {
+        let all = (0..COLUMNS).map(|column| exchange_place(&format!("{column}u"))).reduce(combine);
+        put!(shader.body, "{} = {name};\nworkgroupBarrier();", exchange_place("column"));
+        put!(shader.body, "{name} = {};\nworkgroupBarrier();", all.expect("a row has invocations"));
+    }
+
+    fn mixing(&self, adapter: Adapter, partials: Option<Partials>) -> Shader {
+        let (&Layout { keys, rows, span_keys, .. }, matrices) = (self, self.matrices());
+        let mut shader = Shader::new(adapter);
+        shader.head += SOFTMAX;
+        put!(shader.head, "{STAGED}var<workgroup> exchanged: array<array<array<vec4f, {}>, 4>, 4>;", rows + 1);
+        put!(shader.body, "let row = local / {COLUMNS}u;\nlet column = local % {COLUMNS}u;");
+        put!(shader.body, "let span = group % {0}u;\nlet block = group / {0}u;", self.spans());
+        put!(shader.body, "let matrix = block % {matrices}u;");
+        shader.body += &positions(self.batch, &(0..self.batch.len()).collect::<Vec<_>>(), "matrix");
+        // Late queries of a causal matrix have the most keys, so they start first.
+        put!(shader.body, "let first = ({}u - block / {matrices}u) * {}u;", self.blocks() / matrices - 1, 4 * rows);
+        put!(shader.body, "let own = first + row / 8u * 32u + row % 8u + vec4u(0u, 8u, 16u, 24u);");
+        for (name, access) in ["query", "key", "value", "mask"].into_iter().zip(&self.step.operands) {
+            if name == "mask" {
+                define_mask(&mut shader, access)
+            } else {
+                define_reader(&mut shader, name, access)
+            }
+            let (start, batch_axes) = (shader.start(access), 0..self.batch.len());
+            put!(
+                shader.body,
+                "let {name}_start = {start} + {};",
+                steps(&access.view, batch_axes, |axis| format!("i{axis}"))
+            );
+        }
+
+        let end = format!("min((span + 1u) * {span_keys}u, {keys}u)");
+        let end = if self.step.is_causal { format!("min({end}, first + {}u)", 4 * rows) } else { end };
+        put!(shader.body, "var peak = vec4f(LOWEST);\nvar total = vec4f();");
+        (0..self.mixed_quads()).for_each(|quad| shader.statement(&format!("var mixed{quad}_# = vec4f();")));
+        put!(shader.body, "for (var tile = span * {span_keys}u; tile < {end}; tile += {TILE_KEYS}u) {{");
+        self.score(&mut shader);
+        self.weigh(&mut shader);
+        self.mix(&mut shader);
+        shader.body += "}\n";
+        shader.trips = (span_keys / TILE_KEYS + 1) * (6 * ceiling(self.width, SLAB) + TILE_KEYS + 12);
+        self.combine_in_rows(&mut shader, "total", |a, b| format!("({a} + {b})"));
+        self.store(&mut shader, partials);
+        shader
+    }
+
+    /// Defines `scores0` to `scores7`, each for one key of the tile and the invocation's four queries.
+    fn score(&self, shader: &mut Shader) {
+        let (rows, own_keys) = (self.rows, 0..TILE_KEYS / COLUMNS);
+        shader.body.extend(own_keys.clone().map(|key| format!("var scores{key} = vec4f();\n")));
+        put!(shader.body, "for (var slab = 0u; slab < {}u; slab += {SLAB}u) {{", self.width);
+        let scale = (self.width as f32).sqrt().recip();
+        for (name, first, count, offset, factor) in
+            [("query", "first", 4 * rows, 0, format!(" * {scale:?}")), ("key", "tile", TILE_KEYS, 64, "".into())]
+        {
+            for line in (0..count).step_by(self.group_size() as usize / 4) {
+                let read = format!("{name}({name}_start, {first} + {line}u + local / 4u, slab + local % 4u * 4u)");
+                let slot = format!("({}u + local / 4u)", offset + line);
+                put!(
+                    shader.body,
+                    "staged[local % 4u].quads[{slot} / 32u][{slot} / 8u % 4u][{slot} % 8u] = {read}{factor};"
+                );
+            }
+        }
+        put!(shader.body, "workgroupBarrier();\nfor (var k = 0u; k < 4u; k++) {{");
+        let queries = Copies::lanes_of("staged[k].quads[row / 8u][#][row % 8u]").join(", ");
+        put!(shader.body, "let queries = transpose(mat4x4f({queries}));");
+        for key in own_keys {
+            put!(shader.body, "let key{key} = staged[k].quads[{}][{}][column];", 2 + key / 4, key % 4);
+            shader.statement(&format!("scores{key} += queries[#] * key{key}[#];"));
+        }
+        shader.body += "}\nworkgroupBarrier();\n}\n";
+    }
+
+    /// Turns the scores into weights, and fades what has been mixed to the same peak.
+    fn weigh(&self, shader: &mut Shader) {
+        let own_keys = 0..TILE_KEYS / COLUMNS;
+        put!(shader.body, "var highest = peak;");
+        for key in own_keys.clone() {
+            let (name, at) = (format!("scores{key}"), format!("(tile + column + {}u)", key * COLUMNS));
+            if self.step.operands.len() > 3 {
+                let bias = Copies::lanes_of(&format!("mask(mask_start, own[#], {at})")).join(", ");
+                put!(shader.body, "{name} = biased({name}, vec4f({bias}));");
+            }
+            if self.step.is_causal {
+                put!(shader.body, "{name} = select({name}, hidden(), vec4u({at}) > own);");
+            }
+            if self.keys % TILE_KEYS != 0 {
+                put!(shader.body, "{name} = select({name}, hidden(), {at} >= {}u);", self.keys);
+            }
+            put!(shader.body, "highest = max(highest, {name});");
+        }
+        self.combine_in_rows(shader, "highest", |a, b| format!("max({a}, {b})"));
+        put!(shader.body, "let fading = weighed(peak, highest);\npeak = highest;\ntotal *= fading;");
+        (0..self.mixed_quads()).for_each(|quad| shader.statement(&format!("mixed{quad}_# *= fading[#];")));
+        for key in own_keys {
+            put!(shader.body, "scores{key} = weighed(scores{key}, peak);\ntotal += scores{key};");
+        }
+    }
+
+    /// Adds the weights times the tile's values to `mixed`.
+    fn mix(&self, shader: &mut Shader) {
+        let (pitch, each) = (COLUMNS * self.mixed_quads(), SLAB / COLUMNS);
+        put!(shader.body, "for (var slab = 0u; slab < {TILE_KEYS}u; slab += {SLAB}u) {{");
+        for key in 0..each {
+            put!(shader.body, "{} = scores{key};", exchange_place(&format!("column + {}u", key * COLUMNS)));
+        }
+        // Registers cannot be indexed, so the next slab's weights move up.
+        shader.body.extend((each..TILE_KEYS / COLUMNS).map(|key| format!("scores{} = scores{key};\n", key - each)));
+        for first in (0..SLAB * pitch).step_by(self.group_size() as usize) {
+            let (key, quad) = (format!("((local + {first}u) / {pitch}u)"), format!("((local + {first}u) % {pitch}u)"));
+            let read = format!("value(value_start, tile + slab + {key}, {quad} * 4u)");
+            put!(shader.body, "staged[{key} / 4u].quads[{key} % 4u][{quad} / 8u][column] = {read};");
+        }
+        put!(shader.body, "workgroupBarrier();\nfor (var k = 0u; k < 4u; k++) {{");
+        for key in 0..4 {
+            put!(shader.body, "let weights{key} = exchanged[k][{key}][row];");
+            for quad in 0..self.mixed_quads() {
+                let values = format!("values{key}_{quad}");
+                put!(shader.body, "let {values} = staged[k].quads[{key}][{quad}][column];");
+                shader.statement(&format!("mixed{quad}_# += {values} * weights{key}[#];"));
+            }
+        }
+        shader.body += "}\nworkgroupBarrier();\n}\n";
+    }
+
+    fn store(&self, shader: &mut Shader, partials: Option<Partials>) {
+        let &Layout { queries, mixed_width, .. } = self;
+        shader.statement(&format!("let line# = span * {}u + matrix * {queries}u + own[#];", self.all_queries()));
+        let output = partials.map_or(self.step.output, |partials| partials.sums);
+        if let Some(Partials { softmaxes, .. }) = partials {
+            let store = shader.bindings.store(softmaxes, 8, Lane::U64, "line#", "pair");
+            let pair = "let pair = bitcast<vec2u>(vec2f(peak[#], total[#]));";
+            shader.statement(&format!("if (own[#] < {queries}u) & (column == 0u) {{ {pair} {store} }}"));
+        }
+        shader.statement(if partials.is_some() { "let scale# = 1.0;" } else { "let scale# = reciprocal(total[#]);" });
+        let step = if mixed_width % 4 == 0 { 4 } else { 1 };
+        for (quad, lane) in (0..self.mixed_quads()).flat_map(|quad| (0..4).step_by(step).map(move |lane| (quad, lane)))
+        {
+            let (store, picked) = match step {
+                4 => (shader.bindings.store_quad(output, 4, "at", "bitcast<vec4u>(result)"), String::new()),
+                _ => (shader.bindings.store(output, 4, Lane::F32, "at", "result"), format!("[{lane}]")),
+            };
+            let place = format!("column * 4u + {}u", 4 * COLUMNS * quad + lane);
+            shader.statement(&format!(
+                "if (own[#] < {queries}u) & ({place} < {mixed_width}u) {{ let at = line# * {mixed_width}u + {place}; \
+                 let result = mixed{quad}_#{picked} * scale#; {store} }}"
+            ));
+        }
+    }
+
+    /// An invocation makes one element of the result.
+    fn merging(&self, adapter: Adapter, partials: Partials) -> Shader {
+        let (lines, mixed_width, mut shader) = (self.all_queries(), self.mixed_width, Shader::new(adapter));
+        shader.head += SOFTMAX;
+        put!(
+            shader.body,
+            "let at = group * {MERGING_GROUP}u + local;\nif at >= {}u {{ return; }}",
+            lines * mixed_width
+        );
+        put!(shader.body, "var peak = LOWEST;\nvar sums = vec2f();");
+        put!(shader.body, "for (var span = 0u; span < {}u; span++) {{", self.spans());
+        put!(shader.body, "let line = span * {lines}u + at / {mixed_width}u;");
+        put!(shader.body, "let element = span * {}u + at;", lines * mixed_width);
+        let softmax = shader.bindings.load(partials.softmaxes, 8, Lane::U64, "line");
+        let sum = shader.bindings.load(partials.sums, 4, Lane::F32, "element");
+        put!(shader.body, "let softmax = bitcast<vec2f>({softmax});\nlet highest = max(peak, softmax.x);");
+        put!(shader.body, "let fading = weighed(vec2f(peak, softmax.x).xyxy, vec4f(highest));\npeak = highest;");
+        put!(shader.body, "sums = sums * fading.x + vec2f({sum}, softmax.y) * fading.y;\n}}");
+        let store = shader.bindings.store(self.step.output, 4, Lane::F32, "at", "result");
+        put!(shader.body, "let result = sums.x * reciprocal(sums.y);\n{store}");
+        shader.trips = self.spans();
+        shader
+    }
+}
+
+/// Where a row of invocations keeps the `line`th of up to sixteen quads.
+fn exchange_place(line: &str) -> String {
+    format!("exchanged[({line}) / 4u][({line}) % 4u][row]")
+}
+
+/// The sizes of an operand's matrices, and their strides.
+fn matrix_of(access: &Access) -> ([i64; 2], [u32; 2]) {
+    let (view, rank) = (&access.view, access.view.rank());
+    ([2, 1].map(|back| view.shape()[rank - back]), [2, 1].map(|back| view.strides()[rank - back] as u32))
+}
 
 /// Defines `name(start, row, column)`, which gives four elements of a row, with zeros outside the matrix.
 fn define_reader(shader: &mut Shader, name: &str, access: &Access) {
-    let (view, rank) = (&access.view, access.view.rank());
-    let ([rows, columns], [down, along]) =
-        ([2, 1].map(|back| view.shape()[rank - back]), [2, 1].map(|back| view.strides()[rank - back] as u32));
+    let (([rows, columns], [down, along]), reading) = (matrix_of(access), Reading::Bits(Lane::F32));
     put!(shader.head, "fn {name}(start: u32, row: u32, column: u32) -> vec4f {{");
     put!(shader.head, "let first = start + min(row, {}u) * {down}u;", rows - 1);
-    let words = if shader.adapter.are_buffers_aligned && copies::has_quads(access, rank - 1) {
+    let quad = if shader.adapter.are_buffers_aligned && copies::has_quads(access, access.view.rank() - 1) {
         put!(shader.head, "let at = first + min(column, {}u);", columns - 4);
-        shader.bindings.load_quad(access.buffer, access.size, "at")
+        shader.bindings.read_quad(access, reading, "at")
     } else {
-        shader
-            .head
-            .extend(Copies::lanes_of(&format!("let at# = first + min(column + #u, {}u) * {along}u;\n", columns - 1)));
-        let load = shader.bindings.load(access.buffer, access.size, Lane::U32, "at#");
-        format!("vec4u({})", Copies::lanes_of(&load).join(", "))
+        let position = format!("let at# = first + min(column + #u, {}u) * {along}u;\n", columns - 1);
+        shader.head.extend(Copies::lanes_of(&position));
+        format!("vec4f({})", Copies::lanes_of(&shader.bindings.read(access, reading, "at#")).join(", "))
     };
-    // A bool mask becomes what is added to the scores.
-    let words =
-        if access.size == 1 { format!("select(vec4u(0xff800000u), vec4u(), {words} != vec4u())") } else { words };
-    let is_inside = format!("vec4(row < {rows}u) & (column + vec4u(0u, 1u, 2u, 3u) < vec4u({columns}u))");
-    put!(shader.head, "return bitcast<vec4f>(select(vec4u(), {words}, {is_inside}));\n}}");
-    let start = shader.start(access);
-    put!(shader.body, "let {name}_start = {start} + {};", steps(view, 0..rank - 2, |axis| format!("i{axis}")));
+    let row_is_inside = if rows % TILE_KEYS == 0 { "true".into() } else { format!("row < {rows}u") };
+    let are_inside = match columns % (4 * COLUMNS) {
+        0 => "vec4(true)".into(),
+        _ => format!("(column + vec4u(0u, 1u, 2u, 3u) < vec4u({columns}u))"),
+    };
+    put!(shader.head, "return select(vec4f(), {quad}, vec4({row_is_inside}) & {are_inside});\n}}");
 }
 
-pub(super) fn emit(step: &Attention, adapter: Adapter) -> Result<Dispatch> {
-    let (batch, &[queries, width]) = step.operands[0].view.shape().split_last_chunk().expect("it is a matrix");
-    let &[keys, mixed_width] = step.operands[2].view.shape().last_chunk().expect("it is a matrix");
-    let (blocks, matrices) = ((queries + QUERIES - 1) / QUERIES, batch.iter().product::<i64>());
-    // The quads of a row that one invocation has.
-    let [quads, mixed_quads] = [width, mixed_width].map(|width| (width + 15) / 16);
-
-    let mut shader = Shader::new(adapter);
-    shader.head += include_str!("../../../shaders/attention.wgsl");
-    put!(shader.body, "if group >= {}u {{ return; }}\nlet matrix = group % {matrices}u;", matrices * blocks);
-    shader.body += &positions(batch, &(0..batch.len()).collect::<Vec<_>>(), "matrix");
-    // Late queries of a causal matrix have the most keys, so they start first.
-    put!(shader.body, "let first = ({}u - group / {matrices}u) * {QUERIES}u;\nlet own = first + local;", blocks - 1);
-    for (name, access) in ["query", "key", "value", "mask"].into_iter().zip(&step.operands) {
-        define_reader(&mut shader, name, access);
-    }
-    put!(
-        shader.head,
-        "var<workgroup> exchange: array<mat4x4f, {QUERIES}>;\nvar<workgroup> fadings: array<f32, {QUERIES}>;"
-    );
-    put!(shader.body, "let part = local % 4u;\nlet team = local - part;");
-    // Each of these matrices has a column for each query, or for each key.
-    let matrix = |column: &str| format!("mat4x4f({})", Copies::lanes_of(column).join(", "));
-    for quad in 0..quads {
-        let read = matrix(&format!("query(query_start, first + team + #u, (part + {}u) * 4u)", 4 * quad));
-        put!(shader.body, "let queries{quad} = {read} * {:?};", (width as f32).sqrt().recip());
-    }
-    (0..mixed_quads).for_each(|quad| shader.statement(&format!("var mixed{quad}_# = vec4f();")));
-    let [end, own_end] = [format!("first + {QUERIES}u"), "own + 1u".into()]
-        .map(|last| if step.is_causal { format!("min({last}, {keys}u)") } else { format!("{keys}u") });
-
-    let tile = if quads + mixed_quads > 8 { 8 } else { 16 };
-    put!(shader.body, "var softmax = no_keys();\nfor (var tile = 0u; tile < {end}; tile += {tile}u) {{");
-    for (name, pitch) in [("key", 4 * quads), ("value", 4 * mixed_quads)] {
-        put!(shader.head, "var<workgroup> {name}s: array<vec4f, {}>;", tile * pitch);
-        put!(shader.body, "for (var at = local; at < {}u; at += {QUERIES}u) {{", tile * pitch);
-        put!(shader.body, "{name}s[at] = {name}({name}_start, tile + at / {pitch}u, at % {pitch}u * 4u);\n}}");
-    }
-    put!(shader.body, "workgroupBarrier();\nfor (var k = 0u; k < {tile}u; k += 4u) {{\nvar partial = mat4x4f();");
-    let staged = |name: &str, quads: i64, quad: i64| {
-        matrix(&format!("{name}[(k + #u) * {}u + part + {}u]", 4 * quads, 4 * quad))
-    };
-    shader.body.extend(
-        (0..quads).map(|quad| format!("partial += transpose({}) * queries{quad};\n", staged("keys", quads, quad))),
-    );
-    let scores = Copies::lanes_of("exchange[team + #u][part]").join(" + ");
-    put!(shader.body, "exchange[local] = partial;\nworkgroupBarrier();");
-    let bias = if step.operands.len() > 3 { "mask(mask_start, own, tile + k)" } else { "vec4f()" };
-    put!(
-        shader.body,
-        "softmax = with_keys(softmax, {scores}, {bias}, tile + k + vec4u(0u, 1u, 2u, 3u) < vec4u({own_end}));"
-    );
-    put!(shader.head, "var<workgroup> shared_weights: array<vec4f, {QUERIES}>;");
-    put!(
-        shader.body,
-        "shared_weights[local] = softmax.weights;\nfadings[local] = softmax.fading;\nworkgroupBarrier();"
-    );
-    shader.statement("let weights_# = shared_weights[team + #u]; let fading_# = fadings[team + #u];");
-    for quad in 0..mixed_quads {
-        put!(shader.body, "let values{quad} = {};", staged("values", mixed_quads, quad));
-        shader.statement(&format!("mixed{quad}_# = mixed{quad}_# * fading_# + values{quad} * weights_#;"));
-    }
-    put!(shader.body, "}}\nworkgroupBarrier();\n}}\nfadings[local] = reciprocal(softmax.total);\nworkgroupBarrier();");
-    shader.trips = (keys / tile + 2) * (tile / 4 + 7);
-
-    let step_by = if mixed_width % 4 == 0 { 4 } else { 1 };
-    for (quad, lane) in (0..mixed_quads).flat_map(|quad| (0..4).step_by(step_by).map(move |lane| (quad, lane))) {
-        let (store, picked) = match step_by {
-            4 => (shader.bindings.store_quad(step.output, 4, "at", "bitcast<vec4u>(result)"), String::new()),
-            _ => (shader.bindings.store(step.output, 4, Lane::F32, "at", "result"), format!("[{lane}]")),
-        };
-        let (row, column) = ("first + team + #u", format!("part * 4u + {}u", 16 * quad + lane));
-        shader.statement(&format!(
-            "if ({row} < {queries}u) & ({column} < {mixed_width}u) {{ \
-             let at = (matrix * {queries}u + {row}) * {mixed_width}u + {column}; \
-             let result = mixed{quad}_#{picked} * fadings[team + #u]; {store} }}"
-        ));
-    }
-    shader.finish((matrices * blocks) as u64, QUERIES)
+/// Defines `mask(start, row, column)`, which gives what is added to one score.
+fn define_mask(shader: &mut Shader, access: &Access) {
+    let ([rows, columns], [down, along]) = matrix_of(access);
+    let bits = shader.bindings.load(access.buffer, access.size, Lane::U32, "at");
+    let bits = if access.size == 1 { format!("select(0xff800000u, 0u, {bits} != 0u)") } else { bits };
+    put!(shader.head, "fn mask(start: u32, row: u32, column: u32) -> f32 {{");
+    put!(shader.head, "let at = start + min(row, {}u) * {down}u + min(column, {}u) * {along}u;", rows - 1, columns - 1);
+    put!(shader.head, "return from_bits({bits});\n}}");
 }

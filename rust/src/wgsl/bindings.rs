@@ -3,15 +3,31 @@
 //! A binding's element type depends on all that the shader does with it, so code calls `get0`, `set_quad1` and the
 //! like, which are defined last.
 
-use super::shader::{from_words, put, to_words};
-use crate::kernel::BufferId;
+use super::shader::{from_words, put, to_words, type_of};
+use crate::kernel::{Access, BufferId};
 use crate::scalar::Lane;
+
+/// What a load gives.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    Bits(Lane),
+    /// The value of a float16, as an `f32`.
+    Half,
+}
+
+impl Reading {
+    pub fn lane(self) -> Lane {
+        if let Reading::Bits(lane) = self { lane } else { Lane::F32 }
+    }
+}
 
 #[derive(Default)]
 struct Binding {
     buffer: BufferId,
     reads_words: bool,
     reads_quads: bool,
+    reads_halves: bool,
+    reads_half_quads: bool,
     writes_words: bool,
     writes_quads: bool,
     /// Neighbouring elements of one word are written by different invocations.
@@ -21,6 +37,21 @@ struct Binding {
 impl Binding {
     fn is_written(&self) -> bool {
         self.writes_words || self.writes_quads || self.writes_parts
+    }
+
+    fn is_only_halves(&self) -> bool {
+        !(self.reads_words || self.reads_quads || self.is_written())
+    }
+
+    /// For an adapter that has `f16`.
+    fn halves_declaration(&self, number: usize) -> String {
+        let (element, half) = if self.reads_half_quads { ("vec4<f16>", "[at / 4u][at % 4u]") } else { ("f16", "[at]") };
+        let mut text = format!("@group(0) @binding({}) var<storage, read> b{number}: array<{element}>;\n", number + 1);
+        put!(text, "fn get_half{number}(at: u32) -> f32 {{ return f32(b{number}{half}); }}");
+        if self.reads_half_quads {
+            put!(text, "fn get_halves{number}(at: u32) -> vec4f {{ return vec4f(b{number}[at / 4u]); }}");
+        }
+        text
     }
 
     fn declaration(&self, number: usize) -> String {
@@ -40,8 +71,15 @@ impl Binding {
         };
         let access = if self.is_written() { "read_write" } else { "read" };
         let mut text = format!("@group(0) @binding({}) var<storage, {access}> B: array<{element}>;\n", number + 1);
+        let half = format!("unpack_float16((get{number}(at / 2u) >> (at % 2u * 16u)) & 0xffffu)");
+        let halves = format!("unpack_float16s(split_halves(get{number}(at / 2u), get{number}(at / 2u + 1u)))");
         for (is_used, function) in [
-            (self.reads_words, format!("get{number}(at: u32) -> u32 {{ return {get}; }}")),
+            (self.reads_halves, format!("get_half{number}(at: u32) -> f32 {{ return {half}; }}")),
+            (self.reads_half_quads, format!("get_halves{number}(at: u32) -> vec4f {{ return {halves}; }}")),
+            (
+                self.reads_words || self.reads_halves || self.reads_half_quads,
+                format!("get{number}(at: u32) -> u32 {{ return {get}; }}"),
+            ),
             (self.reads_quads, format!("get_quad{number}(at: u32) -> vec4u {{ return {get_quad}; }}")),
             (self.writes_words, format!("set{number}(at: u32, value: u32) {{ {set} }}")),
             (self.writes_quads, format!("set_quad{number}(at: u32, value: vec4u) {{ {set_quad} }}")),
@@ -56,16 +94,22 @@ impl Binding {
 
 /// In these methods an element has `size` bytes, and `at` and `value` are names. A quad is four elements of at most four
 /// bytes, from a position that is a multiple of four, as a `vec4u`.
-#[derive(Default)]
-pub(super) struct Bindings(Vec<Binding>);
+pub(super) struct Bindings {
+    list: Vec<Binding>,
+    has_float16: bool,
+}
 
 impl Bindings {
+    pub fn new(has_float16: bool) -> Bindings {
+        Bindings { list: Vec::new(), has_float16 }
+    }
+
     fn bind(&mut self, buffer: BufferId, flag: impl FnOnce(&mut Binding) -> &mut bool) -> usize {
-        let number = self.0.iter().position(|binding| binding.buffer == buffer).unwrap_or(self.0.len());
-        if number == self.0.len() {
-            self.0.push(Binding { buffer, ..Binding::default() });
+        let number = self.list.iter().position(|binding| binding.buffer == buffer).unwrap_or(self.list.len());
+        if number == self.list.len() {
+            self.list.push(Binding { buffer, ..Binding::default() });
         }
-        *flag(&mut self.0[number]) = true;
+        *flag(&mut self.list[number]) = true;
         number
     }
 
@@ -85,6 +129,25 @@ impl Bindings {
             4 => format!("get_quad{n}({at})"),
             2 => format!("split_halves(get{n}({at} / 2u), get{n}({at} / 2u + 1u))"),
             _ => format!("split_bytes(get{n}({at} / 4u))"),
+        }
+    }
+
+    pub fn read(&mut self, access: &Access, reading: Reading, at: &str) -> String {
+        match reading {
+            Reading::Bits(lane) => self.load(access.buffer, access.size, lane, at),
+            Reading::Half => format!("get_half{}({at})", self.bind(access.buffer, |binding| &mut binding.reads_halves)),
+        }
+    }
+
+    /// A vector of the reading's lane.
+    pub fn read_quad(&mut self, access: &Access, reading: Reading, at: &str) -> String {
+        match reading {
+            Reading::Bits(lane) => {
+                format!("bitcast<vec4<{}>>({})", type_of(lane), self.load_quad(access.buffer, access.size, at))
+            }
+            Reading::Half => {
+                format!("get_halves{}({at})", self.bind(access.buffer, |binding| &mut binding.reads_half_quads))
+            }
         }
     }
 
@@ -118,11 +181,20 @@ impl Bindings {
     }
 
     pub fn declarations(&self) -> String {
-        self.0.iter().enumerate().map(|(number, binding)| binding.declaration(number)).collect()
+        let declared = |(number, binding): (usize, &Binding)| match self.has_float16 && binding.is_only_halves() {
+            true => binding.halves_declaration(number),
+            false => binding.declaration(number),
+        };
+        self.list.iter().enumerate().map(declared).collect()
+    }
+
+    /// Whether the declarations use `f16`.
+    pub fn has_halves(&self) -> bool {
+        self.has_float16 && self.list.iter().any(Binding::is_only_halves)
     }
 
     /// Each with whether it is written.
     pub fn buffers(&self) -> Vec<(BufferId, bool)> {
-        self.0.iter().map(|binding| (binding.buffer, binding.is_written())).collect()
+        self.list.iter().map(|binding| (binding.buffer, binding.is_written())).collect()
     }
 }

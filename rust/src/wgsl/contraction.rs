@@ -3,16 +3,21 @@
 //! A workgroup stages a slab of each operand in workgroup memory, and each invocation keeps a small tile of the result
 //! in registers. A slab is made of quads that lie as they do in the operand, so nothing is transposed on the way. The
 //! rest of the kernel then runs on each of the results.
+//!
+//! wgpu clamps each index. So a slab is an array of arrays, by the depth, then by a number that is known here, and then
+//! by the invocation: all of an invocation's reads share one clamp and one address register.
 
-use super::Adapter;
+use super::bindings::Reading;
 use super::copies::{self, Copies};
-use super::shader::{Dispatch, Shader, put, type_of};
+use super::dispatch::Dispatch;
+use super::shader::{Shader, put, type_of};
 use super::tile::{Problem, Tile};
-use super::values::{binary, digit, positions, steps, trips};
+use super::values::{digit, positions, steps, trips};
+use super::{Adapter, work};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, ProductAxes, ValueId};
-use crate::scalar::{BinaryOp, Lane};
+use crate::scalar::Lane;
 
 const NAMES: [&str; 2] = ["row", "column"];
 
@@ -53,56 +58,69 @@ impl<'a> TiledProduct<'a> {
         Some(TiledProduct { kernel, product, sides, batch, depth_axes, problem })
     }
 
+    pub fn work(&self) -> f64 {
+        work::of_kernel(self.kernel)
+    }
+
     fn lane(&self) -> Lane {
         self.kernel.values[self.product].lane
     }
 
     /// Defines the function that reads one of a side's quads. Past the edge, the last row is read again and its results
     /// are dropped. Past the depth, factors are zero.
-    fn define_reader(&self, shader: &mut Shader, side: usize) {
+    fn define_reader(&self, shader: &mut Shader, side: usize, tile: Tile) {
         let ((access, dtype, axes), name, kind) = (&self.sides[side], NAMES[side], type_of(self.lane()));
         let (along_depth, len, depth) =
             (self.problem.runs_along_depth[side], self.problem.sides[side], self.problem.depth);
         let running = if along_depth { self.depth_axes.last() } else { axes.last() };
         let is_quad =
             shader.adapter.are_buffers_aligned && running.is_some_and(|&axis| copies::has_quads(access, axis));
-        let coordinate = |name: &str, len: i64, runs: bool| match (runs, is_quad) {
-            (true, true) => format!("min({name}, {}u)", len - 4),
-            (true, false) => format!("min({name} + #u, {}u)", len - 1),
-            (false, _) => format!("min({name}, {}u)", len - 1),
+        let coordinate = |name: &str, len: i64, runs: bool| {
+            let position = if runs && !is_quad { format!("({name} + #u)") } else { name.into() };
+            let last = len - if runs && is_quad { 4 } else { 1 };
+            if name == "own" && len % tile.sides[side] == 0 { position } else { format!("min({position}, {last}u)") }
         };
         let at =
             [(axes, coordinate("own", len, !along_depth)), (&self.depth_axes, coordinate("k", depth, along_depth))]
                 .map(|(axes, count)| {
                     steps(&access.view, axes.clone(), |axis| digit(&self.kernel.shape, axes, &count, axis))
                 });
-        let is_half = access.size == 2;
-        let element = match is_quad {
-            true if is_half => "stored[#]".into(),
-            true => "bitcast<f32>(stored[#])".into(),
-            false => shader.bindings.load(access.buffer, access.size, self.lane(), "at#"),
+        let reading = match dtype {
+            DType::Float16 => Reading::Half,
+            DType::BFloat16 => Reading::Bits(Lane::U32),
+            _ => Reading::Bits(self.lane()),
         };
-        let element = if is_half { format!("unpack_{dtype}({element})") } else { element };
+        let element = if is_quad { "stored[#]".into() } else { shader.bindings.read(access, reading, "at#") };
+        let element = if *dtype == DType::BFloat16 { format!("unpack_bfloat16({element})") } else { element };
         put!(shader.head, "fn {name}_quad(start: u32, own: u32, k: u32) -> vec4<{kind}> {{");
         if is_quad {
-            let quad = shader.bindings.load_quad(access.buffer, access.size, "at");
+            let quad = shader.bindings.read_quad(access, reading, "at");
             put!(shader.head, "let at = start + {} + {};\nlet stored = {quad};", at[0], at[1]);
         } else {
             shader.head.extend(Copies::lanes_of(&format!("let at# = start + {} + {};\n", at[0], at[1])));
         }
         let ks = if along_depth { "k + vec4u(0u, 1u, 2u, 3u)" } else { "vec4u(k)" };
         let quad = Copies::lanes_of(&element).join(", ");
-        put!(shader.head, "return select(vec4<{kind}>(), vec4({quad}), {ks} < vec4u({depth}u));\n}}");
+        let is_inside = if depth % tile.depth == 0 { "true".into() } else { format!("{ks} < vec4u({depth}u)") };
+        put!(shader.head, "return select(vec4<{kind}>(), vec4({quad}), {is_inside});\n}}");
     }
 
     /// The statements that read an invocation's part of a side's slab, and those that put it in workgroup memory.
     fn staging(&self, shader: &mut Shader, side: usize, tile: Tile) -> [String; 2] {
         let (name, access, along_depth) = (NAMES[side], self.sides[side].0, self.problem.runs_along_depth[side]);
-        let ((pitch, lines), group_size) = (tile.slab(side, along_depth), tile.threads().iter().product::<i64>());
-        let (in_line, quads) =
-            (if along_depth { tile.depth } else { tile.sides[side] } / 4, tile.sides[side] * tile.depth / 4);
-        self.define_reader(shader, side);
-        put!(shader.head, "var<workgroup> {name}_slab: array<vec4<{}>, {}>;", type_of(self.lane()), pitch * lines);
+        let (len, threads, group_size) =
+            (tile.sides[side], tile.threads()[side], tile.threads().iter().product::<i64>());
+        let (steps_deep, quads, quad_type) =
+            (tile.depth / 4, len * tile.depth / 4, format!("vec4<{}>", type_of(self.lane())));
+        self.define_reader(shader, side, tile);
+        let padding = tile.padding(along_depth);
+        let padding = if padding > 0 { format!("padding: array<{quad_type}, {padding}>") } else { String::new() };
+        put!(
+            shader.head,
+            "struct {name}_step {{ quads: array<array<{quad_type}, {threads}>, {}>, {padding} }}",
+            tile.each[side]
+        );
+        put!(shader.head, "var<workgroup> {name}_slab: array<{name}_step, {steps_deep}>;");
         let start = shader.start(access);
         put!(
             shader.body,
@@ -113,37 +131,43 @@ impl<'a> TiledProduct<'a> {
         let [mut reads, mut writes] = [String::new(), String::new()];
         for part in 0..(quads + group_size - 1) / group_size {
             let number = format!("(local + {}u)", part * group_size);
-            let (line, within) = (format!("({number} / {in_line}u)"), format!("{number} % {in_line}u"));
-            let (own, k, place) = if along_depth {
-                // An invocation's four rows are stored a quarter of the slab apart, so that its neighbour's are next to them.
-                let place = format!("({line} % 4u * {}u + {line} / 4u) * {pitch}u + {within}", lines / 4);
-                (line, format!("{within} * 4u"), place)
-            } else {
-                (format!("{within} * 4u"), line, number.clone())
+            let (step, slot) = match along_depth {
+                true => (format!("({number} % {steps_deep}u)"), format!("({number} / {steps_deep}u)")),
+                false => (format!("({number} / {len}u)"), format!("({number} % {len}u)")),
             };
+            // A step is four by four blocks, and holds the first quad of each, then the second of each, and so on.
+            let (block, within) = (format!("{slot} % {}u * 4u", len / 4), format!("{slot} / {}u", len / 4));
+            let (own, k) = match along_depth {
+                true => (format!("{block} + {within}"), format!("{step} * 4u")),
+                false => (block, format!("{step} * 4u + {within}")),
+            };
+            let place = format!("[{step}].quads[{slot} / {threads}u][{slot} % {threads}u]");
             put!(reads, "let {name}_next{part} = {name}_quad({name}_start, {name}_first + {own}, slab + {k});");
             let guard =
                 if (part + 1) * group_size > quads { format!("if {number} < {quads}u ") } else { String::new() };
-            put!(writes, "{guard}{{ {name}_slab[{place}] = {name}_next{part}; }}");
+            put!(writes, "{guard}{{ {name}_slab{place} = {name}_next{part}; }}");
         }
         [reads, writes]
     }
 
-    /// Adds the staged slabs' products to the sums, four summed elements at a time.
+    /// Adds the staged slabs' products to the sums. A small tile takes two steps a trip, to spread the loop's own cost.
     fn multiplication(&self, tile: Tile) -> String {
-        let mut text = format!("for (var k = 0u; k < {}u; k++) {{\n", tile.depth / 4);
+        let is_doubled = !self.problem.is_small() && tile.each == [4, 4] && tile.depth > 4;
+        let steps = if is_doubled { &["k", "k + 1u"][..] } else { &["k"] };
+        let body: String = steps.iter().map(|step| self.multiplied_step(tile, step)).collect();
+        format!("for (var k = 0u; k < {}u; k += {}u) {{\n{body}}}\n", tile.depth / 4, steps.len())
+    }
+
+    /// A block for four summed elements.
+    fn multiplied_step(&self, tile: Tile, step: &str) -> String {
+        let mut text = String::from("{\n");
         for (side, name) in NAMES.into_iter().enumerate() {
-            let along_depth = self.problem.runs_along_depth[side];
-            let (pitch, lines) = tile.slab(side, along_depth);
-            for quad in 0..tile.each[side] / 4 {
-                let own = format!("{name}_thread + {}u", quad * tile.threads()[side]);
-                // Each matrix has a column for each summed element.
-                let (place, turn) = match along_depth {
-                    true => (format!("(#u * {}u + {own}) * {pitch}u + k", lines / 4), "transpose"),
-                    false => (format!("(k * 4u + #u) * {pitch}u + {own}"), ""),
-                };
-                let read = Copies::lanes_of(&format!("{name}_slab[{place}]")).join(", ");
-                put!(text, "let {name}s{quad} = {turn}(mat4x4({read}));");
+            // Each matrix has a column for each summed element.
+            let (blocks, turn) =
+                (tile.each[side] / 4, if self.problem.runs_along_depth[side] { "transpose" } else { "" });
+            for block in 0..blocks {
+                let quad = format!("{name}_slab[{step}].quads[#u * {blocks}u + {block}u][{name}_thread]");
+                put!(text, "let {name}s{block} = {turn}(mat4x4({}));", Copies::lanes_of(&quad).join(", "));
             }
         }
         for k in 0..4 {
@@ -201,8 +225,6 @@ impl<'a> TiledProduct<'a> {
         let [tall, wide] = [0, 1].map(|side| (sides[side] + tile.sides[side] - 1) / tile.sides[side]);
         let (groups, [row_threads, column_threads]) = (matrices * tall * wide, tile.threads());
         let mut shader = Shader::new(adapter);
-        shader.require(&binary(BinaryOp::Mul, self.lane(), "", "")?)?;
-        put!(shader.body, "if group >= {groups}u {{ return; }}");
         shader.body += &positions(&self.kernel.shape, &self.batch, &format!("(group / {}u)", tall * wide));
         put!(shader.body, "let row_first = group / {wide}u % {tall}u * {}u;", tile.sides[0]);
         put!(shader.body, "let column_first = group % {wide}u * {}u;", tile.sides[1]);

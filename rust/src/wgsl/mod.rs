@@ -1,6 +1,6 @@
 //! Turns a plan's steps into WGSL compute shaders.
 //!
-//! Shaders need only core WGSL, and use 64-bit numbers and subgroups where the adapter has them. Every buffer is made of
+//! Shaders need only core WGSL, and use 64-bit numbers, halves and subgroups where the adapter has them. Every buffer is made of
 //! 32-bit words: narrower elements are packed into them, and 64-bit ones take two. Sizes and strides are written into
 //! the text, while offsets, masks and constants come from a uniform buffer, so that plans which differ only in those
 //! share their pipelines.
@@ -9,6 +9,7 @@ mod attention;
 mod bindings;
 mod contraction;
 mod copies;
+mod dispatch;
 mod library;
 mod nest;
 mod rows;
@@ -17,9 +18,10 @@ mod team;
 mod tile;
 mod transpose;
 mod values;
+mod work;
 
 pub use contraction::TiledProduct;
-pub use shader::{Dispatch, Word};
+pub use dispatch::{Dispatch, Grid, Word};
 pub use tile::Tile;
 
 use crate::error::Result;
@@ -32,7 +34,10 @@ pub struct Adapter {
     pub has_int64: bool,
     /// Only with 64-bit integers, through which its bits are reached.
     pub has_float64: bool,
+    pub has_float16: bool,
     pub has_subgroups: bool,
+    /// Bytes in one storage binding.
+    pub binding_bytes: usize,
     pub workgroup_bytes: i64,
     /// A software adapter's workgroup memory is ordinary memory, so a copy that is read only once is wasted there.
     pub is_software: bool,
@@ -69,6 +74,7 @@ impl Program {
         let mut program =
             Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len(), adapter };
         for step in &plan.steps {
+            let first = program.dispatches.len();
             match step {
                 Step::Fused(kernel) if kernel.shape.contains(&0) => {}
                 Step::Fused(kernel) => program.dispatches.push(match TiledProduct::of(kernel) {
@@ -81,8 +87,11 @@ impl Program {
                 }
                 Step::Sort { .. } => unreachable!("the target sorts no values"),
                 Step::Scatter { op, table, indices, updates } => program.scatter(*op, *table, *indices, *updates)?,
-                Step::Attention(step) => program.dispatches.push(attention::emit(step, adapter)?),
+                Step::Attention(step) => program.attention(step)?,
             }
+            // Attention's second dispatch only merges what its first has made.
+            let end = if matches!(step, Step::Attention(_)) { first + 1 } else { program.dispatches.len() };
+            program.dispatches[first..end].iter_mut().for_each(|dispatch| dispatch.work = work::of_step(step));
         }
         Ok(program)
     }

@@ -6,7 +6,8 @@
 
 use super::Adapter;
 use super::copies::{self, Copies};
-use super::shader::{Dispatch, Shader, put};
+use super::dispatch::Dispatch;
+use super::shader::{Shader, put};
 use super::team::Team;
 use super::values::{binary, digit, positions, trips};
 use crate::error::Result;

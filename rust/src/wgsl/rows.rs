@@ -1,7 +1,8 @@
 //! Scan, sort and scatter: the templates in `shaders/`, given their constants and the functions that reach their data.
 
 use super::copies::Copies;
-use super::shader::{Shader, Word, from_words, put, to_words, type_of};
+use super::dispatch::Word;
+use super::shader::{Shader, from_words, put, to_words, type_of};
 use super::values::{binary, suffix};
 use super::{Adapter, Program};
 use crate::error::Result;

@@ -2,48 +2,13 @@
 
 use super::bindings::Bindings;
 use super::copies::Copies;
+use super::dispatch::{Dispatch, Grid, Word};
 use super::{Adapter, library};
 use crate::error::{Result, ensure};
-use crate::kernel::BufferId;
 use crate::scalar::Lane;
 
-/// The most workgroups along one dimension of a dispatch, on any adapter.
-const MAX_GROUPS: u64 = 65_535;
 /// Mesa 22 silently ends an invocation's loops after this many trips in all.
 const MAX_TRIPS: i64 = 65_535;
-
-/// One `u32` of a dispatch's parameters.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Word {
-    Fixed(u32),
-    /// The low or the high half of one of the run's scalars.
-    Scalar {
-        slot: usize,
-        is_high: bool,
-    },
-    /// The element of this size at which a buffer's data starts, plus an offset.
-    Start {
-        buffer: BufferId,
-        size: usize,
-        offset: i64,
-    },
-}
-
-impl Word {
-    /// For a run that has no scalars, and whose results are not wanted.
-    pub fn without_scalars(self) -> Word {
-        if matches!(self, Word::Scalar { .. }) { Word::Fixed(0) } else { self }
-    }
-}
-
-#[derive(Clone)]
-pub struct Dispatch {
-    pub source: String,
-    /// Bound from 1 upwards, each with whether it is written. The parameters are binding 0.
-    pub buffers: Vec<(BufferId, bool)>,
-    pub words: Vec<Word>,
-    pub groups: [u32; 2],
-}
 
 pub(super) struct Shader {
     pub adapter: Adapter,
@@ -102,10 +67,10 @@ impl Shader {
     pub fn new(adapter: Adapter) -> Shader {
         Shader {
             adapter,
-            bindings: Bindings::default(),
+            bindings: Bindings::new(adapter.has_float16),
             copies: Copies::default(),
-            // The library's `opaque` needs a zero that the compiler cannot see.
-            words: vec![Word::Fixed(0)],
+            // The library's `opaque` needs a zero that the compiler cannot see. Then comes the first workgroup's number.
+            words: vec![Word::Fixed(0); 2],
             head: String::new(),
             body: String::new(),
             trips: 0,
@@ -118,11 +83,6 @@ impl Shader {
         self.body += &self.copies.expanded(text);
     }
 
-    /// Fails if the adapter lacks what this code needs.
-    pub fn require(&self, code: &str) -> Result<()> {
-        library::needed_by(code, self.adapter).map(drop)
-    }
-
     /// An expression for a new parameter. Equal ones are not shared, or the text would depend on their values.
     pub fn word(&mut self, word: Word) -> String {
         let at = self.words.len();
@@ -130,15 +90,13 @@ impl Shader {
         format!("params[{}].{}", at / 4, ["x", "y", "z", "w"][at % 4])
     }
 
-    /// The grid may have a few more workgroups than `groups`, so the body must check its bounds.
     pub fn finish(self, groups: u64, group_size: i64) -> Result<Dispatch> {
         ensure!(
             self.trips <= MAX_TRIPS,
             Unsupported,
             "WEBGPU: a kernel loops too long for some drivers; realize() part of the expression"
         );
-        let rows = groups.div_ceil(MAX_GROUPS);
-        let (columns, mut source) = (groups.div_ceil(rows), String::new());
+        let mut source = String::from(if self.bindings.has_halves() { "enable f16;\n" } else { "" });
         // Some drivers read a uniform slowly inside a loop, so the parameters are copied out first.
         let params = format!("array<vec4u, {}>", self.words.len().div_ceil(4));
         put!(source, "@group(0) @binding(0) var<uniform> given: {params};\nvar<private> params: {params};");
@@ -150,9 +108,9 @@ impl Shader {
         } else {
             "@builtin(local_invocation_index) local: u32) {\n"
         };
-        put!(source, "params = given;\nlet group = grid.y * {columns}u + grid.x;\n{}}}", self.body);
-        source += &library::needed_by(&source, self.adapter)?;
+        put!(source, "params = given;\nlet group = given[0].y + grid.x;\n{}}}", self.body);
+        source += &library::needed_by(&source, self.adapter);
         let buffers = self.bindings.buffers();
-        Ok(Dispatch { source, buffers, words: self.words, groups: [columns as u32, rows as u32] })
+        Ok(Dispatch { source, buffers, words: self.words, grid: Grid::Line(groups), work: 0.0 })
     }
 }

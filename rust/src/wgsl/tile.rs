@@ -34,10 +34,10 @@ impl Tile {
         [0, 1].map(|side| self.sides[side] / self.each[side])
     }
 
-    /// The quads of workgroup memory from one line of a slab to the next, and the number of lines. An odd pitch spreads
-    /// the lines over the banks.
-    pub fn slab(self, side: usize, runs_along_depth: bool) -> (i64, i64) {
-        if runs_along_depth { ((self.depth / 4) | 1, self.sides[side]) } else { (self.sides[side] / 4, self.depth) }
+    /// The quads of workgroup memory that follow each four summed elements of a slab. Invocations that read along the
+    /// depth then write to different banks.
+    pub fn padding(self, runs_along_depth: bool) -> i64 {
+        if runs_along_depth { 32 / self.depth % 8 } else { 0 }
     }
 }
 
@@ -51,8 +51,8 @@ impl Problem {
     }
 
     fn fits(&self, tile: Tile, adapter: Adapter) -> bool {
-        let slabs = [0, 1].map(|side| tile.slab(side, self.runs_along_depth[side]));
-        let bytes = slabs.iter().map(|(pitch, lines)| pitch * lines * 4 * self.element_bytes).sum::<i64>();
+        let padded = [0, 1].map(|side| tile.sides[side] + tile.padding(self.runs_along_depth[side]));
+        let bytes = (padded[0] + padded[1]) * tile.depth * self.element_bytes;
         bytes <= adapter.workgroup_bytes && tile.threads().iter().product::<i64>() <= MAX_GROUP_SIZE
     }
 
@@ -67,7 +67,11 @@ impl Problem {
         let is_large =
             !self.is_small() && self.element_bytes == 4 && self.results() / 64 >= adapter.busy_invocations / 2;
         let sides = self.snug_sides().map(|side| if is_large { side } else { side.min(64) });
-        let each = sides.map(|side| if is_large && side >= 32 { 8 } else { 4 });
+        let mut each = sides.map(|side| if is_large && side >= 32 { 8 } else { 4 });
+        // Four by four spend a third of their instructions on reads and their addresses.
+        if !self.is_small() && self.element_bytes == 4 && sides[0] >= 64 {
+            each[0] = 8;
+        }
         // An invocation holds its part of the next slabs in registers, so a small workgroup takes thin ones.
         let group_size = sides[0] / each[0] * (sides[1] / each[1]);
         let deepest = (24 * group_size / (sides[0] + sides[1])).clamp(4, (self.depth + 3) / 4 * 4);

@@ -3,7 +3,8 @@
 
 use super::Adapter;
 use super::copies;
-use super::shader::{Dispatch, Shader, from_words, put};
+use super::dispatch::Dispatch;
+use super::shader::{Shader, from_words, put};
 use super::values::{positions, steps, trips};
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, ValueId};
@@ -49,7 +50,6 @@ impl<'a> Transpose<'a> {
         let groups = tall * wide * others.iter().map(|&axis| kernel.shape[axis]).product::<i64>();
 
         let mut shader = Shader::new(adapter);
-        put!(shader.body, "if group >= {groups}u {{ return; }}");
         shader.body += &positions(&kernel.shape, &others, &format!("(group / {}u)", tall * wide));
         // A tile at the edge moves back to fit, and stores only the part that is its own.
         put!(shader.body, "let own = vec2u(group / {wide}u % {tall}u, group % {wide}u) * {SIDE}u;");

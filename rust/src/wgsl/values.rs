@@ -1,10 +1,13 @@
 //! A kernel's instructions as WGSL statements. Value `n` is named `vn`, and the position on axis `n` is `in`.
 
+use super::bindings::Reading;
 use super::copies::Copies;
+use super::dispatch::Word;
 use super::library;
-use super::shader::{Shader, Word, from_words, to_words, type_of};
+use super::shader::{Shader, from_words, to_words, type_of};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::kernel::{Access, Instr, Kernel, Store, ValueId};
+use crate::kernel::{Access, Instr, Kernel, Store, Value, ValueId};
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, with_lane};
 use crate::view::View;
 
@@ -61,7 +64,8 @@ pub(super) fn trips(instr: &Instr, lane: Lane) -> i64 {
     use BinaryOp::*;
     match (instr, lane) {
         (Instr::Binary(FloorDiv | FloorMod | CDiv | CMod | Pow, ..), Lane::I64 | Lane::U64) => 65,
-        (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F64) => 192,
+        (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F64) => 120,
+        (Instr::Binary(Pow, ..), Lane::F64) => 5,
         (Instr::Binary(FloorDiv | FloorMod | CMod, ..), Lane::F32)
         | (Instr::Binary(Pow, ..), Lane::I32 | Lane::U32) => 33,
         _ => 0,
@@ -146,14 +150,14 @@ impl Shader {
     fn guarded_load(
         &mut self,
         id: ValueId,
-        (buffer, size): (usize, usize),
-        lane: Lane,
+        access: &Access,
+        reading: Reading,
         position: &str,
         is_inside: &str,
     ) -> String {
         let is_inside = self.named(&format!("ok{id}"), is_inside);
         let at = self.named(&format!("at{id}"), &format!("select(0u, {position}, {is_inside})"));
-        format!("select({}(), {}, {is_inside})", type_of(lane), self.bindings.load(buffer, size, lane, &at))
+        format!("select({}(), {}, {is_inside})", type_of(reading.lane()), self.bindings.read(access, reading, &at))
     }
 
     /// Defines a value whose operands are in scope. Reductions and products are left to their emitters.
@@ -161,6 +165,7 @@ impl Shader {
         let (lane, lane_of) = (kernel.values[id].lane, |id: ValueId| kernel.values[id].lane);
         let operands = kernel.values[id].instr.operands();
         let names: Vec<_> = operands.iter().map(|&operand| self.copies.name(operand).to_owned()).collect();
+        let reading = reading(kernel, id);
         let expression = match &kernel.values[id].instr {
             // Dividing by a number that the compiler can see is much faster.
             Instr::Const(bits) if matches!(lane, Lane::I32 | Lane::U32) && is_divisor(kernel, id) => {
@@ -188,17 +193,17 @@ impl Shader {
             Instr::Load(access) if self.copies.are_quad(access) => {
                 let position = self.quad_position(access);
                 let at = self.named(&format!("at{id}"), &position);
-                let quad = self.bindings.load_quad(access.buffer, access.size, &at);
-                from_words(lane, &format!("{}[#]", self.named(&format!("quad{id}"), &quad)))
+                let quad = self.bindings.read_quad(access, reading, &at);
+                format!("{}[#]", self.named(&format!("quad{id}"), &quad))
             }
             Instr::Load(access) if access.view.mask().is_none() => {
                 let position = self.position(access);
                 let at = self.named(&format!("at{id}"), &position);
-                self.bindings.load(access.buffer, access.size, lane, &at)
+                self.bindings.read(access, reading, &at)
             }
             Instr::Load(access) => {
                 let (position, is_inside) = (self.position(access), self.is_inside(&access.view));
-                self.guarded_load(id, (access.buffer, access.size), lane, &position, &is_inside)
+                self.guarded_load(id, access, reading, &position, &is_inside)
             }
             &Instr::Gather { ref access, stride, len, position } => {
                 let (low, high) = match lane_of(position).size() {
@@ -206,13 +211,7 @@ impl Shader {
                     _ => (format!("u32({})", names[0]), "0u".into()),
                 };
                 let position = format!("{} + {low} * {}u", self.position(access), stride as u32);
-                self.guarded_load(
-                    id,
-                    (access.buffer, access.size),
-                    lane,
-                    &position,
-                    &format!("({high} == 0u) & ({low} < {len}u)"),
-                )
+                self.guarded_load(id, access, reading, &position, &format!("({high} == 0u) & ({low} < {len}u)"))
             }
             &Instr::Unary(op, _) => unary(op, lane, &names[0])?,
             &Instr::Binary(op, a, _) if op.is_comparison() => {
@@ -227,6 +226,7 @@ impl Shader {
             }
             &Instr::Reinterpret(x) => from_words(lane, &to_words(lane_of(x), &names[0])),
             &Instr::Pack(dtype, x) => format!("pack_{dtype}({})", to_words(lane_of(x), &names[0])),
+            &Instr::Unpack(_, x) if self::reading(kernel, x) == Reading::Half => names[0].clone(),
             Instr::Unpack(dtype, _) => format!("unpack_{dtype}({})", names[0]),
             Instr::Reduce(..) | Instr::Product(..) => unreachable!("its emitter defines it"),
         };
@@ -248,6 +248,17 @@ impl Shader {
         };
         self.statement(&format!("if {condition} {{ let at = {position}; {statements} }}"));
     }
+}
+
+/// A load that is wanted only as a float16 is widened at once.
+fn reading(kernel: &Kernel, id: ValueId) -> Reading {
+    let Value { instr, lane } = &kernel.values[id];
+    let mut users = kernel.values[id..].iter().filter(|value| value.instr.operands().contains(&id));
+    let is_half =
+        matches!(instr, Instr::Load(Access { size: 2, .. }) | Instr::Gather { access: Access { size: 2, .. }, .. })
+            && users.all(|value| matches!(value.instr, Instr::Unpack(DType::Float16, _)))
+            && kernel.stores.iter().all(|store| store.value != id);
+    if is_half { Reading::Half } else { Reading::Bits(*lane) }
 }
 
 fn is_divisor(kernel: &Kernel, id: ValueId) -> bool {

@@ -8,7 +8,7 @@ use crate::cpu::isa::{Entry, Routine, entry, prefetch};
 use crate::cpu::vector::{Element, Float};
 use crate::dtype::DType;
 use crate::scalar::{Arithmetic, BinaryOp::Add, unpack};
-use pulp::{Simd, cast};
+use pulp::Simd;
 use std::marker::PhantomData;
 
 /// For a matrix of this dtype that is contiguous along the depth, or else along its rows.
@@ -71,7 +71,7 @@ impl<const IS_BFLOAT: bool> Stored for Half<IS_BFLOAT> {
                 for (at, eight) in eights.iter_mut().enumerate().take(S::F32_LANES / 8) {
                     let stored = _mm_loadu_si128(from.add(8 * at).cast());
                     *eight = if IS_BFLOAT {
-                        cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(stored)))
+                        pulp::cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(stored)))
                     } else {
                         _mm256_cvtph_ps(stored)
                     };

@@ -1,0 +1,1 @@
+"""`python -m rgtensor check`: whether a device gives right answers, and how fast."""
