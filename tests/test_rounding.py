@@ -38,9 +38,10 @@ def test_each_result_is_the_nearest_float(device, rng, dtype, name):
         ours, right = getattr(x, f"__{operators[name]}__")(y).numpy(), function(a, b)
     else:
         ours, right = getattr(x, name.replace("rint", "round"))().numpy(), function(a)
-    # An adapter's own arithmetic may flush subnormals, or overflow a step early on the way to one.
+    # An adapter's own arithmetic may flush subnormals, among them a remainder to which the divisor is then added.
     is_exact = device == "CPU" or (dtype is np.float64 and not driver_for(0).has_float64)
-    small = [(abs(each) <= np.finfo(dtype).tiny) & (each != 0) for each in (a, b, right)]
+    values = (a, b, right, np.fmod(a, b)) if name == "remainder" else (a, b, right)
+    small = [(abs(each) <= np.finfo(dtype).tiny) & (each != 0) for each in values]
     kept = is_exact | ~np.any(small, axis=0)
     assert_same(Tensor(ours[kept], "CPU"), right[kept])
     is_zero = kept & (right == 0)

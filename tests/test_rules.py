@@ -111,7 +111,7 @@ def test_each_rule_keeps_the_value(device):
             for value in apply(program, map(Tensor, program.inputs.values())):
                 checker.check(value)
     for seed, dtype in enumerate(np.dtype(each.name) for each in dtypes.all if each.kind != "complex"):
-        builder = Builder(seed, True)
+        builder = Builder(seed)
         builder.special_share = 0.5
         x, y, mask = (
             Tensor(builder.data((24,), each.name).astype(each), "CPU") for each in (dtype, dtype, np.dtype(bool))

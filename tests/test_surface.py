@@ -11,7 +11,7 @@ from surface import listing
 ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = (
     "_native objects plain_data dtype primitives host helpers webgpu device shape operations uop sharing tensor numpy "
-    "nn transforms engine inspecting drawing world distributed __init__ __main__"
+    "nn transforms engine shaders inspecting drawing world distributed checking __init__ __main__"
 )
 
 

@@ -6,6 +6,7 @@ from .drawing import draw
 from .dtype import dtypes
 from .helpers import Context, GlobalCounters, getenv
 from .inspecting import explain, profile
+from .shaders import wgsl_kernel
 from .tensor import Tensor
 from .transforms.batching import vmap
 from .transforms.control import cond, fori_loop, scan, while_loop
@@ -14,7 +15,6 @@ from .transforms.jacobians import hessian, jacobian
 from .transforms.jit.calls import TinyJit, jit
 from .transforms.jit.tracing import JitError
 from .uop.node import UOp
-from .webgpu.kernels import wgsl_kernel
 
 Variable = UOp.variable
 

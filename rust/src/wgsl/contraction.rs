@@ -183,7 +183,7 @@ impl<'a> TiledProduct<'a> {
         let (kernel, [row_threads, column_threads], quads) = (self.kernel, tile.threads(), tile.each[1] / 4);
         let lane_axis = self.sides[1].2.last().copied().filter(|&axis| {
             !self.problem.is_small()
-                && copies::are_worthwhile(kernel)
+                && copies::are_worthwhile(kernel, shader.adapter)
                 && copies::has_quads(&kernel.stores[0].access, axis)
         });
         (shader.copies.lane_axis, shader.copies.is_aligned) = (lane_axis, shader.adapter.are_buffers_aligned);

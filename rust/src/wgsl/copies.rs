@@ -4,7 +4,9 @@
 //! for each of the steps that the invocation takes along a row. A value's name has the marks of what it depends on, so
 //! whatever the copies share is computed once.
 
-use crate::kernel::{Access, Kernel, ValueId};
+use super::Adapter;
+use crate::kernel::{Access, Instr, Kernel, ValueId};
+use crate::scalar::Lane;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -12,8 +14,14 @@ use std::ops::Range;
 const MIN_POINTS: i64 = 1 << 16;
 const MAX_VALUES: usize = 96;
 
-pub(super) fn are_worthwhile(kernel: &Kernel) -> bool {
-    kernel.rows() * kernel.row_len() >= MIN_POINTS && kernel.values.len() <= MAX_VALUES
+/// Emulated float64 is long, and does not wait on memory.
+pub(super) fn are_worthwhile(kernel: &Kernel, adapter: Adapter) -> bool {
+    let is_emulated = !adapter.has_float64
+        && kernel
+            .values
+            .iter()
+            .any(|value| value.lane == Lane::F64 && matches!(value.instr, Instr::Unary(..) | Instr::Binary(..)));
+    kernel.rows() * kernel.row_len() >= MIN_POINTS && kernel.values.len() <= MAX_VALUES && !is_emulated
 }
 
 /// Whether any four elements along `axis`, from a multiple of four, are a quad of a buffer that starts on one.

@@ -105,6 +105,6 @@ impl Program {
 fn loops(kernel: &Kernel, adapter: Adapter) -> Result<Dispatch> {
     let (view, rank) = (kernel.heaviest(), kernel.shape.len());
     let kernel = kernel.clone().arranged(&view.by_stride(0..kernel.outer), &view.by_stride(kernel.outer..rank));
-    let transpose = Transpose::of(&kernel).filter(|_| !adapter.is_software);
+    let transpose = Transpose::of(&kernel, adapter).filter(|_| !adapter.is_software);
     transpose.map_or_else(|| nest::emit(&kernel, adapter), |transpose| transpose.emit(adapter))
 }

@@ -48,7 +48,7 @@ impl Layout {
         let within = shortest_step(kernel.outer..rank);
         let is_across = shortest_step(0..kernel.outer).is_some_and(|step| within.is_none_or(|within| step < within));
         let lane_axis = (if is_across { kernel.outer } else { rank }).checked_sub(1).filter(|&axis| {
-            copies::are_worthwhile(kernel) && kernel.accesses().any(|access| copies::has_quads(access, axis))
+            copies::are_worthwhile(kernel, adapter) && kernel.accesses().any(|access| copies::has_quads(access, axis))
         });
         let [row_lanes, element_lanes] = [true, false]
             .map(|is_outer| if lane_axis.is_some_and(|axis| (axis < kernel.outer) == is_outer) { 4 } else { 1 });
@@ -90,8 +90,9 @@ pub(super) fn emit(kernel: &Kernel, adapter: Adapter) -> Result<Dispatch> {
 
     let stride = team.size * element_lanes;
     let steps = (len + stride - 1) / stride;
-    let holds_row =
-        reads_rows_again(kernel) && copies::are_worthwhile(kernel) && steps * element_lanes * row_lanes <= MAX_HELD;
+    let holds_row = reads_rows_again(kernel)
+        && copies::are_worthwhile(kernel, adapter)
+        && steps * element_lanes * row_lanes <= MAX_HELD;
     // A step past the end repeats the last element, and its results are dropped.
     let is_within =
         if holds_row { format!("(member * {element_lanes}u + @u * {stride}u < {len}u)") } else { "true".into() };

@@ -25,10 +25,10 @@ pub(super) struct Transpose<'a> {
 
 impl<'a> Transpose<'a> {
     /// The kernel's axes must be in the order of their strides.
-    pub fn of(kernel: &'a Kernel) -> Option<Self> {
+    pub fn of(kernel: &'a Kernel, adapter: Adapter) -> Option<Self> {
         let last = kernel.shape.len().checked_sub(1)?;
         let is_elementwise = last < kernel.outer && kernel.passes_before().iter().all(|&passes| passes == 0);
-        if !is_elementwise || kernel.shape[last] < SIDE || !copies::are_worthwhile(kernel) {
+        if !is_elementwise || kernel.shape[last] < SIDE || !copies::are_worthwhile(kernel, adapter) {
             return None;
         }
         let crossing = kernel.values.iter().enumerate().filter_map(|(id, value)| match &value.instr {

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
-from ..device import default_device
-from ..dtype import DType, dtypes, to_dtype
-from ..tensor import Tensor
-from ..transforms.differentiation import vjp
-from ..uop.node import UOp
+from . import _native
+from .device import default_device
+from .dtype import DType, dtypes, to_dtype
+from .tensor import Tensor
+from .transforms.differentiation import vjp
+from .uop.node import UOp
 
 Form = tuple[DType, tuple[int, ...]]
 Constants = tuple[tuple[str, str, Any], ...]
