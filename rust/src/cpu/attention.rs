@@ -6,9 +6,8 @@
 
 use super::contraction::tiles::{Product, ROWS, multiplier};
 use super::grid::offsets;
-use super::group::{BATCH, Group, LANES};
 use super::isa::{Entry, Isa, Routine, entry};
-use super::math;
+use super::math::{self, BATCH, Group, LANES, Real};
 use super::program::Cursor;
 use super::threads::{Shared, share_until, with_scratch};
 use super::transfer::{self, Mode, Transfer};
@@ -209,7 +208,7 @@ impl Routine for Softmax {
         // SAFETY: each line has whole vectors, and the scores have room for whole batches.
         unsafe {
             // Each holds a batch's worth of lines. With no key yet, a query's peak is -inf, and nothing is subtracted.
-            let (mut peaks, mut changes, mut factors) = ([0.0; BATCH], [0.0; BATCH], [0.0; BATCH]);
+            let (mut peaks, mut changes) = ([0.0; BATCH], [0.0; BATCH]);
             for at in columns.clone() {
                 // A NaN that this drops still reaches the weights.
                 let old = load(state.element(at));
@@ -225,7 +224,11 @@ impl Routine for Softmax {
                     store(peaks.as_mut_ptr().add(line * lanes + at), finite);
                 }
             }
-            math::map_batch::<S>(&changes, &mut factors, &math::decay);
+            let factors = math::map_batch::<S, f32, 1>(
+                [&changes],
+                #[inline(always)]
+                |[change]| math::decay(change),
+            );
 
             let mut sums = [0.0; BATCH];
             scores.part_mut(keys * lanes..(keys * lanes).next_multiple_of(BATCH)).fill(f32::NEG_INFINITY);
@@ -255,8 +258,8 @@ impl Routine for Softmax {
 #[inline(always)]
 fn weigh<S: Simd>(scores: &mut [f32; BATCH], peaks: &[f32; BATCH], sums: &mut [f32; BATCH]) {
     for lane in 0..LANES {
-        let weights = math::decay(Group::<S>::of_batch(scores, lane) - Group::of_batch(peaks, lane));
+        let weights = math::decay(Real::<Group<S, f32>>::of_batch(scores, lane) - Real::of_batch(peaks, lane));
         weights.put(scores, lane);
-        (weights + Group::of_batch(sums, lane)).put(sums, lane);
+        (weights + Real::of_batch(sums, lane)).put(sums, lane);
     }
 }

@@ -1,12 +1,12 @@
 //! The interpreter's elementwise instructions: each applies one primitive to a block of elements.
 
-use super::isa::{Entry, Routine, entry, keep_loop_as_written, mul_add, prefetch};
-use super::math;
+use super::functions;
+use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
+use super::vector::Float;
 use crate::dtype::DType;
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, pack, unpack, with_lane};
 use pulp::Simd;
 use std::marker::PhantomData;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
 use strum::VariantArray;
 
 /// Elements that are computed together: a cache line of float32.
@@ -162,32 +162,6 @@ pub(super) use choose;
 
 instruction!(Unary<T: Arithmetic; const OP>, block => map!(block, [], (0 x: T) => T::unary(UnaryOp::VARIANTS[OP], x)));
 
-instruction!(Vectorised<; const OP>, block => {
-    // SAFETY: these take one run, with `len` elements at each address.
-    let (from, to) = unsafe {
-        (from_raw_parts(block.operands[0] as *const f32, block.shape.len), from_raw_parts_mut(block.result as *mut f32, block.shape.len))
-    };
-    let op = UnaryOp::VARIANTS[OP];
-    math::map::<S>(from, to, &block.operands[1..], #[inline(always)] |x| match UnaryOp::VARIANTS[OP] {
-        UnaryOp::Exp => math::exp(x),
-        UnaryOp::Exp2 => math::exp2(x),
-        UnaryOp::Expm1 => math::expm1(x),
-        UnaryOp::Log => math::log(x),
-        UnaryOp::Log2 => math::log2(x),
-        UnaryOp::Log1p => math::log1p(x),
-        UnaryOp::Sin => math::sin(x),
-        UnaryOp::Cos => math::cos(x),
-        UnaryOp::Atan => math::atan(x),
-        UnaryOp::Tanh => math::tanh(x),
-        UnaryOp::Erf => math::erf(x),
-        _ => math::sigmoid(x),
-    });
-    let is_huge = |x: &f32| x.abs() > math::MAX_ANGLE;
-    if matches!(op, UnaryOp::Sin | UnaryOp::Cos) && from.iter().fold(false, |any, x| any | is_huge(x)) {
-        from.iter().zip(to).filter(|(x, _)| is_huge(x)).for_each(|(&x, slot)| *slot = f32::unary(op, x));
-    }
-});
-
 instruction!(Binary<T: Arithmetic; const OP>, block => {
     map!(block, [1, 2], (0 a: T, 1 b: T) => T::binary(BinaryOp::VARIANTS[OP], a, b))
 });
@@ -200,7 +174,7 @@ instruction!(Select<T: Arithmetic>, block => {
     map!(block, [1, 2, 3, 4, 5, 6], (0 condition: u32, 1 a: T, 2 b: T) => if condition != 0 { a } else { b })
 });
 
-instruction!(MulAdd<>, block => map!(block, [1, 2, 3, 4, 5, 6], (0 a: f32, 1 b: f32, 2 c: f32) => mul_add::<S>(a, b, c)));
+instruction!(MulAdd<>, block => map!(block, [1, 2, 3, 4, 5, 6], (0 a: f32, 1 b: f32, 2 c: f32) => f32::scalar_mul_add::<S>(a, b, c)));
 instruction!(Convert<A: Converts<B>, B: Arithmetic>, block => map!(block, [], (0 x: A) => x.convert()));
 // The same as `as`, which does not vectorise.
 instruction!(Truncate<>, block => map!(block, [], (0 x: f32) => {
@@ -232,18 +206,12 @@ conversions!(i32, u32, i64, u64, f32, f64);
 pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     use UnaryOp::*;
     match (lane, op) {
-        (Lane::F32, Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid) => {
-            choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid, Vectorised<>)
-        }
+        _ if op.is_analytic() && op != Sqrt => functions::unary(op, lane),
         (Lane::F32, Floor | Ceil | Trunc | Round | Sqrt) => {
             choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt, Unary<f32>)
         }
         (_, Neg | Abs | Not | Relu) => with_lane!(lane, T => choose!(op, UnaryOp: Neg | Abs | Not | Relu, Unary<T>)),
-        _ => choose!(
-            op,
-            UnaryOp: Floor | Ceil | Trunc | Round | Sqrt | Sin | Cos | Atan | Erf | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Tanh | Sigmoid,
-            Unary<f64>
-        ),
+        _ => choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt, Unary<f64>),
     }
 }
 
@@ -261,6 +229,7 @@ pub(super) fn binary(op: BinaryOp, lane: Lane) -> Instruction {
         (Lane::I64 | Lane::U64, Add | Sub | Mul | And | Or | Xor | Shl | Threefry) => {
             choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl | Threefry, Binary<u64>)
         }
+        (Lane::F32 | Lane::F64, Pow) => functions::power(lane),
         (Lane::F32, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f32>),
         (Lane::F64, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f64>),
         _ => {
@@ -290,57 +259,4 @@ pub(super) fn packer(dtype: DType) -> Instruction {
 
 pub(super) fn unpacker(dtype: DType) -> Instruction {
     choose!(dtype, DType: Int8 | Int16 | Float16 | BFloat16, Unpack<>)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use pulp::{Scalar128b, Scalar512b};
-
-    fn check<const OP: usize>(exact: fn(f64) -> f64, allowed_ulps: f64) {
-        let special = [0.0, -0.0, 1.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX, f32::MIN, 1e-45];
-        let near_zeros_of_waves = (0..5000).map(|n| (f64::from(n * 131) * std::f64::consts::FRAC_PI_2) as f32);
-        let inputs: Vec<_> =
-            (0..=u32::MAX).step_by(16_411).map(f32::from_bits).chain(near_zeros_of_waves).chain(special).collect();
-        // Vectors of these widths compute without fused multiply-adds, and with them.
-        let forms: [fn(&Block); 2] = [
-            // SAFETY: the block below is valid.
-            |block| unsafe { Vectorised::<OP>::run(Scalar128b, block) },
-            |block| unsafe { Vectorised::<OP>::run(Scalar512b, block) },
-        ];
-        for run in forms {
-            let mut results = vec![0f32; inputs.len()];
-            let shape = BlockShape { len: inputs.len(), runs: 1, ..BlockShape::default() };
-            run(&Block { result: results.as_mut_ptr() as usize, operands: [inputs.as_ptr() as usize; 4], shape });
-            for (&x, got) in inputs.iter().zip(results) {
-                let want = exact(x.into());
-                let rounded = want as f32;
-                let ulp = f64::from(rounded.abs().next_up() - rounded.abs());
-                let close = (f64::from(got) - want).abs() <= allowed_ulps * ulp
-                    && got.is_sign_negative() == rounded.is_sign_negative();
-                assert!(
-                    close || got.to_bits() == rounded.to_bits() || (got.is_nan() && want.is_nan()),
-                    "{:?}({x:e}) = {got:e}, not {want:e}",
-                    UnaryOp::VARIANTS[OP]
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn vectorised_functions_stay_within_a_few_ulps() {
-        use UnaryOp::*;
-        check::<{ Exp as usize }>(f64::exp, 1.5);
-        check::<{ Exp2 as usize }>(f64::exp2, 1.5);
-        check::<{ Expm1 as usize }>(f64::exp_m1, 2.5);
-        check::<{ Tanh as usize }>(f64::tanh, 3.0);
-        check::<{ Sigmoid as usize }>(|x| 1.0 / (1.0 + (-x).exp()), 3.0);
-        check::<{ Log as usize }>(f64::ln, 1.5);
-        check::<{ Log2 as usize }>(f64::log2, 2.5);
-        check::<{ Log1p as usize }>(f64::ln_1p, 2.0);
-        check::<{ Sin as usize }>(f64::sin, 2.5);
-        check::<{ Cos as usize }>(f64::cos, 2.5);
-        check::<{ Atan as usize }>(f64::atan, 2.0);
-        check::<{ Erf as usize }>(libm::erf, 2.0);
-    }
 }

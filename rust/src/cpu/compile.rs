@@ -12,7 +12,7 @@ use super::program::{Action, MaskedLoad, Place};
 use super::reduce::reducer;
 use super::transfer::{self, Mode, Transfer};
 use crate::kernel::{Access, Instr, Value, ValueId};
-use crate::scalar::{Lane, UnaryOp};
+use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use crate::view::{Ints, View};
 use smallvec::SmallVec;
 
@@ -122,6 +122,15 @@ struct Compiler<'a> {
     /// For each register, how many reads of it are still to come.
     readers: Vec<usize>,
     actions: Vec<Action>,
+}
+
+/// Whether its instruction is among the [`functions`](super::functions), which take only whole arrays.
+fn is_function(value: &Value) -> bool {
+    match value.instr {
+        Instr::Unary(op, _) => op.is_analytic(),
+        Instr::Binary(op, ..) => op == BinaryOp::Pow && value.lane.is_float(),
+        _ => false,
+    }
 }
 
 fn scratch(offset: usize) -> Place {
@@ -375,7 +384,7 @@ impl<'a> Compiler<'a> {
             Instr::Product(..) => unreachable!("a contraction's epilogue loads its product"),
         };
 
-        let takes_runs = !matches!(values[id].instr, Instr::Unary(op, _) if op.is_analytic());
+        let takes_runs = !is_function(&values[id]);
         self.apply(id, run, &operands, stores, takes_runs)
     }
 
@@ -390,7 +399,8 @@ impl<'a> Compiler<'a> {
         let width = operands.iter().map(|&operand| self.held[operand].width).max().unwrap_or_default();
         let count = self.lanes(width).count;
         let takes_runs = takes_runs && count > 1 && self.fills_tile(width);
-        let is_single = |this: &Self, held: Held| count > 1 && this.lanes(held.width).count == 1;
+        let takes_scalars = count > 1 && !is_function(&self.layout.kernel.values[id]);
+        let is_single = |this: &Self, held: Held| takes_scalars && this.lanes(held.width).count == 1;
         let spacing = |this: &Self, held: Held<'a>| this.runs.spacing(this.strides(held)).filter(|_| takes_runs);
 
         // Instructions have no form in which every operand is a scalar.

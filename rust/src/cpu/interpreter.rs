@@ -1,12 +1,11 @@
-//! Runs a kernel without a product: chooses its loop order and tile, and interprets it tile by tile.
+//! Chooses a kernel's loop order and tile, and interprets it tile by tile.
 
 use super::compile::compile;
 use super::grid::{Grid, cut, overlapping_axes};
 use super::layout::{Layout, scalar_offset};
 use super::program::{self, Action, Addresses, Cursor, Frame, Place};
-use super::threads::{share_until, thread_count, with_scratch};
-use crate::error::Result;
-use crate::kernel::{Arguments, Instr, Kernel};
+use super::threads::thread_count;
+use crate::kernel::{Instr, Kernel};
 use crate::scalar::Lane;
 use crate::view::Ints;
 use std::ops::Range;
@@ -21,8 +20,8 @@ const MAX_WHOLE_ROW: i64 = 16384;
 const TRANSPOSE_SIDE: i64 = 64;
 const VECTOR: i64 = 16;
 
-pub(super) struct Nest {
-    pub cursors: Vec<Cursor>,
+pub(super) struct Interpreter {
+    cursors: Vec<Cursor>,
     grid: Grid,
     rank: usize,
     /// For each pass, whether it runs on every tile of a unit, or just once.
@@ -32,7 +31,6 @@ pub(super) struct Nest {
     /// The scratch offset and the instruction of each constant.
     constants: Vec<(usize, Instr, Lane)>,
     pub scratch_bytes: usize,
-    work: usize,
 }
 
 /// Returns the kernel with its axes in loop order, its tile, and whether a tile's rows are interleaved.
@@ -104,8 +102,8 @@ fn plan(kernel: Kernel) -> (Kernel, Ints, bool) {
     (kernel, tile, interleaved)
 }
 
-impl Nest {
-    pub fn new(kernel: Kernel) -> Nest {
+impl Interpreter {
+    pub fn new(kernel: Kernel) -> Interpreter {
         let (kernel, tile, interleaved) = plan(kernel);
         let (layout, rank) = (Layout::new(&kernel, &tile, interleaved), tile.len());
         let overlapping = overlapping_axes(&kernel.stores[0].access.view);
@@ -119,43 +117,26 @@ impl Nest {
             .iter()
             .enumerate()
             .filter(|(_, value)| matches!(value.instr, Instr::Const(_) | Instr::Scalar(_)));
-        let weight = |instr: &Instr| match instr {
-            Instr::Const(_) | Instr::Scalar(_) => 0,
-            Instr::Unary(op, _) if op.is_analytic() => 8,
-            Instr::Gather { .. } => 8,
-            _ => 1,
-        };
-        let operations = 1 + kernel.values.iter().map(|value| weight(&value.instr)).sum::<usize>();
-        Nest {
+        Interpreter {
             cursors: Cursor::all(&kernel),
             // A lone pass over whole rows also runs on every tile, when overlapping stores put several in a unit.
             per_tile: layout.passes.iter().map(|pass| pass.per_tile || kernel.outer == rank).collect(),
             constants: constants.map(|(id, value)| (scalar_offset(id), value.instr.clone(), value.lane)).collect(),
             scratch_bytes: scratch_bytes.into_iter().max().unwrap_or(0),
-            work: operations.saturating_mul((kernel.rows() * kernel.row_len()) as usize),
             grid,
             rank,
             programs,
         }
     }
 
+    pub fn units(&self) -> usize {
+        self.grid.units
+    }
+
     /// # Safety
     ///
     /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
-    pub unsafe fn run(&self, starts: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
-        share_until(interrupt, self.grid.units, self.work, |units| {
-            // SAFETY: different units write different places.
-            with_scratch(self.scratch_bytes, |scratch| unsafe { self.run_units(units, starts, scalars, scratch) })
-        })
-    }
-
-    /// As [`Nest::run`], on this thread alone and with the scratch memory given.
-    pub unsafe fn run_here(&self, starts: &[usize], scalars: &[u64], scratch: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.run_units(0..self.grid.units, starts, scalars, scratch) }
-    }
-
-    unsafe fn run_units(&self, units: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) {
+    pub unsafe fn run(&self, units: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) {
         for (offset, instr, lane) in &self.constants {
             let bits = match *instr {
                 Instr::Scalar(slot) => scalars[slot],

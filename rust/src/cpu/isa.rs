@@ -122,10 +122,10 @@ pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
     }
 }
 
-/// `a * b + c`, in one instruction where there is one. Without, `mul_add` would be a slow library call.
+/// Whether a multiply-add is one instruction. Without, `mul_add` would be a slow library call.
 #[inline(always)]
-pub(super) fn mul_add<S: Simd>(a: f32, b: f32, c: f32) -> f32 {
-    if S::F32_LANES > 4 || cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
+pub(super) const fn fuses<S: Simd>() -> bool {
+    S::F32_LANES > 4 || cfg!(target_arch = "aarch64")
 }
 
 /// Stops the compiler from vectorising the enclosing loop again, or from making it a call to `memcpy`. It costs nothing.

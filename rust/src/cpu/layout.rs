@@ -13,7 +13,6 @@ pub(super) struct Layout<'a> {
     pub interleaved: bool,
     pub passes: Vec<Pass>,
     pub cursor_of: Vec<usize>,
-    /// A product that only a sum reads, which then becomes a multiply-add.
     pub absorbed: Vec<bool>,
     /// Where a value that outlives a pass is kept, in scratch memory.
     pub home: Vec<Option<usize>>,
@@ -83,27 +82,6 @@ impl<'a> Layout<'a> {
             .map(|value| Cursor::of_value(&value.instr).and_then(|_| cursors.next()).unwrap_or(0))
             .collect();
 
-        let mut readers = vec![0; count];
-        kernel
-            .values
-            .iter()
-            .flat_map(|value| value.instr.operands())
-            .chain(kernel.stores.iter().map(|store| store.value))
-            .for_each(|id| readers[id] += 1);
-        let mut absorbed = vec![false; count];
-        for (id, value) in kernel.values.iter().enumerate().filter(|(_, value)| value.lane == Lane::F32) {
-            let is_own_product = |&term: &ValueId| {
-                matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..))
-                    && readers[term] == 1
-                    && per_element[term] == per_element[id]
-            };
-            if let Instr::Binary(BinaryOp::Add, a, b) = value.instr
-                && let Some(product) = [a, b].into_iter().find(is_own_product)
-            {
-                absorbed[product] = true;
-            }
-        }
-
         let lane_size = kernel.values.iter().map(|value| value.lane.size()).max().unwrap_or(4);
         let bytes = |extents: &[i64]| (extents.iter().product::<i64>() as usize * lane_size).next_multiple_of(64);
         let mut registers_start = scalar_offset(count).next_multiple_of(64);
@@ -117,7 +95,7 @@ impl<'a> Layout<'a> {
             interleaved,
             passes: passes(kernel, rows_fit),
             cursor_of,
-            absorbed,
+            absorbed: absorbed_products(kernel),
             home,
             register_bytes,
             registers_start,
@@ -125,14 +103,44 @@ impl<'a> Layout<'a> {
     }
 
     pub fn operands(&self, id: ValueId) -> SmallVec<[ValueId; 3]> {
-        let instr = &self.kernel.values[id].instr;
-        match *instr {
-            Instr::Binary(BinaryOp::Add, a, b) if self.absorbed[a] || self.absorbed[b] => {
-                let (product, addend) = if self.absorbed[a] { (a, b) } else { (b, a) };
-                self.kernel.values[product].instr.operands().into_iter().chain([addend]).collect()
-            }
-            _ if self.absorbed[id] => smallvec![],
-            _ => instr.operands(),
+        if self.absorbed[id] { smallvec![] } else { fused_operands(self.kernel, &self.absorbed, id) }
+    }
+}
+
+/// For each value, whether it is a product that only a sum reads, which then becomes a multiply-add.
+pub(super) fn absorbed_products(kernel: &Kernel) -> Vec<bool> {
+    let (count, per_element) = (kernel.values.len(), kernel.per_element());
+    let mut readers = vec![0; count];
+    kernel
+        .values
+        .iter()
+        .flat_map(|value| value.instr.operands())
+        .chain(kernel.stores.iter().map(|store| store.value))
+        .for_each(|id| readers[id] += 1);
+    let mut absorbed = vec![false; count];
+    for (id, value) in kernel.values.iter().enumerate().filter(|(_, value)| value.lane == Lane::F32) {
+        let is_own_product = |&term: &ValueId| {
+            matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..))
+                && readers[term] == 1
+                && per_element[term] == per_element[id]
+        };
+        if let Instr::Binary(BinaryOp::Add, a, b) = value.instr
+            && let Some(product) = [a, b].into_iter().find(is_own_product)
+        {
+            absorbed[product] = true;
         }
+    }
+
+    absorbed
+}
+
+/// A value's operands. Those of a multiply-add are its factors and its addend.
+pub(super) fn fused_operands(kernel: &Kernel, absorbed: &[bool], id: ValueId) -> SmallVec<[ValueId; 3]> {
+    match kernel.values[id].instr {
+        Instr::Binary(BinaryOp::Add, a, b) if absorbed[a] || absorbed[b] => {
+            let (product, addend) = if absorbed[a] { (a, b) } else { (b, a) };
+            kernel.values[product].instr.operands().into_iter().chain([addend]).collect()
+        }
+        ref instr => instr.operands(),
     }
 }

@@ -5,11 +5,14 @@ mod attention;
 mod blocks;
 mod compile;
 mod contraction;
+mod functions;
 mod gather;
 mod grid;
-mod group;
+mod interpreter;
 mod isa;
 mod layout;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_machine.rs")]
+mod machine;
 mod math;
 mod nest;
 mod program;
@@ -38,6 +41,7 @@ pub struct Cpu(Device);
 impl Cpu {
     pub fn new(device: Device) -> Result<Cpu> {
         Isa::check_environment()?;
+        nest::check_environment()?;
         threads::check_environment()?;
         Ok(Cpu(device))
     }

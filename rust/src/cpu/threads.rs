@@ -202,7 +202,7 @@ impl<T> Shared<T> {
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct CacheLine(#[expect(dead_code, reason = "reached through pointers")] [u8; 64]);
+pub(super) struct CacheLine(#[allow(dead_code, reason = "reached through pointers")] pub [u8; 64]);
 
 /// Says what scratch memory was last filled with.
 pub(super) type Label = Option<[usize; 4]>;

@@ -1,6 +1,7 @@
 //! Explicit vectors of each lane type, for the loops that carry values from trip to trip. The compiler vectorises those
 //! badly, or not at all.
 
+use super::isa::fuses;
 use crate::scalar::{Arithmetic, BinaryOp};
 use pulp::{Simd, cast};
 
@@ -45,7 +46,12 @@ pub(super) trait Element: Arithmetic {
 }
 
 pub(super) trait Float: Element {
+    /// The unsigned integer of its size.
+    type Bits: Arithmetic;
+
+    /// These two round once where the processor can, and else twice.
     fn mul_add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>, c: Self::Vector<S>) -> Self::Vector<S>;
+    fn scalar_mul_add<S: Simd>(a: Self, b: Self, c: Self) -> Self;
 }
 
 /// A vector's worth of clear bytes and then of set ones, from which any splice's mask can be read.
@@ -106,16 +112,26 @@ element!(f64, f64s, splat_f64s, rotate_right_f64s, (simd, a, b)
     Max => simd.select_f64s(simd.equal_f64s(a, a), simd.select_f64s(simd.greater_than_f64s(a, b), a, b), a),
     _ => simd.select_f64s(simd.equal_f64s(a, a), simd.select_f64s(simd.less_than_f64s(a, b), a, b), a));
 
-impl Float for f32 {
-    #[inline(always)]
-    fn mul_add<S: Simd>(simd: S, a: S::f32s, b: S::f32s, c: S::f32s) -> S::f32s {
-        simd.mul_add_e_f32s(a, b, c)
-    }
+macro_rules! float {
+    ($type:ty, $bits:ty, $vector:ident, $mul_add:ident) => {
+        impl Float for $type {
+            type Bits = $bits;
+
+            #[inline(always)]
+            fn mul_add<S: Simd>(simd: S, a: S::$vector, b: S::$vector, c: S::$vector) -> S::$vector {
+                match fuses::<S>() {
+                    true => simd.$mul_add(a, b, c),
+                    false => Self::combine(simd, BinaryOp::Add, Self::combine(simd, BinaryOp::Mul, a, b), c),
+                }
+            }
+
+            #[inline(always)]
+            fn scalar_mul_add<S: Simd>(a: Self, b: Self, c: Self) -> Self {
+                if fuses::<S>() { a.mul_add(b, c) } else { a * b + c }
+            }
+        }
+    };
 }
 
-impl Float for f64 {
-    #[inline(always)]
-    fn mul_add<S: Simd>(simd: S, a: S::f64s, b: S::f64s, c: S::f64s) -> S::f64s {
-        simd.mul_add_e_f64s(a, b, c)
-    }
-}
+float!(f32, u32, f32s, mul_add_f32s);
+float!(f64, u64, f64s, mul_add_f64s);

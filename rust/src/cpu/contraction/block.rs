@@ -5,7 +5,7 @@ use super::tiles::ROWS;
 use crate::cpu::grid::{dense_strides, offsets};
 use crate::cpu::nest::Nest;
 use crate::cpu::transfer::{self, Axis, Mode, Transfer};
-use crate::kernel::{Access, Instr, Kernel};
+use crate::kernel::{Access, BufferId, Instr, Kernel};
 use crate::view::{Ints, View};
 
 pub(super) struct Patch {
@@ -33,11 +33,11 @@ fn epilogue(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Kernel {
     let outer = kernel.outer;
     let mut epilogue = Kernel { shape: extents[..outer].into(), ..kernel.clone() };
     for view in epilogue.views_mut() {
-        *view = View::new(extents[..outer].into(), view.strides()[..outer].into(), 0, None);
+        *view = View::new(extents[..outer].into(), view.strides()[..outer].into(), view.offset(), None);
     }
     for value in epilogue.values.iter_mut().filter(|value| matches!(value.instr, Instr::Product(..))) {
         let view = View::new(extents[..outer].into(), strides[..outer].into(), 0, None);
-        value.instr = Instr::Load(Access { buffer: 0, size: value.lane.size(), view });
+        value.instr = Instr::Load(Access { buffer: BufferId::MAX, size: value.lane.size(), view });
     }
     epilogue
 }

@@ -77,7 +77,7 @@ impl Gemm {
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
-        let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes).max().unwrap_or(0);
+        let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes()).max().unwrap_or(0);
         let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
         share_until(interrupt, self.grid.units, self.work, |units| {
             with_labelled_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch, label| {

@@ -1,0 +1,128 @@
+//! Turns a kernel into x86-64 machine code, so that its values stay in registers from their loads to their stores.
+//!
+//! The interpreter is the reference. Each element gets the same bits here, though a reduction may take its terms in
+//! another order. The interpreter runs a kernel that uses something which has no instructions here. It also runs one anew
+//! if the code declines, on meeting a rare value such as a huge angle.
+
+mod arithmetic;
+mod code;
+mod convert;
+mod emit;
+mod encode;
+mod group;
+mod loops;
+mod masks;
+mod memory;
+mod opcodes;
+mod plan;
+mod trace;
+mod usage;
+
+use super::grid::{Grid, overlapping_axes};
+use super::isa::Isa;
+use super::program::Cursor;
+use super::threads::CacheLine;
+use crate::kernel::{Instr, Kernel};
+use crate::view::Ints;
+use code::{Node, Origin};
+use plan::Plan;
+use std::ops::Range;
+
+/// The code for one shape of tile.
+struct Function {
+    instructions: memmap2::Mmap,
+    constants: Vec<CacheLine>,
+    pointers: Vec<Origin>,
+    frame_bytes: usize,
+    kept_bytes: usize,
+    may_decline: bool,
+}
+
+impl Function {
+    fn new(plan: &Plan, extents: &[i64]) -> Option<Function> {
+        let (code, kept_bytes) = loops::code(plan, extents);
+        let may_decline = code.nodes.iter().any(|node| matches!(node, Node::Decline(_)));
+        // Sums that have been added to cannot be run anew.
+        if code.is_unsupported || (may_decline && plan.kernel.stores[0].accumulate) {
+            return None;
+        }
+        let (bytes, frame_bytes) = emit::emit(&code)?;
+        // A system may forbid new code.
+        let mut instructions = memmap2::MmapMut::map_anon(bytes.len()).ok()?;
+        instructions.copy_from_slice(&bytes);
+        Some(Function {
+            instructions: instructions.make_exec().ok()?,
+            constants: code.constants.into_iter().map(CacheLine).collect(),
+            pointers: code.pointers.into_iter().map(|pointer| pointer.origin).collect(),
+            frame_bytes,
+            kept_bytes,
+            may_decline,
+        })
+    }
+}
+
+pub(super) struct MachineCode {
+    cursors: Vec<Cursor>,
+    grid: Grid,
+    rank: usize,
+    /// For each variant of the tile.
+    functions: Vec<Function>,
+}
+
+/// Whether all that a kernel does is to copy rows from a table. The interpreter asks for those well ahead.
+fn only_gathers_rows(kernel: &Kernel) -> bool {
+    let is_rows = |instr: &Instr| matches!(instr, Instr::Gather { access, .. } if access.size >= 4 && access.view.strides().contains(&1));
+    kernel.stores.iter().all(|store| is_rows(&kernel.values[store.value].instr))
+}
+
+impl MachineCode {
+    pub fn new(kernel: &Kernel) -> Option<MachineCode> {
+        if Isa::current() == Isa::Portable || only_gathers_rows(kernel) {
+            return None;
+        }
+        let plan = Plan::new(kernel.clone(), Isa::current() == Isa::Avx512);
+        let (kernel, rank) = (&plan.kernel, plan.kernel.shape.len());
+        let overlapping = overlapping_axes(&kernel.stores[0].access.view);
+        let grid = Grid::new(&kernel.shape, plan.tile(), &Vec::from_iter(0..rank), |axis| overlapping[axis]);
+        let functions = grid.variants().map(|extents| Function::new(&plan, &extents)).collect::<Option<_>>()?;
+        Some(MachineCode { cursors: Cursor::all(kernel), grid, rank, functions })
+    }
+
+    pub fn units(&self) -> usize {
+        self.grid.units
+    }
+
+    pub fn may_decline(&self) -> bool {
+        self.functions.iter().any(|function| function.may_decline)
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.functions.iter().map(|function| function.frame_bytes + function.kept_bytes).max().unwrap_or(0)
+    }
+
+    /// Returns false if it declines.
+    ///
+    /// # Safety
+    ///
+    /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
+    pub unsafe fn run(&self, units: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) -> bool {
+        let (mut origin, frame) = (Ints::from_elem(0, self.rank), scratch as *mut usize);
+        (units.start * self.grid.tiles_per_unit..units.end * self.grid.tiles_per_unit).all(|tile| {
+            let function = &self.functions[self.grid.locate(tile, &mut origin)];
+            let pointers = function.pointers.iter().map(|pointer| match *pointer {
+                Origin::Cursor(cursor) => self.cursors[cursor].at(starts[cursor], &origin),
+                Origin::Axis(axis) => origin[axis] as usize,
+                Origin::Scalars => scalars.as_ptr() as usize,
+                Origin::Kept => scratch + function.frame_bytes,
+            });
+            // SAFETY: the function was written for this tile, with this frame and this convention.
+            unsafe {
+                [0].into_iter().chain(pointers).enumerate().for_each(|(at, word)| frame.add(at).write(word));
+                let run: unsafe extern "sysv64" fn(*mut usize, *const CacheLine) =
+                    std::mem::transmute(function.instructions.as_ptr());
+                run(frame, function.constants.as_ptr());
+                frame.read() == 0
+            }
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Runs a kernel without a product: as machine code where that is possible and worth making, and else in the interpreter.
+
+use super::interpreter::Interpreter;
+use super::machine::MachineCode;
+use super::program::Cursor;
+use super::threads::{share_until, with_scratch};
+use crate::error::{Result, ensure};
+use crate::kernel::{Arguments, Instr, Kernel};
+use crate::scalar::BinaryOp;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const VARIABLE: &str = "RGTENSOR_MACHINE_CODE";
+/// With fewer elements, writing code takes longer than hundreds of runs would gain.
+const LARGE: i64 = 2048;
+
+/// The kernels that get machine code.
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+enum Compiled {
+    None,
+    Large,
+    All,
+}
+
+static COMPILED: LazyLock<Option<Compiled>> =
+    LazyLock::new(|| std::env::var(VARIABLE).map_or(Some(Compiled::Large), |name| name.parse().ok()));
+
+pub(super) fn check_environment() -> Result<()> {
+    ensure!(
+        COMPILED.is_some(),
+        Value,
+        "{VARIABLE}={}: use none, large or all",
+        std::env::var(VARIABLE).unwrap_or_default()
+    );
+    Ok(())
+}
+
+pub(super) struct Nest {
+    pub cursors: Vec<Cursor>,
+    code: Option<MachineCode>,
+    /// Absent where the code serves for all values.
+    interpreter: Option<Interpreter>,
+    work: usize,
+}
+
+impl Nest {
+    pub fn new(kernel: Kernel) -> Nest {
+        let elements = kernel.rows() * kernel.row_len();
+        let weight = |instr: &Instr| match instr {
+            Instr::Const(_) | Instr::Scalar(_) => 0,
+            Instr::Unary(op, _) if op.is_analytic() => 8,
+            Instr::Gather { .. } | Instr::Binary(BinaryOp::Pow | BinaryOp::Threefry, ..) => 8,
+            _ => 1,
+        };
+        let operations = 1 + kernel.values.iter().map(|value| weight(&value.instr)).sum::<usize>();
+        let is_wanted = *COMPILED == Some(Compiled::All) || (*COMPILED == Some(Compiled::Large) && elements >= LARGE);
+        let code = is_wanted.then(|| MachineCode::new(&kernel)).flatten();
+        Nest {
+            cursors: Cursor::all(&kernel),
+            work: operations.saturating_mul(elements as usize),
+            interpreter: code.as_ref().is_none_or(MachineCode::may_decline).then(|| Interpreter::new(kernel)),
+            code,
+        }
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        let interpreted = self.interpreter.as_ref().map_or(0, |interpreter| interpreter.scratch_bytes);
+        self.code.as_ref().map_or(0, MachineCode::scratch_bytes).max(interpreted)
+    }
+
+    /// # Safety
+    ///
+    /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
+    pub unsafe fn run(&self, starts: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
+        let is_unfinished = AtomicBool::new(self.code.is_none());
+        if let Some(code) = &self.code {
+            share_until(interrupt, code.units(), self.work, |units| {
+                with_scratch(code.scratch_bytes(), |scratch| {
+                    // SAFETY: different units write different places.
+                    if !is_unfinished.load(Relaxed) && !unsafe { code.run(units, starts, scalars, scratch) } {
+                        is_unfinished.store(true, Relaxed);
+                    }
+                })
+            })?;
+        }
+        let Some(interpreter) = self.interpreter.as_ref().filter(|_| is_unfinished.into_inner()) else { return Ok(()) };
+        share_until(interrupt, interpreter.units(), self.work, |units| {
+            // SAFETY: as above.
+            with_scratch(interpreter.scratch_bytes, |scratch| unsafe {
+                interpreter.run(units, starts, scalars, scratch)
+            })
+        })
+    }
+
+    /// As [`Nest::run`], on this thread alone and with the scratch memory given.
+    pub unsafe fn run_here(&self, starts: &[usize], scalars: &[u64], scratch: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_done = self.code.as_ref().is_some_and(|code| code.run(0..code.units(), starts, scalars, scratch));
+            if let Some(interpreter) = self.interpreter.as_ref().filter(|_| !is_done) {
+                interpreter.run(0..interpreter.units(), starts, scalars, scratch)
+            }
+        }
+    }
+}

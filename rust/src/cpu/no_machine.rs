@@ -1,0 +1,28 @@
+//! Takes the place of the code generator on processors other than x86-64.
+
+use crate::kernel::Kernel;
+use std::ops::Range;
+
+pub(super) enum MachineCode {}
+
+impl MachineCode {
+    pub fn new(_: &Kernel) -> Option<MachineCode> {
+        None
+    }
+
+    pub fn units(&self) -> usize {
+        match *self {}
+    }
+
+    pub fn may_decline(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub unsafe fn run(&self, _: Range<usize>, _: &[usize], _: &[u64], _: usize) -> bool {
+        match *self {}
+    }
+}
