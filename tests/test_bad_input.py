@@ -121,7 +121,9 @@ def test_a_list_or_an_array_stands_for_a_tensor(call):
         call(x, str)
 
 
-@pytest.mark.parametrize("setting", ["DEV=GPU", "RGTENSOR_THREADS=0", "RGTENSOR_SIMD=mmx", "TRAINING=yes"])
+@pytest.mark.parametrize(
+    "setting", ["DEV=GPU", "RGTENSOR_THREADS=0", "RGTENSOR_SIMD=mmx", "RGTENSOR_MACHINE_CODE=some", "TRAINING=yes"]
+)
 def test_a_bad_environment_variable_is_named(setting):
     name, value = setting.split("=")
     script = "from rgtensor import Tensor; Tensor([1]).tolist()"

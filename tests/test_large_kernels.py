@@ -37,12 +37,56 @@ def test_sorts_are_stable_in_both_directions(rng, dtype, kind):
             assert_same(values, np.take_along_axis(array, order, 1))
 
 
+@pytest.mark.parametrize("kind", ["spread", "ties", "specials"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32", "uint64"])
+def test_a_few_places_are_selected_as_a_stable_sort_fills_them(rng, dtype, kind):
+    for shape in [(300, 16), (37, 333), (3, 20_011), (1, 300_007)]:
+        array = hard_to_sort(rng, shape, dtype, kind)
+        rising, count = np.argsort(array, kind="stable"), shape[1] // 30 + 1
+        falling = (shape[1] - 1 - np.argsort(array[:, ::-1], kind="stable"))[:, ::-1]
+        for largest, order in [(False, rising), (True, falling)]:
+            values, indices = Tensor(array).topk(count, largest=largest)
+            assert_same(indices, order[:, :count].astype(np.int32))
+            assert_same(values, np.take_along_axis(array, order[:, :count], 1))
+        ordered, places = Tensor(array).sort()[0], [0, shape[1] // 2, shape[1] - 2]
+        assert_same(Tensor.stack(*(ordered[:, at] for at in places), dim=1), np.sort(array, kind="stable")[:, places])
+        assert_same(ordered, np.sort(array, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_long_sorts_of_rows_with_a_pattern(dtype):
+    count = np.arange(200_003)
+    for array in (count, count[::-1], np.minimum(count, count[::-1]), count % 1024, count * 0, count * 7919 % 200_003):
+        array = array.astype(dtype)
+        assert_same(Tensor(array).sort()[0], np.sort(array))
+        assert_same(
+            Tensor(array).argsort()[100_000:100_003], array.argsort(kind="stable")[100_000:100_003].astype("i4")
+        )
+
+
 @pytest.mark.parametrize("shape", [*ROWS, (3000, 41), (40, 1104), (40, 1105), (70, 2500)])
 def test_scans_carry_across_segments(rng, shape):
     array = rng.integers(-9, 10, shape, np.int32)
     assert_same(Tensor(array).cumsum(1), array.cumsum(1, np.int32))
     assert_same(Tensor(array).float().cumsum(1), array.cumsum(1, np.float32))
     assert_same(Tensor(array.cumsum(1)).cummax(1)[0], np.maximum.accumulate(array.cumsum(1), 1))
+
+
+@pytest.mark.parametrize("shape", [(9, 150, 130), (1031, 13, 17), (64, 70, 90)])
+def test_the_parts_of_a_large_join_fill_it_slice_by_slice(rng, shape):
+    array = rng.integers(99, size=shape).astype(np.float32)
+    x = Tensor(array)
+    for mode, theirs in [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]:
+        assert_same(x[None].pad((2, 1, 3, 2), mode)[0], np.pad(array, [(0, 0), (3, 2), (2, 1)], theirs))
+    parts = [
+        (x + 2 * x[:1] + 4 * x.flip(0), array + 2 * array[:1] + 4 * array[::-1]),
+        (x.sum(2, keepdim=True), array.sum(2, keepdims=True)),
+        (x[..., :3].pad((0, 0, 0, 2))[:, 2:], np.pad(array[..., :3], [(0, 0), (0, 2), (0, 0)])[:, 2:]),
+        (Tensor.arange(x.numel()).reshape(shape).float(), np.arange(array.size, dtype="f4").reshape(shape)),
+        (x[1:].pad((0, 0, 0, 0, 1, 0)), np.pad(array[1:], [(1, 0), (0, 0), (0, 0)])),
+    ]
+    ours, right = zip(*parts)
+    assert_same(Tensor.cat(*ours, dim=2), np.concatenate(right, 2))
 
 
 def test_a_running_sum_of_positive_numbers_never_falls(rng):
@@ -134,6 +178,18 @@ def test_attention_in_tiles(device, rng, sizes, masking):
     assert_close(ours, attention(q, k.repeat(2, 1), v.repeat(2, 1), bias))
 
 
+@pytest.mark.parametrize("sizes", [(8, 1, 1, 1), (33, 97, 5, 7), (131, 200, 40, 70), (64, 96, 64, 64)])
+def test_attention_of_widened_bfloat16_has_the_precision_of_its_dtype(rng, sizes):
+    count, keys, width, mixed = sizes
+    q, k, v = (
+        rng.normal(size=(3, *shape)).astype(ml_dtypes.bfloat16)
+        for shape in [(count, width), (keys, width), (keys, mixed)]
+    )
+    v[0, 0, 0] = np.inf
+    ours = Tensor.scaled_dot_product_attention(*(Tensor(array).float() for array in (q, k, v)))
+    assert_close(ours, attention(*(array.astype(np.float64) for array in (q, k, v))))
+
+
 def test_attention_stores_no_scores_and_keeps_a_nan(rng):
     q, k, v = rng.normal(size=(3, 300, 8)).astype(np.float32)
     k[200, 3] = np.nan
@@ -154,14 +210,18 @@ def test_attention_and_sort_under_transforms(device, rng):
         assert least.item() == q[0, 0, :n].min()
 
 
-@pytest.mark.parametrize(("simd", "threads"), [("portable", "3"), ("avx2", "1")])
-def test_each_instruction_set_and_thread_count_passes(simd, threads):
+@pytest.mark.parametrize(
+    ("simd", "threads", "code"), [("portable", "37", "none"), ("avx2", "1", "all"), ("avx2", "3", "none")]
+)
+def test_each_instruction_set_and_thread_count_passes(simd, threads, code):
     settings = {**os.environ, "RGTENSOR_SIMD": simd, "RGTENSOR_THREADS": threads, "FUSION_PROGRAMS": "60"}
+    settings["RGTENSOR_MACHINE_CODE"] = code
     probe = [sys.executable, "-c", "import rgtensor; rgtensor.Tensor([1], 'CPU').item()"]
     if simd == "avx2" and b"up to this processor's" in subprocess.run(probe, env=settings, capture_output=True).stderr:
         pytest.skip("this processor has no AVX2")
     files = [
-        os.path.join(os.path.dirname(__file__), f"test_{name}.py") for name in ("large_kernels", "fusion", "dtypes")
+        os.path.join(os.path.dirname(__file__), f"test_{name}.py")
+        for name in ("large_kernels", "contractions", "fusion", "dtypes")
     ]
     command = [sys.executable, "-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
     run = subprocess.run([*command, *files], env=settings, capture_output=True, text=True)

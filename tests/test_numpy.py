@@ -192,6 +192,21 @@ def test_einops():
     assert_alike(einops.array_api.unpack(packed, shapes, "a * c"), [c, c[:, 0]])
 
 
+@pytest.mark.parametrize("kth", [0, -1, 777, [5, 1500], list(range(0, 2000, 100))])
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+def test_a_partition_has_nothing_greater_before_its_places_and_nothing_less_after(rng, dtype, kth):
+    array = rng.normal(size=(2001, 3)).round(1).astype(dtype)
+    array[::9, 0] = np.nan if dtype == "float32" else 1
+    ours, ordered = np.asarray(rnp.partition(array, kth, 0)), np.sort(array, 0)
+    np.testing.assert_array_equal(np.take_along_axis(array, np.asarray(rnp.argpartition(array, kth, 0)), 0), ours)
+    for at in np.ravel(kth):
+        np.testing.assert_array_equal(ours[at], ordered[at])
+        np.testing.assert_array_equal(np.sort(ours[:at], 0), ordered[:at])
+    np.testing.assert_array_equal(np.sort(ours, 0), ordered)
+    with pytest.raises(ValueError, match="kth 2001 is out of bounds"):
+        rnp.partition(array, 2001, 0)
+
+
 PCA = """
 import numpy as np, sklearn, rgtensor.numpy as rnp
 from sklearn.decomposition import PCA

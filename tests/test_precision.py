@@ -113,3 +113,24 @@ def test_uniform_reaches_every_integer_and_the_widest_floats():
     generator = rnp.random.default_rng(0)
     assert set(generator.uniform(1, 1 + 2**-52, 100).tolist()) == {1}
     assert set(Tensor([3e38, 3e38, 3e38]).multinomial(100, True).tolist()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [1, 3000])
+def test_functions_are_exact_at_the_points_that_everyone_knows(dtype, count):
+    def at(*numbers):
+        return Tensor(np.tile(np.array(numbers, dtype), (count, 1)), "CPU")
+
+    for result, right in [
+        (at(0, np.pi, -2 * np.pi).cos(), [1, -1, 1]),
+        (at(0, np.pi / 2, -np.pi / 2).sin(), [0, 1, -1]),
+        (at(0).exp(), [1]),
+        (at(-3, 0, 10).exp2(), [0.125, 1, 1024]),
+        (at(1).log(), [0]),
+        (at(0.125, 1, 1024).log2(), [-3, 0, 10]),
+        (at(2, 10, 9, 7) ** at(10, 3, 0.5, 1), [1024, 1000, 3, 7]),
+        (at(0, 50, -50).tanh(), [0, 1, -1]),
+        (at(0, 50).sigmoid(), [0.5, 1]),
+        (at(0, 9).erf(), [0, 1]),
+    ]:
+        assert result.tolist() == [right] * count

@@ -100,6 +100,10 @@ def large_and_windowed(builder):
     yield x.double().scaled_dot_product_attention(x * 2, x * 3, is_causal=builder.chance(0.5))
     windows = x.unfold(1, builder.between(1, 3), builder.between(1, 3))
     yield (windows * normal(*windows.shape)).gradient(x)[0]
+    planes = normal(1, 7, 8, 3).permute(0, 3, 1, 2)
+    yield from (planes.conv2d(normal(4, 3, 3, 3), padding=1), planes.max_pool2d(3, padding=1))
+    yield planes.conv_transpose2d(normal(3, 5, 4, 4), stride=builder.between(1, 2))
+    yield from (planes.pad((2, 1, 1, 2), mode=mode) for mode in ("reflect", "replicate", "circular"))
     yield Tensor(np.array([1 + 2**-11 + 2**-40, 65519.99999, 2**-25 + 2**-60])).half()
 
 

@@ -19,17 +19,20 @@ SLICE = ["-m", "fuzz", "CPU", "0", "60"]
 PYTEST = ["-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
 EVERYTHING = [
     ["-m", "fuzz", "CPU", "0", "1000"],
-    [*PYTEST, "test_large_kernels.py", "test_fusion.py", "test_interchange.py", "test_jit.py"],
+    [*PYTEST, "test_large_kernels.py", "test_contractions.py", "test_fusion.py", "test_interchange.py", "test_jit.py"],
 ]
 
 
 @pytest.mark.parametrize("arguments", EVERYTHING if os.environ.get("VALGRIND_ALL") else [SLICE])
-def test_kernels_stay_within_their_buffers(arguments, tmp_path):
-    run_python(*arguments, launcher=[*MEMCHECK, f"--log-file={tmp_path / 'log'}"], RGTENSOR_POOL="0", seconds=7200)
+@pytest.mark.parametrize("code", ["none", "all"])
+def test_kernels_stay_within_their_buffers(arguments, code, tmp_path):
+    launcher = [*MEMCHECK, f"--log-file={tmp_path / 'log'}"]
+    run_python(*arguments, launcher=launcher, RGTENSOR_POOL="0", RGTENSOR_MACHINE_CODE=code, seconds=7200)
     findings = re.split(r"^==\d+== $", (tmp_path / "log").read_text(), flags=re.MULTILINE)
     assert "ERROR SUMMARY" in findings[-1]
-    # The loader has findings of its own.
-    assert [finding for finding in findings if "Invalid" in finding and "_native" in finding] == []
+    # The loader has findings of its own. Generated code has no name.
+    ours = re.compile(r"_native|at 0x\w+: \?\?\?$", re.MULTILINE)
+    assert [finding for finding in findings if "Invalid" in finding and ours.search(finding)] == []
 
 
 def chain(length):

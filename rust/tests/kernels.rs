@@ -40,8 +40,12 @@ fn products_in_every_layout_and_dtype() -> Result<()> {
         let ((a, x), (b, y)) = (matrix(m, k)?, matrix(k, n)?);
         let dot = |at: usize| (0..k).map(|step| a[at / n * k + step] * b[step * n + at % n]).sum::<f32>();
         let right = Vec::from_iter((0..m * n).map(dot));
-        for dtype in [DType::Float32, DType::Float64, DType::Float16, DType::BFloat16] {
-            let wide = if dtype == DType::Float64 { dtype } else { DType::Float32 };
+        for dtype in [DType::Float32, DType::Float64, DType::Float16, DType::BFloat16, DType::Int8, DType::Int64] {
+            let wide = match dtype {
+                DType::Float16 | DType::BFloat16 => DType::Float32,
+                DType::Int8 => DType::Int32,
+                _ => dtype,
+            };
             let plain = |x: &Tensor| stored(x.cast(dtype)?)?.cast(wide);
             let turned = |x: &Tensor| stored(x.transpose()?.cast(dtype)?)?.transpose()?.cast(wide);
             for (x, y) in [(plain(&x), plain(&y)), (plain(&x), turned(&y)), (turned(&x), plain(&y))] {

@@ -38,6 +38,8 @@ CALLS = {
     "f([a, b])": "concat concatenate stack vstack hstack column_stack",
     "f(a[:, :3], b[:, :3])": "cross linalg.cross",
     "f(a, stable=True)": "argsort",
+    "f(a, 1)[:, 1], np.sort(f(a, [0, 2])[:, 2:])": "partition",
+    "np.take_along_axis(a, f(a, -2), 1)[:, -2]": "argpartition",
     "np.sort(f(a))": "unique_values",
     "f(a, 0.3, 1), f(a, [0, 0.7, 1])": "quantile percentile",
     "f(a, 1, v)": "average",

@@ -141,6 +141,11 @@ class ndarray:
     def sort(self, *arguments: Any, **keywords: Any) -> None:
         self[...] = _function("sort")(self, *arguments, **keywords)
 
+    def partition(self, *arguments: Any, **keywords: Any) -> None:
+        """Partitions in place."""
+        self[...] = _function("partition")(self, *arguments, **keywords)
+
+    argpartition = _method("argpartition")
     all, any, argmax, argmin = map(_method, ["all", "any", "argmax", "argmin"])
     max, min, mean, prod, std, sum, var = map(_method, ["max", "min", "mean", "prod", "std", "sum", "var"])
     argsort, cumprod, cumsum, nonzero = map(_method, ["argsort", "cumprod", "cumsum", "nonzero"])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..dtype import dtypes
 from ..operations.arguments import one_of
 from ..tensor import Tensor
@@ -12,6 +14,24 @@ from .operands import along, as_tensor, device_of, positions, promoted, result
 
 # Every sort here is stable, so it meets what any of these asks for.
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+_MAX_PIVOTS = 8
+
+
+def _partition_order(name: str, x: Tensor, kth: Any, axis: int, kind: str) -> Tensor:
+    """Selects the pivots, and then sorts the elements' few ranks among those, which takes one pass."""
+    one_of(f"{name}: kind", kind, ("introselect",))
+    places, size = np.asarray(kth), x.shape[axis]
+    if places.dtype.kind not in "iu" or places.ndim > 1:
+        raise TypeError(f"{name}: kth must be an integer, or a sequence of them")
+    if x.numel() and not np.all((-size <= places) & (places < size)):
+        raise ValueError(f"{name}: kth {kth} is out of bounds for an axis of {size}")
+    if dtypes.is_complex(x.dtype) or not x.numel() or places.size > _MAX_PIVOTS:
+        return _order(x, axis)
+    ordered, ranks = x.sort(axis)[0], x.const_like(0, dtypes.int32)
+    for place in places.ravel().tolist():
+        pivot = ordered._narrow(axis, place % size, place % size + 1)
+        ranks = ranks + (x.isnan() | (x >= pivot)) + ((x.isnan() > pivot.isnan()) | (x > pivot))
+    return ranks.argsort(axis)
 
 
 def _order(x: Tensor, axis: int, descending: bool = False) -> Tensor:
@@ -51,6 +71,18 @@ def sort(
     return ndarray(
         x.gather(axis, _order(x, axis, descending)) if dtypes.is_complex(x.dtype) else x.sort(axis, descending)[0]
     )
+
+
+def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect") -> ndarray:
+    """Indices that put each `kth` element where a sort would, with none greater before it and none less after."""
+    x, axis = along(a, axis)
+    return positions(_partition_order("argpartition", x, kth, axis, kind))
+
+
+def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect") -> ndarray:
+    """A copy in the order of `argpartition`."""
+    x, axis = along(a, axis)
+    return ndarray(x.gather(axis, _partition_order("partition", x, kth, axis, kind)))
 
 
 def count_below(ordered: Tensor, values: Tensor, inclusive: bool) -> Tensor:

@@ -107,6 +107,9 @@ def interp(
     return result(at.isnan().where(at, (at < knots[0]).where(first, (at > knots[-1]).where(last, line))))
 
 
+_MAX_SELECTED = 8
+
+
 def quantile(
     a: ArrayLike, q: ArrayLike, axis: Any = None, *, method: str = "linear", keepdims: bool = False
 ) -> ndarray:
@@ -123,11 +126,19 @@ def quantile(
         rows, count = rows.const(math.nan, x.dtype).to(x.device)._expand([1, *rows.shape[1:]]), 1
     ordered = rows.sort(0)[0]
     place = shares * (count - 1)
-    low, high = ordered[place.floor().cast("int64")], ordered[place.ceil().cast("int64")]
+    if isinstance(q, ndarray) or not isinstance(count, int) or not 0 < np.size(q) <= _MAX_SELECTED:
+        low, high = ordered[place.floor().cast("int64")], ordered[place.ceil().cast("int64")]
+    else:
+        # Places that are known beforehand are selected, and the rest is never sorted.
+        known = np.asarray(q, np.float64).ravel() * (count - 1)
+        low, high = (
+            Tensor.stack(*(ordered[int(at)] for at in ends))._reshape(shares.shape + ordered.shape[1:])
+            for ends in (np.floor(known), np.ceil(known))
+        )
     part = (place - place.floor())._reshape(shares.shape + (1,) * len(kept))
     is_weak = type(q) in (int, float)
     value = low.lerp(high, part.cast(x._widened().dtype)).cast(x.dtype) if is_weak else low.lerp(high, part)
-    value = (ordered[-1].isnan() | (part < 0) | (place > count - 1)._reshape(part.shape)).where(math.nan, value)
+    value = (rows.isnan().any(0) | (part < 0) | (place > count - 1)._reshape(part.shape)).where(math.nan, value)
     return result(value._insert_axes([shares.ndim + at for at in sorted(axes)]) if keepdims else value)
 
 

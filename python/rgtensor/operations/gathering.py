@@ -160,6 +160,9 @@ class Gathering(Joining):
             # Source positions are fractions of integers, so that none is rounded across an element.
             old = self.shape[axis]
             index = self._positions(new)._to(self._positions(2 * old * new).dtype)
+            if mode != "linear" and isinstance(old, int) and isinstance(new, int) and new % old == 0:
+                x = x.repeat_interleave(new // old, axis)
+                continue
             if mode != "linear":
                 x = x._take(axis, (2 * index + (mode == "nearest-exact")) * old // (2 * new))
                 continue

@@ -117,5 +117,6 @@ class Ordering(Gathering):
         axis = resolve_axis("topk", dim, self.shape)
         if not 0 <= k <= (self.shape[axis] if self.ndim else 1):
             raise ValueError(f"topk: cannot take {k} elements from axis {dim} of {self.shape}")
+        # The scheduler sees that the rest of the order is never read, and selects.
         order = self.argsort(axis, largest)._narrow(axis, 0, k)
         return self._at_order(axis, order), order

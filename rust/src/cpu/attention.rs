@@ -3,8 +3,15 @@
 //!
 //! Everything is held transposed, with a query in each lane. The softmax then needs no sums across lanes, a tile of
 //! scores is already packed for the second product, and the keys and values are read where they lie.
+//!
+//! A matrix unit multiplies pairs of bfloat16. A float32 that was widened from one is such a pair, with a 0. A weight
+//! becomes the pair of its first 8 bits and its next 8, and is multiplied by a value that is given twice.
 
-use super::contraction::tiles::{Product, ROWS, multiplier};
+use super::ahead::Ahead;
+use super::contraction::{
+    Multiplier,
+    tiles::{Product, ROWS},
+};
 use super::grid::offsets;
 use super::isa::{Entry, Isa, Routine, entry};
 use super::math::{self, BATCH, Group, LANES, Real};
@@ -12,6 +19,7 @@ use super::program::Cursor;
 use super::threads::{Shared, share_until, with_scratch};
 use super::transfer::{self, Mode, Transfer};
 use super::vector::Element;
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Attention, Interrupt};
 use crate::scalar::{BinaryOp, Lane};
@@ -33,7 +41,9 @@ pub(super) struct TiledAttention {
     widths: [usize; 2],
     /// For the keys and then the values: the offsets along a tile's keys, and those along the width.
     offsets: [[Vec<i64>; 2]; 2],
-    multiply: Entry<Product>,
+    multiplier: Multiplier,
+    /// The offsets of the lines of a tile's values when they are transposed, and those along a line.
+    transposed_offsets: [Vec<i64>; 2],
     softmax: Entry<Softmax>,
 }
 
@@ -46,6 +56,9 @@ impl TiledAttention {
             let extents = [KEYS as i64, view.shape()[batch.len() + 1]];
             [0, 1].map(|axis| offsets(&extents, &view.strides()[batch.len()..], &[axis]))
         };
+        let has_key_rows = matches!(step.operands[1].view.strides()[batch.len()..], [(1..), 1]);
+        let of_matrices =
+            (step.is_from_bfloat16 && has_key_rows).then(|| Multiplier::of_matrices([DType::BFloat16; 2]));
         TiledAttention {
             step: step.clone(),
             cursors: step
@@ -59,7 +72,8 @@ impl TiledAttention {
             lanes: if Isa::current() == Isa::Avx512 { 64 } else { 32 },
             widths: [width as usize, values[1] as usize],
             offsets: [1, 2].map(tables),
-            multiply: multiplier(Lane::F32),
+            multiplier: of_matrices.flatten().unwrap_or_else(|| Multiplier::of_lanes(Lane::F32)),
+            transposed_offsets: [0, 1].map(|axis| offsets(&[values[1], KEYS as i64], &[KEYS as i64, 1], &[axis])),
             softmax: entry::<Softmax>(),
         }
     }
@@ -71,7 +85,7 @@ impl TiledAttention {
         let (starts, blocks) = (Cursor::starts(&self.cursors, buffers), self.queries.div_ceil(self.lanes));
         let (matrices, [width, mixed]) = (self.batch.iter().product::<i64>() as usize, self.widths);
         let work = matrices * self.queries * self.keys * (8 + (width + mixed) / 4);
-        let lines = [width, KEYS, KEYS, mixed.next_multiple_of(ROWS), 2];
+        let lines = [width, KEYS, KEYS, mixed.next_multiple_of(ROWS), 2, (mixed * KEYS).div_ceil(self.lanes)];
         share_until(interrupt, matrices * blocks, work, |units| {
             with_scratch(lines.iter().sum::<usize>() * self.lanes * 4, |mut scratch| {
                 let parts = lines.map(|lines| Shared::at((scratch, scratch += lines * self.lanes * 4).0));
@@ -110,10 +124,11 @@ impl TiledAttention {
         &self,
         first: usize,
         at: impl Fn(usize, [usize; 2]) -> usize,
-        parts: [Shared<f32>; 5],
+        parts: [Shared<f32>; 6],
         output: usize,
     ) {
-        let [queries, scores, mask, mixed, state] = parts;
+        let [queries, scores, mask, mixed, state, transposed] = parts;
+        let takes_pairs = self.multiplier.takes_matrices();
         let (lanes, count, [width, mixed_width]) = (self.lanes, self.lanes.min(self.queries - first), self.widths);
         let (vector_bytes, tile_vectors) = Isa::current().registers();
         let vectors = 4 * lanes / vector_bytes;
@@ -128,9 +143,10 @@ impl TiledAttention {
                 packed_steps: (vectors, tile_vectors),
                 result: result.element(0) as usize,
                 continues,
+                ahead: Ahead::NOTHING,
             };
             // SAFETY: the offsets stay inside the operand, and the other two are scratch memory of whole tiles.
-            unsafe { (self.multiply)(&product) }
+            unsafe { (self.multiplier.run)(&product) }
         };
         // SAFETY: each part of scratch memory has the lines that `run` gave it, and the tiles lie inside the operands.
         unsafe {
@@ -140,7 +156,9 @@ impl TiledAttention {
             }
             self.load_lanes(0, [count, width], at(0, [first, 0]), queries);
             let scale = (width as f32).sqrt().recip();
-            queries.part_mut(0..width * lanes).iter_mut().for_each(|element| *element *= scale);
+            if !takes_pairs {
+                map_in_place(queries.part_mut(0..width * lanes), |query| query * scale);
+            }
             let (peaks, totals) = state.part_mut(0..2 * lanes).split_at_mut(lanes);
             peaks.fill(f32::NEG_INFINITY);
             totals.fill(0.0);
@@ -150,6 +168,9 @@ impl TiledAttention {
             for start in (0..end).step_by(KEYS) {
                 let keys = KEYS.min(end - start);
                 multiply(at(1, [start, 0]), &key_offsets[..keys], across_key, queries, scores, false);
+                if takes_pairs {
+                    map_in_place(scores.part_mut(0..keys * lanes), |score| score * scale);
+                }
                 if let Some(access) = self.step.operands.get(3) {
                     self.load_lanes(3, [count, keys], at(3, [first, start]), mask);
                     apply_mask(scores.part_mut(0..keys * lanes), mask.part(0..keys * lanes), access.size == 1);
@@ -159,7 +180,17 @@ impl TiledAttention {
                 }
                 let mixed_lines = if start == 0 { 0 } else { mixed_width };
                 (self.softmax)(&Softmax { scores, keys, lanes, state, mixed, mixed_lines });
-                multiply(at(2, [start, 0]), across_value, &value_offsets[..keys], scores, mixed, start > 0);
+                if !takes_pairs {
+                    multiply(at(2, [start, 0]), across_value, &value_offsets[..keys], scores, mixed, start > 0);
+                    continue;
+                }
+                let (strides, [lines, along]) =
+                    (&self.step.operands[2].view.strides()[self.batch.len()..], &self.transposed_offsets);
+                let axes = transfer::axes(&[keys as i64, mixed_width as i64], strides, &[1, KEYS as i64]);
+                Transfer::new(axes, Mode::Copy(4, 4)).run(at(2, [start, 0]), transposed.element(0) as usize);
+                map_in_place(transposed.part_mut(0..mixed_width * KEYS), given_twice);
+                map_in_place(scores.part_mut(0..keys * lanes), in_two_parts);
+                multiply(transposed.element(0) as usize, lines, &along[..keys], scores, mixed, start > 0);
             }
 
             let totals = state.part_mut(lanes..2 * lanes);
@@ -172,6 +203,29 @@ impl TiledAttention {
             Transfer::new(axes, Mode::Copy(4, 4)).run(mixed.element(0) as usize, output);
         }
     }
+}
+
+fn map_in_place(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    super::isa::with_simd(
+        #[inline(always)]
+        move || {
+            for value in values {
+                *value = function(*value)
+            }
+        },
+    )
+}
+
+#[inline(always)]
+fn in_two_parts(weight: f32) -> f32 {
+    let first = weight.to_bits() & 0xffff_0000;
+    f32::from_bits(first | (weight - f32::from_bits(first)).to_bits() >> 16)
+}
+
+/// A weight's second part may be 0, which would make an infinity NaN.
+#[inline(always)]
+fn given_twice(value: f32) -> f32 {
+    f32::from_bits(value.to_bits() | if value.is_finite() { value.to_bits() >> 16 } else { 0 })
 }
 
 /// A bool mask has the bits of 0 and 1.

@@ -1,5 +1,6 @@
 //! Cuts a loop nest into tiles.
 
+use crate::kernel::Kernel;
 use crate::view::{Ints, View};
 
 /// Chooses tile extents for `axes`, the last of which varies fastest, so that a tile has about `budget` elements. The
@@ -106,4 +107,16 @@ pub(super) fn offsets(extents: &[i64], strides: &[i64], order: &[usize]) -> Vec<
     order.iter().fold(vec![0], |offsets, &axis| {
         offsets.iter().flat_map(|offset| (0..extents[axis]).map(move |at| offset + at * strides[axis])).collect()
     })
+}
+
+/// For a kernel that is about to be cut down to a box, and run at many origins. Machine code takes accesses of one buffer
+/// with the same strides to stay the same distance apart. In the box, they may lose the strides that say otherwise.
+pub(super) fn with_a_buffer_for_each_walk(kernel: &Kernel) -> Kernel {
+    let (mut renamed, mut walks) = (kernel.clone(), Vec::new());
+    for (access, _) in renamed.memory_mut() {
+        let walk = (access.buffer, Ints::from(access.view.strides()));
+        access.buffer = walks.iter().position(|known| *known == walk).unwrap_or(walks.len());
+        walks.push(walk);
+    }
+    renamed
 }

@@ -146,6 +146,18 @@ pub(super) fn prefetch(address: usize) {
     let _ = address;
 }
 
+/// As [`prefetch`], into the second-level cache alone. More of these can be on their way at once.
+#[inline(always)]
+pub(super) fn prefetch_far(address: usize) {
+    // SAFETY: as above.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address as *const i8)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Runs a closure, which must be `#[inline(always)]`, as compiled for the current instruction set.
 pub(super) fn with_simd<R, F: FnOnce() -> R>(closure: F) -> R {
     struct Call<F, R>(PhantomData<(F, R)>);

@@ -1,6 +1,7 @@
 //! The CPU back end. Kernels are interpreted a tile at a time, so that the cost of each dispatch is shared by hundreds
 //! of elements, with SIMD inside each instruction and threads across tiles. Contractions run on a register-tiled GEMM.
 
+mod ahead;
 mod attention;
 mod blocks;
 mod compile;
@@ -10,6 +11,7 @@ mod gather;
 mod grid;
 mod interpreter;
 mod isa;
+mod join;
 mod layout;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_machine.rs")]
 mod machine;
@@ -29,10 +31,11 @@ pub use threads::thread_count;
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Plan, Step, Target, UNINTERRUPTED};
+use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Kernel, Plan, Step, Target, UNINTERRUPTED};
 use crate::storage::{Buffer, Device, HostMemory};
 use attention::TiledAttention;
-use contraction::Gemm;
+use contraction::{Gemm, Winograd};
+use join::Join;
 use nest::Nest;
 use program::Cursor;
 
@@ -60,7 +63,9 @@ impl Cpu {
             max_bytes: i64::MAX,
         },
         streams_vectors: true,
-        contracts: &[DType::Float32, DType::Float64],
+        contracts: &[DType::Float32, DType::Float64, DType::Int32, DType::UInt32, DType::Int64, DType::UInt64],
+        multiplies_bfloat16: false,
+        splits_columns: true,
         min_reductions: 8,
         reduction_chunk: 1 << 14,
         min_contraction_results: 1 << 16,
@@ -73,7 +78,7 @@ fn data(buffer: &Buffer) -> *mut u8 {
 
 impl Backend for Cpu {
     fn target(&self) -> Target {
-        Cpu::TARGET
+        Target { multiplies_bfloat16: contraction::multiplies_bfloat16(), ..Cpu::TARGET }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
@@ -110,31 +115,39 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
-        let compile = |step: &Step| match step {
+        let compile = |steps: &[Step]| match &steps[0] {
+            _ if steps.len() > 1 => Some(CompiledStep::Join(Join::new(steps))),
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
-            Step::Fused(kernel) if kernel.product().is_some() => {
-                Some(CompiledStep::Gemm(Gemm::new(kernel.clone()).into()))
-            }
+            Step::Fused(kernel) if kernel.product().is_some() => Some(CompiledStep::contraction(kernel)),
             Step::Fused(kernel) => Some(CompiledStep::Nest(Nest::new(kernel.clone()).into())),
             Step::Attention(step) => Some(CompiledStep::Attention(TiledAttention::new(step).into())),
-            _ => Some(CompiledStep::Rows(step.clone())),
+            step => Some(CompiledStep::Rows(step.clone())),
         };
         let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
         let (stoppable, committed) =
             plan.steps.split_at(plan.steps.iter().position(writes_input).unwrap_or(plan.steps.len()));
-        let [stoppable, committed] = [stoppable, committed].map(|steps| steps.iter().filter_map(compile).collect());
+        let [stoppable, committed] =
+            [stoppable, committed].map(|steps| steps.chunk_by(join::go_together).filter_map(compile).collect());
         Ok(Box::new(Steps { stoppable, committed }))
     }
 }
 
 enum CompiledStep {
     Nest(Box<Nest>),
+    Join(Join),
     Gemm(Box<Gemm>),
+    Winograd(Box<Winograd>),
     Attention(Box<TiledAttention>),
     Rows(Step),
 }
 
 impl CompiledStep {
+    fn contraction(kernel: &Kernel) -> CompiledStep {
+        let winograd = Winograd::new(kernel).map(|convolution| CompiledStep::Winograd(convolution.into()));
+        let special = winograd.or_else(|| contraction::as_nest(kernel).map(|nest| CompiledStep::Nest(nest.into())));
+        special.unwrap_or_else(|| CompiledStep::Gemm(Gemm::new(kernel.clone()).into()))
+    }
+
     /// # Safety
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
@@ -143,15 +156,17 @@ impl CompiledStep {
         unsafe {
             match self {
                 CompiledStep::Nest(nest) => nest.run(&Cursor::starts(&nest.cursors, buffers), arguments)?,
+                CompiledStep::Join(join) => join.run(buffers, arguments)?,
                 CompiledStep::Gemm(contraction) => contraction.run(buffers, arguments)?,
+                CompiledStep::Winograd(convolution) => convolution.run(buffers, arguments)?,
                 CompiledStep::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
                 &CompiledStep::Rows(Step::Scan { op, input, output }) => {
                     scan::run(op, input, buffers[input.buffer], buffers[output])
                 }
-                &CompiledStep::Rows(Step::Sort { descending, gives_order, input, output }) => sort::run(
+                &CompiledStep::Rows(Step::Sort { descending, gives_order, ref places, input, output }) => sort::run(
                     input,
-                    descending,
-                    gives_order,
+                    (descending, gives_order),
+                    places.as_deref(),
                     [buffers[input.buffer], buffers[output]],
                     arguments.interrupt,
                 )?,

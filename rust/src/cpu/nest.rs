@@ -36,8 +36,13 @@ pub(super) fn check_environment() -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Nest {
-    pub cursors: Vec<Cursor>,
+fn wants_code(kernel: &Kernel) -> bool {
+    let is_large = kernel.rows() * kernel.row_len() * kernel.stores.len() as i64 >= LARGE;
+    *COMPILED == Some(Compiled::All) || (*COMPILED == Some(Compiled::Large) && is_large)
+}
+
+pub struct Nest {
+    pub(super) cursors: Vec<Cursor>,
     code: Option<MachineCode>,
     /// Absent where the code serves for all values.
     interpreter: Option<Interpreter>,
@@ -54,14 +59,22 @@ impl Nest {
             _ => 1,
         };
         let operations = 1 + kernel.values.iter().map(|value| weight(&value.instr)).sum::<usize>();
-        let is_wanted = *COMPILED == Some(Compiled::All) || (*COMPILED == Some(Compiled::Large) && elements >= LARGE);
-        let code = is_wanted.then(|| MachineCode::new(&kernel)).flatten();
+        let code = wants_code(&kernel).then(|| MachineCode::new(&kernel)).flatten();
         Nest {
             cursors: Cursor::all(&kernel),
             work: operations.saturating_mul(elements as usize),
             interpreter: code.as_ref().is_none_or(MachineCode::may_decline).then(|| Interpreter::new(kernel)),
             code,
         }
+    }
+
+    /// Roughly what machine code would take over a sum of products.
+    pub fn cycles(kernel: &Kernel) -> Option<f64> {
+        wants_code(kernel).then(|| MachineCode::cycles(kernel)).flatten()
+    }
+
+    pub fn is_machine_code(&self) -> bool {
+        self.code.is_some()
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -10,6 +10,10 @@ impl MachineCode {
         None
     }
 
+    pub fn cycles(_: &Kernel) -> Option<f64> {
+        None
+    }
+
     pub fn units(&self) -> usize {
         match *self {}
     }

@@ -1,6 +1,6 @@
 //! Prefix combinations. Long rows are scanned in segments, and each segment then takes on the total before it.
 
-use super::isa::with_simd;
+use super::isa::{prefetch_far, with_simd};
 use super::reduce::with_reducer;
 use super::threads::{Shared, share, thread_count};
 use crate::kernel::Rows;
@@ -13,6 +13,11 @@ const SEGMENT: usize = 1104;
 const ABREAST: usize = 4;
 /// About this many elements are finished while they are in cache.
 const BLOCK: usize = 1 << 14;
+
+/// For each thread, the segments of long rows that take on their totals while they are in its cache.
+const WAVE: usize = 64;
+/// The fewest elements by which memory is asked for ahead.
+const AHEAD: usize = 1024;
 
 /// # Safety
 ///
@@ -53,36 +58,43 @@ impl<T: Arithmetic, F: Fn(T, T) -> T + Sync> Scan<T, F> {
             let start = (rows.start + row) * self.len;
             start + at * self.segment..start + self.len.min((at + 1) * self.segment)
         };
-        // SAFETY: each segment lies in the arrays, and goes to one thread. No thread writes another's last element.
-        unsafe {
-            share(count.div_ceil(ABREAST), work, |groups| {
-                groups.for_each(|group| {
-                    self.abreast(std::array::from_fn(|at| segment((group * ABREAST + at).min(count - 1))))
-                })
-            });
-            if per_row == 1 {
-                return;
-            }
-            let is_later = |number: &usize| !number.is_multiple_of(per_row);
-            for Range { start, end } in (0..count).filter(is_later).map(segment) {
-                let last = self.output.element(end - 1);
-                *last = (self.combine)(*self.output.element(start - 1), *last);
-            }
-            share(count, work, |numbers| {
-                // Backwards, since the last to be written are still in cache.
-                for Range { start, end } in numbers.rev().filter(is_later).map(segment) {
-                    let (carry, slots) = (*self.output.element(start - 1), self.output.part_mut(start..end - 1));
-                    with_simd(
-                        #[inline(always)]
-                        move || {
-                            for slot in slots {
-                                *slot = (self.combine)(carry, *slot)
-                            }
-                        },
-                    );
+        let wave = if work == 0 || per_row == 1 { count } else { thread_count() * WAVE };
+        for first in (0..count).step_by(wave.max(1)) {
+            let (len, segment) = (wave.min(count - first), |number: usize| segment(first + number));
+            let (work, is_later) = (work / count * len, |number: &usize| !(first + number).is_multiple_of(per_row));
+            // SAFETY: each segment lies in the arrays, and goes to one thread. No thread writes another's last element.
+            unsafe {
+                share(len.div_ceil(ABREAST), work, |groups| {
+                    groups.for_each(|group| {
+                        self.abreast(std::array::from_fn(|at| segment((group * ABREAST + at).min(len - 1))))
+                    })
+                });
+                if per_row == 1 {
+                    continue;
                 }
-            });
+                for Range { start, end } in (0..len).filter(is_later).map(segment) {
+                    let last = self.output.element(end - 1);
+                    *last = (self.combine)(*self.output.element(start - 1), *last);
+                }
+                share(len, work, |numbers| {
+                    numbers.filter(is_later).map(segment).for_each(|segment| self.take_on_total(segment))
+                });
+            }
         }
+    }
+
+    /// Its last element has done so already.
+    unsafe fn take_on_total(&self, Range { start, end }: Range<usize>) {
+        // SAFETY: the caller vouches for the segment, and for the element before it.
+        let (carry, slots) = unsafe { (*self.output.element(start - 1), self.output.part_mut(start..end - 1)) };
+        with_simd(
+            #[inline(always)]
+            move || {
+                for slot in slots {
+                    *slot = (self.combine)(carry, *slot)
+                }
+            },
+        );
     }
 
     unsafe fn abreast(&self, segments: [Range<usize>; ABREAST]) {
@@ -98,6 +110,11 @@ impl<T: Arithmetic, F: Fn(T, T) -> T + Sync> Scan<T, F> {
                 *output.element(at) = *total;
             };
             for at in 1..common {
+                // The segments are consecutive, so this walks through all that lie a little further on.
+                if at % 2 == 0 {
+                    let later = starts[0] + ABREAST * at + (ABREAST * common).max(AHEAD);
+                    [input, output].iter().for_each(|array| prefetch_far(array.element(later) as usize));
+                }
                 running.iter_mut().zip(starts).for_each(|(total, start)| advance(total, start + at));
             }
             for (mut total, segment) in running.into_iter().zip(segments) {

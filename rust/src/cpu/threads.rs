@@ -2,7 +2,8 @@
 //!
 //! The caller starts on its own job at once and never waits for a helper to wake, only for tasks that one has begun.
 //! Helpers spin briefly between jobs, since a plan's kernels come back to back. Each thread prefers the same share of
-//! every job, so that it finds the last kernel's output in its own cache.
+//! every job, so that it finds the last kernel's output in its own cache. One that has finished takes tasks from the
+//! others, so a slow core does less. A job wakes only as many threads as it can occupy, and they pass it down a tree.
 
 use crate::error::{Result, ensure};
 use crate::kernel::{Interrupt, UNINTERRUPTED};
@@ -12,9 +13,9 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,10 @@ const TASKS_PER_THREAD: usize = 8;
 /// Work can be stopped only between tasks, and this much takes a tenth of a second at the worst.
 const MAX_TASK_WORK: usize = 1 << 22;
 
+/// The threads that each one wakes. A wake-up is a system call, and 63 in a row would outlast most kernels.
+const FAN_OUT: usize = 4;
+
+/// The standard library's count heeds the affinity mask and a container's quota.
 pub fn thread_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let requested = std::env::var(VARIABLE).ok().and_then(|count| count.parse().ok());
@@ -42,27 +47,43 @@ pub(super) fn check_environment() -> Result<()> {
     Ok(())
 }
 
+/// One thread's next task and the end of its tasks, in cache lines of their own.
+#[repr(align(128))]
+struct Share(AtomicUsize, usize);
+
 struct Job {
     /// Not really static: see `share_until`.
     task: &'static (dyn Fn(usize) + Sync),
-    /// Each thread's next task, and the end of its share.
-    shares: Vec<(AtomicUsize, usize)>,
+    /// One for each thread that takes part.
+    shares: Vec<Share>,
     unfinished: AtomicUsize,
     /// What the first task that panicked gave, for the caller to pass on.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
+/// A thread's finished tasks. It reports them all at once, however it leaves.
+struct Finished<'a>(&'a Job, usize);
+
+impl Drop for Finished<'_> {
+    fn drop(&mut self) {
+        self.0.unfinished.fetch_sub(self.1, AcqRel);
+    }
+}
+
 impl Job {
     fn work(&self, thread: usize, interrupt: Interrupt) -> Result<()> {
-        for (next, end) in self.shares[thread..].iter().chain(&self.shares[..thread]) {
-            while let task = next.fetch_add(1, Relaxed)
+        let mut finished = Finished(self, 0);
+        for Share(next, end) in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+            // Every thread looks at every share, and a mere look leaves its line in the others' caches.
+            while next.load(Relaxed) < *end
+                && let task = next.fetch_add(1, Relaxed)
                 && task < *end
             {
                 if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (self.task)(task))) {
                     self.panic.lock().get_or_insert(panic);
                     self.cancel();
                 }
-                self.unfinished.fetch_sub(1, AcqRel);
+                finished.1 += 1;
                 interrupt()?;
             }
         }
@@ -71,57 +92,55 @@ impl Job {
 
     /// Claims all the tasks that are left, and does none of them.
     fn cancel(&self) {
-        for (next, end) in &self.shares {
+        for Share(next, end) in self.shares.iter().filter(|share| share.0.load(Relaxed) < share.1) {
             self.unfinished.fetch_sub(end.saturating_sub(next.swap(*end, Relaxed)), AcqRel);
         }
     }
 }
 
 #[derive(Default)]
-struct Board {
-    job: Mutex<Option<Arc<Job>>>,
-    posted: AtomicUsize,
+#[repr(align(128))]
+struct Helper {
+    mail: Mutex<Option<Arc<Job>>>,
+    has_mail: AtomicBool,
+    /// Started with its first job. If the system refuses, others do its share.
+    thread: OnceLock<Option<Thread>>,
 }
 
-struct Team {
-    process: u32,
-    board: Arc<Board>,
-    helpers: Vec<Thread>,
-}
+/// By the numbers of their threads. Number 0 stands for the caller.
+type Team = &'static [Helper];
 
-impl Team {
-    fn new() -> Team {
-        let board = Arc::new(Board::default());
-        let spawn = |thread: usize| {
-            let board = board.clone();
-            std::thread::Builder::new().name("rgtensor".into()).spawn(move || help(&board, thread)).ok()
-        };
-        let helpers = (1..thread_count()).filter_map(spawn).map(|helper| helper.thread().clone()).collect();
-        Team { process: std::process::id(), board, helpers }
+fn team() -> Team {
+    static TEAM: Mutex<(u32, Team)> = Mutex::new((0, &[]));
+    let (mut team, process) = (TEAM.lock(), std::process::id());
+    // A forked child has none of its parent's threads.
+    if team.0 != process {
+        *team = (process, Vec::from_iter((0..thread_count()).map(|_| Helper::default())).leak());
     }
+    team.1
+}
 
-    fn post(job: Arc<Job>) {
-        static TEAM: Mutex<Option<Team>> = Mutex::new(None);
-        let mut team = TEAM.lock();
-        // A forked child has none of its parent's threads.
-        team.take_if(|team| team.process != std::process::id());
-        let team = team.get_or_insert_with(Team::new);
-        *team.board.job.lock() = Some(job);
-        team.board.posted.fetch_add(1, Release);
-        team.helpers.iter().for_each(Thread::unpark);
+fn pass_on(team: Team, from: usize, job: &Arc<Job>) {
+    for number in (FAN_OUT * from + 1..job.shares.len()).take(FAN_OUT) {
+        let helper = &team[number];
+        *helper.mail.lock() = Some(job.clone());
+        helper.has_mail.store(true, Release);
+        let start = || std::thread::Builder::new().name("rgtensor".into()).spawn(move || help(team, number)).ok();
+        helper.thread.get_or_init(|| start().map(|handle| handle.thread().clone())).iter().for_each(Thread::unpark);
     }
 }
 
-fn help(board: &Board, thread: usize) {
-    let mut seen = 0;
+fn help(team: Team, number: usize) {
+    let helper = &team[number];
     loop {
         let idle_since = Instant::now();
-        while board.posted.load(Acquire) == seen {
+        while !helper.has_mail.load(Acquire) {
             if idle_since.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::park() }
         }
-        seen = board.posted.load(Acquire);
-        let job = board.job.lock().clone();
-        job.map(|job| job.work(thread, UNINTERRUPTED));
+        helper.has_mail.store(false, Relaxed);
+        let Some(job) = helper.mail.lock().take() else { continue };
+        pass_on(team, number, &job);
+        let _never_fails = job.work(number, UNINTERRUPTED);
     }
 }
 
@@ -141,7 +160,7 @@ pub(super) fn share_until(
         run(0..count);
         return Ok(());
     }
-    let threads = thread_count();
+    let threads = thread_count().min(count).min(work / (MIN_SHARED_WORK / 2));
     let to_balance = if threads == 1 { 1 } else { threads * (work / MIN_SHARED_WORK).min(TASKS_PER_THREAD) };
     let tasks = count.min(to_balance.max(work / MAX_TASK_WORK));
     let edge = |task: usize| (task as u128 * count as u128 / tasks as u128) as usize;
@@ -149,9 +168,9 @@ pub(super) fn share_until(
     // SAFETY: a helper calls this only for a task that it has claimed, and this function outlasts every such call.
     let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
     let shares =
-        (0..threads).map(|thread| ((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
+        (0..threads).map(|thread| Share((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
     let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panic: None.into() });
-    Team::post(job.clone());
+    pass_on(team(), 0, &job);
     // However this ends, helpers must be done with the task before it goes out of scope.
     let outcome = catch_unwind(AssertUnwindSafe(|| job.work(0, interrupt)));
     job.cancel();

@@ -1,8 +1,7 @@
 //! Copies a box of elements between two strided layouts. Loads, stores, broadcasts and GEMM packing all use it.
+//! A source need not be aligned, since its elements may be words of narrower ones.
 
 use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
-use crate::dtype::DType;
-use crate::scalar::unpack;
 use pulp::Simd;
 use smallvec::SmallVec;
 use std::marker::PhantomData;
@@ -22,8 +21,6 @@ pub(super) type Axes = SmallVec<[Axis; 6]>;
 pub(super) enum Mode {
     /// From one size in bytes to another, by zero extension or truncation.
     Copy(usize, usize),
-    /// From a half type to float32.
-    Widen(DType),
     /// Floats or integers of this size are added to what is there.
     Add { size: usize, float: bool },
 }
@@ -127,8 +124,6 @@ impl Transfer {
             Mode::Copy(_, 2) => routine::<Copied<u32, u16>>(walk),
             Mode::Copy(4, _) => routine::<Copied<u32, u32>>(walk),
             Mode::Copy(..) => routine::<Copied<u64, u64>>(walk),
-            Mode::Widen(DType::Float16) => routine::<Widened<false>>(walk),
-            Mode::Widen(_) => routine::<Widened<true>>(walk),
             Mode::Add { size: 4, float: true } => routine::<Added<f32>>(walk),
             Mode::Add { size: 4, .. } => routine::<Added<std::num::Wrapping<u32>>>(walk),
             Mode::Add { float: true, .. } => routine::<Added<f64>>(walk),
@@ -187,18 +182,6 @@ macro_rules! copies {
 }
 copies!(u8 => u32, u16 => u32, u32 => u8, u32 => u16, u32 => u32, u64 => u64);
 
-struct Widened<const IS_BFLOAT: bool>;
-
-impl<const IS_BFLOAT: bool> Mover for Widened<IS_BFLOAT> {
-    type From = u16;
-    type To = u32;
-
-    #[inline(always)]
-    fn moved(value: u16, _: impl FnOnce() -> u32) -> u32 {
-        unpack(if IS_BFLOAT { DType::BFloat16 } else { DType::Float16 }, value.into())
-    }
-}
-
 struct Added<T>(PhantomData<T>);
 
 impl<T: Copy + std::ops::Add<Output = T>> Mover for Added<T> {
@@ -243,11 +226,13 @@ impl<M: Mover, const STEP: usize> Runs<M, STEP> {
         unsafe {
             let (from, to) = (from.add(at * STEP), to.add(at));
             let values: [M::From; N] = match STEP {
-                0 => [*from; N],
-                1 => from.cast::<[M::From; N]>().read(),
+                0 => [from.read_unaligned(); N],
+                1 => from.cast::<[M::From; N]>().read_unaligned(),
                 _ => {
-                    let (low, high) =
-                        (from.cast::<[M::From; N]>().read(), from.add(N - 1).cast::<[M::From; N]>().read());
+                    let (low, high) = (
+                        from.cast::<[M::From; N]>().read_unaligned(),
+                        from.add(N - 1).cast::<[M::From; N]>().read_unaligned(),
+                    );
                     std::array::from_fn(
                         #[inline(always)]
                         |i| if 2 * i < N { low[2 * i] } else { high[2 * i + 1 - N] },
@@ -316,7 +301,7 @@ impl<M: Mover> Routine for Scalars<M> {
                 |from, to| {
                     for at in 0..axis.len {
                         let to = to.offset(at * axis.to);
-                        *to = M::moved(*from.offset(at * axis.from), || *to);
+                        *to = M::moved(from.offset(at * axis.from).read_unaligned(), || *to);
                         // Vector gathers and scatters are slower than this loop on most processors.
                         keep_loop_as_written();
                     }
@@ -382,7 +367,7 @@ unsafe fn transpose_square<S: Simd>(from: *const f32, from_stride: isize, to: *m
     for row in 0..8 {
         for column in 0..8 {
             // SAFETY: the caller vouches for the square.
-            unsafe { *to.offset(row * to_stride + column) = *from.offset(column * from_stride + row) };
+            unsafe { *to.offset(row * to_stride + column) = from.offset(column * from_stride + row).read_unaligned() };
         }
     }
 }

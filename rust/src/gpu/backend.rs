@@ -30,6 +30,8 @@ impl Backend for Gpu {
             streams_vectors: false,
             // Emulated arithmetic is so slow that tiles would save nothing.
             contracts: &[DType::Float32, DType::Float64][..1 + usize::from(self.0.limits.adapter.has_float64)],
+            multiplies_bfloat16: false,
+            splits_columns: false,
             min_reductions: 256,
             reduction_chunk: 2048,
             min_contraction_results: self.0.limits.adapter.busy_invocations

@@ -92,9 +92,13 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             *dtype
         }
         Op::Reduce(combine, _) | Op::Scan(combine) => reducer(combine)?,
-        Op::Contract(_) => Some(src[0].dtype().accumulator())
-            .filter(|&dtype| dtype.is_float() && dtype == src[1].dtype().accumulator())
-            .ok_or_else(undefined)?,
+        Op::Contract(_) => match [0, 1].map(|at| src[at].dtype().accumulator()) {
+            // The bits of a sum of integers do not depend on their signs.
+            [DType::Int32 | DType::UInt32, DType::Int32 | DType::UInt32] => DType::Int32,
+            [DType::Int64 | DType::UInt64, DType::Int64 | DType::UInt64] => DType::Int64,
+            [a, b] if a == b && a.is_float() => a,
+            _ => return Err(undefined()),
+        },
         Op::Concat(_) | Op::Update(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
         Op::Gather => indices(&src[1..]).map(|()| src[0].dtype())?,
         Op::Scatter(combine) => {

@@ -16,19 +16,28 @@ pub struct Target {
     pub overlapping_stores: bool,
     /// Whether a kernel may write one part of a buffer while it reads another.
     pub subdivides_buffers: bool,
-    /// Whether it can sort values without finding their order.
+    /// Whether it can sort values without finding their order, and fill only some places of a sorted row.
     pub sorts_values: bool,
     pub attention: AttentionSizes,
     /// Whether a contraction may have a vector as a factor.
     pub streams_vectors: bool,
     /// The dtypes that a contraction may sum in.
     pub contracts: &'static [DType],
+    /// Whether factors of bfloat16 are multiplied faster than those of float32, and so are worth storing.
+    pub multiplies_bfloat16: bool,
+    /// Whether a sum down long columns is done in two stages, so that each thread reads whole rows.
+    pub splits_columns: bool,
     /// A long reduction with fewer results than this is done in two stages, to keep the device busy.
     pub min_reductions: i64,
     /// How many elements the first stage then takes at a time.
     pub reduction_chunk: i64,
     /// Likewise, a long contraction is split until it has about this many results.
     pub min_contraction_results: i64,
+}
+
+/// Whether a target that streams vectors does so for a matrix and vectors of these integer dtypes.
+pub fn streams_bytes(dtypes: [DType; 2]) -> bool {
+    matches!(dtypes, [DType::Int8 | DType::UInt8, DType::Int8 | DType::UInt8 | DType::Int16])
 }
 
 /// The sizes for which attention is one tiled step. For others it is composed of products and a softmax.

@@ -65,6 +65,7 @@ impl Step {
         match self {
             Step::Fused(kernel) => kernel.values.iter().filter_map(|value| operation(&value.instr)).collect(),
             Step::Scan { op, .. } => vec![format!("scan_{}", op.name())],
+            Step::Sort { places: Some(_), .. } => vec!["select".into()],
             Step::Sort { gives_order, .. } => vec![if *gives_order { "argsort" } else { "sort" }.into()],
             Step::Scatter { op, .. } => vec![format!("scatter_{}", op.map_or("set", |op| op.name()))],
             Step::Attention(_) => vec!["attention".into()],

@@ -29,6 +29,8 @@ pub enum Step {
     Sort {
         descending: bool,
         gives_order: bool,
+        /// If given, only these places of each row are read, and the others need not be written.
+        places: Option<Vec<std::ops::Range<usize>>>,
         input: Rows,
         output: BufferId,
     },
@@ -48,6 +50,8 @@ pub struct Attention {
     /// The queries, the keys, the values and perhaps the mask, through unmasked views.
     pub operands: Vec<Access>,
     pub is_causal: bool,
+    /// Whether the queries, the keys and the values were all widened from bfloat16.
+    pub is_from_bfloat16: bool,
     pub output: BufferId,
 }
 

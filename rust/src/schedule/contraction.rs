@@ -5,7 +5,7 @@ use super::views::unwrap_view;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Contraction, Op, UOp};
-use crate::kernel::{ProductAxes, Target};
+use crate::kernel::{ProductAxes, Target, streams_bytes};
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::BinaryOp;
 use crate::view::{View, strides_for};
@@ -15,9 +15,11 @@ use std::sync::Arc;
 const MIN_WORK: i64 = 512;
 /// And so it is for a matrix with a shorter side than this, times a vector.
 const MIN_STREAMED: i64 = 32;
+/// Or for integers with a shorter side than this.
+const MIN_INTEGER_SIDE: i64 = 4;
 
 /// A factor as an unmasked view of something to store, read through `through`.
-fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
+pub(super) fn operand(factor: &UOp, through: &View) -> Result<Option<(UOp, View)>> {
     if factor.rank() == 0 {
         return Ok(Some((factor.clone(), View::uniform(through.shape()))));
     }
@@ -37,14 +39,25 @@ fn is_in_memory(node: &UOp) -> bool {
     matches!(node.op(), Op::Param(_) | Op::Contiguous | Op::Concat(_) | Op::Scatter(_) | Op::Update(_))
 }
 
-/// A half type that is in memory is better widened as it is read.
-fn unwidened(factor: UOp) -> Result<UOp> {
-    let (Op::Cast(DType::Float32), [source]) = (factor.op(), factor.src()) else { return Ok(factor) };
-    Ok(if source.dtype().is_float() && source.dtype().size() == 2 && is_in_memory(unwrap_view(source)?.0) {
-        source.clone()
-    } else {
-        factor
-    })
+/// A narrow factor is better widened as it is read, if it is in memory anyway or can be multiplied as it is.
+fn unwidened(factor: UOp, target: Target) -> Result<UOp> {
+    let (&Op::Cast(wide), [source]) = (factor.op(), factor.src()) else { return Ok(factor) };
+    let stays = match source.dtype() {
+        narrow if wide.size() != 4 || narrow.size() >= 4 => false,
+        narrow if narrow.is_int() => wide.is_int(),
+        DType::BFloat16 if target.multiplies_bfloat16 => wide.is_float(),
+        narrow => narrow.is_float() && wide.is_float() && is_in_memory(unwrap_view(source)?.0),
+    };
+    Ok(if stays { source.clone() } else { factor })
+}
+
+/// From a view of a contraction's results, that of their terms.
+pub(super) fn summed_elements(contraction: &Contraction, view: &View) -> View {
+    let shape = contraction.views[0].shape();
+    let depth = &shape[shape.len() - contraction.summed..];
+    let len: i64 = depth.iter().product();
+    let strides = view.strides().iter().map(|stride| stride * len).chain(strides_for(depth)).collect();
+    View::new(view.shape().iter().chain(depth).copied().collect(), strides, view.offset() * len, None)
 }
 
 /// A contraction that computes this view of one directly, so that nothing need be transposed afterwards.
@@ -54,12 +67,9 @@ pub(super) fn permuted_contraction(node: &UOp) -> Result<Option<UOp>> {
     if !view.is_bijection(source.numel().value()?) {
         return Ok(None);
     }
-    let depth = &contraction.views[0].shape()[source.rank()..];
-    let len: i64 = depth.iter().product();
-    let strides = view.strides().iter().map(|stride| stride * len).chain(strides_for(depth)).collect();
-    let elements = View::new(view.shape().iter().chain(depth).copied().collect(), strides, view.offset() * len, None);
+    let elements = summed_elements(contraction, view);
     let [Ok(a), Ok(b)] = contraction.views.each_ref().map(|view| view.compose(&elements)) else { return Ok(None) };
-    UOp::new(Op::Contract(Arc::new(Contraction { views: [a, b], summed: depth.len() })), source.src()).map(Some)
+    UOp::new(Op::Contract(Arc::new(Contraction { views: [a, b], summed: contraction.summed })), source.src()).map(Some)
 }
 
 fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
@@ -79,21 +89,27 @@ fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let k: i64 = view.shape()[node.rank()..].iter().product();
     let mut factors = [(a, a_view), (b, b_view)];
     for (base, view) in &mut factors {
-        let narrow = unwidened(base.clone())?;
+        let narrow = unwidened(base.clone(), target)?;
         if let Some((stored, through)) = (narrow != *base).then(|| operand(&narrow, view)).transpose()?.flatten() {
             (*base, *view) = (stored, through);
         }
     }
-    let is_streamed =
-        target.streams_vectors && m.max(n).min(k) >= MIN_STREAMED && is_in_memory(&factors[usize::from(n > m)].0);
-    if (m.min(n) < 2 && !is_streamed) || m * n * k < MIN_WORK {
+    let is_float = node.dtype().is_float();
+    let [(matrix, matrix_view), (vectors, _)] = [n > m, n <= m].map(|at| &factors[usize::from(at)]);
+    let is_along_depth =
+        (node.rank()..view.rank()).any(|axis| matrix_view.strides()[axis] == 1 && view.shape()[axis] >= MIN_STREAMED);
+    let has_streamer = is_float || (streams_bytes([matrix.dtype(), vectors.dtype()]) && is_along_depth);
+    let is_streamed = has_streamer && target.streams_vectors && m.max(n).min(k) >= MIN_STREAMED && is_in_memory(matrix);
+    if (m.min(n) < if is_float { 2 } else { MIN_INTEGER_SIDE } && !is_streamed) || m * n * k < MIN_WORK {
         return Ok(None);
     }
     let [(a, a_view), (b, b_view)] = factors;
-    UOp::new(Op::Contract(Arc::new(Contraction { views: [a_view, b_view], summed: axes.len() })), &[a, b]).map(Some)
+    UOp::new(Op::Contract(Arc::new(Contraction { views: [a_view, b_view], summed: axes.len() })), &[a, b])?
+        .cast(node.dtype())
+        .map(Some)
 }
 
 pub(super) fn rules(target: Target) -> Vec<Rule> {
-    let float_sum = Pattern { dtypes: target.contracts.to_vec(), ..Pattern::ops(&["reduce"]) };
-    vec![Rule::new("a sum of products -> contraction", float_sum, move |node, _| contract(node, target))]
+    let sum = Pattern { dtypes: target.contracts.to_vec(), ..Pattern::ops(&["reduce"]) };
+    vec![Rule::new("a sum of products -> contraction", sum, move |node, _| contract(node, target))]
 }

@@ -8,13 +8,16 @@ mod emit;
 mod fold;
 mod fuse;
 mod in_place;
+mod layout;
 mod lower;
 mod memory;
 mod nest;
 mod rules;
+mod selection;
 mod split;
 mod steps;
 mod table;
+mod transposed_convolution;
 mod views;
 
 pub use rules::rules;
@@ -58,8 +61,10 @@ pub fn schedule(function: &Function, target: Target, optimises: bool) -> Result<
     let inputs = function.inputs.len();
     let mut table = Table::new(&results, &Vec::from_iter(function.inputs.iter().map(Input::bytes)), optimises)?;
     let Steps { list, outputs, copies } = steps::for_outputs(&mut table, &results, target)?;
-    let stored_as =
-        |&entry: &u32| table.find(rewriter.settled(&nodes[entry as usize])?)?.buffer.filter(|&id| id >= inputs);
+    let stored_as = |&entry: &u32| {
+        let stored = table.find(rewriter.settled(&nodes[entry as usize])?)?;
+        stored.buffer.filter(|&id| id >= inputs && !stored.is_partial)
+    };
     let kept = function.kept.iter().map(stored_as).collect();
     let plan = Plan { bytes: table.bytes, inputs, steps: list };
     let mut schedule = Schedule { plan, parts: Vec::new(), outputs, kept, overwritten: Vec::new() };

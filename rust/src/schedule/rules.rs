@@ -1,6 +1,6 @@
 //! The rewrites that leave a graph with only the forms that kernels have.
 
-use super::{complex, contraction, fold, lower, split};
+use super::{complex, contraction, fold, layout, lower, split, transposed_convolution};
 use crate::kernel::Target;
 use crate::rewrite::{Rule, algebra, index};
 
@@ -15,6 +15,8 @@ pub fn rules(mut target: Target, optimises: bool) -> Vec<Rule> {
         lower::rules(target),
         optional(algebra::rules()),
         optional(index::rules()),
+        optional(layout::rules()),
+        optional(transposed_convolution::rules()),
         fold::rules(target),
         optional(contraction::rules(target)),
         split::rules(target),

@@ -13,6 +13,10 @@ use std::sync::Arc;
 const MAX_REDUCTION: i64 = 1 << 16;
 /// Mesa 22 ends an invocation's loops after 65,535 trips in all, and a contraction's loops nest.
 const MAX_CONTRACTION: i64 = 1 << 14;
+/// The rows in a part of a sum down columns, and the most columns that are too few for threads to share.
+const COLUMN_CHUNK: i64 = 128;
+const MAX_COLUMNS: i64 = 4096;
+const MIN_STREAMED_ROWS: i64 = 256;
 const MIN_CONTRACTION_CHUNK: i64 = 512;
 
 /// Reduces `view` over its axes from `kept` on, in about `parts` parts. `reduce` does that job on a view with more
@@ -48,7 +52,14 @@ fn reduction(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let (Op::Reduce(op, axes), source) = (node.op(), &node.src()[0]) else { return Ok(None) };
     let results = node.numel().value()?;
     let len = source.numel().value()? / results;
-    if len <= MAX_REDUCTION && (results >= target.min_reductions || len < 4 * target.reduction_chunk) {
+    let is_down_columns = target.splits_columns && results > 1 && !axes.contains(&(source.rank() - 1));
+    let column_parts = if is_down_columns && results <= MAX_COLUMNS {
+        (len / COLUMN_CHUNK).min(len * results / (4 * target.reduction_chunk)).min(64)
+    } else {
+        0
+    };
+    let is_short = len <= MAX_REDUCTION && (results >= target.min_reductions || len < 4 * target.reduction_chunk);
+    if is_short && (column_parts < 8 || axes[0] != 0) {
         return Ok(None);
     }
     // Partial results stay in the lane's type, so that they are rounded only once.
@@ -57,7 +68,8 @@ fn reduction(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let view = View::contiguous(&source.sizes()?).select(&order);
     let reduce = |view: &View, kept| wide.view(view.clone())?.reduce(*op, kept..view.rank());
     // A few large parts would not share out evenly among threads.
-    let parts = (len / target.reduction_chunk).max((len * results / target.reduction_chunk / 16).min(64));
+    let parts =
+        (len / target.reduction_chunk).max((len * results / target.reduction_chunk / 16).min(64)).max(column_parts);
     in_parts(*op, &view, node.rank(), parts, reduce)?.cast(node.dtype()).map(Some)
 }
 
@@ -67,7 +79,14 @@ fn contraction(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let results = node.numel().value()?;
     let len = space.size() / results;
     let to_keep_busy = (target.min_contraction_results / results).min(len / MIN_CONTRACTION_CHUNK).min(64);
-    let parts = if to_keep_busy < 4 { 1 } else { to_keep_busy }.max((len + MAX_CONTRACTION - 1) / MAX_CONTRACTION);
+    // Threads share the long rows of a matrix that is streamed past a vector, and should read each whole.
+    let has_long_rows = |view: &View| {
+        view.strides().last() == Some(&1) && 6 * view.distinct().map_or(0, |view| view.size()) >= space.size()
+    };
+    let is_streamed =
+        target.streams_vectors && results >= MIN_STREAMED_ROWS && contraction.views.iter().any(has_long_rows);
+    let parts = if to_keep_busy < 4 || is_streamed { 1 } else { to_keep_busy }
+        .max((len + MAX_CONTRACTION - 1) / MAX_CONTRACTION);
     if parts < 2 {
         return Ok(None);
     }

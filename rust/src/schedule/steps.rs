@@ -3,8 +3,10 @@
 use super::fuse;
 use super::in_place::TableCopy;
 use super::nest::Job;
+use super::selection::places_read;
 use super::table::{Table, TableEntry};
 use super::views::{stored_form, unwrap_view};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp, Window};
 use crate::kernel::{Access, Attention, BufferId, Kernel, Rows, Step, Target};
@@ -21,11 +23,11 @@ pub(super) struct Steps {
 /// They are built last to first, so that a kernel knows what all later ones need from it.
 pub(super) fn for_outputs(table: &mut Table, outputs: &[UOp], target: Target) -> Result<Steps> {
     let (mut list, mut copies) = (Vec::new(), Vec::new());
-    let outputs =
+    let outputs: Vec<_> =
         outputs.iter().map(|output| output_buffer(table, output, target, &mut list)).collect::<Result<_>>()?;
     for node in (0..table.entries.len()).rev() {
         if table.entries[node].awaits_kernel() {
-            let copied = build(table, node, target, &mut list)?;
+            let copied = build(table, node, &outputs, target, &mut list)?;
             copies.extend(copied.map(|from| TableCopy { steps_to_end: list.len(), from, to: table.store(node) }));
         }
     }
@@ -46,7 +48,13 @@ fn output_buffer(table: &mut Table, output: &UOp, target: Target, steps: &mut Ve
 
 /// Pushes, last first, the steps that fill a stored node's buffer. If it is a write that starts by copying its table,
 /// returns the buffer copied.
-fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) -> Result<Option<BufferId>> {
+fn build(
+    table: &mut Table,
+    node: usize,
+    outputs: &[BufferId],
+    target: Target,
+    steps: &mut Vec<Step>,
+) -> Result<Option<BufferId>> {
     let (uop, buffer, sources) =
         (table.entries[node].node.clone(), table.store(node), table.entries[node].sources.clone());
     let whole = View::contiguous(&uop.sizes()?);
@@ -75,7 +83,16 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
         Op::Scan(op) => steps.push(Step::Scan { op: *op, input: rows(table, 0, last_axis()), output: buffer }),
         op @ (&Op::Argsort { descending } | &Op::Sort { descending }) => {
             let gives_order = matches!(op, Op::Argsort { .. });
-            steps.push(Step::Sort { descending, gives_order, input: rows(table, 0, last_axis()), output: buffer })
+            let may_select = target.sorts_values && table.fuses && !outputs.contains(&buffer);
+            let places = may_select.then(|| places_read(table, node, last_axis())).flatten();
+            table.entries[node].is_partial = places.is_some();
+            steps.push(Step::Sort {
+                descending,
+                gives_order,
+                places,
+                input: rows(table, 0, last_axis()),
+                output: buffer,
+            })
         }
         &Op::Attention { is_causal } => {
             let operand = |(source, &base): (&UOp, &usize)| {
@@ -83,7 +100,9 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
                 Ok(Access { buffer: table.store(base), size: source.dtype().size(), view: stored_form(source)?.1 })
             };
             let operands = uop.src().iter().zip(&sources).map(operand).collect::<Result<_>>()?;
-            steps.push(Step::Attention(Attention { operands, is_causal, output: buffer }.into()))
+            let is_widened = |&base: &usize| matches!((table.entries[base].node.op(), table.entries[base].node.src()), (Op::Cast(_), [narrow]) if narrow.dtype() == DType::BFloat16);
+            let is_from_bfloat16 = sources[..3].iter().all(is_widened);
+            steps.push(Step::Attention(Attention { operands, is_causal, is_from_bfloat16, output: buffer }.into()))
         }
         Op::Scatter(op) => {
             let indices = rows(table, 1, table.entries[sources[1]].size);
@@ -103,14 +122,7 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
             fill(table, Job { only_copies, ..Job::into_buffer(sources[1], buffer, View::clone(view)) }, steps)?;
             return start_from_table(table, steps);
         }
-        Op::Concat(axis) => {
-            let mut ranges: Vec<_> = whole.shape().iter().map(|&size| (size, size)).collect();
-            ranges.iter_mut().enumerate().filter(|(at, _)| at != axis).for_each(|(_, range)| range.0 = 0);
-            for (piece, &source) in uop.src().iter().zip(&sources).rev() {
-                ranges[*axis] = (ranges[*axis].0 - piece.sizes()?[*axis], ranges[*axis].0);
-                fill(table, Job::into_buffer(source, buffer, whole.shrink(&ranges)?), steps)?;
-            }
-        }
+        Op::Concat(_) => join(table, node, (buffer, &whole), target, steps)?,
         Op::Fold(windows, _) => {
             let view = Window::view(whole.shape(), windows);
             fill(table, Job { accumulate: true, ..Job::into_buffer(sources[0], buffer, view) }, steps)?;
@@ -126,4 +138,32 @@ fn build(table: &mut Table, node: usize, target: Target, steps: &mut Vec<Step>) 
         }
     }
     Ok(None)
+}
+
+/// Pushes, last first, the steps that write each of a join's pieces into its part of a view. A piece that is itself a
+/// join, which nothing else wants, is never stored apart.
+fn join(
+    table: &mut Table,
+    node: usize,
+    (buffer, view): (BufferId, &View),
+    target: Target,
+    steps: &mut Vec<Step>,
+) -> Result<()> {
+    let (uop, sources) = (table.entries[node].node.clone(), table.entries[node].sources.clone());
+    let &Op::Concat(axis) = uop.op() else { unreachable!("only joins come here") };
+    let mut ranges = Vec::from_iter(view.shape().iter().map(|&size| (0, size)));
+    ranges[axis].0 = ranges[axis].1;
+    for (piece, &source) in uop.src().iter().zip(&sources).rev() {
+        ranges[axis] = (ranges[axis].0 - piece.sizes()?[axis], ranges[axis].0);
+        table.close_edge(source);
+        let (entry, part) = (&table.entries[source], view.shrink(&ranges)?);
+        // Taking axes in order bounds the depth, which a loop of appends would not.
+        let is_nested = matches!(piece.op(), &Op::Concat(inner) if inner < axis);
+        if table.fuses && is_nested && entry.open_uses == 0 && entry.buffer.is_none() {
+            join(table, source, (buffer, &part), target, steps)?;
+        } else {
+            fuse::kernel(table, Job::into_buffer(source, buffer, part), target, steps)?;
+        }
+    }
+    Ok(())
 }

@@ -18,6 +18,8 @@ pub(super) struct TableEntry {
     pub buffer: Option<BufferId>,
     /// Whether a kernel that has been built writes the buffer.
     pub is_written: bool,
+    /// Whether that leaves out elements which nothing here reads.
+    pub is_partial: bool,
     /// Uses by nodes that have not been given their kernel yet.
     pub open_uses: u32,
     /// Whether each user may as well compute it again.
@@ -147,6 +149,7 @@ impl Table {
             is_input,
             buffer,
             is_written: false,
+            is_partial: false,
             open_uses: 0,
             is_cheap,
             reduced_len,

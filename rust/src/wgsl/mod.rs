@@ -82,7 +82,7 @@ impl Program {
                     None => loops(kernel, adapter)?,
                 }),
                 Step::Scan { op, input, output } => program.scan(*op, *input, *output)?,
-                Step::Sort { descending, gives_order: true, input, output } => {
+                Step::Sort { descending, gives_order: true, input, output, .. } => {
                     program.argsort(*descending, *input, *output)?
                 }
                 Step::Sort { .. } => unreachable!("the target sorts no values"),

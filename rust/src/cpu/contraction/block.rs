@@ -1,12 +1,14 @@
 //! What a contraction needs for one shape of block: the copies that pack its operands, and its epilogue.
 
+use super::epilogue;
+use super::packing::Packing;
 use super::sides::{Method, Sides, size};
 use super::tiles::ROWS;
+use crate::cpu::ahead;
 use crate::cpu::grid::{dense_strides, offsets};
 use crate::cpu::nest::Nest;
-use crate::cpu::transfer::{self, Axis, Mode, Transfer};
-use crate::kernel::{Access, BufferId, Instr, Kernel};
-use crate::view::{Ints, View};
+use crate::cpu::transfer::{self, Axis};
+use crate::view::Ints;
 
 pub(super) struct Patch {
     pub columns: usize,
@@ -14,32 +16,21 @@ pub(super) struct Patch {
     /// For each variant of the depth.
     pub slabs: Vec<Slab>,
     pub epilogue: Nest,
+    /// The cache lines that the epilogue's first store will write.
+    pub stored_lines: Vec<i32>,
     /// The scratch bytes for the packed operand, for a copy of the direct one, and for the result.
     pub bytes: [usize; 3],
 }
 
 /// A block's operands, over one part of the depth.
 pub(super) struct Slab {
-    /// With the bytes past the operand's block, and past the packed one, at which each starts.
-    pub packs: Vec<(Transfer, isize, usize)>,
+    pub pack: Packing,
     pub packed_steps: (usize, usize),
-    pub direct_copy: Option<Transfer>,
+    pub direct_copy: Option<Packing>,
     pub row_offsets: Vec<i64>,
     pub depth_offsets: Vec<i64>,
-}
-
-/// The kernel on one block, loading its product from scratch memory that has these strides.
-fn epilogue(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Kernel {
-    let outer = kernel.outer;
-    let mut epilogue = Kernel { shape: extents[..outer].into(), ..kernel.clone() };
-    for view in epilogue.views_mut() {
-        *view = View::new(extents[..outer].into(), view.strides()[..outer].into(), view.offset(), None);
-    }
-    for value in epilogue.values.iter_mut().filter(|value| matches!(value.instr, Instr::Product(..))) {
-        let view = View::new(extents[..outer].into(), strides[..outer].into(), 0, None);
-        value.instr = Instr::Load(Access { buffer: BufferId::MAX, size: value.lane.size(), view });
-    }
-    epilogue
+    /// The cache lines that the copy, and the packing, will read.
+    pub lines: [Vec<i32>; 2],
 }
 
 /// The strides of a matrix whose lines are `pitch` elements apart.
@@ -57,7 +48,7 @@ impl Patch {
     pub fn new(sides: &Sides, extents: &[i64], depths: &[Ints]) -> Patch {
         let [rows, columns] = [&sides.rows, &sides.columns].map(|axes| size(extents, axes) as usize);
         let (lanes, panel) = sides.widths();
-        let depth = size(&depths[0], &sides.depth) as usize;
+        let depth = size(&sides.in_words(&depths[0]), &sides.depth) as usize;
         let (vectors, strides, result_len) = match sides.method() {
             Method::Tiles => {
                 let pitch = columns.next_multiple_of(lanes);
@@ -76,80 +67,94 @@ impl Patch {
         Patch {
             columns,
             vectors,
+            stored_lines: ahead::lines(&sides.kernel.stores[0].access, extents),
             slabs: depths.iter().map(slab).collect(),
-            epilogue: Nest::new(epilogue(sides.kernel, extents, &strides)),
+            epilogue: epilogue::on_block(sides.kernel, extents, &strides),
             bytes: [packed_len, copy_len, result_len].map(|len| (len * sides.lane_size()).next_multiple_of(64)),
         }
+    }
+
+    /// What its nests need besides.
+    pub fn scratch_bytes(&self) -> usize {
+        let copies = self.slabs.iter().flat_map(|slab| slab.direct_copy.iter().chain([&slab.pack]));
+        copies.map(Packing::scratch_bytes).fold(self.epilogue.scratch_bytes(), usize::max)
     }
 }
 
 impl Slab {
     fn new(sides: &Sides, extents: &[i64]) -> Slab {
         let [direct, packed] = sides.operands.map(|access| access.view.strides());
-        let copy = |operand: usize, axes| {
-            let size = sides.operands[operand].size;
-            Transfer::in_source_order(
-                axes,
-                if size < 4 { Mode::Widen(sides.dtypes[operand]) } else { Mode::Copy(size, size) },
-            )
-        };
+        let (words, word_axis) = (&sides.in_words(extents), sides.word_axis());
+        let has_partial_words = extents[word_axis] % sides.multiplier.per_word() != 0;
+        let dtypes = |operand: usize| [sides.dtypes[operand], sides.multiplier.dtypes[operand]];
         let without = |axes: &[usize]| -> Ints {
             extents.iter().enumerate().map(|(axis, &len)| if axes.contains(&axis) { 1 } else { len }).collect()
         };
-        let [rows, columns, depth] = [&sides.rows, &sides.columns, &sides.depth].map(|axes| size(extents, axes));
-        let ((lanes, panel), columns) = (sides.widths(), columns as usize);
-        let packing = |pitch| {
-            transfer::axes(&without(&sides.rows), packed, &matrix(extents, &sides.depth, &sides.columns, pitch))
-        };
+        let [rows, columns, depth] = [&sides.rows, &sides.columns, &sides.depth].map(|axes| size(words, axes));
+        let ((lanes, panel), columns, line_bytes) =
+            (sides.widths(), columns as usize, depth as usize * sides.lane_size());
+        let packing =
+            |pitch| transfer::axes(&without(&sides.rows), packed, &matrix(words, &sides.depth, &sides.columns, pitch));
 
         let long: Vec<_> = sides.columns.iter().copied().filter(|&axis| extents[axis] > 1).collect();
-        let (packs, packed_steps) = match (sides.method(), &long[..]) {
+        let mut pack = Packing::default();
+        let (packed_steps, filled, room) = match (sides.method(), &long[..]) {
             // Panels of one axis are packed one after another, so that the multiply reads memory in order.
             (Method::Tiles, &[axis]) => {
                 let (panel_len, whole) = (depth as usize * panel, columns / panel);
-                let panels = |first: usize, count: usize, width: usize| {
+                for (first, count, width) in [(0, whole, panel), (whole, 1, columns % panel)] {
                     let mut axes = packing(panel);
                     axes[axis].len = width as isize;
                     let step = axes[axis].from * panel as isize;
                     axes.push(Axis { len: count as isize, from: step, to: panel_len as isize });
-                    (
-                        copy(1, axes),
-                        first as isize * step * sides.operands[1].size as isize,
-                        first * panel_len * sides.lane_size(),
-                    )
-                };
-                let parts =
-                    [(0, whole, panel), (whole, 1, columns % panel)].into_iter().filter(|part| part.1 * part.2 > 0);
-                (
-                    parts.map(|(first, count, width)| panels(first, count, width)).collect(),
-                    (panel / lanes, panel_len / lanes),
-                )
+                    let starts = (first as isize * step * sides.operands[1].size as isize, first * panel * line_bytes);
+                    if count * width > 0 {
+                        pack.add(axes, word_axis, dtypes(1), starts);
+                    }
+                }
+                ((panel / lanes, panel_len / lanes), whole * panel, columns.next_multiple_of(panel))
             }
             (Method::Tiles, _) => {
                 let pitch = columns.next_multiple_of(lanes);
-                (vec![(copy(1, packing(pitch)), 0, 0)], (pitch / lanes, panel / lanes))
+                pack.add(packing(pitch), word_axis, dtypes(1), (0, 0));
+                ((pitch / lanes, panel / lanes), 0, pitch)
             }
             _ => {
                 let dense = matrix(extents, &sides.columns, &sides.depth, depth as usize);
-                (vec![(copy(1, transfer::axes(&without(&sides.rows), packed, &dense)), 0, 0)], (0, 0))
+                pack.add(transfer::axes(&without(&sides.rows), packed, &dense), word_axis, dtypes(1), (0, 0));
+                ((0, 0), columns, columns)
             }
         };
+        if has_partial_words {
+            pack.cleared = (0, room * line_bytes);
+        } else if columns % lanes != 0 && sides.lane.is_float() {
+            pack.cleared = (filled * line_bytes, (room - filled) * line_bytes);
+        }
 
         // A copy is contiguous the same way as its source, so that nothing is transposed.
         let shortest_step = |axes: &[usize]| axes.last().map_or(i64::MAX, |&axis| direct[axis].abs());
-        let strides = match shortest_step(&sides.rows) < shortest_step(&sides.depth) {
-            _ if !sides.copies_direct() => direct.into(),
-            true => matrix(extents, &sides.depth, &sides.rows, spread_pitch(rows)),
-            false => matrix(extents, &sides.rows, &sides.depth, spread_pitch(depth)),
+        let (strides, len) = match (sides.direct_in_words(), shortest_step(&sides.rows) < shortest_step(&sides.depth)) {
+            (Some(strides), _) if !sides.copies_direct() => (strides, 0),
+            _ if !sides.copies_direct() => (direct.into(), 0),
+            (_, true) if !sides.multiplier.takes_matrices() => {
+                (matrix(words, &sides.depth, &sides.rows, spread_pitch(rows)), depth as usize * spread_pitch(rows))
+            }
+            _ => (matrix(words, &sides.rows, &sides.depth, spread_pitch(depth)), rows as usize * spread_pitch(depth)),
         };
+        let direct_copy = sides.copies_direct().then(|| {
+            let mut copy = Packing::default();
+            copy.add(transfer::axes(&without(&sides.columns), direct, &strides), word_axis, dtypes(0), (0, 0));
+            copy.cleared = (0, if has_partial_words { 4 * len } else { 0 });
+            copy
+        });
+        let is_copied = [sides.copies_direct(), sides.method() == Method::Tiles];
         Slab {
-            packs,
+            pack,
             packed_steps,
-            direct_copy: sides
-                .copies_direct()
-                .then(|| copy(0, transfer::axes(&without(&sides.columns), direct, &strides))),
-            row_offsets: offsets(extents, &strides, &sides.rows),
-            depth_offsets: offsets(extents, &strides, &sides.depth),
+            lines: [0, 1].map(|at| if is_copied[at] { ahead::lines(sides.operands[at], extents) } else { Vec::new() }),
+            direct_copy,
+            row_offsets: offsets(words, &strides, &sides.rows),
+            depth_offsets: offsets(words, &strides, &sides.depth),
         }
     }
 }

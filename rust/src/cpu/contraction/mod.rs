@@ -1,14 +1,27 @@
 //! Runs a contraction block by block. Each block's product lands in scratch memory, and the rest of the kernel, its
 //! epilogue, is interpreted on it while it is still in cache.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx;
 mod block;
+mod byte_streams;
+mod epilogue;
+mod multipliers;
+mod packing;
 mod sides;
+mod small;
 mod streams;
 pub(super) mod tiles;
+mod winograd;
 
+pub(super) use multipliers::{Multiplier, multiplies_bfloat16};
+pub(super) use small::as_nest;
+pub(super) use winograd::Winograd;
+
+use super::ahead::Ahead;
 use super::grid::{Grid, overlapping_axes};
-use super::isa::{Entry, Isa};
-use super::program::{Addresses, Cursor};
+use super::isa::Entry;
+use super::program::Cursor;
 use super::threads::{Label, share_until, with_labelled_scratch};
 use crate::error::Result;
 use crate::kernel::{Arguments, Kernel};
@@ -24,15 +37,14 @@ static RUNS: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct Gemm {
     /// The direct operand, then the packed one.
     operands: [Cursor; 2],
-    /// The epilogue's cursors over the whole kernel, and which of them is the product's.
-    cursors: Vec<Cursor>,
-    product_cursor: usize,
+    cursors: epilogue::Cursors,
     rank: usize,
     grid: Grid,
     depth_grid: Grid,
     /// For each variant of the block, the largest first.
     blocks: Vec<Patch>,
     multiply: Entry<Product>,
+    tile_vectors: usize,
     work: usize,
 }
 
@@ -54,19 +66,17 @@ impl Gemm {
         let depth_grid = Grid::new(&only(true, &kernel.shape), only(true, &block), &sides.depth, |_| true);
         let depths: Vec<_> = depth_grid.variants().collect();
 
-        let (product, _) = kernel.product().expect("only contractions come here");
         let (multiply, per_operation) = match sides.method() {
-            Method::Tiles => (tiles::multiplier(kernel.values[product].lane), 4),
+            Method::Tiles => (sides.multiplier.run, 4),
             method => (streams::streamer(sides.dtypes[0], method == Method::Dots), 1),
         };
         Gemm {
             operands: sides.operands.map(|access| Cursor::new(Some(access.buffer), access.size, &access.view)),
-            cursors: Cursor::all(&kernel),
-            product_cursor: kernel.stores.len()
-                + kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count(),
+            cursors: epilogue::Cursors::new(&kernel),
             blocks: grid.variants().map(|extents| Patch::new(&sides, &extents, &depths)).collect(),
             work: kernel.rows() as usize * (kernel.row_len() as usize / per_operation + kernel.values.len()),
             multiply,
+            tile_vectors: sides.multiplier.tile.1,
             rank,
             grid,
             depth_grid,
@@ -77,10 +87,10 @@ impl Gemm {
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
-        let epilogue_bytes = self.blocks.iter().map(|block| block.epilogue.scratch_bytes()).max().unwrap_or(0);
+        let nest_bytes = self.blocks.iter().map(Patch::scratch_bytes).max().unwrap_or(0);
         let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
         share_until(interrupt, self.grid.units, self.work, |units| {
-            with_labelled_scratch(self.blocks[0].bytes.iter().sum::<usize>() + epilogue_bytes, |scratch, label| {
+            with_labelled_scratch(self.blocks[0].bytes.iter().sum::<usize>() + nest_bytes, |scratch, label| {
                 // SAFETY: different units write different places.
                 unsafe {
                     self.run_blocks(
@@ -95,6 +105,19 @@ impl Gemm {
         })
     }
 
+    /// A slab's block, its variant, and where its operands start. Slabs are counted through all blocks, and wrap around.
+    fn locate(&self, slab: usize, starts: &[usize]) -> (&Patch, usize, [usize; 2]) {
+        let (steps, mut origin) = (self.depth_grid.tiles_per_unit, Ints::from_elem(0, self.rank));
+        let mut depth_origin = origin.clone();
+        let block = &self.blocks[self.grid.locate(slab / steps, &mut origin)];
+        let variant = self.depth_grid.locate(slab % steps, &mut depth_origin);
+        (
+            block,
+            variant,
+            [0, 1].map(|at| self.operands[at].at(self.operands[at].at(starts[at], &origin), &depth_origin)),
+        )
+    }
+
     unsafe fn run_blocks(
         &self,
         run: usize,
@@ -104,44 +127,44 @@ impl Gemm {
         (mut scratch, packed_label): (usize, &mut Label),
     ) {
         let [packed, copy, result] = self.blocks[0].bytes.map(|bytes| (scratch, scratch += bytes).0);
-        let (operand_starts, starts) =
-            (Cursor::starts(&self.operands, buffers), Cursor::starts(&self.cursors, buffers));
-        let mut origin = Ints::from_elem(0, self.rank);
-        let tile_vectors = Isa::current().registers().1;
+        let operand_starts = Cursor::starts(&self.operands, buffers);
+        let (mut origin, steps) = (Ints::from_elem(0, self.rank), self.depth_grid.tiles_per_unit);
         for number in numbers {
             let block = &self.blocks[self.grid.locate(number, &mut origin)];
-            for step in 0..self.depth_grid.tiles_per_unit {
-                let mut depth_origin = Ints::from_elem(0, self.rank);
-                let variant = self.depth_grid.locate(step, &mut depth_origin);
-                let [direct, source] = [0, 1]
-                    .map(|at| self.operands[at].at(self.operands[at].at(operand_starts[at], &origin), &depth_origin));
-                let slab = &block.slabs[variant];
+            let addresses = self.cursors.at(buffers, &origin, result);
+            for step in 0..steps {
+                let (_, variant, [direct, source]) = self.locate(number * steps + step, &operand_starts);
+                let (next_block, next_variant, next) = self.locate(number * steps + step + 1, &operand_starts);
+                let (slab, next_lines) = (&block.slabs[variant], &next_block.slabs[next_variant].lines);
+                let if_wanted =
+                    |is_wanted: bool, lines: &[i32]| &raw const lines[..if is_wanted { lines.len() } else { 0 }];
+                let ahead = Ahead([
+                    (addresses[0], if_wanted(step + 1 == steps, &block.stored_lines)),
+                    (next[0], if_wanted(next[0] != direct, &next_lines[0])),
+                    (next[1], if_wanted(next[1] != source, &next_lines[1])),
+                ]);
                 // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
                 unsafe {
                     // The packed block lasts from one of this thread's tasks to the next.
                     let wanted = Some([run, source, variant, block.columns]);
                     if std::mem::replace(packed_label, wanted) != wanted {
-                        slab.packs
-                            .iter()
-                            .for_each(|(pack, from, to)| pack.run(source.wrapping_add_signed(*from), packed + to));
+                        slab.pack.run(source, packed, scratch);
                     }
-                    slab.direct_copy.iter().for_each(|transfer| transfer.run(direct, copy));
+                    slab.direct_copy.iter().for_each(|packing| packing.run(direct, copy, scratch));
                     (self.multiply)(&Product {
                         direct: if slab.direct_copy.is_some() { copy } else { direct },
                         row_offsets: &raw const slab.row_offsets[..],
                         depth_offsets: &raw const slab.depth_offsets[..],
                         packed,
                         vectors: block.vectors,
-                        tile_vectors,
+                        tile_vectors: self.tile_vectors,
                         packed_steps: slab.packed_steps,
                         result,
                         continues: step > 0,
+                        ahead,
                     });
                 }
             }
-            let mut addresses: Addresses =
-                self.cursors.iter().zip(&starts).map(|(cursor, &start)| cursor.at(start, &origin)).collect();
-            addresses[self.product_cursor] = result;
             // SAFETY: the epilogue was compiled for this variant of the block.
             unsafe { block.epilogue.run_here(&addresses, scalars, scratch) };
         }

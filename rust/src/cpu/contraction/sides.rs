@@ -1,12 +1,14 @@
 //! Chooses how a contraction runs: which operand is packed, by which method they are multiplied, and in what blocks.
 
+use super::multipliers::Multiplier;
 use super::tiles::ROWS;
 use crate::cpu::grid::{cut, dense_strides};
 use crate::cpu::isa::{Isa, second_cache_bytes};
 use crate::cpu::threads::thread_count;
 use crate::cpu::transfer;
 use crate::dtype::DType;
-use crate::kernel::{Access, Instr, Kernel, ProductAxes};
+use crate::kernel::{Access, Instr, Kernel, ProductAxes, Value, streams_bytes};
+use crate::scalar::Lane;
 use crate::view::{Ints, View};
 
 /// A matrix is streamed past up to this many vectors, if it is contiguous for at least this many elements.
@@ -18,6 +20,8 @@ const RESULT_BYTES: i64 = 96 << 10;
 const COPY_BYTES: i64 = 128 << 10;
 const MAX_DEPTH: i64 = 1024;
 const MAX_COLUMNS: i64 = 512;
+/// What the matrix unit takes for 16 rows of 16 words and one vector, with the wait for its operands.
+const MATRIX_CYCLES: f64 = 32.0;
 const BLOCKS_PER_THREAD: i64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,9 +38,12 @@ pub(super) struct Sides<'a> {
     /// The direct operand, then the packed one.
     pub operands: [&'a Access; 2],
     pub dtypes: [DType; 2],
+    pub lane: Lane,
+    pub multiplier: Multiplier,
     pub batch: Vec<usize>,
     pub rows: Vec<usize>,
     pub columns: Vec<usize>,
+    /// The multiplier's words are filled along the last.
     pub depth: Vec<usize>,
 }
 
@@ -52,32 +59,73 @@ pub(super) fn choose_packed(kernel: &Kernel) -> usize {
 
 impl<'a> Sides<'a> {
     pub fn of(kernel: &'a Kernel, packed: usize) -> Self {
-        let Some(Instr::Product(operands, dtypes)) = kernel.product().map(|(id, _)| &kernel.values[id].instr) else {
+        let Some(&Value { instr: Instr::Product(ref operands, dtypes), lane }) =
+            kernel.product().map(|(id, _)| &kernel.values[id])
+        else {
             unreachable!("only contractions come here")
         };
         let operands = [&operands[1 - packed], &operands[packed]];
         let views = operands.map(|access| &access.view);
         let ProductAxes { batch, own: [rows, columns] } = ProductAxes::of(views, kernel.outer);
-        Sides {
+        let dtypes = [dtypes[1 - packed], dtypes[packed]];
+        let mut sides = Sides {
             kernel,
             operands,
-            dtypes: [dtypes[1 - packed], dtypes[packed]],
+            dtypes,
+            lane,
+            multiplier: Multiplier::of_lanes(lane),
             batch,
             rows: views[0].by_stride(rows),
             columns: views[1].by_stride(columns),
             depth: views[0].by_stride(kernel.outer..kernel.shape.len()),
+        };
+        if sides.method() == Method::Tiles {
+            sides.multiplier = Multiplier::new(dtypes, lane);
         }
+        // A short axis would leave its words partly empty.
+        let per_word = sides.multiplier.per_word();
+        let fills_words = |&axis: &usize| kernel.shape[axis] % per_word == 0 || kernel.shape[axis] > 4 * per_word;
+        if let Some(at) = sides.depth.iter().rposition(fills_words) {
+            sides.depth[at..].rotate_left(1);
+        }
+        sides
+    }
+
+    pub fn word_axis(&self) -> usize {
+        self.depth.last().copied().unwrap_or(0)
+    }
+
+    /// The extents of a box, in words.
+    pub fn in_words(&self, extents: &[i64]) -> Ints {
+        let (mut words, per_word) = (Ints::from(extents), self.multiplier.per_word());
+        words[self.word_axis()] = (words[self.word_axis()] + per_word - 1) / per_word;
+        words
+    }
+
+    /// The direct operand's strides in words, if it lies in the multiplier's words already.
+    pub fn direct_in_words(&self) -> Option<Ints> {
+        let (strides, axis, per_word) = (self.operands[0].view.strides(), self.word_axis(), self.multiplier.per_word());
+        let is_whole = |at: usize| {
+            if at == axis {
+                strides[at] == 1 && self.kernel.shape[at] % per_word == 0
+            } else {
+                strides[at] % per_word == 0
+            }
+        };
+        let is_ready = self.dtypes[0].size() == self.multiplier.dtypes[0].size()
+            && (per_word == 1 || (0..strides.len()).all(is_whole));
+        is_ready.then(|| (0..strides.len()).map(|at| strides[at] / if at == axis { 1 } else { per_word }).collect())
     }
 
     /// The bytes in an element of the product.
     pub fn lane_size(&self) -> usize {
-        self.operands[0].size.max(4)
+        self.lane.size()
     }
 
     /// The elements in a vector, and in a row of a register tile.
     pub fn widths(&self) -> (usize, usize) {
-        let (vector_bytes, tile_vectors) = Isa::current().registers();
-        (vector_bytes / self.lane_size(), vector_bytes / self.lane_size() * tile_vectors)
+        let lanes = Isa::current().registers().0 / self.lane_size();
+        (lanes, lanes * self.multiplier.tile.1)
     }
 
     pub fn method(&self) -> Method {
@@ -86,42 +134,62 @@ impl<'a> Sides<'a> {
             axes.last().is_some_and(|&axis| self.operands[0].view.strides()[axis] == 1 && shape[axis] >= MIN_STREAM)
         };
         match size(shape, &self.columns) {
+            _ if !self.lane.is_float() && !streams_bytes(self.dtypes) => Method::Tiles,
             vectors if vectors > MAX_VECTORS.min(size(shape, &self.rows)) => Method::Tiles,
             _ if is_long_run(&self.depth) => Method::Dots,
-            _ if is_long_run(&self.rows) => Method::Sums,
+            _ if is_long_run(&self.rows) && self.lane.is_float() => Method::Sums,
             _ => Method::Tiles,
         }
     }
 
     /// Roughly the cycles for one matrix of the batch.
-    fn cost(&self) -> f64 {
+    pub fn cost(&self) -> f64 {
         if self.method() != Method::Tiles {
             return 0.0;
         }
         let shape = &self.kernel.shape;
         let [m, n, k] = [&self.rows, &self.columns, &self.depth].map(|axes| size(shape, axes) as f64);
+        let words = size(&self.in_words(shape), &self.depth) as f64;
         let vectors = (n / self.widths().0 as f64).ceil();
         // Two multiply-adds a cycle, if there are enough accumulators to hide their latency.
-        let multiply = (m / ROWS as f64).ceil() * k * (ROWS as f64 * vectors / 2.0).max(4.5);
+        let multiply = match self.multiplier.takes_matrices() {
+            false => (m / ROWS as f64).ceil() * words * (ROWS as f64 * vectors / 2.0).max(4.5),
+            true => (m / 16.0).ceil() * (words / 16.0).ceil() * vectors * MATRIX_CYCLES,
+        };
         let moving = |axes: &[usize], view: &View, is_load: bool| {
             let (dense, strided) = (dense_strides(shape, axes), view.strides());
             let (from, to) = if is_load { (strided, &dense[..]) } else { (&dense[..], strided) };
             let all = transfer::axes(shape, from, to);
             transfer::cost(axes.iter().map(|&axis| all[axis]).collect())
         };
-        let pack = n * k * moving(&[&self.depth[..], &self.columns].concat(), &self.operands[1].view, true);
+        let mut pack = n * k * moving(&[&self.depth[..], &self.columns].concat(), &self.operands[1].view, true);
+        if self.operands[1].size < 4 {
+            // Whole words are transposed as they are, and narrower elements one by one.
+            pack *= if self.dtypes[1] == self.multiplier.dtypes[1] { words / k } else { 3.0 };
+        }
         let store =
             m * n * moving(&[&self.rows[..], &self.columns].concat(), &self.kernel.stores[0].access.view, false);
-        let copy = if self.copies_direct() { m * k * 0.3 } else { 0.0 };
+        let copy = match self.copies_direct() {
+            true if self.multiplier.takes_matrices() => {
+                2.0 * m * k * moving(&[&self.rows[..], &self.depth].concat(), &self.operands[0].view, true)
+            }
+            true => m * k * 0.3,
+            false => 0.0,
+        };
         multiply + pack + store + copy
     }
 
-    /// Whether each block of the direct operand is copied: to widen it, or because steps this long along the depth
+    /// Whether each block of the direct operand is copied: to convert it, to make it a matrix, or because steps this long along the depth
     /// crowd into a few cache sets.
     pub fn copies_direct(&self) -> bool {
+        if self.multiplier.takes_matrices() {
+            let is_matrix =
+                |strides: Ints| self.depth.len() == 1 && matches!(self.rows[..], [axis] if strides[axis] > 0);
+            return !self.direct_in_words().is_some_and(is_matrix);
+        }
         let step = self.depth.last().map_or(0, |&axis| self.operands[0].view.strides()[axis].abs());
         let is_reused = size(&self.kernel.shape, &self.columns) > 2 * self.widths().1 as i64;
-        self.method() == Method::Tiles && (self.operands[0].size < 4 || (step >= 128 && is_reused))
+        self.method() == Method::Tiles && (self.direct_in_words().is_none() || (step >= 128 && is_reused))
     }
 
     pub fn block(&self) -> Ints {
@@ -150,7 +218,9 @@ impl<'a> Sides<'a> {
 
     fn tiled_block(&self, block: &mut [i64]) {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
-        let depth = cut(shape, &self.depth, MAX_DEPTH, 1, block);
+        let per_word = self.multiplier.per_word();
+        let is_whole = cut(shape, &self.depth, MAX_DEPTH * per_word, per_word, block) == size(shape, &self.depth);
+        let depth = size(&self.in_words(block), &self.depth);
         // Enough blocks for the threads to finish together.
         let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
         let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
@@ -160,11 +230,12 @@ impl<'a> Sides<'a> {
             .max(2 * panel);
         let columns = cut(shape, &self.columns, budget, panel, block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
-        let result_bytes = if depth < size(shape, &self.depth) { 3 * RESULT_BYTES } else { RESULT_BYTES };
+        let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES };
         let mut budget = (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1));
-        if self.copies_direct() && depth == size(shape, &self.depth) {
+        if self.copies_direct() && is_whole {
             budget = budget.min(COPY_BYTES / element_size / depth);
         }
-        cut(shape, &self.rows, budget.max(4 * ROWS as i64), ROWS as i64, block);
+        let tile_rows = self.multiplier.tile.0 as i64;
+        cut(shape, &self.rows, budget.max(4 * ROWS as i64).max(tile_rows), tile_rows, block);
     }
 }

@@ -4,12 +4,15 @@
 //! counts them, and the result has a line for each.
 
 use super::tiles::Product;
-use crate::cpu::isa::{Entry, Routine, entry, prefetch};
+use crate::cpu::isa::{Entry, Routine, entry, prefetch_far};
 use crate::cpu::vector::{Element, Float};
 use crate::dtype::DType;
 use crate::scalar::{Arithmetic, BinaryOp::Add, unpack};
 use pulp::Simd;
 use std::marker::PhantomData;
+
+/// The bytes ahead of its reading that each line is asked for.
+const AHEAD: usize = 4096;
 
 /// For a matrix of this dtype that is contiguous along the depth, or else along its rows.
 pub(super) fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
@@ -17,6 +20,7 @@ pub(super) fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
         if runs_along_depth { entry::<Dots<M>>() } else { entry::<Sums<M>>() }
     }
     match dtype {
+        DType::Int8 | DType::UInt8 => super::byte_streams::streamer(dtype == DType::Int8),
         DType::Float16 => of::<Half<false>>(runs_along_depth),
         DType::BFloat16 => of::<Half<true>>(runs_along_depth),
         DType::Float32 => of::<f32>(runs_along_depth),
@@ -134,7 +138,7 @@ impl<M: Stored> Sums<M> {
                 let ending = Self::sum::<S, LINES>(simd, lines, factors, last, M::Wide::load::<S>(result.add(last)));
                 for at in (0..last).step_by(lanes) {
                     if (at * size_of::<M>()).is_multiple_of(64) && vector == 0 {
-                        lines.iter().for_each(|line| prefetch(line.add(at).wrapping_offset(later) as usize));
+                        lines.iter().for_each(|line| prefetch_far(line.add(at).wrapping_offset(later) as usize));
                     }
                     M::Wide::store::<S>(
                         result.add(at),
@@ -192,52 +196,79 @@ impl<M: Stored> Routine for Sums<M> {
 /// Takes the dot product of each row of the matrix with each vector.
 struct Dots<M>(PhantomData<M>);
 
+impl<M: Stored> Dots<M> {
+    /// Of the four rows from `first`, with `N` vectors from `vector`.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the sums in registers")]
+    unsafe fn tile<S: Simd, const N: usize>(simd: S, product: &Product, first: usize, vector: usize) {
+        let (lanes, rows, depth) = (M::Wide::lanes::<S>(), product.row_offsets.len(), product.depth_offsets.len());
+        let (zero, last) = (M::Wide::splat(simd, Default::default()), depth - lanes);
+        // SAFETY: as above, and the depth fills a vector.
+        unsafe {
+            let line =
+                |row: usize| (product.direct as *const M).offset((*product.row_offsets)[row.min(rows - 1)] as isize);
+            let [lines, later]: [[_; 4]; 2] =
+                [first, first + 4].map(|first| std::array::from_fn(|at| line(first + at)));
+            let (factors, mut sums) = ((product.packed as *const M::Wide).add(vector * depth), [[zero; N]; 4]);
+            // What whole vectors leave over ends the last vector, whose other lanes are counted below.
+            for row in 0..if depth % lanes == 0 { 0 } else { 4 } {
+                let ending = M::Wide::splice(simd, zero, M::read::<S>(lines[row].add(last)), depth % lanes);
+                for at in 0..N {
+                    let factor =
+                        M::Wide::splice(simd, zero, M::Wide::load::<S>(factors.add(at * depth + last)), depth % lanes);
+                    sums[row][at] = M::Wide::mul_add(simd, factor, ending, zero);
+                }
+            }
+            let ahead = (AHEAD / size_of::<M>()).min(depth);
+            for start in (0..depth / lanes).map(|number| number * lanes) {
+                if (start * size_of::<M>()).is_multiple_of(64) {
+                    let (lines, at) =
+                        if start + ahead < depth { (&lines, start + ahead) } else { (&later, start + ahead - depth) };
+                    lines.iter().for_each(|line| prefetch_far(line.add(at) as usize));
+                }
+                let mut elements = [zero; 4];
+                for row in 0..4 {
+                    elements[row] = M::read::<S>(lines[row].add(start));
+                }
+                for at in 0..N {
+                    let factor = M::Wide::load::<S>(factors.add(at * depth + start));
+                    for row in 0..4 {
+                        sums[row][at] = M::Wide::mul_add(simd, factor, elements[row], sums[row][at]);
+                    }
+                }
+            }
+            for row in 0..4 {
+                for at in 0..if first + row < rows { N } else { 0 } {
+                    let result = (product.result as *mut M::Wide).add((vector + at) * rows + first + row);
+                    let sum = M::Wide::total(simd, Add, sums[row][at]);
+                    *result = if product.continues { Arithmetic::binary(Add, *result, sum) } else { sum };
+                }
+            }
+        }
+    }
+}
+
 impl<M: Stored> Routine for Dots<M> {
     type Args = Product;
 
     #[inline(always)]
     unsafe fn run<S: Simd>(simd: S, product: &Product) {
-        const LINES: usize = 4;
-        let (lanes, rows, depth) = (M::Wide::lanes::<S>(), product.row_offsets.len(), product.depth_offsets.len());
-        let zero = M::Wide::splat(simd, Default::default());
-        // SAFETY: as above, and the depth fills a vector.
+        // Four sums for each vector, and four elements, must fit in the registers.
+        let most = if S::F32_LANES == 16 || cfg!(target_arch = "aarch64") { 6 } else { 2 };
+        // SAFETY: as above.
         unsafe {
-            if depth < lanes {
+            if product.depth_offsets.len() < M::Wide::lanes::<S>() {
                 return one_by_one::<M>(product);
             }
-            let line =
-                |row: usize| (product.direct as *const M).offset((*product.row_offsets)[row.min(rows - 1)] as isize);
-            for first in (0..rows).step_by(LINES) {
-                let [lines, later]: [[_; LINES]; 2] =
-                    [first, first + LINES].map(|first| std::array::from_fn(|at| line(first + at)));
-                for vector in 0..product.vectors {
-                    let (factors, last) = ((product.packed as *const M::Wide).add(vector * depth), depth - lanes);
-                    // What whole vectors leave over ends the last vector, whose other lanes are counted below.
-                    let (mut sums, factor) = (
-                        [zero; LINES],
-                        M::Wide::splice(simd, zero, M::Wide::load::<S>(factors.add(last)), depth % lanes),
-                    );
-                    for (sum, line) in sums.iter_mut().zip(lines) {
-                        *sum = M::Wide::mul_add(
-                            simd,
-                            factor,
-                            M::Wide::splice(simd, zero, M::read::<S>(line.add(last)), depth % lanes),
-                            zero,
-                        );
-                    }
-                    for at in (0..depth / lanes).map(|number| number * lanes) {
-                        if (at * size_of::<M>()).is_multiple_of(64) {
-                            later.iter().for_each(|line| prefetch(line.add(at) as usize));
-                        }
-                        let factor = M::Wide::load::<S>(factors.add(at));
-                        for (sum, line) in sums.iter_mut().zip(lines) {
-                            *sum = M::Wide::mul_add(simd, factor, M::read::<S>(line.add(at)), *sum);
-                        }
-                    }
-                    for (row, sum) in (first..rows).zip(sums) {
-                        let (result, sum) =
-                            ((product.result as *mut M::Wide).add(vector * rows + row), M::Wide::total(simd, Add, sum));
-                        *result = if product.continues { Arithmetic::binary(Add, *result, sum) } else { sum };
+            for first in (0..product.row_offsets.len()).step_by(4) {
+                for vector in (0..product.vectors).step_by(most) {
+                    match (product.vectors - vector).min(most) {
+                        1 => Self::tile::<S, 1>(simd, product, first, vector),
+                        2 => Self::tile::<S, 2>(simd, product, first, vector),
+                        3 => Self::tile::<S, 3>(simd, product, first, vector),
+                        4 => Self::tile::<S, 4>(simd, product, first, vector),
+                        5 => Self::tile::<S, 5>(simd, product, first, vector),
+                        _ => Self::tile::<S, 6>(simd, product, first, vector),
                     }
                 }
             }

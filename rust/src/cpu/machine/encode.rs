@@ -140,8 +140,9 @@ impl Assembler {
         self.general(&[0x09], register, place);
     }
 
+    /// Into the second-level cache.
     pub fn prefetch(&mut self, place: Operand) {
-        self.general(&[0x0f, 0x18], 1, place);
+        self.general(&[0x0f, 0x18], 2, place);
     }
 
     /// Counts down, and jumps back to `start` unless that leaves 0.

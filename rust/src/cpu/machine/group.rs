@@ -129,18 +129,41 @@ impl<'a> Context<'a> {
     /// Asks for what an access will reach so many bytes on, or else some trips of its loop later.
     pub fn prefetch(&mut self, cursor: usize, points: &[Point], distance: Option<i64>) {
         let Access { size, view, .. } = self.accesses[cursor].expect("it is a load's or a store's");
-        let is_dense = |point: &&Point| windows(&point.lane_offsets(view.strides()), self.plan.lanes).is_some();
-        if footprint(view) * (*size as i64) < MIN_STREAM {
+        // Short runs that are far apart take a cache line each.
+        let runs = (0..view.rank())
+            .filter(|&axis| view.strides()[axis].abs() * *size as i64 >= 64)
+            .map(|axis| view.shape()[axis])
+            .product::<i64>();
+        let reach = view.span().map_or(0, |(first, last)| (last - first) * *size as i64);
+        if (footprint(view) * *size as i64).max(64 * runs).min(reach) < MIN_STREAM {
             return;
         }
+        // A transposing tile's runs are too short to look ahead in. What crosses them is asked for before the tile.
+        let crossing = self.plan.crossing_axis();
+        if crossing.is_some_and(|axis| self.plan.crosses(view, axis)) {
+            return;
+        }
+        let is_cut =
+            |axis: &usize| (axis + 1..self.plan.kernel.outer).any(|axis| self.extents[axis] < view.shape()[axis]);
+        let next_rows = crossing.filter(is_cut).map(|axis| self.plan.step(axis) * view.strides()[axis] * *size as i64);
+        let distance = distance.or(next_rows);
         let each_trip = (points.len() * self.plan.lanes * size) as i64;
-        for point in points.iter().filter(is_dense).collect::<Vec<_>>() {
-            let mut address = self.elements(cursor, point).address;
+        for point in points {
+            let (lanes, address) = (point.lane_offsets(view.strides()), self.elements(cursor, point).address);
+            // Lanes that are transposed are in lines that many trips share.
+            if self.plan.transposed.is_some() && windows(&lanes, self.plan.lanes).is_none() {
+                continue;
+            }
             let stride = self.code.stride_of(address);
             let distance = distance.unwrap_or(stride * (AHEAD / each_trip.max(stride.abs().min(AHEAD / 8))).max(1));
-            if let (true, Ok(offset)) = (stride != 0, i32::try_from(i64::from(address.offset) + distance)) {
-                address.offset = offset & !63;
-                self.code.push(Node::Prefetch(address));
+            let mut last = None;
+            for lane in lanes.into_iter().map(|lane| lane * *size as i64).filter(|_| stride != 0) {
+                let is_new_line = last.is_none_or(|last: i64| (lane - last).abs() >= 64);
+                if let (true, Ok(offset)) = (is_new_line, i32::try_from(i64::from(address.offset) + lane + distance)) {
+                    let mut ahead = address;
+                    (ahead.offset, last) = (offset & !63, Some(lane));
+                    self.code.push(Node::Prefetch(ahead));
+                }
             }
         }
     }

@@ -11,6 +11,8 @@ use crate::view::Ints;
 /// A value of this weight is kept for a later pass rather than computed again, if rows take at most so many bytes.
 const COSTLY: i64 = 8;
 const MAX_KEPT_BYTES: i64 = 256 << 10;
+/// The most indices of a loop whose terms are added one after another.
+const MAX_CHAINED: i64 = 128;
 
 /// The code for a tile of these extents, and the bytes that it keeps between passes.
 pub fn code(plan: &Plan, extents: &[i64]) -> (Code, usize) {
@@ -233,12 +235,18 @@ impl Writer<'_> {
             let carried = Vec::from_iter(
                 starts.iter().map(|&start| Vec::from_iter((0..rows).map(|_| self.context.code.carry(start)))),
             );
-            let mut own = vec![vec![None; rows]; starts.len()];
+            // Many rows keep the processor busy by themselves, and need the registers.
+            let is_chained = rows >= 4 && trips * step <= MAX_CHAINED;
+            let mut own = Vec::from_iter(
+                carried.iter().map(|carried| Vec::from_iter(carried.iter().map(|&id| is_chained.then_some(id)))),
+            );
             range(self, 0, step, &mut own);
             let all = || (0..starts.len()).flat_map(|number| (0..rows).map(move |row| (number, row)));
             for (number, row) in all() {
                 let carried = carried[number][row];
-                let value = self.combine(pass.reductions[number], own[number][row], carried);
+                let value = own[number][row]
+                    .filter(|_| is_chained)
+                    .unwrap_or_else(|| self.combine(pass.reductions[number], own[number][row], carried));
                 self.context.code.push_here(Node::Assign { carried, value });
             }
             self.context.code.close_loop();

@@ -138,6 +138,14 @@ impl Code {
             return self.load_run(from, offsets.len());
         }
         let Some(windows) = windows(offsets, self.lanes) else { return self.load_singly(from, offsets) };
+        if let ([(start, len)], ..=2, ..=16) = (&windows[..], size, self.lanes * size) {
+            // Narrow elements can be put in order before they are widened, which a plain copy then need not do.
+            let window = self.load_run(from.skip(*start), *len);
+            let bytes = offsets.iter().flat_map(|offset| ((offset - start) as u64 * size as u64..).take(size));
+            let (packed, order) = (self.truncate(window, size), self.constant(1, bytes));
+            let moved = self.apply(x86::SHUFFLE_BYTES, size, packed, order);
+            return self.widen(moved, size);
+        }
         let mut merged = None;
         for (start, len) in windows {
             let place =

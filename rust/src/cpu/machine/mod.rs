@@ -18,11 +18,12 @@ mod plan;
 mod trace;
 mod usage;
 
+use super::ahead;
 use super::grid::{Grid, overlapping_axes};
-use super::isa::Isa;
+use super::isa::{Isa, prefetch_far};
 use super::program::Cursor;
 use super::threads::CacheLine;
-use crate::kernel::{Instr, Kernel};
+use crate::kernel::{Access, Instr, Kernel};
 use crate::view::Ints;
 use code::{Node, Origin};
 use plan::Plan;
@@ -36,6 +37,8 @@ struct Function {
     frame_bytes: usize,
     kept_bytes: usize,
     may_decline: bool,
+    /// The cursors that cross the tile, with their cache lines.
+    crossing: Vec<(usize, Vec<i32>)>,
 }
 
 impl Function {
@@ -50,7 +53,16 @@ impl Function {
         // A system may forbid new code.
         let mut instructions = memmap2::MmapMut::map_anon(bytes.len()).ok()?;
         instructions.copy_from_slice(&bytes);
+        let stores = plan.kernel.stores.iter().map(|store| Some(&store.access));
+        let others = plan.kernel.values.iter().filter(|value| Cursor::of_value(&value.instr).is_some());
+        let accesses =
+            stores.chain(others.map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None }));
+        let crosses = |access: &&Access| plan.crossing_axis().is_some_and(|axis| plan.crosses(&access.view, axis));
         Some(Function {
+            crossing: accesses
+                .enumerate()
+                .filter_map(|(at, access)| Some((at, ahead::lines(access.filter(crosses)?, extents))))
+                .collect(),
             instructions: instructions.make_exec().ok()?,
             constants: code.constants.into_iter().map(CacheLine).collect(),
             pointers: code.pointers.into_iter().map(|pointer| pointer.origin).collect(),
@@ -88,6 +100,13 @@ impl MachineCode {
         Some(MachineCode { cursors: Cursor::all(kernel), grid, rank, functions })
     }
 
+    /// Roughly what it would take over a sum of products, of which about four instructions go through in a cycle.
+    pub fn cycles(kernel: &Kernel) -> Option<f64> {
+        let plan =
+            (Isa::current() != Isa::Portable).then(|| Plan::new(kernel.clone(), Isa::current() == Isa::Avx512))?;
+        Some(plan.cost(&plan.spread) / 4.0)
+    }
+
     pub fn units(&self) -> usize {
         self.grid.units
     }
@@ -109,6 +128,10 @@ impl MachineCode {
         let (mut origin, frame) = (Ints::from_elem(0, self.rank), scratch as *mut usize);
         (units.start * self.grid.tiles_per_unit..units.end * self.grid.tiles_per_unit).all(|tile| {
             let function = &self.functions[self.grid.locate(tile, &mut origin)];
+            for &(cursor, ref lines) in &function.crossing {
+                let start = self.cursors[cursor].at(starts[cursor], &origin);
+                lines.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+            }
             let pointers = function.pointers.iter().map(|pointer| match *pointer {
                 Origin::Cursor(cursor) => self.cursors[cursor].at(starts[cursor], &origin),
                 Origin::Axis(axis) => origin[axis] as usize,

@@ -5,6 +5,7 @@
 use super::arithmetic::is_division;
 use super::memory::{Offsets, is_run, is_uniform, windows};
 use crate::cpu::grid::{cut, offsets, overlapping_axes};
+use crate::cpu::isa::second_cache_bytes;
 use crate::cpu::threads::thread_count;
 use crate::kernel::{Access, Instr, Kernel, Value};
 use crate::scalar::{BinaryOp, UnaryOp};
@@ -16,8 +17,8 @@ pub const MAX_GROUP: usize = 12;
 const TILE: i64 = 1 << 15;
 /// About the most instructions that unrolling a reduction may come to.
 const MAX_UNROLLED: i64 = 1200;
-/// A transposing tile's extent along each of the two contiguous directions.
-const TRANSPOSE_SIDE: i64 = 64;
+/// A transposing tile's greatest extent along each of the two contiguous directions.
+const TRANSPOSE_SIDE: i64 = 256;
 
 pub struct Plan {
     pub kernel: Kernel,
@@ -142,8 +143,8 @@ impl Plan {
         }
     }
 
-    /// Roughly the instructions for each element.
-    fn cost(&self, spread: &[i64]) -> f64 {
+    /// Roughly the instructions in all.
+    pub fn cost(&self, spread: &[i64]) -> f64 {
         let kernel = &self.kernel;
         let vectors = |axes: std::ops::Range<usize>| {
             axes.map(|axis| parts(kernel.shape[axis], spread[axis]) as f64).product::<f64>()
@@ -194,11 +195,14 @@ impl Plan {
         });
         let is_single_pass = kernel.passes_before().iter().all(|&passes| passes <= 1)
             && kernel.stores.iter().all(|store| !kernel.varies_within_rows(&store.access.view));
-        sliding.or_else(|| {
-            free(0..kernel.outer)
-                .find(|&axis| is_single_pass && in_rows().any(|view| !view.varies(axis)))
-                .map(|axis| (axis, None))
-        })
+        let reusing = |view: &View| {
+            free(0..kernel.outer).find(|&axis| is_single_pass && !view.varies(axis)).map(|axis| (axis, None))
+        };
+        // A load of whole vectors costs more than one of a single element.
+        let of_vectors = in_rows()
+            .filter(|view| !is_uniform(&self.lane_offsets(&self.spread, view)))
+            .max_by_key(|view| footprint(view));
+        of_vectors.and_then(reusing).or(sliding).or_else(|| in_rows().find_map(reusing))
     }
 
     fn unroll(&mut self) {
@@ -282,6 +286,20 @@ impl Plan {
         self.order[..outer].sort_by_key(|&axis| !costly.iter().any(|view| view.varies(axis)));
     }
 
+    /// Whether a view is contiguous along this axis, and far from it along the last.
+    pub fn crosses(&self, view: &View, axis: usize) -> bool {
+        view.strides()[axis] == 1
+            && view.shape()[axis] >= 8
+            && view.strides()[self.kernel.outer - 1].abs() > 16
+            && 8 * footprint(view) > self.kernel.rows()
+    }
+
+    /// An axis along which an access crosses. It wants a tile that is long both ways.
+    pub fn crossing_axis(&self) -> Option<usize> {
+        let is_crossed = |&axis: &usize| self.kernel.accesses().any(|access| self.crosses(&access.view, axis));
+        (0..self.kernel.outer).find(is_crossed).filter(|_| !self.is_along_rows())
+    }
+
     pub fn tile(&self) -> Ints {
         let (kernel, mut tile) = (&self.kernel, self.kernel.shape.clone());
         let (shape, outer) = (&kernel.shape, Vec::from_iter(0..kernel.outer));
@@ -290,20 +308,23 @@ impl Plan {
             2 * footprint(&access.view) < access.view.size() && overlapping_axes(&access.view).contains(&true)
         });
         let rows = (if windows_overlap { TILE } else { TILE / kernel.row_len() }).min(for_each_task);
-        // An access that is contiguous along another axis wants a tile that is long both ways.
-        let is_across = |access: &Access, axis: usize| {
-            access.view.strides()[axis] == 1
-                && shape[axis] >= 8
-                && access.view.strides()[kernel.outer - 1].abs() > 16
-                && 8 * footprint(&access.view) > kernel.rows()
-        };
-        match outer
-            .iter()
-            .find(|&&axis| !self.is_along_rows() && kernel.accesses().any(|access| is_across(access, axis)))
-        {
-            Some(&axis) => {
-                let along = cut(shape, &outer[axis + 1..], TRANSPOSE_SIDE, 1, &mut tile);
-                cut(shape, &outer[..=axis], TRANSPOSE_SIDE * TRANSPOSE_SIDE / along, 1, &mut tile)
+        match self.crossing_axis() {
+            Some(axis) => {
+                // The runs that cross must stay in cache, and those a power of two apart have few sets there.
+                let fitting = |access: &Access| {
+                    let apart = access.view.strides()[kernel.outer - 1] * access.size as i64;
+                    ((second_cache_bytes() / 2) >> apart.trailing_zeros())
+                        .min(second_cache_bytes() / 4 / TRANSPOSE_SIDE / access.size as i64)
+                };
+                let runs = kernel.accesses().filter(|access| self.crosses(&access.view, axis)).map(fitting);
+                let along = cut(shape, &outer[axis + 1..], runs.fold(TRANSPOSE_SIDE, i64::min).max(32), 1, &mut tile);
+                cut(
+                    shape,
+                    &outer[..=axis],
+                    TRANSPOSE_SIDE.max(TILE / 8 / along).min((for_each_task / along).max(64)),
+                    1,
+                    &mut tile,
+                )
             }
             None => cut(shape, &outer, rows, 1, &mut tile),
         };

@@ -1,7 +1,7 @@
 //! Sines, and the inverse tangent.
 
 use super::real::{Lanes, Real};
-use std::f64::consts::{FRAC_1_PI, FRAC_PI_2, PI};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 
 /// [`wave`] is accurate up to these sizes.
 pub const MAX_ANGLES: (f32, f64) = (1e6, 1e11);
@@ -15,29 +15,44 @@ pub fn is_huge<L: Lanes>(x: Real<L>) -> L::Mask {
 #[inline(always)]
 pub fn wave<L: Lanes>(x: Real<L>, is_sine: bool) -> Real<L> {
     let rounder = Real::<L>::ROUNDER;
-    let shifted = if is_sine { x.mul_add(FRAC_1_PI, rounder) } else { x.mul_add(FRAC_1_PI, 0.5) + rounder };
-    let half_turns = if is_sine { shifted - rounder } else { shifted - rounder - 0.5 };
+    let shifted = x.mul_add(FRAC_2_PI, rounder);
+    let quarters = shifted - rounder;
     let [high, middle, low] =
         Real::<L>::either([PI, -8.742278e-8, -3.430249e-15], [PI, 1.2246467991473532e-16, -2.9947698097183397e-33]);
-    let r = half_turns.mul_add(-low, half_turns.mul_add(-middle, half_turns.mul_add(-high, x)));
-    // The reduction turns -0 into 0.
-    let r = if is_sine { r.except(x.equals(0.0), x) } else { r };
-    // (sin(r) / r - 1) / r², up to as far past π / 2 as a misrounded count of half turns can leave it.
-    let series = (
-        [-2.3736322e-8, 2.751635e-6, -1.9840685e-4, 8.33333e-3, -0.16666667],
+    let r = quarters.mul_add(-low / 2.0, quarters.mul_add(-middle / 2.0, quarters.mul_add(-high / 2.0, x)));
+    // (sin(r) / r - 1) / r² and (cos(r) - 1) / r², up to as far past π / 4 as a misrounded count of quarters can leave r.
+    let of_sine = (
+        [2.7213912e-6, -1.9839793e-4, 8.333331e-3, -0.16666667],
         [
-            2.7210527755988273e-15,
-            -7.642980041820876e-13,
-            1.6058939271829668e-10,
-            -2.5052106864274077e-8,
-            2.7557319211045122e-6,
-            -1.9841269841208684e-4,
-            8.333333333333193e-3,
+            1.5918093561437567e-10,
+            -2.505113134896025e-8,
+            2.755731610017207e-6,
+            -1.9841269836753985e-4,
+            8.333333333330946e-3,
             -0.16666666666666666,
         ],
     );
-    let size = ((r * r).polynomial(series) * (r * r)).mul_add(r, r).abs().at_most(1.0);
-    size.or(r.and(Real::<L>::SIGN)).xor(shifted.shift_left(Real::<L>::SIGN_PLACE))
+    let of_cosine = (
+        [2.451822e-5, -1.3888157e-3, 0.041666664, -0.5],
+        [
+            -1.1382610070998183e-11,
+            2.0876145958084937e-9,
+            -2.755731727024068e-7,
+            2.4801587298762816e-5,
+            -1.3888888888887395e-3,
+            0.041666666666666664,
+            -0.5,
+        ],
+    );
+    let square = r * r;
+    let (sine, cosine) =
+        ((square.polynomial(of_sine) * square).mul_add(r, r), square.polynomial(of_cosine).mul_add(square, 1.0));
+    // The lowest bit of the count chooses the function, and the next the sign.
+    let count = if is_sine { shifted } else { shifted + 1.0 };
+    let is_odd = count.shift_left(Real::<L>::SIGN_PLACE).or(1.0).is_below(0.0);
+    let result = sine.except(is_odd, cosine).xor(count.shift_left(Real::<L>::SIGN_PLACE - 1).and(Real::<L>::SIGN));
+    // The reduction turns -0 into 0.
+    if is_sine { result.except(x.equals(0.0), x) } else { result }
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use crate::scalar::Arithmetic;
 use std::marker::PhantomData;
 
 /// What is sorted: a key, perhaps with a position in its low bits.
-pub(super) trait Item: Copy + Ord + Default + Send + Sync + Into<u128> {
+pub(super) trait Item: Copy + Ord + Default + Send + Sync + Into<u128> + 'static {
     fn truncated(bits: u128) -> Self;
 }
 
@@ -90,10 +90,16 @@ pub(super) trait Order: Copy + Sync {
     /// Low bits of an item that already rise along a row.
     const POSITION_BITS: u32;
 
+    fn is_descending(self) -> bool;
     fn item(self, value: Self::Value, position: u32) -> Self::Item;
     fn result(self, item: Self::Item) -> Self::Result;
-    /// Puts back into a sorted row whatever the keys lost.
-    fn restore(self, _row: &[Self::Value], _sorted: &mut [Self::Result]) {}
+    /// Puts back whatever the keys lost, into the places of a sorted row from `first` on.
+    fn restore(self, _row: &[Self::Value], _first: usize, _sorted: &mut [Self::Result]) {}
+
+    #[inline(always)]
+    fn key(self, value: Self::Value) -> <Self::Value as Sortable>::Key {
+        directed(value.key(), self.is_descending())
+    }
 }
 
 #[inline(always)]
@@ -111,8 +117,13 @@ impl<T: Sortable> Order for Values<T> {
     const POSITION_BITS: u32 = 0;
 
     #[inline(always)]
+    fn is_descending(self) -> bool {
+        self.0
+    }
+
+    #[inline(always)]
     fn item(self, value: T, _: u32) -> T::Key {
-        directed(value.key(), self.0)
+        self.key(value)
     }
 
     #[inline(always)]
@@ -121,13 +132,16 @@ impl<T: Sortable> Order for Values<T> {
     }
 
     /// The sort is stable, so the zeros and the NaNs each come in the row's own order.
-    fn restore(self, row: &[T], sorted: &mut [T]) {
-        for key in [T::default().key(), !T::Key::default()] {
-            let start = sorted.partition_point(|&value| self.item(value, 0) < directed(key, self.0));
-            sorted[start..]
-                .iter_mut()
-                .zip(row.iter().filter(|value| value.key() == key))
-                .for_each(|(slot, &value)| *slot = value);
+    fn restore(self, row: &[T], first: usize, sorted: &mut [T]) {
+        for key in [T::default().key(), !T::Key::default()].map(|key| directed(key, self.0)) {
+            let start = sorted.partition_point(|&value| self.key(value) < key);
+            if sorted.get(start).is_none_or(|&value| self.key(value) != key) {
+                continue;
+            }
+            let earlier =
+                if first == 0 { 0 } else { first + start - row.iter().filter(|&&value| self.key(value) < key).count() };
+            let originals = row.iter().filter(|&&value| self.key(value) == key).skip(earlier);
+            sorted[start..].iter_mut().zip(originals).for_each(|(slot, &value)| *slot = value);
         }
     }
 }
@@ -142,8 +156,13 @@ impl<T: Sortable> Order for Positions<T> {
     const POSITION_BITS: u32 = 32;
 
     #[inline(always)]
+    fn is_descending(self) -> bool {
+        self.0
+    }
+
+    #[inline(always)]
     fn item(self, value: T, position: u32) -> T::Pair {
-        T::Pair::truncated(directed(value.key(), self.0).into() << 32 | u128::from(position))
+        T::Pair::truncated(self.key(value).into() << 32 | u128::from(position))
     }
 
     #[inline(always)]

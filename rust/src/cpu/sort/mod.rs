@@ -2,7 +2,10 @@
 
 mod keys;
 mod network;
+#[cfg(target_arch = "x86_64")]
+mod quick;
 mod radix;
+mod select;
 
 use super::isa::with_simd;
 use super::threads::{Shared, share_until, thread_count, with_scratch};
@@ -19,6 +22,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A network does more work for each element the longer its rows are.
 const MAX_NETWORK_BYTES: usize = 4096;
+/// Shorter rows are sorted faster than a few of their places are found.
+const MIN_SELECTION: usize = 192;
 /// Roughly the simple operations for each element.
 const WORK: usize = 16;
 
@@ -27,16 +32,16 @@ const WORK: usize = 16;
 /// The addresses must be those of the rows, and of room for their results.
 pub(super) unsafe fn run(
     rows: Rows,
-    descending: bool,
-    gives_order: bool,
+    (descending, gives_order): (bool, bool),
+    places: Option<&[Range<usize>]>,
     [input, output]: [usize; 2],
     interrupt: Interrupt,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     with_lane!(rows.lane, T => unsafe {
         match gives_order {
-            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(interrupt),
-            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(interrupt),
+            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(places, interrupt),
+            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(places, interrupt),
         }
     })
 }
@@ -49,12 +54,19 @@ struct Sort<O: Order> {
 }
 
 impl<O: Order> Sort<O> {
-    unsafe fn run(&self, interrupt: Interrupt) -> Result<()> {
+    unsafe fn run(&self, places: Option<&[Range<usize>]>, interrupt: Interrupt) -> Result<()> {
         let (Rows { count, len, .. }, size) = (self.rows, size_of::<O::Item>());
         let work = count * len * WORK;
         // SAFETY: each row goes to one thread, which has memory of its own for the items.
         unsafe {
-            if size <= 8 && len * size <= MAX_NETWORK_BYTES && count >= GROUP.max(len / 8) {
+            let fits_network = size <= 8 && len * size <= MAX_NETWORK_BYTES && count >= GROUP.max(len / 8);
+            let is_central = |places: &Range<usize>| places.end > len / 8 && places.start < len - len / 8;
+            if let Some(places) =
+                places.filter(|places| len >= MIN_SELECTION && !(fits_network && places.iter().any(is_central)))
+            {
+                return self.select(places, interrupt);
+            }
+            if fits_network {
                 let network = Network::new(len, size);
                 return share_until(interrupt, count.div_ceil(GROUP), work, |groups| {
                     with_scratch(2 * GROUP * len * size, |scratch| {
@@ -82,6 +94,26 @@ impl<O: Order> Sort<O> {
         }
     }
 
+    unsafe fn select(&self, places: &[Range<usize>], interrupt: Interrupt) -> Result<()> {
+        let Rows { count, len, .. } = self.rows;
+        let rows = |rows: Range<usize>, work: usize| {
+            for (row, wanted) in rows.flat_map(|row| places.iter().map(move |wanted| (row, wanted))) {
+                // SAFETY: each row goes to one thread.
+                let (values, results) = unsafe {
+                    (self.input.part(row * len..(row + 1) * len), self.output.skip(row * len).part_mut(wanted.clone()))
+                };
+                let items = select::select(self.order, values, wanted, work);
+                results.iter_mut().zip(items).for_each(|(result, item)| *result = self.order.result(item));
+                self.order.restore(values, wanted.start, results);
+            }
+        };
+        // Threads share each row, or else the rows.
+        if count < 2 * thread_count() {
+            return (0..count).try_for_each(|row| interrupt().map(|()| rows(row..row + 1, 2 * len)));
+        }
+        share_until(interrupt, count, 2 * count * len, |own| rows(own, 0))
+    }
+
     unsafe fn short_rows(&self, rows: Range<usize>, network: &Network, items: Shared<O::Item>) {
         let len = self.rows.len;
         let (start, count) = (rows.start * len, rows.len() * len);
@@ -107,10 +139,17 @@ impl<O: Order> Sort<O> {
                 has_lost.fetch_or(self.encode(start + part.start, part.start as u32, items.part_mut(part)), Relaxed);
             })?;
             let (arrays, finish) = ([items, items.skip(len)], |at, sorted: &[_]| self.decode(start + at, sorted));
-            match O::POSITION_BITS {
-                0 => radix::sort::<_, 0>(arrays, 0..len, work, &finish, interrupt)?,
-                _ => radix::sort::<_, 32>(arrays, 0..len, work, &finish, interrupt)?,
-            }
+            let by_digits = || match O::POSITION_BITS {
+                0 => radix::sort::<_, 0>(arrays, 0..len, work, &finish, interrupt),
+                _ => radix::sort::<_, 32>(arrays, 0..len, work, &finish, interrupt),
+            };
+            #[cfg(target_arch = "x86_64")]
+            let quickly = (!radix::seems_one_digit(items.part(0..len), O::POSITION_BITS))
+                .then(|| quick::sort(arrays, len, work, &finish, interrupt))
+                .flatten();
+            #[cfg(not(target_arch = "x86_64"))]
+            let quickly = None;
+            quickly.unwrap_or_else(by_digits)?;
             if has_lost.into_inner() {
                 self.restore(row);
             }
@@ -151,6 +190,6 @@ impl<O: Order> Sort<O> {
     unsafe fn restore(&self, row: usize) {
         let range = row * self.rows.len..(row + 1) * self.rows.len;
         // SAFETY: as above.
-        unsafe { self.order.restore(self.input.part(range.clone()), self.output.part_mut(range)) }
+        unsafe { self.order.restore(self.input.part(range.clone()), 0, self.output.part_mut(range)) }
     }
 }

@@ -103,6 +103,13 @@ fn extremes<I: Item>(items: &[I]) -> (I, I) {
     )
 }
 
+/// Whether the keys of a sample differ so little that a single pass would sort them.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn seems_one_digit<I: Item>(items: &[I], position_bits: u32) -> bool {
+    let keys = || items.iter().step_by(items.len() / 31 + 1).map(|&item| item.into() >> position_bits);
+    position_bits > 0 && keys().max().zip(keys().min()).is_some_and(|(greatest, least)| greatest - least < BINS as u128)
+}
+
 /// Calls `finish` with the start and the sorted items of parts that make up the range. With no `work` it keeps to this
 /// thread.
 ///

@@ -27,7 +27,9 @@ pub(super) fn paged(plan: &Plan, page: usize) -> Result<Plan> {
             Step::Fused(ref kernel) => pager.kernel(kernel.clone())?,
             _ if pager.fits(step) => pager.push(step.clone()),
             Step::Scan { op, input, output } => pager.scan(op, input, output)?,
-            Step::Sort { descending, gives_order: true, input, output } => pager.argsort(descending, input, output)?,
+            Step::Sort { descending, gives_order: true, input, output, .. } => {
+                pager.argsort(descending, input, output)?
+            }
             Step::Scatter { op, table, indices, updates } => pager.scatter(op, table, indices, updates)?,
             // The target has this step only for operands that lie in their buffers' first pages.
             Step::Attention(_) => pager.push(step.clone()),

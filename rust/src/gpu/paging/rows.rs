@@ -59,7 +59,7 @@ impl Pager {
     /// pairs in turn. That is stable, and done after as many rounds as there are blocks.
     pub(super) fn argsort(&mut self, descending: bool, input: Rows, output: BufferId) -> Result<()> {
         let (Rows { size, len, .. }, sort) =
-            (input, |input, output| Step::Sort { descending, gives_order: true, input, output });
+            (input, |input, output| Step::Sort { descending, gives_order: true, places: None, input, output });
         if len * size <= self.page {
             return self.by_rows(input, output, 4, sort);
         }

@@ -1,0 +1,44 @@
+//! The rest of a contraction's kernel, which runs on each block's product while that is in cache.
+
+use crate::cpu::grid::with_a_buffer_for_each_walk;
+use crate::cpu::nest::Nest;
+use crate::cpu::program::{Addresses, Cursor};
+use crate::kernel::{Access, BufferId, Instr, Kernel};
+use crate::view::View;
+
+/// The kernel on a block of these extents, loading its product from scratch memory that has these strides.
+pub(super) fn on_block(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nest {
+    let outer = kernel.outer;
+    let mut epilogue = Kernel { shape: extents[..outer].into(), ..with_a_buffer_for_each_walk(kernel) };
+    for view in epilogue.views_mut() {
+        *view = View::new(extents[..outer].into(), view.strides()[..outer].into(), view.offset(), None);
+    }
+    for value in epilogue.values.iter_mut().filter(|value| matches!(value.instr, Instr::Product(..))) {
+        let view = View::new(extents[..outer].into(), strides[..outer].into(), 0, None);
+        value.instr = Instr::Load(Access { buffer: BufferId::MAX, size: value.lane.size(), view });
+    }
+    Nest::new(epilogue)
+}
+
+/// The epilogue's cursors over the whole kernel.
+pub(super) struct Cursors {
+    all: Vec<Cursor>,
+    product: usize,
+}
+
+impl Cursors {
+    pub fn new(kernel: &Kernel) -> Cursors {
+        let (product, _) = kernel.product().expect("only contractions come here");
+        let before = kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count();
+        Cursors { all: Cursor::all(kernel), product: kernel.stores.len() + before }
+    }
+
+    /// Where they start for the block at an origin, whose product is at this address.
+    pub fn at(&self, buffers: &[usize], origin: &[i64], product: usize) -> Addresses {
+        let starts = Cursor::starts(&self.all, buffers);
+        let mut addresses =
+            Addresses::from_iter(self.all.iter().zip(starts).map(|(cursor, start)| cursor.at(start, origin)));
+        addresses[self.product] = product;
+        addresses
+    }
+}
