@@ -39,6 +39,7 @@ fuzz: with-torch build
 	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 $(BIN)/pytest --numprocesses auto \
 		tests/test_edge_inputs.py tests/test_jit_properties.py tests/test_jit_programs.py tests/test_flat_memory.py
 	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
+	cd tests && RGTENSOR_MACHINE_CODE=all $(abspath $(BIN))/python -m fuzz CPU 200000 100000
 	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
 	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log
 	VALGRIND_ALL=1 $(BIN)/pytest tests/test_under_valgrind.py
@@ -62,8 +63,10 @@ bench: $(VENV)/.peers build
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/run.py $(ARGS)
 
 bench-all: bench
+	cd benches && $(abspath $(BIN))/python -m long_tail
 	$(BIN)/python benches/host.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
 	$(BIN)/python benches/models.py
+	$(BIN)/python benches/decoding.py
 	$(BIN)/python benches/scaling.py
 	$(BIN)/python benches/ranks.py

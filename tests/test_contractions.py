@@ -47,7 +47,7 @@ def test_narrow_integers_multiply_exactly_over_their_whole_range(rng, dtypes, si
         assert_same(x.cast("int32") @ y.cast("int32"), right)
 
 
-@pytest.mark.parametrize("sizes", [(7, 16, 32), (16, 49, 33), (33, 17, 70), (70, 130, 2101)])
+@pytest.mark.parametrize("sizes", [(7, 16, 32), (16, 49, 33), (33, 17, 70), (70, 130, 2101), (19, 1100, 777)])
 def test_bfloat16_in_pairs(rng, sizes):
     m, n, k = sizes
     a, b = whole(rng, (m, k), ml_dtypes.bfloat16), whole(rng, (k, n), ml_dtypes.bfloat16)

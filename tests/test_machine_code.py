@@ -7,9 +7,9 @@ import pytest
 from processes import run_python
 from rgtensor import Tensor
 
-UNARY = "exp exp2 expm1 log log2 log1p sin cos tan atan tanh sigmoid erf sqrt rsqrt floor round abs".split()
-BINARY = "add sub mul div pow maximum __floordiv__ __mod__ __lt__".split()
-DTYPES = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 uint32 int64 uint64 bool".split()
+UNARY = "exp exp2 expm1 log log2 log1p sin cos tan atan tanh sigmoid erf sqrt rsqrt floor round abs"
+BINARY = "add sub mul div pow maximum __floordiv__ __mod__ fmod __lt__"
+DTYPES = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 uint32 int64 uint64 bool"
 
 
 def results():
@@ -17,14 +17,14 @@ def results():
     ordinary = rng.normal(size=(37, 67)) * 10.0 ** rng.integers(-3, 3, (37, 67))
     rare = rng.choice([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 1e-310, 3e9, -1e30, 1e300], ordinary.shape)
     for kind, array in [("ordinary", ordinary), ("rare", np.where(rng.random(rare.shape) < 0.2, rare, ordinary))]:
-        for dtype in DTYPES:
+        for dtype in DTYPES.split():
             x = Tensor(array).cast(dtype).realize()
             y = x.flip(0).T.contiguous().realize().T
-            yield from ((f"{kind} {dtype} to {other}", x.cast(other)) for other in DTYPES)
+            yield from ((f"{kind} {dtype} to {other}", x.cast(other)) for other in DTYPES.split())
             if dtype != "bool":
-                yield from ((f"{kind} {dtype} {name}", getattr(x, name)(y)) for name in BINARY)
+                yield from ((f"{kind} {dtype} {name}", getattr(x, name)(y)) for name in BINARY.split())
             if "float" in dtype:
-                yield from ((f"{kind} {dtype} {name}", getattr(x, name)()) for name in UNARY)
+                yield from ((f"{kind} {dtype} {name}", getattr(x, name)()) for name in UNARY.split())
 
 
 def print_digests():
@@ -44,4 +44,4 @@ def test_each_element_has_the_bits_that_the_interpreter_gives():
 
 @pytest.mark.parametrize("first", [0, 200])
 def test_random_programs_agree_with_numpy_when_every_kernel_is_compiled(first):
-    run_python("-m", "fuzz", "CPU", str(first), str(first + 200), RGTENSOR_MACHINE_CODE="all")
+    run_python("-m", "fuzz", "CPU", str(first), "200", RGTENSOR_MACHINE_CODE="all")

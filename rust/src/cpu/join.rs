@@ -1,12 +1,14 @@
 //! Runs the kernels that fill parts of one buffer together, a slice of it at a time. One after another, each narrow part
 //! would fetch cache lines that the others had just written.
 
+use super::ahead;
 use super::grid::with_a_buffer_for_each_walk;
+use super::isa::prefetch_far;
 use super::nest::Nest;
 use super::program::Cursor;
 use super::threads::{share_until, with_scratch};
 use crate::error::Result;
-use crate::kernel::{Arguments, Instr, Kernel, Step};
+use crate::kernel::{Access, Arguments, Instr, Kernel, Step};
 use crate::view::{Ints, View};
 
 const SLICE_BYTES: i64 = 64 << 10;
@@ -51,6 +53,8 @@ fn first_rows(kernel: &Kernel, count: i64) -> Nest {
 pub(super) struct Join {
     /// For each kernel, its cursors and its nests for a whole slice and for a short last one.
     parts: Vec<(Vec<Cursor>, Nest, Option<Nest>)>,
+    /// The largest kernel's cursors, with their cache lines in a slice. The others mostly use the same lines, sparsely.
+    wanted: Vec<(Cursor, Vec<i32>)>,
     count: i64,
     per_slice: i64,
     work: usize,
@@ -66,7 +70,19 @@ impl Join {
             let last = (count % per_slice > 0).then(|| first_rows(kernel, count % per_slice));
             (Cursor::all(kernel), first_rows(kernel, per_slice), last)
         };
-        Join { parts: steps.iter().map(part).collect(), count, per_slice, work: (count * bytes) as usize }
+        let kernels = steps.iter().filter_map(|step| if let Step::Fused(kernel) = step { Some(kernel) } else { None });
+        let largest = kernels.max_by_key(|kernel| kernel.rows()).expect("there are several");
+        let extents = Ints::from_iter([per_slice].into_iter().chain(largest.shape[1..].iter().copied()));
+        let wanted = |access: &Access| {
+            (Cursor::new(Some(access.buffer), access.size, &access.view), ahead::lines(access, &extents))
+        };
+        Join {
+            wanted: largest.accesses().map(wanted).collect(),
+            parts: steps.iter().map(part).collect(),
+            count,
+            per_slice,
+            work: (count * bytes) as usize,
+        }
     }
 
     /// # Safety
@@ -78,6 +94,10 @@ impl Join {
         share_until(interrupt, (self.count as usize).div_ceil(self.per_slice as usize), self.work, |slices| {
             with_scratch(scratch_bytes, |scratch| {
                 for first in slices.map(|slice| slice as i64 * self.per_slice) {
+                    for (cursor, lines) in &self.wanted {
+                        let start = cursor.at(Cursor::starts(std::slice::from_ref(cursor), buffers)[0], &[first]);
+                        lines.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+                    }
                     for (cursors, whole, last) in &self.parts {
                         let (mut starts, origin) = (Cursor::starts(cursors, buffers), Ints::from_elem(first, 1));
                         starts.iter_mut().zip(cursors).for_each(|(start, cursor)| *start = cursor.at(*start, &origin));

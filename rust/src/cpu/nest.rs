@@ -7,8 +7,8 @@ use super::threads::{share_until, with_scratch};
 use crate::error::{Result, ensure};
 use crate::kernel::{Arguments, Instr, Kernel};
 use crate::scalar::BinaryOp;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 const VARIABLE: &str = "RGTENSOR_MACHINE_CODE";
 /// With fewer elements, writing code takes longer than hundreds of runs would gain.
@@ -43,7 +43,7 @@ fn wants_code(kernel: &Kernel) -> bool {
 
 pub struct Nest {
     pub(super) cursors: Vec<Cursor>,
-    code: Option<MachineCode>,
+    code: Option<Arc<MachineCode>>,
     /// Absent where the code serves for all values.
     interpreter: Option<Interpreter>,
     work: usize,
@@ -63,7 +63,7 @@ impl Nest {
         Nest {
             cursors: Cursor::all(&kernel),
             work: operations.saturating_mul(elements as usize),
-            interpreter: code.as_ref().is_none_or(MachineCode::may_decline).then(|| Interpreter::new(kernel)),
+            interpreter: code.as_deref().is_none_or(MachineCode::may_decline).then(|| Interpreter::new(kernel)),
             code,
         }
     }
@@ -79,7 +79,7 @@ impl Nest {
 
     pub fn scratch_bytes(&self) -> usize {
         let interpreted = self.interpreter.as_ref().map_or(0, |interpreter| interpreter.scratch_bytes);
-        self.code.as_ref().map_or(0, MachineCode::scratch_bytes).max(interpreted)
+        self.code.as_deref().map_or(0, MachineCode::scratch_bytes).max(interpreted)
     }
 
     /// # Safety

@@ -6,7 +6,7 @@ use std::ops::Range;
 pub(super) enum MachineCode {}
 
 impl MachineCode {
-    pub fn new(_: &Kernel) -> Option<MachineCode> {
+    pub fn new(_: &Kernel) -> Option<std::sync::Arc<MachineCode>> {
         None
     }
 

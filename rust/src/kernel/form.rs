@@ -103,7 +103,7 @@ pub struct Value {
     pub lane: Lane,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Store {
     /// Never masked.
     pub access: Access,
@@ -115,7 +115,7 @@ pub struct Store {
 /// The first `outer` axes are independent of each other, and reductions run over the rest, the inner axes. A value that
 /// depends on the inner axes exists once for each element; any other exists once for each row. Element values may use
 /// row values, so softmax and layer norm are one kernel each.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub shape: Ints,
     pub outer: usize,

@@ -219,15 +219,24 @@ impl<'a> Sides<'a> {
     fn tiled_block(&self, block: &mut [i64]) {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
         let per_word = self.multiplier.per_word();
+        let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
+        let packed_room = (second_cache_bytes() / 2).min(MAX_PACKED_BYTES) / element_size;
+        // With few rows, packing takes much of the time. A block that is wide and shallow reads its source in long runs.
+        let widest = (3 * RESULT_BYTES / element_size / m).min(2 * MAX_COLUMNS).min(n);
+        let has_long_runs = matches!(self.columns[..], [axis] if self.operands[1].view.strides()[axis] == 1);
+        if has_long_runs && widest >= MAX_COLUMNS / 2 && widest * size(shape, &self.depth) > 2 * packed_room * per_word
+        {
+            cut(shape, &self.depth, (packed_room / widest / 16).max(2) * 16 * per_word, 16 * per_word, block);
+            let share = n * batch / (2 * thread_count() as i64);
+            cut(shape, &self.columns, widest.min(share).max(2 * panel), panel, block);
+            cut(shape, &self.rows, m, 1, block);
+            return;
+        }
         let is_whole = cut(shape, &self.depth, MAX_DEPTH * per_word, per_word, block) == size(shape, &self.depth);
         let depth = size(&self.in_words(block), &self.depth);
         // Enough blocks for the threads to finish together.
-        let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
         let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
-        let budget = ((second_cache_bytes() / 2).min(MAX_PACKED_BYTES) / element_size / depth)
-            .min(MAX_COLUMNS)
-            .min(n / (wanted / BLOCKS_PER_THREAD).max(1))
-            .max(2 * panel);
+        let budget = (packed_room / depth).min(MAX_COLUMNS).min(n / (wanted / BLOCKS_PER_THREAD).max(1)).max(2 * panel);
         let columns = cut(shape, &self.columns, budget, panel, block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
         let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES };

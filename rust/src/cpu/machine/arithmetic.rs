@@ -1,6 +1,6 @@
 //! A kernel's primitives as instructions. Each gives what [`Arithmetic`](crate::scalar::Arithmetic) does.
 
-use super::code::{Code, Id};
+use super::code::{Code, Id, Node};
 use super::opcodes as x86;
 use crate::scalar::BinaryOp::{self, *};
 use crate::scalar::{Lane, UnaryOp};
@@ -123,6 +123,34 @@ impl Code {
         let taken = self.binary(Mul, lane, quotient, b);
         let remainder = self.binary(Sub, lane, a, taken);
         self.select(by_zero, size, zero, remainder)
+    }
+
+    /// Of floats. The multiply-add is exact, and the quotient at most 1 too large, while floats can hold it.
+    pub fn remainder(&mut self, op: BinaryOp, lane: Lane, a: Id, b: Id, active: usize) -> Id {
+        let (size, zero) = (lane.size(), self.splat(0, lane.size()));
+        let [dividend, divisor] = [a, b].map(|x| self.unary(UnaryOp::Abs, lane, x));
+        let ratio = self.binary(FDiv, lane, dividend, divisor);
+        let [limit, infinity] =
+            [if size == 8 { 2f64.powi(52) } else { 2f64.powi(23) }, f64::INFINITY].map(|x| self.float(x, size));
+        let (is_small, is_finite) =
+            (self.compare(CmpLt, lane, ratio, limit), self.compare(CmpLt, lane, divisor, infinity));
+        let is_usual = self.combine_masks(And, is_small, is_finite);
+        let is_rare = self.inverse(is_usual);
+        self.decline_if(is_rare, active);
+
+        let (whole, negated) = (self.unary(UnaryOp::Trunc, lane, ratio), self.unary(UnaryOp::Neg, lane, divisor));
+        let left = self.push(Node::MulAdd([whole, negated, dividend], size));
+        let (is_short, restored) = (self.compare(CmpLt, lane, left, zero), self.binary(Add, lane, left, divisor));
+        let mut left = self.select(is_short, size, restored, left);
+        if op == FloorMod {
+            let [a_is_negative, b_is_negative] = [a, b].map(|x| self.compare(CmpLt, lane, x, zero));
+            let (differ, is_some) =
+                (self.combine_masks(Xor, a_is_negative, b_is_negative), self.compare(CmpLt, lane, zero, left));
+            let (wraps, rest) = (self.combine_masks(And, differ, is_some), self.binary(Sub, lane, divisor, left));
+            left = self.select(wraps, size, rest, left);
+        }
+        let sign = self.apply_bits(x86::and(size), size, if op == FloorMod { b } else { a }, 1 << (8 * size - 1));
+        self.apply(x86::or(size), size, left, sign)
     }
 
     /// Combines all lanes as a tree, and gives the total in each.

@@ -17,6 +17,7 @@ use crate::view::{Ints, View};
 /// Arrays of at least this many bytes are asked for this far ahead. The processor's own guess stops at each page.
 const MIN_STREAM: i64 = 256 << 10;
 const AHEAD: i64 = 2048;
+const MAX_SHORT_COLUMN: i64 = 256;
 
 /// Where one vector is, past where the open loops are.
 #[derive(Clone)]
@@ -147,6 +148,14 @@ impl<'a> Context<'a> {
             |axis: &usize| (axis + 1..self.plan.kernel.outer).any(|axis| self.extents[axis] < view.shape()[axis]);
         let next_rows = crossing.filter(is_cut).map(|axis| self.plan.step(axis) * view.strides()[axis] * *size as i64);
         let distance = distance.or(next_rows);
+        // A short walk down columns ends before anything that it asked for arrives. So it asks for the next walk but one.
+        let is_short = !self.plan.is_along_rows() && (2..=MAX_SHORT_COLUMN).contains(&self.plan.kernel.row_len());
+        let has_many_walks = |&axis: &usize| is_short && view.shape()[axis] >= 16 * self.plan.step(axis);
+        let across_columns = self
+            .plan
+            .vector_axis()
+            .filter(has_many_walks)
+            .map(|axis| 2 * self.plan.step(axis) * view.strides()[axis] * *size as i64);
         let each_trip = (points.len() * self.plan.lanes * size) as i64;
         for point in points {
             let (lanes, address) = (point.lane_offsets(view.strides()), self.elements(cursor, point).address);
@@ -155,7 +164,9 @@ impl<'a> Context<'a> {
                 continue;
             }
             let stride = self.code.stride_of(address);
-            let distance = distance.unwrap_or(stride * (AHEAD / each_trip.max(stride.abs().min(AHEAD / 8))).max(1));
+            let distance = distance
+                .or(across_columns.filter(|_| stride.abs() >= 2 * AHEAD))
+                .unwrap_or(stride * (AHEAD / each_trip.max(stride.abs().min(AHEAD / 8))).max(1));
             let mut last = None;
             for lane in lanes.into_iter().map(|lane| lane * *size as i64).filter(|_| stride != 0) {
                 let is_new_line = last.is_none_or(|last: i64| (lane - last).abs() >= 64);
@@ -277,6 +288,9 @@ impl<'a> Context<'a> {
             (Instr::Binary(..), &[a, b, addend]) => code.push(Node::MulAdd([a, b, addend], size)),
             (&Instr::Binary(op, ..), &[a, b]) if is_division(op) && !lane.is_float() => {
                 code.divide(op, lane, a, b, active)
+            }
+            (&Instr::Binary(op @ (BinaryOp::FloorMod | BinaryOp::CMod), ..), &[a, b]) => {
+                code.remainder(op, lane, a, b, active)
             }
             (&Instr::Binary(op, first, _), &[a, b]) => code.binary(op, values[first].lane, a, b),
             (Instr::Select(..), &[condition, a, b]) => {

@@ -19,15 +19,22 @@ mod trace;
 mod usage;
 
 use super::ahead;
-use super::grid::{Grid, overlapping_axes};
+use super::grid::{Grid, overlapping_axes, with_a_buffer_for_each_walk};
 use super::isa::{Isa, prefetch_far};
 use super::program::Cursor;
 use super::threads::CacheLine;
 use crate::kernel::{Access, Instr, Kernel};
 use crate::view::Ints;
 use code::{Node, Origin};
+use lru::LruCache;
 use plan::Plan;
+use rustc_hash::FxBuildHasher;
+use std::cell::RefCell;
+use std::num::NonZero;
 use std::ops::Range;
+use std::sync::Arc;
+
+const REMEMBERED: NonZero<usize> = NonZero::new(256).unwrap();
 
 /// The code for one shape of tile.
 struct Function {
@@ -88,7 +95,17 @@ fn only_gathers_rows(kernel: &Kernel) -> bool {
 }
 
 impl MachineCode {
-    pub fn new(kernel: &Kernel) -> Option<MachineCode> {
+    /// A model's layers have the same kernels over different buffers, and share their code.
+    pub fn new(kernel: &Kernel) -> Option<Arc<MachineCode>> {
+        type Recent = LruCache<Kernel, Option<Arc<MachineCode>>, FxBuildHasher>;
+        thread_local!(static RECENT: RefCell<Recent> = LruCache::with_hasher(REMEMBERED, FxBuildHasher).into());
+        let kernel = with_a_buffer_for_each_walk(kernel);
+        RECENT.with_borrow_mut(|recent| {
+            recent.get_or_insert_ref(&kernel, || MachineCode::write(&kernel).map(Arc::new)).clone()
+        })
+    }
+
+    fn write(kernel: &Kernel) -> Option<MachineCode> {
         if Isa::current() == Isa::Portable || only_gathers_rows(kernel) {
             return None;
         }

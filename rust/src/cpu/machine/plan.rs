@@ -68,8 +68,10 @@ impl Plan {
         let view = kernel.heaviest();
         let (outer, inner) = (view.by_stride(0..kernel.outer), view.by_stride(kernel.outer..view.rank()));
         let kernel = kernel.arranged(&outer, &inner);
-        let is_wide =
-            |value: &Value| value.lane.size() == 8 || matches!(value.instr, Instr::Binary(op, ..) if is_division(op));
+        let is_wide = |value: &Value| {
+            value.lane.size() == 8
+                || matches!(value.instr, Instr::Binary(op, ..) if is_division(op) && !value.lane.is_float())
+        };
         let lanes = if is_avx512 { 16 } else { 8 } >> u32::from(kernel.values.iter().any(is_wide));
         let ones = Ints::from_elem(1, kernel.shape.len());
         let order = (0..ones.len()).collect();
