@@ -60,8 +60,8 @@ impl Patch {
             }
             _ => (columns, matrix(extents, &sides.columns, &sides.rows, rows), rows * columns),
         };
-        let packed_len =
-            depth * if sides.method() == Method::Tiles { columns.next_multiple_of(panel) } else { columns };
+        let room = columns.next_multiple_of(panel).max(spread_pitch(columns as i64));
+        let packed_len = depth * if sides.method() == Method::Tiles { room } else { columns };
         let copy_len = if sides.copies_direct() { spread_pitch(rows as i64) * spread_pitch(depth as i64) } else { 0 };
         let slab = |depth: &Ints| Slab::new(sides, &depth.iter().zip(extents).map(|(a, b)| a * b).collect::<Ints>());
         Patch {
@@ -100,7 +100,7 @@ impl Slab {
         let mut pack = Packing::default();
         let (packed_steps, filled, room) = match (sides.method(), &long[..]) {
             // Panels of one axis are packed one after another, so that the multiply reads memory in order.
-            (Method::Tiles, &[axis]) => {
+            (Method::Tiles, &[axis]) if !sides.packs_by_lines() => {
                 let (panel_len, whole) = (depth as usize * panel, columns / panel);
                 for (first, count, width) in [(0, whole, panel), (whole, 1, columns % panel)] {
                     let mut axes = packing(panel);
@@ -115,7 +115,8 @@ impl Slab {
                 ((panel / lanes, panel_len / lanes), whole * panel, columns.next_multiple_of(panel))
             }
             (Method::Tiles, _) => {
-                let pitch = columns.next_multiple_of(lanes);
+                let pitch =
+                    if sides.packs_by_lines() { spread_pitch(columns as i64) } else { columns.next_multiple_of(lanes) };
                 pack.add(packing(pitch), word_axis, dtypes(1), (0, 0));
                 ((pitch / lanes, panel / lanes), 0, pitch)
             }

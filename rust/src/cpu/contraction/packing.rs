@@ -9,14 +9,14 @@ use crate::scalar::Lane;
 use crate::view::View;
 
 enum Mover {
-    Same(Transfer),
+    Same(Box<Transfer>),
     Converting(Box<Nest>),
 }
 
 impl Mover {
     fn new(axes: Axes, [from, to]: [DType; 2]) -> Mover {
         if from.size() >= 4 {
-            return Mover::Same(Transfer::in_source_order(axes, Mode::Copy(from.size(), from.size())));
+            return Mover::Same(Transfer::in_source_order(axes, Mode::Copy(from.size(), from.size())).into());
         }
         let each = |field: fn(&Axis) -> isize| axes.iter().map(|axis| field(axis) as i64).collect();
         let access = |buffer, dtype: DType, stride| Access {

@@ -179,6 +179,14 @@ impl<'a> Sides<'a> {
         multiply + pack + store + copy
     }
 
+    /// Whether the packed operand keeps its source's lines whole. Where the multiply is brief, it matters more that narrow
+    /// elements are read in order than that panels are.
+    pub fn packs_by_lines(&self) -> bool {
+        let has_lines = self.columns.last().is_some_and(|&axis| self.operands[1].view.strides()[axis] == 1);
+        let is_brief = self.multiplier.takes_matrices() || size(&self.kernel.shape, &self.rows) <= 8 * ROWS as i64;
+        self.operands[1].size < 4 && has_lines && is_brief
+    }
+
     /// Whether each block of the direct operand is copied: to convert it, to make it a matrix, or because steps this long along the depth
     /// crowd into a few cache sets.
     pub fn copies_direct(&self) -> bool {

@@ -132,7 +132,7 @@ fn of_products(kernel: &mut Kernel, x: &[ValueId]) -> Vec<ValueId> {
 
 /// An odd number of cache lines, so that streams this far apart use different cache sets.
 fn staggered(len: i64) -> i64 {
-    ((len + 15) / 16 | 1) * 16
+    (((len + 15) / 16) | 1) * 16
 }
 
 /// The product alone over a block, from buffers 0 and 1 at its origin into buffer 2.

@@ -291,7 +291,7 @@ impl Plan {
     /// Whether a view is contiguous along this axis, and far from it along the last.
     pub fn crosses(&self, view: &View, axis: usize) -> bool {
         view.strides()[axis] == 1
-            && view.shape()[axis] >= 8
+            && view.shape()[axis].min(view.shape()[self.kernel.outer - 1]) >= 8
             && view.strides()[self.kernel.outer - 1].abs() > 16
             && 8 * footprint(view) > self.kernel.rows()
     }

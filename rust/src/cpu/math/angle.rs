@@ -6,6 +6,7 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 /// [`wave`] is accurate up to these sizes.
 pub const MAX_ANGLES: (f32, f64) = (1e6, 1e11);
 
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub fn is_huge<L: Lanes>(x: Real<L>) -> L::Mask {
     x.abs().exceeds(Real::<L>::either(MAX_ANGLES.0.into(), MAX_ANGLES.1))

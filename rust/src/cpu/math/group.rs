@@ -158,6 +158,7 @@ pub fn map<S: Simd, T: Float, const N: usize>(
         let batch = map_batch(
             each!(operand => from[operand][first..].first_chunk().unwrap_or(&padded[operand])),
             #[inline(always)]
+            #[expect(clippy::redundant_closure, reason = "a call through a reference need not be inlined")]
             |operands| function(operands),
         );
         match results.first_chunk_mut() {

@@ -7,11 +7,13 @@ mod group;
 mod logarithm;
 mod real;
 
-pub(super) use angle::{MAX_ANGLES, is_huge};
+pub(super) use angle::MAX_ANGLES;
 pub(super) use exponential::decay;
 pub(super) use group::{BATCH, Group, LANES, map, map_batch};
 pub(super) use logarithm::pow;
-pub(super) use real::{Lanes, Primitive, Real};
+pub(super) use real::{Lanes, Real};
+#[cfg(target_arch = "x86_64")]
+pub(super) use {angle::is_huge, real::Primitive};
 
 use crate::scalar::UnaryOp;
 

@@ -33,6 +33,18 @@ trait Vector: Copy {
     /// Writes the lanes below the pivot from `low` up, and the others from `high` down, and counts the former. It may write
     /// a vector's worth at each.
     unsafe fn split(self, pivot: Self, low: *mut Self::Item, high: *mut Self::Item) -> usize;
+
+    /// As `split`, of fewer items than two vectors hold. It writes nothing else.
+    #[inline(always)]
+    unsafe fn split_few(items: &[Self::Item], pivot: Self::Item, to: *mut Self::Item) -> usize {
+        let (mut low, mut high) = (0, items.len());
+        for &item in items {
+            // SAFETY: the caller vouches for as much room as there are items.
+            unsafe { (*to.add(low), *to.add(high - 1)) = (item, item) };
+            (low, high) = (low + usize::from(item < pivot), high - usize::from(item >= pivot));
+        }
+        low
+    }
 }
 
 /// The lanes whose numbers have a bit.
@@ -89,8 +101,25 @@ macro_rules! avx512 {
                 let is_low = $less(self.0, pivot.0);
                 let lows = is_low.count_ones() as usize;
                 low.cast::<__m512i>().write_unaligned($compress(is_low, self.0));
-                Self($compress(!is_low, self.0)).store_first(high.sub(Self::LANES - lows), Self::LANES - lows);
+                let highs = Self($compress(!is_low, self.0)).exchanged(Self::LANES - 1);
+                high.sub(Self::LANES).cast::<Self>().write_unaligned(highs);
                 lows
+            }
+
+            #[inline(always)]
+            unsafe fn split_few(items: &[$item], pivot: $item, to: *mut $item) -> usize {
+                let (mut low, mut high) = (0, items.len());
+                for first in [0, Self::LANES] {
+                    // The lanes past the items are high, and come last.
+                    let count = items.len().saturating_sub(first).min(Self::LANES);
+                    let vector = Self::load_first(items.as_ptr().wrapping_add(first), count).0;
+                    let is_low = $less(vector, Self::splat(pivot).0);
+                    let lows = is_low.count_ones() as usize;
+                    Self($compress(is_low, vector)).store_first(to.add(low), lows);
+                    (low, high) = (low + lows, high - (count - lows));
+                    Self($compress(!is_low, vector)).store_first(to.add(high), count - lows);
+                }
+                low
             }
         }
     };
@@ -204,7 +233,6 @@ impl Vector for Avx2Words {
 
 /// Orders each item with the one whose place differs in the bits `PARTNER`, which are one bit or all up to one.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the vectors in registers")]
 unsafe fn stage<V: Vector, const N: usize, const PARTNER: usize>(vectors: &mut [V; N]) {
     let (among_lanes, among_vectors) = (PARTNER % V::LANES, PARTNER / V::LANES);
     for at in 0..N {
@@ -223,7 +251,7 @@ unsafe fn stage<V: Vector, const N: usize, const PARTNER: usize>(vectors: &mut [
 
 /// Sorts up to `N` vectors' worth of items.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "as above")]
+#[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the vectors in registers")]
 unsafe fn network<V: Vector, const N: usize>(items: *mut V::Item, len: usize) {
     // SAFETY: only the items that there are are read and written.
     unsafe {
@@ -234,7 +262,7 @@ unsafe fn network<V: Vector, const N: usize>(items: *mut V::Item, len: usize) {
         }
         macro_rules! merges {
             ($($mirror:literal $($later:literal)*;)*) => {$(
-                if $mirror < N * V::LANES {
+                if $mirror < N.next_power_of_two() * V::LANES {
                     stage::<V, N, $mirror>(&mut vectors);
                     $(stage::<V, N, $later>(&mut vectors);)*
                 }
@@ -254,18 +282,15 @@ unsafe fn partition<V: Vector>(from: *const V::Item, to: *mut V::Item, len: usiz
     unsafe {
         let (mut low, mut high, mut at, pivots) = (0, len, 0, V::splat(pivot));
         while at + 2 * V::LANES <= len {
-            prefetch(from.add(at) as usize + AHEAD);
-            prefetch(to.add(low) as usize + AHEAD / 2);
-            prefetch((to.add(high) as usize).wrapping_sub(AHEAD / 2));
+            if len * size_of::<V::Item>() > 8 * AHEAD {
+                prefetch(from.add(at) as usize + AHEAD);
+                prefetch(to.add(low) as usize + AHEAD / 2);
+                prefetch((to.add(high) as usize).wrapping_sub(AHEAD / 2));
+            }
             let lows = from.add(at).cast::<V>().read_unaligned().split(pivots, to.add(low), to.add(high));
             (low, high, at) = (low + lows, high - (V::LANES - lows), at + V::LANES);
         }
-        for at in at..len {
-            let item = *from.add(at);
-            (*to.add(low), *to.add(high - 1)) = (item, item);
-            (low, high) = (low + usize::from(item < pivot), high - usize::from(item >= pivot));
-        }
-        low
+        low + V::split_few(std::slice::from_raw_parts(from.add(at), len - at), pivot, to.add(low))
     }
 }
 
@@ -293,7 +318,8 @@ unsafe fn advance<V: Vector>(
             match len.div_ceil(V::LANES) {
                 ..=2 => network::<V, 2>(from, len),
                 3..=4 => network::<V, 4>(from, len),
-                5..=8 => network::<V, 8>(from, len),
+                5..=6 => network::<V, 6>(from, len),
+                7..=8 => network::<V, 8>(from, len),
                 _ => items.part_mut(range.clone()).sort_unstable(),
             }
             return finish(range.start, items.part(range));
