@@ -118,3 +118,10 @@ def test_what_follows_a_product_may_read_one_tensor_in_two_ways(rng):
     a, b, c = whole(rng, (3, 90, 400)), whole(rng, (3, 400, 70)), whole(rng, (3, 90, 70))
     extra = Tensor(c)
     assert_same(Tensor(a) @ Tensor(b) + extra + 3 * extra[:1] + 9 * extra.flip(0), a @ b + c + 3 * c[:1] + 9 * c[::-1])
+
+
+def test_the_padding_of_bytes_is_stored_as_bytes(rng):
+    images, filters = (Tensor(whole(rng, shape, "int8")) for shape in [(1, 16, 30, 30), (8, 16, 3, 3)])
+    GlobalCounters.reset()
+    images.conv2d(filters, padding=1, dtype="int32").realize()
+    assert GlobalCounters.global_mem < 4 * 16 * 32 * 32 + 4 * 8 * 30 * 30

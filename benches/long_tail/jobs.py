@@ -28,7 +28,7 @@ def prepare(library: str, name: str) -> Callable[[], list[Any]]:
         results = _listed(workload.ours(*(x.permute(spec.axes()) for x, spec in zip(tensors, workload.inputs))))
         # As in PyTorch, the results keep the first input's layout.
         layout = workload.inputs[0].layout
-        return [result.permute(layout) for result in results] if layout else results
+        return [result.permute(layout).contiguous() for result in results] if layout else results
 
     tensors = [Tensor(_exact(tensor)).cast(spec.dtype).realize() for tensor, spec in zip(stored, workload.inputs)]
     return lambda: ours(*tensors)

@@ -41,6 +41,12 @@ fn is_in_memory(node: &UOp) -> bool {
 
 /// A narrow factor is better widened as it is read, if it is in memory anyway or can be multiplied as it is.
 fn unwidened(factor: UOp, target: Target) -> Result<UOp> {
+    // Padding is stored, and may as well be narrow.
+    if let (Op::View(padded), [values]) = (factor.op(), factor.src())
+        && matches!(values.op(), Op::Cast(_))
+    {
+        return unwidened(values.clone(), target)?.view(View::clone(padded));
+    }
     let (&Op::Cast(wide), [source]) = (factor.op(), factor.src()) else { return Ok(factor) };
     let stays = match source.dtype() {
         narrow if wide.size() != 4 || narrow.size() >= 4 => false,
@@ -90,8 +96,8 @@ fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
     let mut factors = [(a, a_view), (b, b_view)];
     for (base, view) in &mut factors {
         let narrow = unwidened(base.clone(), target)?;
-        if let Some((stored, through)) = (narrow != *base).then(|| operand(&narrow, view)).transpose()?.flatten() {
-            (*base, *view) = (stored, through);
+        if narrow != *base {
+            (*base, *view) = operand(&narrow, view)?.unwrap_or_else(|| (narrow, view.clone()));
         }
     }
     let is_float = node.dtype().is_float();
