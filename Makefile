@@ -36,8 +36,9 @@ test-peers: $(VENV)/.peers build
 	$(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py
 
 fuzz: with-torch build
-	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 $(BIN)/pytest --numprocesses auto \
-		tests/test_edge_inputs.py tests/test_jit_properties.py tests/test_jit_programs.py tests/test_flat_memory.py
+	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 LARGE_SHAPES=5000 $(BIN)/pytest --numprocesses auto \
+		tests/test_edge_inputs.py tests/test_jit_properties.py tests/test_jit_programs.py tests/test_flat_memory.py \
+		tests/test_large_shapes.py
 	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
 	cd tests && RGTENSOR_MACHINE_CODE=all $(abspath $(BIN))/python -m fuzz CPU 200000 100000
 	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000

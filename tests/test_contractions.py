@@ -34,7 +34,9 @@ def convolved(images, filters, stride=1, padding=0, dilation=1, groups=1):
 
 
 @pytest.mark.parametrize("dtypes", [*itertools.product(["int8", "uint8"], repeat=2), ("int16", "int8"), ("int16",) * 2])
-@pytest.mark.parametrize("sizes", [(1, 70, 203), (3, 131, 4200), (17, 33, 64), (50, 97, 131), (96, 64, 4500)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 70, 203), (3, 131, 4200), (17, 33, 64), (50, 97, 131), (96, 64, 4500), (62, 7, 2557)]
+)
 def test_narrow_integers_multiply_exactly_over_their_whole_range(rng, dtypes, sizes):
     m, n, k = sizes
     a, b = (
@@ -47,7 +49,9 @@ def test_narrow_integers_multiply_exactly_over_their_whole_range(rng, dtypes, si
         assert_same(x.cast("int32") @ y.cast("int32"), right)
 
 
-@pytest.mark.parametrize("sizes", [(7, 16, 32), (16, 49, 33), (33, 17, 70), (70, 130, 2101), (19, 1100, 777)])
+@pytest.mark.parametrize(
+    "sizes", [(7, 16, 32), (16, 49, 33), (33, 17, 70), (70, 130, 2101), (19, 1100, 777), (12, 7, 4561), (40, 50, 1)]
+)
 def test_bfloat16_in_pairs(rng, sizes):
     m, n, k = sizes
     a, b = whole(rng, (m, k), ml_dtypes.bfloat16), whole(rng, (k, n), ml_dtypes.bfloat16)

@@ -215,13 +215,13 @@ def test_attention_and_sort_under_transforms(device, rng):
 )
 def test_each_instruction_set_and_thread_count_passes(simd, threads, code):
     settings = {**os.environ, "RGTENSOR_SIMD": simd, "RGTENSOR_THREADS": threads, "FUSION_PROGRAMS": "60"}
-    settings["RGTENSOR_MACHINE_CODE"] = code
+    settings |= {"RGTENSOR_MACHINE_CODE": code, "LARGE_SHAPES": "40"}
     probe = [sys.executable, "-c", "import rgtensor; rgtensor.Tensor([1], 'CPU').item()"]
     if simd == "avx2" and b"up to this processor's" in subprocess.run(probe, env=settings, capture_output=True).stderr:
         pytest.skip("this processor has no AVX2")
     files = [
         os.path.join(os.path.dirname(__file__), f"test_{name}.py")
-        for name in ("large_kernels", "contractions", "fusion", "dtypes")
+        for name in ("large_kernels", "large_shapes", "contractions", "fusion", "dtypes")
     ]
     command = [sys.executable, "-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
     run = subprocess.run([*command, *files], env=settings, capture_output=True, text=True)

@@ -19,7 +19,7 @@ SLICE = ["-m", "fuzz", "CPU", "0", "60"]
 PYTEST = ["-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
 EVERYTHING = [
     ["-m", "fuzz", "CPU", "0", "1000"],
-    [*PYTEST, "test_large_kernels.py", "test_contractions.py", "test_fusion.py", "test_interchange.py", "test_jit.py"],
+    [*PYTEST, "test_large_kernels.py", "test_large_shapes.py", "test_fusion.py", "test_interchange.py", "test_jit.py"],
 ]
 
 

@@ -79,7 +79,8 @@ impl<'a> Sides<'a> {
             columns: views[1].by_stride(columns),
             depth: views[0].by_stride(kernel.outer..kernel.shape.len()),
         };
-        if sides.method() == Method::Tiles {
+        // A sum of one term has no axis along which to fill words.
+        if sides.method() == Method::Tiles && !sides.depth.is_empty() {
             sides.multiplier = Multiplier::new(dtypes, lane);
         }
         // A short axis would leave its words partly empty.
