@@ -181,7 +181,7 @@ fn an_applications_own_device() -> Result<()> {
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default())).unwrap();
     let x = Tensor::full(0.5f32, &[300, 300], rgtensor::use_wgpu_device(device, queue)?)?;
     assert_eq!(x.matmul(&x)?.softmax(1)?.sum(&[1])?.gt(0.999)?.to_vec::<bool>()?, [true; 300]);
-    // It was asked for no features.
-    assert!(matches!((x.cast(DType::Float64)? * &x).at::<f64>([0, 0]), Err(Error::Unsupported(_))));
+    // It was asked for no features, so float64 is emulated.
+    assert_eq!((x.cast(DType::Float64)? * 0.1).at::<f64>([0, 0])?, 0.05);
     Ok(())
 }
