@@ -9,7 +9,7 @@ use super::counters::Counters;
 use super::devices::backend;
 use super::plans::{Argument, CompiledPlan, Outputs};
 use super::settings::Settings;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::function::{Function, Input, Pattern, Skeleton};
 use crate::graph::{Shape, UOp};
 use crate::storage::Device;
@@ -93,7 +93,16 @@ pub(super) fn run(
     let _evicted = FAMILIES.lock().push(key, family);
     match (exact, shared) {
         (Some(plan), _) => plan.run(inputs, scalars, settings),
-        (_, Some((plan, values))) => plan.run(inputs, function, scalars, &values, settings),
+        (_, Some((plan, values))) => {
+            // Its spare room may be more than the device has left. Inputs that were not donated are still whole then.
+            let kept = function.donated.is_empty().then(|| inputs.clone());
+            match (plan.run(inputs, function, scalars, &values, settings), kept) {
+                (Err(Error::OutOfMemory { .. }), Some(inputs)) => {
+                    CompiledPlan::of(function, settings)?.run(inputs, scalars, settings)
+                }
+                (outcome, _) => outcome,
+            }
+        }
         (None, None) => unreachable!("one of the two has been made"),
     }
 }

@@ -81,6 +81,10 @@ impl Assembler {
             unit = if matches!(op.form, Form::Plain | Form::Comparison) { 16 << length } else { 0 };
         } else {
             let high = lacks(result, 3) << 7 | lacks(index, 3) << 6 | lacks(base, 3) << 5;
+            // Processors ignore the width bit of the others, but valgrind does not.
+            let has_width =
+                op.form == Form::OnMasks || matches!((op.map, op.code), (1, 0x6e | 0x7e) | (2, _) | (3, 0x10..));
+            let middle = if has_width { middle } else { middle & 0x7f };
             self.bytes.extend([0xc4, high | op.map, middle | length << 2]);
         }
         self.bytes.push(op.code);
