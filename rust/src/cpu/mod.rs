@@ -1,5 +1,5 @@
-//! The CPU back end. Kernels are interpreted a tile at a time, so that the cost of each dispatch is shared by hundreds
-//! of elements, with SIMD inside each instruction and threads across tiles. Contractions run on a register-tiled GEMM.
+//! The CPU back end. Kernels run a tile at a time, as generated machine code or in a SIMD interpreter, with threads
+//! across tiles. Contractions run on a register-tiled GEMM.
 
 mod ahead;
 mod attention;

@@ -1,5 +1,5 @@
 //! Runs a contraction block by block. Each block's product lands in scratch memory, and the rest of the kernel, its
-//! epilogue, is interpreted on it while it is still in cache.
+//! epilogue, runs on it while it is still in cache.
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx;
