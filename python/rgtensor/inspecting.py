@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from . import _native
 from .device import default_device
-from .numpy.arrays import ndarray
+from .numpy.arrays import SCALARS, ndarray
 from .operations.core import Core
 
 
 def value_of(x: Any) -> Core:
-    value = x.tensor if isinstance(x, ndarray) else x
+    value = x.tensor if isinstance(x, (ndarray, *SCALARS)) else x
     if not isinstance(value, Core):
         raise TypeError(f"expected a Tensor, a UOp or an array of rgtensor.numpy, not {type(x).__name__}")
     return value

@@ -99,6 +99,7 @@ class Ops(enum.StrEnum):
     RESULT = enum.auto()
     SINK = enum.auto()
     SHADER = enum.auto()
+    LIBRARY = enum.auto()
 
     def __repr__(self) -> str:
         return f"Ops.{self.name}"

@@ -2,7 +2,9 @@
 
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString, strum::VariantArray, strum::EnumCount,
+)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum DType {

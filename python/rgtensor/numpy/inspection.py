@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import _native
 from ..tensor import Tensor
-from .arrays import ArrayLike, ndarray
-from .operands import as_tensor, checked, dtype_of
+from .arrays import ArrayLike, ndarray, scalar
+from .operands import array_of, as_tensor, checked, dtype_of, result
 
 
 def _dtype_or_itself(x: Any) -> Any:
@@ -20,13 +20,17 @@ def astype(
     x: ArrayLike, dtype: Any, /, *, casting: Any = "unsafe", copy: bool = True, device: str | None = None
 ) -> ndarray:
     """The elements converted. Floats are truncated to become integers, and complex numbers keep their real part."""
-    tensor = as_tensor(x)
-    if casting != "unsafe" and not np.can_cast(dtype_of(tensor), dtype, casting):
-        raise TypeError(f"astype: cannot cast {dtype_of(tensor)} to {np.dtype(dtype)} with casting={casting!r}")
-    converted = tensor.cast(checked(dtype)).to(device)
-    if converted is tensor and not copy and isinstance(x, ndarray):
-        return x
-    return (type(x) if isinstance(x, ndarray) else ndarray)(converted.clone() if converted is tensor else converted)
+    array, wanted = array_of(x), checked(dtype)
+    if casting != "unsafe" and not np.can_cast(array.dtype, dtype, casting):
+        raise TypeError(f"astype: cannot cast {array.dtype} to {np.dtype(dtype)} with casting={casting!r}")
+    is_here = device is None or _native.canonical_device(device) == array.device
+    if not copy and is_here and array is x and checked(array.dtype) is wanted:
+        return array
+    if is_here and (done := _native.converted(array, wanted)) is not None:
+        return done[()] if isinstance(x, np.generic) else done
+    converted = (tensor := as_tensor(array)).cast(wanted).to(device)
+    converted = converted.clone() if converted is tensor else converted
+    return result(converted) if isinstance(x, scalar | np.generic) else ndarray(converted)
 
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
@@ -51,22 +55,56 @@ def iinfo(dtype: Any, /) -> Any:
 
 def iscomplexobj(x: ArrayLike) -> bool:
     """Whether its dtype is complex."""
-    return as_tensor(x).dtype.kind == "complex"
+    return array_of(x).dtype.kind == "c"
+
+
+def isrealobj(x: ArrayLike) -> bool:
+    """Whether its dtype is not complex."""
+    return not iscomplexobj(x)
+
+
+def isscalar(element: Any) -> bool:
+    """Whether it is a number or a scalar, and no array."""
+    return isinstance(element, scalar) or np.isscalar(element)
+
+
+def isfortran(a: ndarray) -> bool:
+    """Whether it is in column-major order, and not in row-major order too."""
+    return a.flags.f_contiguous and not a.flags.c_contiguous
+
+
+def common_type(*arrays: ArrayLike) -> Any:
+    """The inexact scalar type that holds them all."""
+    return np.common_type(*(np.empty(0, array_of(x).dtype) for x in arrays))
+
+
+def shares_memory(a: ArrayLike, b: ArrayLike, /) -> bool:
+    """Whether a write to one can show in the other."""
+    return bool(np.shares_memory(a, b)) if _are_readable(a, b) else _native.shares_writes(a.tensor, b.tensor)
+
+
+def may_share_memory(a: ArrayLike, b: ArrayLike, /) -> bool:
+    """As `shares_memory`, by the memory's bounds alone."""
+    return bool(np.may_share_memory(a, b)) if _are_readable(a, b) else _native.shares_writes(a.tensor, b.tensor)
+
+
+def _are_readable(a: ArrayLike, b: ArrayLike) -> bool:
+    return not (isinstance(a, ndarray) and isinstance(b, ndarray)) or (_native.is_hosted(a) and _native.is_hosted(b))
 
 
 def shape(a: ArrayLike) -> tuple[int, ...]:
     """The size of each axis."""
-    return as_tensor(a).shape
+    return array_of(a).shape
 
 
 def ndim(a: ArrayLike) -> int:
     """The number of axes."""
-    return as_tensor(a).ndim
+    return array_of(a).ndim
 
 
 def size(a: ArrayLike, axis: int | None = None) -> int:
     """The number of elements, in all or along one axis."""
-    return as_tensor(a).numel() if axis is None else shape(a)[axis]
+    return array_of(a).size if axis is None else shape(a)[axis]
 
 
 class __array_namespace_info__:

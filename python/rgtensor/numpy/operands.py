@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from .. import _native
 from ..dtype import DType, to_dtype, to_numpy_dtype
 from ..plain_data import check_nesting
 from ..tensor import Tensor
-from .arrays import ArrayLike, ndarray, scalar
+from .arrays import SCALARS, ArrayLike, ndarray, scalar_of
 
 # Python's own numbers take the dtype of the array beside them.
 WEAK = (int, float, complex)
 _KNOWN = {(kind, size) for kind in "iu" for size in (1, 2, 4, 8)} | {("b", 1), ("f", 2), ("f", 4), ("f", 8)}
 _KNOWN |= {("c", 8), ("c", 16)}
+# While jit traces, the scalars that have become constants of its graph, by their ids.
+scalars_used: ContextVar[dict[int, Any] | None] = ContextVar("scalars_used", default=None)
+_CHECKED: dict[Any, DType] = {}
 
 
 def checked(dtype: Any) -> DType:
     """From anything that NumPy takes as a dtype. `None` is float64."""
+    try:
+        return _CHECKED[dtype]
+    except KeyError:
+        return _CHECKED.setdefault(dtype, _supported(dtype))
+    except TypeError:
+        return _supported(dtype)
+
+
+def _supported(dtype: Any) -> DType:
     if isinstance(dtype, DType):
         return dtype
     if ((found := np.dtype(dtype)).kind, found.itemsize) not in _KNOWN and found.name != "bfloat16":
-        raise TypeError(f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are")
+        raise TypeError(f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are. "
+            "Keep strings, dates and objects in NumPy's arrays"
+        )
     return to_dtype(found)
 
 
@@ -51,6 +67,8 @@ def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tenso
         common = np.result_type(*map(dtype_of, pieces))
         tensor = Tensor.stack(*(piece.cast(checked(dtype or common)) for piece in pieces))
     else:
+        if isinstance(value, SCALARS) and (used := scalars_used.get()) is not None:
+            used[id(value)] = value
         wanted = None if dtype is None else to_numpy_dtype(checked(dtype))
         wanted = wanted if isinstance(value, (list, tuple, *WEAK)) else None
         array = value if isinstance(value, np.ndarray) else np.asanyarray(value, wanted)
@@ -67,6 +85,22 @@ def tensors(*values: ArrayLike, device: Any = "CPU") -> list[Tensor]:
     """Data that has no device joins the others."""
     device = device_of(values, device)
     return [as_tensor(value, None, device) for value in values]
+
+
+def array_of(value: ArrayLike) -> ndarray:
+    """The array itself, if it is one."""
+    if isinstance(value, ndarray):
+        return value
+    return ndarray(as_tensor(value)) if (made := _native.array_from(value, None)) is None else made
+
+
+def arrays_of(*values: ArrayLike) -> list[ndarray]:
+    """Data that has no device joins the others."""
+    if all(type(value) is ndarray for value in values):
+        return list(values)
+    if (device := device_of(values)) == "CPU":
+        return list(map(array_of, values))
+    return [value if isinstance(value, ndarray) else ndarray(as_tensor(value, None, device)) for value in values]
 
 
 def operands(*values: ArrayLike, device: Any = "CPU") -> list[Any]:
@@ -89,11 +123,11 @@ def inexact(value: ArrayLike) -> Tensor:
     return promoted(value, inexact=True)[0]
 
 
-def axis_of(tensor: Tensor, axis: int, added: int = 0) -> int:
+def axis_of(tensor: Tensor | ndarray, axis: int, added: int = 0) -> int:
     return normalize_axis_index(axis, tensor.ndim + added)
 
 
-def axes_of(tensor: Tensor, axis: Any) -> tuple[int, ...]:
+def axes_of(tensor: Tensor | ndarray, axis: Any) -> tuple[int, ...]:
     return tuple(range(tensor.ndim)) if axis is None else normalize_axis_tuple(axis, tensor.ndim)
 
 
@@ -103,10 +137,10 @@ def along(value: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     return (tensor.reshape(-1), 0) if axis is None else (tensor, axis_of(tensor, axis))
 
 
-def result(tensor: Tensor, out: ndarray | None = None) -> ndarray:
+def result(tensor: Tensor, out: ndarray | None = None) -> Any:
     """A new array, or `out` with the value written into it."""
     if out is None:
-        return ndarray(tensor) if tensor.ndim else scalar(tensor)
+        return ndarray(tensor) if tensor.ndim else scalar_of(tensor)
     if not isinstance(out, ndarray):
         kind = f"{type(out).__module__}.{type(out).__name__}"
         raise TypeError(f"out must be an array of rgtensor.numpy, not {kind}")
@@ -119,6 +153,16 @@ def result(tensor: Tensor, out: ndarray | None = None) -> ndarray:
     return out
 
 
-def positions(tensor: Tensor, out: ndarray | None = None) -> ndarray:
+def delivered(value: Any, out: ndarray | None) -> Any:
+    """As `result`, for an array or a scalar."""
+    if out is None:
+        return value
+    if not (isinstance(out, ndarray) and value.shape == out.shape and np.can_cast(value.dtype, out.dtype, "same_kind")):
+        return result(as_tensor(value), out)
+    out[...] = value
+    return out
+
+
+def positions(tensor: Tensor, out: ndarray | None = None) -> Any:
     """A result that holds indices or counts."""
     return result(tensor._to(checked(np.int64)), out)

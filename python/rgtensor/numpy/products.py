@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import string
 from typing import Any
 
 import numpy as np
 
+from .. import _native
 from ..operations.arguments import one_of
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
-from .manipulation import diagonal
-from .operands import as_tensor, axes_of, axis_of, promoted, result, tensors
+from .operands import arrays_of, as_tensor, axes_of, axis_of, delivered, promoted, result, tensors
+from .planning import planned
 from .reductions import sum as total
+from .views import diagonal, ravel
 
 
 def _factors(*values: ArrayLike) -> list[Tensor]:
@@ -21,10 +24,28 @@ def _factors(*values: ArrayLike) -> list[Tensor]:
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: ndarray | None = None) -> ndarray:
     """The matrix product, batched over leading axes."""
+    return delivered(_product(x1, x2) if (done := _native.multiplied(x1, x2)) is None else done, out)
+
+
+@planned(2)
+def _product(x1: ArrayLike, x2: ArrayLike) -> Any:
     a, b = _factors(x1, x2)
-    return result((a @ b)._to(a.dtype), out)
+    return result((a @ b)._to(a.dtype))
 
 
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Any:
+    """Each matrix times its vector."""
+    a, b = arrays_of(x1, x2)
+    return matmul(a, b[..., None])[..., 0]
+
+
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Any:
+    """Each conjugated vector times its matrix."""
+    a, b = arrays_of(x1, x2)
+    return matmul(a.conj()[..., None, :], b)[..., 0, :]
+
+
+@planned(2)
 def tensordot(a: ArrayLike, b: ArrayLike, /, axes: Any = 2) -> ndarray:
     """Sums over pairs of axes: those listed, or the last so many of `a` with the first of `b`."""
     x, y = _factors(a, b)
@@ -44,21 +65,27 @@ def tensordot(a: ArrayLike, b: ArrayLike, /, axes: Any = 2) -> ndarray:
 
 def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Sums over the last axis of `a` and the last but one of `b`, or its only one."""
-    x, y = _factors(a, b)
-    return result(tensordot(x, y, (-1, max(y.ndim - 2, 0))).tensor if x.ndim and y.ndim else x * y, out)
+    if type(b) is ndarray and b.ndim <= 2 and (done := _native.multiplied(a, b)) is not None:
+        return done if out is None else delivered(done, out)
+    x, y = arrays_of(a, b)
+    if not (x.ndim and y.ndim):
+        return delivered(x * y, out)
+    return matmul(x, y, out) if y.ndim <= 2 else delivered(tensordot(x, y, (-1, -2)), out)
 
 
 def inner(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     """Sums over the last axis of each."""
-    return tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
+    x, y = arrays_of(a, b)
+    return dot(x, y.swapaxes(-1, -2) if x.ndim and y.ndim > 1 else y)
 
 
-def outer(a: ArrayLike, b: ArrayLike) -> ndarray:
+def outer(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Each element of `a` times each of `b`, as a matrix."""
-    x, y = _factors(a, b)
-    return ndarray(x.reshape(-1).unsqueeze(1) * y.reshape(-1))
+    x, y = arrays_of(a, b)
+    return delivered(ravel(x)[:, None] * ravel(y), out)
 
 
+@planned(2)
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ndarray:
     """The dot products along an axis, with the first factor conjugated."""
     a, b = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(x1, x2))
@@ -69,18 +96,23 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> ndarray:
 
 def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     """`vecdot` of the flattened arrays."""
-    return vecdot(*(x.reshape(-1) for x in tensors(a, b)))
+    x, y = map(ravel, arrays_of(a, b))
+    return matmul(x.conj() if x.dtype.kind == "c" else x, y)
 
 
+@planned(2)
 def cross(a: ArrayLike, b: ArrayLike, /, *, axis: int = -1) -> ndarray:
-    """The cross products of vectors of three elements."""
+    """The cross products of vectors of three elements. For those of two, it is the one part that is not zero."""
     x, y = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(a, b))
+    if x.shape[-1] == y.shape[-1] == 2:
+        return result(x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0])
     if not x.shape[-1] == y.shape[-1] == 3:
         raise ValueError(f"cross: the lengths {x.shape[-1]} and {y.shape[-1]} are not both 3")
     crossed = x.roll(-1, -1) * y.roll(1, -1) - x.roll(1, -1) * y.roll(-1, -1)
     return ndarray(crossed._move_axis(crossed.ndim - 1, axis_of(crossed, axis)))
 
 
+@planned(2)
 def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     """A block for each element of `a`, which is that element times `b`."""
     x, y = _factors(a, b)
@@ -96,16 +128,28 @@ def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: 
     return total(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+def _lettered(axes: Any) -> str:
+    return "".join("..." if axis is Ellipsis else (string.ascii_uppercase + string.ascii_lowercase)[axis] for axis in axes)
+
+
 def einsum(
     subscripts: str, *operands: ArrayLike, out: ndarray | None = None, dtype: Any = None, optimize: Any = False
 ) -> ndarray:
     """Einstein's summation. The operands are always joined in a cheap order, as `optimize` would ask."""
-    one_of("einsum: optimize", optimize, (False, True, "greedy", "optimal"))
+    one_of("einsum: optimize", isinstance(optimize, list) or optimize, (False, True, "greedy", "optimal"))
     if not isinstance(subscripts, str):
-        raise TypeError("einsum: subscripts as lists of axes are not supported; give a string")
-    return result(Tensor.einsum(subscripts, *(as_tensor(x, dtype) for x in _factors(*operands))), out)
+        *pairs, last = (subscripts, *operands) if len(operands) % 2 == 0 else (subscripts, *operands, None)
+        subscripts = ",".join(map(_lettered, pairs[1::2])) + ("" if last is None else f"->{_lettered(last)}")
+        operands = tuple(pairs[::2])
+    return delivered(_einsum(subscripts, dtype, *operands), out)
 
 
+@planned(None, 2)
+def _einsum(subscripts: str, dtype: Any, *operands: ArrayLike) -> Any:
+    return result(Tensor.einsum(subscripts, *(as_tensor(x, dtype) for x in _factors(*operands)))._new())
+
+
+@planned(2)
 def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> ndarray:
     """The convolution of two vectors: wherever they overlap, for the longer's length, or where they overlap wholly."""
     one_of("convolve: mode", mode, ("full", "same", "valid"))
@@ -117,10 +161,7 @@ def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> ndarray:
     return matmul(long.pad(padding).contiguous().unfold(0, len(short), 1), short.flip(0))
 
 
-def polyval(p: ArrayLike, x: ArrayLike) -> ndarray:
-    """A polynomial at `x`, from its coefficients with the highest power first."""
-    coefficients, at = _factors(p, x)
-    value = at.const_like(0).to(at.device)
-    for coefficient in coefficients:
-        value = value * at + coefficient
-    return result(value)
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> ndarray:
+    """`convolve`, with the second vector reversed and conjugated."""
+    x, y = arrays_of(a, v)
+    return convolve(x, y[::-1].conj(), mode) if len(x) >= len(y) else convolve(y.conj(), x[::-1], mode)[::-1]

@@ -7,12 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from ..dtype import dtypes, index_dtype
 from ..tensor import Tensor
-from .arrays import ArrayLike, ndarray
-from .operands import along, as_tensor, axes_of, axis_of, inexact, positions, promoted, result
+from .arrays import PACKAGE, ArrayLike, ndarray
+from .operands import along, array_of, as_tensor, axes_of, axis_of, delivered, inexact, positions, result
+from .planning import planned
 
 Out = ndarray | None
+
+
+def _at_once(name: str, a: ArrayLike, axis: Any, keepdims: bool, out: Out, where: Any = True, *unused: Any) -> Any:
+    """`None` if it needs a graph, as it does if any of the other arguments is given."""
+    if where is not True or (unused and (unused[0] is not None or unused[-1] is not None)):
+        return None
+    done = _native.reduced(name, a, axis, bool(keepdims))
+    return done if out is None or done is None else delivered(done, out)
+
+
+def _is_plain(a: ArrayLike, dtype: Any, where: Any) -> bool:
+    """Whether it is an array whose moments can be made of its own sums and products."""
+    return dtype is None and where is True and _native.is_hosted(a) and a.size > 0 and a.dtype.char not in "eE"
 
 
 def summable(x: Tensor, dtype: Any = None) -> Tensor:
@@ -37,6 +52,8 @@ def sum(
     where: Any = True,
 ) -> ndarray:
     """The sum. Integers add up in 64 bits."""
+    if (done := _at_once("sum", a, axis, keepdims, out, where, dtype, initial)) is not None:
+        return done
     x = summable(as_tensor(a), dtype)
     total = _masked(x, where, False).sum(axes_of(x, axis), keepdims)._to(x.dtype)
     return result(total if initial is None else total + as_tensor(initial, x.dtype, x.device), out)
@@ -53,6 +70,8 @@ def prod(
     where: Any = True,
 ) -> ndarray:
     """The product. Integers multiply in 64 bits."""
+    if (done := _at_once("prod", a, axis, keepdims, out, where, dtype, initial)) is not None:
+        return done
     x = summable(as_tensor(a), dtype)
     total = _masked(x, where, True).prod(axes_of(x, axis), keepdims)
     return result(total if initial is None else total * as_tensor(initial, x.dtype, x.device), out)
@@ -74,6 +93,8 @@ def max(
     a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> ndarray:
     """The greatest element, or NaN if there is one."""
+    if (done := _at_once("max", a, axis, keepdims, out, where, initial)) is not None:
+        return done
     return result(_extreme("max", as_tensor(a), axis, keepdims, initial, where), out)
 
 
@@ -81,6 +102,8 @@ def min(
     a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> ndarray:
     """The least element, or NaN if there is one."""
+    if (done := _at_once("min", a, axis, keepdims, out, where, initial)) is not None:
+        return done
     return result(_extreme("min", as_tensor(a), axis, keepdims, initial, where), out)
 
 
@@ -89,35 +112,43 @@ amax, amin = max, min
 
 def ptp(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """The greatest element less the least."""
-    x = as_tensor(a)
-    return result(x.max(axes_of(x, axis), keepdims) - x.min(axes_of(x, axis), keepdims))
+    x = array_of(a)
+    return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
 def all(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
     """Whether no element is zero."""
+    if (done := _at_once("all", a, axis, keepdims, out, where)) is not None:
+        return done
     x = as_tensor(a, bool)
     return result(_masked(x, where, True).all(axes_of(x, axis), keepdims), out)
 
 
 def any(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
     """Whether some element is not zero."""
+    if (done := _at_once("any", a, axis, keepdims, out, where)) is not None:
+        return done
     x = as_tensor(a, bool)
     return result(_masked(x, where, False).any(axes_of(x, axis), keepdims), out)
 
 
 def count_nonzero(a: ArrayLike, /, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """How many elements are not zero."""
-    return sum(as_tensor(a, bool), axis, keepdims=keepdims)
+    return sum(array_of(a).astype(bool, copy=False), axis, keepdims=keepdims)
 
 
 def argmax(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
     """Where the first greatest element is."""
+    if (done := _at_once("argmax", a, axis, keepdims, out)) is not None:
+        return done
     x = as_tensor(a)
     return positions(x.argmax(None if axis is None else axis_of(x, axis), keepdims), out)
 
 
 def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
     """Where the first least element is."""
+    if (done := _at_once("argmin", a, axis, keepdims, out)) is not None:
+        return done
     x = as_tensor(a)
     return positions(x.argmin(None if axis is None else axis_of(x, axis), keepdims), out)
 
@@ -137,9 +168,19 @@ def mean(
     a: ArrayLike, /, axis: Any = None, dtype: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True
 ) -> ndarray:
     """The mean. That of integers is a float64."""
+    if _is_plain(a := array_of(a), dtype, where):
+        total = sum(a.astype(float) if a.dtype.kind in "iu" else a, axis, keepdims=keepdims)
+        return delivered(total / (a.size // total.size), out)
     x = as_tensor(a, dtype)
     value = _mean(inexact(x), axes_of(x, axis), keepdims, where)
     return result(value._to((x if dtype is not None else inexact(x)).dtype), out)
+
+
+def _plain_variance(x: ndarray, axis: Any, ddof: Any, keepdims: bool) -> Any:
+    deviation = x - mean(x, axis, keepdims=axis is not None)
+    total = sum((deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation * deviation, axis, keepdims=keepdims)
+    freedom = x.size // total.size - float(ddof)
+    return total / (freedom if freedom > 0 else 0.0)
 
 
 def _variance(x: Tensor, axis: Any, ddof: Any, keepdims: bool, where: Any, correction: Any) -> Tensor:
@@ -166,6 +207,8 @@ def var(
     correction: float | None = None,
 ) -> ndarray:
     """The squared deviations' sum, over their number less `ddof` or `correction`."""
+    if _is_plain(a := array_of(a), dtype, where) and correction is None:
+        return delivered(_plain_variance(a, axis, ddof, keepdims), out)
     x = inexact(as_tensor(a, dtype))
     return result(_variance(x, axis, ddof, keepdims, where, correction)._to(x.real.dtype), out)
 
@@ -183,6 +226,8 @@ def std(
     correction: float | None = None,
 ) -> ndarray:
     """The root of `var`."""
+    if _is_plain(a := array_of(a), dtype, where) and correction is None:
+        return delivered(PACKAGE.sqrt(_plain_variance(a, axis, ddof, keepdims)), out)
     x = inexact(as_tensor(a, dtype))
     return result(_variance(x, axis, ddof, keepdims, where, correction)._norm_root(2)._to(x.real.dtype), out)
 
@@ -193,7 +238,7 @@ def _without_nan(reduction: Any) -> Any:
         return reduction(x, axis, where=~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device), **keywords)
 
     function.__name__, function.__doc__ = f"nan{reduction.__name__}", f"`{reduction.__name__}`, leaving NaN out."
-    return function
+    return planned(1)(function)
 
 
 nansum, nanprod, nanmean, nanvar, nanstd = map(_without_nan, (sum, prod, mean, var, std))
@@ -207,24 +252,60 @@ def _extreme_number(name: str, x: Tensor, axis: Any, keepdims: bool) -> ndarray:
     return result(x.isnan().all(axes, keepdims).where(math.nan, extreme))
 
 
+@planned(1)
 def nanmax(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """`max`, leaving NaN out."""
     return _extreme_number("max", as_tensor(a), axis, keepdims)
 
 
+@planned(1)
 def nanmin(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """`min`, leaving NaN out."""
     return _extreme_number("min", as_tensor(a), axis, keepdims)
 
 
+def _position_of_number(find: Any, a: ArrayLike, filling: float, axis: int | None, keepdims: bool) -> Any:
+    x = array_of(a)
+    if x.dtype.kind != "f":
+        return find(x, axis, keepdims=keepdims)
+    is_missing = PACKAGE.isnan(x)
+    if _native.is_hosted(x) and is_missing.all(axis).any():
+        raise ValueError(f"nan{find.__name__}: a slice is all NaN")
+    return find(PACKAGE.where(is_missing, filling, x), axis, keepdims=keepdims)
+
+
+def nanargmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """`argmax`, leaving NaN out."""
+    return _position_of_number(argmax, a, -math.inf, axis, keepdims)
+
+
+def nanargmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    """`argmin`, leaving NaN out."""
+    return _position_of_number(argmin, a, math.inf, axis, keepdims)
+
+
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Any:
+    """`cumsum`, with NaN as 0."""
+    return cumsum(PACKAGE.where(PACKAGE.isnan(a), False, a), axis, dtype)
+
+
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Any:
+    """`cumprod`, with NaN as 1."""
+    return cumprod(PACKAGE.where(PACKAGE.isnan(a), True, a), axis, dtype)
+
+
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Out = None) -> ndarray:
     """Running sums, of the flattened array unless an axis is given."""
+    if dtype is None and (done := _native.scanned("add", a, axis)) is not None:
+        return delivered(done, out)
     x, axis = along(summable(as_tensor(a), dtype), axis)
     return result(x.cumsum(axis)._to(x.dtype), out)
 
 
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: Out = None) -> ndarray:
     """Running products, of the flattened array unless an axis is given."""
+    if dtype is None and (done := _native.scanned("mul", a, axis)) is not None:
+        return delivered(done, out)
     x, axis = along(summable(as_tensor(a), dtype), axis)
     return result(x.cumprod(axis), out)
 
@@ -255,15 +336,14 @@ def diff(a: ArrayLike, /, n: int = 1, axis: int = -1, prepend: Any = None, appen
     """The differences of neighbours, taken `n` times."""
     if n < 0:
         raise ValueError(f"diff: the order {n} is negative")
-    x = as_tensor(a)
+    x = array_of(a)
     axis = axis_of(x, axis)
     if n and (prepend is not None or append is not None):
         edge = [1 if at == axis else size for at, size in enumerate(x.shape)]
-        pieces = promoted(*(as_tensor(piece, None, x.device) for piece in (prepend, x, append) if piece is not None))
-        x = Tensor.cat(*(piece if piece.ndim else piece._expand(edge) for piece in pieces), dim=axis)
+        pieces = [PACKAGE.asarray(piece, device=x.device) for piece in (prepend, x, append) if piece is not None]
+        x = PACKAGE.concatenate([piece if piece.ndim else PACKAGE.broadcast_to(piece, edge) for piece in pieces], axis)
+    before = (slice(None),) * axis
     for _ in range(n):
-        if not (length := x.shape[axis]):
-            break
-        later, earlier = x._narrow(axis, 1, length), x._narrow(axis, 0, length - 1)
-        x = later.ne(earlier) if x.dtype is dtypes.bool else later - earlier
-    return ndarray(x._new())
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = later != earlier if x.dtype.kind == "b" else later - earlier
+    return x if n else x.copy()

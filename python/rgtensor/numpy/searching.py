@@ -1,20 +1,24 @@
-"""Sorting, searching and sets. A result whose size depends on values is computed at once, so it cannot be jitted."""
+"""Sorting and searching. A result whose size depends on values is computed at once, so it cannot be jitted."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..dtype import dtypes
+from .. import _native
+from ..dtype import DType, dtypes
 from ..operations.arguments import one_of
 from ..tensor import Tensor
-from .arrays import ArrayLike, ndarray
-from .operands import along, as_tensor, device_of, positions, promoted, result
+from .arrays import PACKAGE, ArrayLike, ndarray
+from .operands import along, arrays_of, as_tensor, device_of, positions, promoted
+from .ufuncs import Elementwise, common_dtype
+from .views import moveaxis, ravel
 
 # Every sort here is stable, so it meets what any of these asks for.
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _MAX_PIVOTS = 8
+_MAX_SORTED = 4096
 
 
 def _partition_order(name: str, x: Tensor, kth: Any, axis: int, kind: str) -> Tensor:
@@ -53,6 +57,8 @@ def argsort(
 ) -> ndarray:
     """The indices that sort an axis. Equal elements keep their order, and NaN counts as greatest."""
     one_of("argsort: kind", kind, _SORT_KINDS)
+    if (done := _native.sorted(a, axis, bool(descending), True)) is not None:
+        return done
     return positions(_order(*along(a, axis), descending))
 
 
@@ -67,20 +73,51 @@ def sort(
 ) -> ndarray:
     """A copy in the order of `argsort`."""
     one_of("sort: kind", kind, _SORT_KINDS)
+    if (done := _native.sorted(a, axis, bool(descending), False)) is not None:
+        return done
     x, axis = along(a, axis)
     return ndarray(
         x.gather(axis, _order(x, axis, descending)) if dtypes.is_complex(x.dtype) else x.sort(axis, descending)[0]
     )
 
 
+def sort_complex(a: ArrayLike) -> ndarray:
+    """`sort`, as complex numbers."""
+    ordered = sort(a)
+    is_single = ordered.dtype == np.complex64 or (ordered.dtype.kind in "iu" and ordered.itemsize < 4)
+    return ordered.astype(np.complex64 if is_single else np.complex128)  # type: ignore[no-any-return]
+
+
+def lexsort(keys: Any, axis: int = -1) -> ndarray:
+    """The indices that sort by the last key, with ties settled by the one before it, and so on."""
+    if not (rows := [moveaxis(key, axis, -1) for key in arrays_of(*keys)]):
+        raise TypeError("lexsort: there are no keys")
+    order, take = argsort(rows[0]), PACKAGE.take_along_axis
+    for key in rows[1:]:
+        order = take(order, argsort(take(key, order)))
+    return moveaxis(order, -1, axis)
+
+
+def _is_short(a: ArrayLike, kth: Any, axis: int | None, kind: str) -> bool:
+    """Whether a sort, which partitions at every place, would end before a selection was planned."""
+    if not (_native.is_small(a) and type(kth) is int and kind == "introselect" and (axis is None or -a.ndim <= axis < a.ndim)):
+        return False
+    size = a.size if axis is None else a.shape[axis]
+    return bool(-size <= kth < size and size <= _MAX_SORTED)
+
+
 def argpartition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect") -> ndarray:
     """Indices that put each `kth` element where a sort would, with none greater before it and none less after."""
+    if _is_short(a, kth, axis, kind):
+        return argsort(a, axis)
     x, axis = along(a, axis)
     return positions(_partition_order("argpartition", x, kth, axis, kind))
 
 
 def partition(a: ArrayLike, kth: Any, axis: int | None = -1, kind: str = "introselect") -> ndarray:
     """A copy in the order of `argpartition`."""
+    if _is_short(a, kth, axis, kind):
+        return sort(a, axis)
     x, axis = along(a, axis)
     return ndarray(x.gather(axis, _partition_order("partition", x, kth, axis, kind)))
 
@@ -98,6 +135,8 @@ def count_below(ordered: Tensor, values: Tensor, inclusive: bool) -> Tensor:
 def searchsorted(a: ArrayLike, v: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> ndarray:
     """Where each value would go in a sorted vector, before its equals or after them."""
     one_of("searchsorted: side", side, ("left", "right"))
+    if sorter is None and (done := _native.searched(a, v, side == "right")) is not None:
+        return done
     ordered, values = promoted(as_tensor(a, None, device_of([v])), as_tensor(v, None, device_of([a])))
     if ordered.ndim != 1:
         raise ValueError(f"searchsorted: the shape {ordered.shape} is not that of a vector")
@@ -107,11 +146,15 @@ def searchsorted(a: ArrayLike, v: ArrayLike, /, side: str = "left", sorter: Arra
 
 def argwhere(a: ArrayLike) -> ndarray:
     """A row of indices for each element that is not zero."""
+    if (found := _native.nonzero(a)) is not None:
+        return PACKAGE.stack(found, 1)  # type: ignore[no-any-return]
     return positions(as_tensor(a).nonzero())
 
 
 def nonzero(a: ArrayLike, /) -> tuple[ndarray, ...]:
     """For each axis, the indices of the elements that are not zero."""
+    if (done := _native.nonzero(a)) is not None:
+        return done
     if not (found := argwhere(a)).shape[1]:
         raise ValueError("nonzero: an array with no axes has no indices")
     return tuple(found.T)
@@ -119,7 +162,14 @@ def nonzero(a: ArrayLike, /) -> tuple[ndarray, ...]:
 
 def flatnonzero(a: ArrayLike) -> ndarray:
     """`nonzero` of the flattened array."""
-    return nonzero(as_tensor(a).reshape(-1))[0]
+    return nonzero(ravel(a))[0]
+
+
+def _choice_dtypes(kinds: tuple[Any, ...]) -> list[DType]:
+    return [dtypes.bool, *[common_dtype(*kinds[1:])] * 3]
+
+
+_where = Elementwise(3, Tensor.where, _choice_dtypes)
 
 
 def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
@@ -128,83 +178,6 @@ def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
         return nonzero(condition)
     if len(choices) != 2:
         raise ValueError("where: give both choices or neither")
-    device = device_of([condition, *choices])
-    return ndarray(as_tensor(condition, bool, device).where(*promoted(*choices, device=device)))
+    return _where(condition, *choices)
 
 
-def isin(element: ArrayLike, test_elements: ArrayLike, /, *, invert: bool = False) -> ndarray:
-    """Whether each element is one of the others."""
-    values, known = promoted(element, test_elements)
-    known = known.reshape(-1)
-    if dtypes.is_complex(known.dtype) or len(known) <= 16:
-        is_found = values.unsqueeze(-1).eq(known).any(-1)
-    else:
-        known = known.sort()[0]
-        is_found = known._apply("gather", None, count_below(known, values, False).minimum(len(known) - 1)).eq(values)
-    return result(~is_found if invert else is_found)
-
-
-class UniqueAllResult(NamedTuple):
-    values: ndarray
-    indices: ndarray
-    inverse_indices: ndarray
-    counts: ndarray
-
-
-class UniqueCountsResult(NamedTuple):
-    values: ndarray
-    counts: ndarray
-
-
-class UniqueInverseResult(NamedTuple):
-    values: ndarray
-    inverse_indices: ndarray
-
-
-def _unique(x: Tensor, equal_nan: bool) -> UniqueAllResult:
-    flat = x.reshape(-1)
-    order = _order(flat, 0)
-    ordered, before, place = flat[order], flat[order.roll(1)], x._positions(len(flat))
-    is_new = place.eq(0) | ordered.ne(before) & ~(ordered.isnan() & before.isnan() & equal_nan)
-    starts = place.masked_select(is_new)
-    ends = starts.cat(x.const(len(flat))._reshape([1]))[1:]
-    inverse = order.const_like(0).at[order].set(is_new.cumsum() - 1)._reshape(x.shape)
-    return UniqueAllResult(
-        ndarray(ordered[starts]), *(ndarray(part.cast("int64")) for part in (order[starts], inverse, ends - starts))
-    )
-
-
-def unique_all(x: ArrayLike, /) -> UniqueAllResult:
-    """The distinct values in order, where each first is, which of them each element is, and their counts."""
-    return _unique(as_tensor(x), False)
-
-
-def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
-    """Those parts of `unique_all`."""
-    found = unique_all(x)
-    return UniqueCountsResult(found.values, found.counts)
-
-
-def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
-    """Those parts of `unique_all`."""
-    found = unique_all(x)
-    return UniqueInverseResult(found.values, found.inverse_indices)
-
-
-def unique_values(x: ArrayLike, /) -> ndarray:
-    """The distinct values in order. Each NaN is distinct."""
-    return unique_all(x).values
-
-
-def unique(
-    ar: ArrayLike,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    *,
-    equal_nan: bool = True,
-) -> Any:
-    """The distinct values in order, and the other parts of `unique_all` that are asked for."""
-    values, *rest = _unique(as_tensor(ar), equal_nan)
-    asked = [part for part, is_asked in zip(rest, (return_index, return_inverse, return_counts)) if is_asked]
-    return (values, *asked) if asked else values

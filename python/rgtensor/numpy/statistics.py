@@ -1,84 +1,28 @@
-"""Histograms, quantiles, covariance and interpolation."""
+"""Quantiles, covariance and interpolation."""
 
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
 
-from ..dtype import dtypes, least_upper_dtype
+from .. import _native
+from ..dtype import dtypes
 from ..operations.arguments import one_of
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
-from .creation import linspace
-from .operands import as_tensor, axes_of, inexact, promoted, result, tensors
-from .searching import count_below
+from .creation import arange, full, full_like
+from .elementwise import ceil, floor, isnan, maximum, rint, sqrt
+from .joining import concatenate
+from .operands import array_of, arrays_of, as_tensor, axes_of, inexact, promoted, result, tensors
+from .planning import planned
+from .reductions import mean
+from .searching import count_below, sort, where
+from .ufuncs import Elementwise, common_dtype
 
 
-def _tally(bins: Tensor, weights: Tensor | None, count: int) -> Tensor:
-    if weights is None:
-        return bins.const_like(1, dtypes.int64).segment_sum(bins, count)
-    if weights.shape != bins.shape:
-        raise ValueError(f"weights of shape {weights.shape} do not match data of shape {bins.shape}")
-    # Weights are added one by one, and a float32 total would soon stop growing.
-    wide = least_upper_dtype(weights.dtype, dtypes.float64) if weights._is_inexact() else weights.dtype
-    return weights._to(wide).segment_sum(bins, count)._to(weights.dtype)
-
-
-def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> ndarray:
-    """How often each integer occurs, or the sum of its weights. The greatest is computed at once."""
-    bins = as_tensor(x)
-    if bins.ndim != 1 or minlength < 0:
-        raise ValueError(f"bincount: cannot count an array of shape {bins.shape} into at least {minlength} bins")
-    if bins._is_inexact() and bins.numel():
-        raise TypeError(f"bincount: cannot count {bins.dtype.name} values")
-    bins = bins.cast("int64")
-    least, greatest = bins.min().stack(bins.max()).tolist() if bins.numel() else (0, -1)
-    if least < 0:
-        raise ValueError(f"bincount: cannot count the negative number {least}")
-    amounts = None if weights is None else as_tensor(weights, np.float64, bins.device)
-    return ndarray(_tally(bins, amounts, max(greatest + 1, minlength)))
-
-
-def _edges(x: Tensor, bins: Any, extent: Any) -> Tensor:
-    if isinstance(bins, str):
-        raise NotImplementedError(f"histogram: bins={bins!r} is not supported; give their number or their edges")
-    if np.ndim(bins):
-        edges = as_tensor(bins, None, x.device)._new()
-        if edges.ndim != 1 or len(edges) < 2 or (not isinstance(bins, ndarray) and (edges[1:] < edges[:-1]).any()):
-            raise ValueError("histogram: the bins' edges must be a rising vector")
-        return edges
-    low, high = map(float, extent or ((x.min(), x.max()) if x.numel() else (0, 1)))
-    if operator.index(bins) < 1 or not -math.inf < low <= high < math.inf:
-        raise ValueError(f"histogram: cannot make {bins} bins from {low} to {high}")
-    spare = 0.5 * (low == high)
-    made: ndarray = linspace(low - spare, high + spare, bins + 1, dtype=inexact(x).dtype, device=x._evaluation_device())
-    return made.tensor
-
-
-def histogram(
-    a: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
-) -> tuple[ndarray, ndarray]:
-    """The count in each bin, and the bins' edges. Only the last bin has its upper edge."""
-    data = as_tensor(a)
-    edges = _edges(data, bins, range)
-    x, limits = promoted(data, edges)
-    found = x.eq(limits[-1]).where(len(edges) - 2, count_below(limits, x, inclusive=True) - 1)
-    counts = _tally(found, None if weights is None else as_tensor(weights, None, x.device), len(edges) - 1)
-    if density:
-        counts = inexact(counts) / (edges[1:] - edges[:-1]).cast("float64") / counts.sum()
-    return ndarray(counts), ndarray(edges)
-
-
-def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> ndarray:
-    """The bin of each value, between edges that rise or fall."""
-    values, edges = promoted(*tensors(x, bins))
-    falling = len(edges) - count_below(edges.flip(0), values, not right)
-    return result((edges[-1] < edges[0]).where(falling, count_below(edges, values, not right)).cast("int64"))
-
-
+@planned(3)
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: float | None = None
 ) -> ndarray:
@@ -108,13 +52,51 @@ def interp(
 
 
 _MAX_SELECTED = 8
+# Where each method moves a place that lies between two elements.
+_METHODS: dict[str, Any] = {
+    "linear": lambda place: place,
+    "lower": floor,
+    "higher": ceil,
+    "nearest": rint,
+    "midpoint": lambda place: (floor(place) + ceil(place)) / 2,
+}
+
+
+def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Any:
+    """`quantile`, by sorting all of the data."""
+    one_of("quantile: method", method, tuple(_METHODS))
+    x, shares = arrays_of(a, q)
+    if _native.is_hosted(shares) and not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError(f"quantile: the shares {q} are not all between 0 and 1")
+    axes = axes_of(x, axis)
+    kept = [size for at, size in enumerate(x.shape) if at not in axes]
+    rows = x.transpose([*(at for at in range(x.ndim) if at not in axes), *axes])
+    rows = sort(rows.reshape(math.prod(kept), math.prod(x.shape[at] for at in axes)))
+    if not rows.shape[1]:
+        rows = full((len(rows), 1), math.nan, np.result_type(x.dtype, 0.0), device=x.device)
+    last = maximum((~isnan(rows)).sum(1) - 1, 0) if skips_nan else rows.shape[1] - 1
+    place = _METHODS[method](shares.reshape(-1, 1).astype(float, copy=False) * last)
+    below, lines = floor(place), arange(len(rows), device=x.device)
+    value = rows[lines, below.astype(np.intp)]
+    if method in ("linear", "midpoint"):
+        low, high = (end if end.dtype.kind == "f" else end.astype(float) for end in (value, rows[lines, ceil(place).astype(np.intp)]))
+        value = _between(low, high, place - below)
+        value = value.astype(low.dtype, copy=False) if type(q) in (int, float) else value
+    if x.dtype.kind == "f" and not skips_nan:
+        value = where(isnan(rows[:, -1]), math.nan, value)
+    shape = [1 if at in axes else size for at, size in enumerate(x.shape)] if keepdims else kept
+    return value.reshape((*shares.shape, *shape))[()]
+
+
+_between = Elementwise(3, Tensor.lerp, lambda kinds: [common_dtype(*kinds)] * 4)
 
 
 def quantile(
     a: ArrayLike, q: ArrayLike, axis: Any = None, *, method: str = "linear", keepdims: bool = False
 ) -> ndarray:
-    """The values below which these shares of the data lie, between neighbours linearly."""
-    one_of("quantile: method", method, ("linear",))
+    """The values below which these shares of the data lie, between neighbours as the method says."""
+    if method != "linear" or _native.is_small(a := array_of(a)):
+        return _from_sorted(a, q, axis, method, keepdims, False)
     x = inexact(a)
     shares, axes = as_tensor(q, np.float64, x.device), axes_of(x, axis)
     if not isinstance(q, ndarray) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
@@ -142,45 +124,96 @@ def quantile(
     return result(value._insert_axes([shares.ndim + at for at in sorted(axes)]) if keepdims else value)
 
 
+def _as_share(q: ArrayLike) -> Any:
+    return q / 100 if isinstance(q, int | float | ndarray) else np.asarray(q) / 100
+
+
 def percentile(a: ArrayLike, q: ArrayLike, axis: Any = None, **keywords: Any) -> ndarray:
     """`quantile`, with shares out of 100."""
-    return quantile(a, q / 100 if isinstance(q, int | float | ndarray) else np.asarray(q) / 100, axis, **keywords)
+    return quantile(a, _as_share(q), axis, **keywords)
 
 
 def median(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """The middle value, or the mean of the middle two."""
+    if axis is None and not keepdims and _native.is_small(a := array_of(a)) and a.dtype == np.float64:
+        ordered = sort(a, None)
+        low, high = ordered[(a.size - 1) // 2], ordered[a.size // 2]
+        return ordered[-1] if math.isnan(ordered[-1]) else low if low == high else low / 2 + high / 2
     return quantile(a, 0.5, axis, keepdims=keepdims)
 
 
-def average(a: ArrayLike, axis: Any = None, weights: ArrayLike = None, *, keepdims: bool = False) -> ndarray:
-    """The mean, with weights of the array's shape or for the one axis."""
-    x, w = promoted(a, 1 if weights is None else weights, inexact=True)
+def nanquantile(a: ArrayLike, q: ArrayLike, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Any:
+    """`quantile`, leaving NaN out."""
+    return _from_sorted(a, q, axis, method, keepdims, True)
+
+
+def nanpercentile(a: ArrayLike, q: ArrayLike, axis: Any = None, **keywords: Any) -> Any:
+    """`percentile`, leaving NaN out."""
+    return nanquantile(a, _as_share(q), axis, **keywords)
+
+
+def nanmedian(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """`median`, leaving NaN out."""
+    return nanquantile(a, 0.5, axis, keepdims=keepdims)
+
+
+def average(
+    a: ArrayLike, axis: Any = None, weights: ArrayLike = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    """The mean, with weights of the array's shape or for the one axis, and if `returned`, the weights' sum."""
+    if weights is None:
+        value = mean(a, axis, keepdims=keepdims)
+        return (value, full_like(value, np.size(a) / max(value.size, 1))[()]) if returned else value
+    both = _weighted(a, weights, axis, keepdims)
+    return both if returned else both[0]
+
+
+@planned(2)
+def _weighted(a: ArrayLike, weights: ArrayLike, axis: Any, keepdims: bool) -> tuple[Any, Any]:
+    x, w = promoted(*tensors(a, weights), inexact=True)
     axes = axes_of(x, axis)
-    if weights is not None and w.shape != x.shape:
+    if w.shape != x.shape:
         if len(axes) != 1 or w.shape != (x.shape[axes[0]],):
             raise ValueError(f"average: weights of shape {w.shape} do not suit axis {axis} of {x.shape}")
         w = w._reshape(w.shape + (1,) * (x.ndim - 1 - axes[0]))
     w = w._widened()._expand(x.shape)
-    return result(((x * w).sum(axes, keepdims) / w.sum(axes, keepdims))._to(x.dtype))
+    total = w.sum(axes, keepdims)
+    return result(((x * w).sum(axes, keepdims) / total)._to(x.dtype)), result(total._to(x.dtype))
 
 
-def cov(m: ArrayLike, y: ArrayLike = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> ndarray:
-    """The covariances of variables, each of which is a row unless `rowvar` is false."""
-    given = tensors(m) if y is None else tensors(m, y)
+def cov(
+    m: ArrayLike,
+    y: ArrayLike = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike = None,
+    aweights: ArrayLike = None,
+) -> Any:
+    """The covariances of variables, each of which is a row unless `rowvar` is false. The observations may have
+    counts, `fweights`, and importances, `aweights`."""
+    given = arrays_of(m) if y is None else arrays_of(m, y)
     if any(x.ndim > 2 for x in given):
         raise ValueError("cov: the data has more than two axes")
-    data = Tensor.cat(*(x.reshape(1, -1) if x.ndim < 2 else x if rowvar else x.T for x in given))
-    data = data.cast("complex128" if dtypes.is_complex(data.dtype) else "float64")
-    centred = data - data.mean(1, True)
-    freedom = max(data.shape[1] - ((not bias) if ddof is None else ddof), 0)
-    return result((centred @ centred.T.conj() / freedom).squeeze()._new())
+    rows = [x.reshape(1, -1) if x.ndim < 2 else x if rowvar else x.T for x in given]
+    data = rows[0] if y is None else concatenate(rows)
+    data, lost = data.astype(complex if data.dtype.kind == "c" else float, copy=False), (not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        weighted = centred = data - data.mean(1, keepdims=True)
+        freedom = max(data.shape[1] - lost, 0)
+    else:
+        _, counts, shares = arrays_of(data, *(1.0 if each is None else each for each in (fweights, aweights)))
+        weights = counts * shares
+        centred = data - average(data, 1, weights, keepdims=True)
+        weighted, freedom = centred * weights, maximum(weights.sum() - lost * (weights * shares).sum() / weights.sum(), 0)
+    return (weighted @ (centred.T.conj() if data.dtype.kind == "c" else centred.T) / freedom).squeeze()[()]
 
 
-def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True) -> ndarray:
+def corrcoef(x: ArrayLike, y: ArrayLike = None, rowvar: bool = True) -> Any:
     """Pearson's correlations, for data as `cov` takes it."""
-    covariances = cov(x, y, rowvar).tensor
+    covariances = cov(x, y, rowvar)
     if not covariances.ndim:
-        return result(covariances / covariances)
-    spreads = covariances.diagonal().real.sqrt()
+        return covariances / covariances
+    spreads = sqrt(covariances.diagonal().real)
     ratios = covariances / spreads / spreads[:, None]
-    return ndarray(ratios.clamp(-1, 1) if ratios.is_floating_point() else ratios)
+    return ratios.clip(-1, 1) if ratios.dtype.kind == "f" else ratios

@@ -46,6 +46,9 @@ class Core(_native.Value):
     def _evaluation_device(self) -> str:
         return device if isinstance(device := self.device, str) else default_device()
 
+    def _is_on_cpu(self) -> bool:
+        return isinstance(device := self.device, str) and device.startswith("CPU")
+
     def _new(self) -> Self:
         """The same value in a tensor that shares no writes with this one."""
         return self._apply("cast", self.dtype)

@@ -1,6 +1,6 @@
 """The discrete Fourier transform of any length, in n log n time.
 
-A length is split into two factors (Cooley and Tukey) until a part is short enough to be one matrix product. A large
+The CPU hands it to a library. Elsewhere a length is split into two factors (Cooley and Tukey) until a part is short enough to be one matrix product. A large
 prime becomes a convolution of a smooth length (Bluestein). Inside, a complex array is a real one of shape
 `(2, length, rest)`, with its two parts first, so that each product is a single contraction.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import Any, Self
 
-from ..dtype import DType, dtypes
+from ..dtype import DType, dtypes, least_upper_dtype
 from .arguments import resolve_axis
 from .products import Products
 
@@ -39,12 +39,63 @@ class Fourier(Products):
         length, rest = size, math.prod(moved.shape[1:])
         if length < 2 or rest == 0:
             return x + 0j
+        if x._is_on_cpu():
+            rows = x._move_axis(axis, x.ndim - 1)._to(least_upper_dtype(x.dtype, dtypes.complex64))
+            spectrum: Self = _by_library(rows, inverse)._move_axis(x.ndim - 1, axis)
+            return spectrum
         flat = moved._reshape((length, rest))
         # Swapping the parts before and after a transform reverses it.
         parts = [flat.imag, flat.real] if inverse else [flat.real, flat.imag]
         result = _transform(parts[0].stack(parts[1]))._reshape((2, *moved.shape))._move_axis(1, axis + 1)
         transformed: Self = result._pick(0, int(inverse))._binary("complex", result._pick(0, int(not inverse)))
         return transformed
+
+
+def _call(routine: str, rows: Any) -> Any:
+    return rows._apply("library", routine)._apply("result", 0)
+
+
+def _by_library(rows: Any, inverse: bool) -> Any:
+    spectrum = _call("inverse_fft" if inverse else "fft", rows)
+    return spectrum._with_gradient(_inverse_gradient if inverse else _forward_gradient, rows)
+
+
+def _forward_gradient(gradient: Any, _: Any, rows: Any) -> tuple[Any]:
+    return (gradient.to(rows.device).fft(-1, True),)
+
+
+def _inverse_gradient(gradient: Any, _: Any, rows: Any) -> tuple[Any]:
+    return (gradient.to(rows.device).fft(-1),)
+
+
+def _has_library(rows: Any) -> bool:
+    return bool(rows._is_on_cpu() and isinstance(rows.shape[-1], int) and rows.numel() != 0)
+
+
+def half_spectrum(rows: Any) -> Any:
+    """The transform of real rows, without the negative frequencies."""
+    if _has_library(rows):
+        return _call("real_fft", rows)._with_gradient(_half_gradient, rows)
+    return rows.fft()._narrow(rows.ndim - 1, 0, rows.shape[-1] // 2 + 1)
+
+
+def _half_gradient(gradient: Any, _: Any, rows: Any) -> tuple[Any]:
+    return (gradient.to(rows.device).pad_to(*rows.shape).fft(-1, True).real,)
+
+
+def real_signal(half: Any, length: int) -> Any:
+    """The unscaled inverse of `half_spectrum`. The missing half adds as much again to the real part."""
+    frequency = half._positions_along(half.ndim - 1)
+    doubled = ((frequency > 0) & (2 * frequency < length)).where(half + half, half.real)
+    composed = doubled.pad_to(*half.shape[:-1], length).fft(-1, True).real
+    if not _has_library(half):
+        return composed
+    signal = _call("inverse_odd_real_fft" if length % 2 else "inverse_real_fft", half)
+    return signal._with_gradient(_passed_on, composed)
+
+
+def _passed_on(gradient: Any, *_: Any) -> tuple[Any]:
+    return (gradient,)
 
 
 def _roots(turns: Any, period: int, dtype: DType) -> tuple[Any, Any]:

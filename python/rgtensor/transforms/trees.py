@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..numpy.arrays import ndarray
+from ..numpy.arrays import SCALARS, ndarray
 from ..tensor import Tensor
 
 # A function that rebuilds the value, what it needs beside the children, and then the children's structures.
 # Equal structures stand for values that differ only in their leaves.
 Structure: TypeAlias = tuple[Any, ...]
 
-ARRAYS = (Tensor, ndarray, np.ndarray)
+_NUMPY_STYLE = (ndarray, *SCALARS)
+ARRAYS = (Tensor, np.ndarray, *_NUMPY_STYLE)
 
 
 def is_array(value: object) -> bool:
@@ -85,14 +86,14 @@ def take_apart(
     """The value's structure. Its leaves are added to the list."""
     if is_leaf(value):
         leaves.append(value)
-        return _leaf, isinstance(value, ndarray)
+        return _leaf, isinstance(value, _NUMPY_STYLE)
     if (parts := _parts(value)) is None:
         return _constant, identify(value)
     return parts[0], parts[1], *[take_apart(child, leaves, is_leaf, identify) for child in parts[2]]
 
 
 def as_tensor(leaf: Any) -> Tensor:
-    return leaf if isinstance(leaf, Tensor) else leaf.tensor if isinstance(leaf, ndarray) else Tensor(leaf)
+    return leaf if isinstance(leaf, Tensor) else leaf.tensor if isinstance(leaf, _NUMPY_STYLE) else Tensor(leaf)
 
 
 def flatten(value: Any, is_leaf: Callable[[Any], bool] = is_numeric) -> tuple[list[Tensor], Structure]:

@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 /// The sources that a gradient can flow into. Integers take one only when they ask for it.
 fn upstream(node: &UOp) -> &[UOp] {
     match node.op() {
-        Op::Detach | Op::HostCall(_) | Op::Shader(_) | Op::Bitcast(_) | Op::Argsort { .. } => &[],
+        Op::Detach | Op::HostCall(_) | Op::Shader(_) | Op::Library(_) | Op::Bitcast(_) | Op::Argsort { .. } => &[],
         Op::Binary(op) if op.is_comparison() => &[],
         Op::Store | Op::Where | Op::CustomGradient(_) => &node.src()[1..],
         Op::Gather => &node.src()[..1],

@@ -4,6 +4,7 @@ use super::functions;
 use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
 use super::vector::Float;
 use crate::dtype::DType;
+use crate::kernel::{Instr, Value};
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, pack, unpack, with_lane};
 use pulp::Simd;
 use std::marker::PhantomData;
@@ -202,6 +203,19 @@ macro_rules! conversions {
     )*};
 }
 conversions!(i32, u32, i64, u64, f32, f64);
+
+/// The one that computes a kernel's value from its operands, if that is all that the value needs.
+pub(super) fn instruction(value: &Value, values: &[Value]) -> Option<Instruction> {
+    Some(match value.instr {
+        Instr::Unary(op, _) => unary(op, value.lane),
+        Instr::Binary(op, a, _) => binary(op, values[a].lane),
+        Instr::Select(..) => select(value.lane),
+        Instr::Convert(x) => convert(values[x].lane, value.lane),
+        Instr::Pack(dtype, _) => packer(dtype),
+        Instr::Unpack(dtype, _) => unpacker(dtype),
+        _ => return None,
+    })
+}
 
 pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     use UnaryOp::*;

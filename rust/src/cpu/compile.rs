@@ -125,7 +125,7 @@ struct Compiler<'a> {
 }
 
 /// Whether its instruction is among the [`functions`](super::functions), which take only whole arrays.
-fn is_function(value: &Value) -> bool {
+pub(super) fn is_function(value: &Value) -> bool {
     match value.instr {
         Instr::Unary(op, _) => op.is_analytic(),
         Instr::Binary(op, ..) => op == BinaryOp::Pow && value.lane.is_float(),
@@ -374,14 +374,8 @@ impl<'a> Compiler<'a> {
                     Lookup { count: 0, len: len as usize, stride: stride as isize, offsets: Vec::new(), run_bytes: 0 };
                 return self.gather(id, access, position, lookup, stores);
             }
-            Instr::Unary(op, _) => blocks::unary(*op, lane),
             Instr::Binary(..) if operands.len() == 3 => blocks::fused_mul_add(),
-            Instr::Binary(op, a, _) => blocks::binary(*op, values[*a].lane),
-            Instr::Select(..) => blocks::select(lane),
-            Instr::Convert(x) => blocks::convert(values[*x].lane, lane),
-            Instr::Pack(dtype, _) => blocks::packer(*dtype),
-            Instr::Unpack(dtype, _) => blocks::unpacker(*dtype),
-            Instr::Product(..) => unreachable!("a contraction's epilogue loads its product"),
+            _ => blocks::instruction(&values[id], values).expect("a contraction's epilogue loads its product"),
         };
 
         let takes_runs = !is_function(&values[id]);

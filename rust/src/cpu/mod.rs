@@ -6,6 +6,7 @@ mod attention;
 mod blocks;
 mod compile;
 mod contraction;
+pub mod direct;
 mod functions;
 mod gather;
 mod grid;
@@ -13,6 +14,7 @@ mod interpreter;
 mod isa;
 mod join;
 mod layout;
+pub mod library;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_machine.rs")]
 mod machine;
 mod math;

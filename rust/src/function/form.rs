@@ -2,7 +2,7 @@
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, Shape, UOp, UserShader};
+use crate::graph::{Op, Routine, Shape, UOp, UserShader};
 use crate::storage::Device;
 use crate::view::Ints;
 use rustc_hash::FxBuildHasher;
@@ -61,6 +61,7 @@ pub enum Entry {
     Loop(Arc<Loop>, SmallVec<[EntryId; 4]>),
     /// Nor has a user's shader.
     Shader(Arc<UserShader>, SmallVec<[EntryId; 4]>, Place),
+    Library(Routine, SmallVec<[EntryId; 4]>, Place),
     Result(EntryId, usize),
 }
 
@@ -68,7 +69,10 @@ impl Entry {
     pub fn sources(&self) -> &[EntryId] {
         match self {
             Entry::Input(_) | Entry::Scalar(_) => &[],
-            Entry::Node(_, sources) | Entry::Loop(_, sources) | Entry::Shader(_, sources, _) => sources,
+            Entry::Node(_, sources)
+            | Entry::Loop(_, sources)
+            | Entry::Shader(_, sources, _)
+            | Entry::Library(_, sources, _) => sources,
             Entry::Copy { source, .. } | Entry::Call { source, .. } | Entry::Result(source, _) => {
                 std::slice::from_ref(source)
             }
@@ -77,7 +81,10 @@ impl Entry {
 
     /// Whether it is work that no fused kernel can do.
     pub fn is_barrier(&self) -> bool {
-        matches!(self, Entry::Copy { .. } | Entry::Call { .. } | Entry::Loop(..) | Entry::Shader(..))
+        matches!(
+            self,
+            Entry::Copy { .. } | Entry::Call { .. } | Entry::Loop(..) | Entry::Shader(..) | Entry::Library(..)
+        )
     }
 }
 
@@ -215,7 +222,12 @@ impl Function {
                 Entry::Copy { source, .. } => like(source)?,
                 Entry::Call { result, .. } => UOp::param(slot, result.dtype, result.shape())?,
                 Entry::Loop(..) | Entry::Shader(..) => UOp::param(slot, DType::Bool, Shape::new())?,
+                Entry::Library(routine, sources, _) => UOp::new(
+                    Op::Library(*routine),
+                    &Vec::from_iter(sources.iter().map(|&at| nodes[at as usize].clone())),
+                )?,
                 Entry::Result(whole, index) => match &self.entries[*whole as usize] {
+                    Entry::Library(..) => nodes[*whole as usize].apply(Op::Result(*index))?,
                     Entry::Shader(shader, ..) => {
                         let (dtype, sizes) = &shader.results[*index];
                         UOp::param(slot, *dtype, sizes.iter().map(|&size| size.into()).collect())?

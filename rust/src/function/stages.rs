@@ -1,4 +1,4 @@
-//! Cuts a function into stages: plans of kernels, with the copies, loops, calls and shaders that come between them.
+//! Cuts a function into stages: plans of kernels, with the copies, loops, calls, shaders and libraries that come between them.
 //!
 //! Work goes in rounds. A barrier's round is one more than that of the latest barrier that it depends on. Each round runs
 //! a plan on each device, for all that its barriers read, and then those barriers. A last round makes the results.
@@ -6,7 +6,7 @@
 use super::form::{Builder, Entry, EntryId, Function, Input, Loop, Place};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Op, UOp, UserShader};
+use crate::graph::{Op, Routine, UOp, UserShader};
 use crate::storage::Device;
 use crate::view::Ints;
 use rustc_hash::FxHashMap;
@@ -32,6 +32,8 @@ pub enum Work {
     Call(usize),
     Loop(Arc<Loop>),
     Shader(Arc<UserShader>),
+    /// With the form of each source, whose slot may hold it in another shape.
+    Library(Routine, Vec<Input>),
 }
 
 pub struct Stage {
@@ -49,7 +51,7 @@ impl Stage {
         match &self.work {
             Work::Plan { function, .. } => Some(function),
             Work::Loop(looped) => Some(&looped.body),
-            Work::Copy | Work::Call(_) | Work::Shader(_) => None,
+            Work::Copy | Work::Call(_) | Work::Shader(_) | Work::Library(..) => None,
         }
     }
 }
@@ -140,7 +142,7 @@ impl Stages {
                 let suits = match &stage.work {
                     Work::Plan { function, .. } => function.inputs[position].bytes() == held.bytes(),
                     Work::Loop(looped) => position >= looped.carried || !held.is_part,
-                    Work::Copy | Work::Call(_) | Work::Shader(_) => !held.is_part,
+                    Work::Copy | Work::Call(_) | Work::Shader(_) | Work::Library(..) => !held.is_part,
                 };
                 let is_here = matches!(stage.work, Work::Copy) || held.place == Some(stage.device);
                 ensure!(
@@ -230,7 +232,9 @@ impl Cutter<'_> {
             Entry::Loop(looped, sources) => {
                 sources.iter().enumerate().map(|(at, &source)| (source, looped.place, at < looped.carried)).collect()
             }
-            Entry::Shader(_, sources, place) => sources.iter().map(|&source| (source, *place, true)).collect(),
+            Entry::Shader(_, sources, place) | Entry::Library(_, sources, place) => {
+                sources.iter().map(|&source| (source, *place, true)).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -391,11 +395,21 @@ impl Cutter<'_> {
             Entry::Call { number, result, .. } => (Work::Call(*number), result.place, std::slice::from_ref(&id)),
             Entry::Copy { to, .. } => (Work::Copy, *to, std::slice::from_ref(&id)),
             Entry::Shader(shader, _, place) => (Work::Shader(shader.clone()), *place, &[][..]),
+            Entry::Library(routine, _, place) => {
+                let form = |source: &UOp| Ok(Input::whole(source.dtype(), source.sizes()?));
+                let sources = self.nodes[id as usize].src().iter().map(form).collect::<Result<_>>()?;
+                (Work::Library(*routine, sources), *place, &[][..])
+            }
             _ => unreachable!("it is a barrier"),
         };
         let device = self.device_number(place);
         let writes = match &work {
             Work::Shader(shader) => shader.results.iter().map(|form| self.slot_for(form.clone(), device)).collect(),
+            Work::Library(routine, _) => {
+                let forms = routine.results_for(self.nodes[id as usize].src())?.into_iter();
+                let fixed = forms.map(|(dtype, shape)| (dtype, shape.iter().map(|size| size.bounds().1).collect()));
+                fixed.map(|form| self.slot_for(form, device)).collect()
+            }
             _ => like.iter().map(|&entry| self.new_slot(entry, device)).collect::<Result<Vec<_>>>()?,
         };
         self.push(work, device, reads, writes.clone());

@@ -21,7 +21,7 @@ pub(super) fn infer(op: &Op, src: &[UOp]) -> Result<Inferred> {
     let name = op.name();
     ensure!(arity(op).contains(&src.len()), Value, "{name}: cannot take {} sources", src.len());
     for source in src {
-        let is_tuple = matches!(source.op(), Op::Loop(_) | Op::Shader(_) | Op::Sink);
+        let is_tuple = source.op().result_count().is_some() || *source.op() == Op::Sink;
         ensure!(!is_tuple || matches!(op, Op::Result(_) | Op::Sink), Value, "{name}: {source:?} has no single value");
     }
     let (dtype, shape) = (dtype(op, src)?, shape(op, src)?);
@@ -47,7 +47,7 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
         Where | Scatter(_) => 3..=3,
         Attention { .. } => 3..=4,
         Gather => 2..=usize::MAX,
-        Concat(_) | CustomGradient(_) | Shader(_) => 1..=usize::MAX,
+        Concat(_) | CustomGradient(_) | Shader(_) | Library(_) => 1..=usize::MAX,
         Loop(_) | Sink => 0..=usize::MAX,
         _ => 1..=1,
     }
@@ -118,7 +118,7 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
         Op::Argsort { .. } | Op::Sort { .. } if src[0].dtype().is_complex() => return Err(undefined()),
         Op::Argsort { .. } => DType::Int32,
         Op::Result(index) => picked_result(&src[0], *index)?.0,
-        Op::Sink | Op::Shader(_) => DType::Bool,
+        Op::Sink | Op::Shader(_) | Op::Library(_) => DType::Bool,
         // So that a loop requires gradients whenever any of its sources does.
         Op::Loop(_) => DType::Float32,
         _ => src[0].dtype(),
@@ -138,6 +138,7 @@ fn picked_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
             let (dtype, sizes) = &shader.results[index];
             Ok((*dtype, sizes.iter().map(|&size| size.into()).collect()))
         }
+        Op::Library(routine) if index < routine.result_count() => Ok(routine.results_for(node.src())?.remove(index)),
         _ => bail!(Value, "result: {node:?} has no result {index}"),
     }
 }
@@ -322,6 +323,11 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
                 shader.name
             );
             Shape::new()
+        }
+        Op::Library(routine) => {
+            let is_whole = |source: &UOp| source.placement().devices().len() <= 1;
+            ensure!(src.iter().all(is_whole), Value, "{}: a library's inputs are on one device", routine.name());
+            routine.results_for(src).map(|_| Shape::new())?
         }
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
         Op::Result(index) => picked_result(&src[0], *index)?.1,

@@ -26,6 +26,7 @@ mod movement;
 mod node;
 mod op;
 mod placement;
+mod routine;
 mod shader;
 mod sizes;
 mod walk;
@@ -34,6 +35,7 @@ pub use elementwise::Operand;
 pub(crate) use marks::Identity;
 pub use node::UOp;
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
+pub use routine::Routine;
 pub use shader::UserShader;
 pub use walk::{NodeMap, rebuild, substitute, toposort};
 

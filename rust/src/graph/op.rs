@@ -1,6 +1,6 @@
 //! What a node does, with its argument.
 
-use super::{UOp, UserShader};
+use super::{Routine, UOp, UserShader};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::scalar::{BinaryOp, Scalar, UnaryOp};
@@ -104,6 +104,8 @@ pub enum Op {
     Sink,
     /// Sources: its inputs. `Result` picks each of its outputs. It has no gradient.
     Shader(Arc<UserShader>),
+    /// Runs only on the CPU. `Result` picks each of its results. It has no gradient.
+    Library(Routine),
 }
 
 /// The argument of a leaf that stands for storage.
@@ -272,6 +274,7 @@ impl Op {
         match self {
             Op::Loop(body) => Some(body.carried.len() + body.stacked.len()),
             Op::Shader(shader) => Some(shader.results.len()),
+            Op::Library(routine) => Some(routine.result_count()),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use super::value::{Object, PyValue, node_of};
 use super::view::PyView;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, UOp, UserShader, Window};
+use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, Routine, UOp, UserShader, Window};
 use crate::scalar::{BinaryOp, UnaryOp};
 use crate::storage::Buffer;
 use crate::sym::{Dim, Variable};
@@ -107,6 +107,10 @@ fn combiner(arg: &Object) -> PyResult<BinaryOp> {
     arg.extract::<&str>()?.parse().map_err(|_| PyValueError::new_err(format!("{arg:?} cannot combine elements")))
 }
 
+pub(super) fn routine(name: &str) -> PyResult<Routine> {
+    name.parse().map_err(|_| PyValueError::new_err(format!("no library has the routine {name:?}")))
+}
+
 pub(super) fn shader(arg: &Object) -> PyResult<Arc<UserShader>> {
     let (name, source, results, workgroups): (_, _, Vec<(Object, Vec<i64>)>, _) = arg.extract()?;
     let results = results.into_iter().map(|(dtype, sizes)| Ok((convert::dtype(&dtype)?, sizes.into())));
@@ -145,6 +149,7 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "host_call" => two()
             .and_then(|(function, shape)| Ok(super::sharing::host_call(function.unbind(), convert::shape(&shape)?)))?,
         "shader" => Op::Shader(shader(arg)?),
+        "library" => Op::Library(routine(arg.extract()?)?),
         "buffer" => Op::Buffer(param(arg)?),
         "alloc" => Op::Alloc(param(arg)?),
         "param" => Op::Param(param(arg)?),
@@ -226,6 +231,7 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
             flag.into_bound_py_any(py)
         }
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
+        Op::Library(routine) => routine.name().into_bound_py_any(py),
         Op::HostCall(_) => Ok(py.None().into_bound(py)),
         Op::Shader(shader) => {
             let results = to_tuple(py, &shader.results, |(dtype, sizes)| {

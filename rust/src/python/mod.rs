@@ -1,6 +1,7 @@
 //! The extension module `rgtensor._native`. It converts arguments and errors, and leaves the work to the crate.
 
 mod arguments;
+mod arrays;
 mod convert;
 mod detached;
 mod driver;
@@ -86,8 +87,8 @@ mod _native {
     use super::view::{PyView, merge_dims};
 
     #[pymodule_init]
-    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+    fn init(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         crate::runtime::set_gpu_opener(super::driver::open);
-        Ok(())
+        super::arrays::add_to(module)
     }
 }

@@ -68,7 +68,7 @@ impl Request<'_> {
     fn data<'a>(&self, node: &'a UOp) -> Option<(&'a Buffer, usize)> {
         let device = self.device?;
         match node.op() {
-            Op::Const(_) | Op::Loop(_) | Op::Shader(_) => None,
+            Op::Const(_) | Op::Loop(_) | Op::Shader(_) | Op::Library(_) => None,
             // A loop is not run twice: its result is copied over.
             Op::Result(_) => node.result().map(|buffer| (buffer, 0)),
             _ if result_on(node, device).is_some() => node.result().map(|buffer| (buffer, 0)),
@@ -232,6 +232,7 @@ impl<'a> Capture<'a> {
             }
             Op::Loop(body) => self.looped(body, node.src(), &sources, place)?,
             Op::Shader(shader) => self.function.push(Entry::Shader(shader.clone(), sources, place)),
+            Op::Library(routine) => self.function.push(Entry::Library(*routine, sources, place)),
             Op::Result(index) => self.function.push(Entry::Result(sources[0], *index)),
             &Op::Sort { descending } => self.sort(node, descending, request, argsorts)?,
             op => self.function.push(Entry::Node(op.bound()?, sources)),
@@ -345,8 +346,8 @@ impl ScalarSource {
     }
 }
 
-/// A loop, a copy, a call or a shader, or a result of one. Its node always keeps its buffer.
+/// A loop, a copy, a call, a shader or a library's routine, or a result of one. Its node always keeps its buffer.
 fn is_made_once(node: &UOp) -> bool {
-    matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_) | Op::Shader(_) | Op::Result(_))
+    matches!(node.op(), Op::Copy(_) | Op::HostCall(_) | Op::Loop(_) | Op::Shader(_) | Op::Library(_) | Op::Result(_))
         && passes_to(node).is_none()
 }

@@ -2,6 +2,7 @@
 
 use super::cache::Cache;
 use super::devices::{backend, download, duplicate, transfer};
+use super::library;
 use super::plans::{Argument, CompiledPlan, Outputs};
 use super::settings::Settings;
 use super::shaders::CompiledShader;
@@ -101,6 +102,10 @@ impl Staged {
                 }
                 (Work::Loop(looped), Inner::Function(body)) => run_loop(looped, body, reads, given, settings)?,
                 (_, Inner::Shader(shader)) => shader.run(reads.into_iter().map(|read| read.buffer))?,
+                (Work::Library(routine, forms), _) => {
+                    let sources: Vec<_> = reads.into_iter().map(|read| read.buffer).collect();
+                    library::run(*routine, (&self.stages, stage), sources.iter().zip(forms), settings)?
+                }
                 (Work::Call(number), _) => {
                     let result = backend(Device::CPU)?.allocate(forms[stage.writes[0]].bytes())?;
                     (given.calls[*number].run)(&transfer(&reads[0].buffer, Device::CPU)?, &result)?;

@@ -121,5 +121,8 @@ impl Executable for Null {
 
 /// The same bytes in memory of their own.
 pub fn duplicate(buffer: &Buffer) -> Result<Buffer> {
-    upload(&download(buffer)?, buffer.device())
+    match backend(buffer.device())? {
+        backend if backend.resizes() => backend.resized(buffer, 0..buffer.bytes(), buffer.bytes()),
+        backend => backend.upload(&download(buffer)?),
+    }
 }

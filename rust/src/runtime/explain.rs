@@ -44,6 +44,10 @@ fn list(function: &Function, settings: Settings, reports: &mut Vec<Report>) -> R
                 reports.push(Report::of_shader(shader, &stages.bytes_read_by(stage), stage.device));
                 None
             }
+            Work::Library(routine, _) => {
+                reports.push(Report::of_library(*routine, &stages, stage));
+                None
+            }
             Work::Loop(_) => Some(("loop", None)),
             Work::Copy => Some(("copy", made)),
             Work::Call(_) => Some(("host_call", made)),

@@ -2,7 +2,8 @@
 
 use super::counters::Counters;
 use crate::error::{Result, ensure};
-use crate::graph::UserShader;
+use crate::function::{Stage, Stages};
+use crate::graph::{Routine, UserShader};
 use crate::kernel::Step;
 use crate::storage::Device;
 use parking_lot::Mutex;
@@ -31,6 +32,18 @@ impl Report {
             flops: 0,
             bytes: source_bytes.iter().copied().chain(shader.result_bytes()).sum::<usize>() as u64,
             code: shader.source.clone(),
+        }
+    }
+
+    pub(super) fn of_library(routine: Routine, stages: &Stages, stage: &Stage) -> Report {
+        let slots = stage.reads.iter().map(|read| &read.0).chain(&stage.writes);
+        Report {
+            device: stage.device,
+            operations: vec![routine.name().into()],
+            sizes: stages.slots[stage.reads[0].0].sizes.to_vec(),
+            flops: 0,
+            bytes: slots.map(|&slot| stages.slots[slot].bytes() as u64).sum(),
+            code: String::new(),
         }
     }
 

@@ -89,7 +89,7 @@ impl Cell {
     /// that another library shares is still reachable.
     pub(super) fn leave_unreachable_base(&mut self) -> Result<()> {
         let is_row_major = |view: &View| view.strides() == View::contiguous(view.shape()).strides();
-        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major) && !alias.base.is_shared())
+        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major) && !alias.base.is_shared() && !alias.base.is_pinned())
         {
             self.source = Source::own(self.node()?, false);
         }
@@ -98,6 +98,11 @@ impl Cell {
 }
 
 impl Alias {
+    /// Whether it starts at an offset that is yet to be computed, or cuts gradients. Its layout tells neither.
+    pub fn is_more_than_strides(&self) -> bool {
+        steps_of(&self.path).iter().any(|step| matches!(step.op(), Op::Gather | Op::Detach))
+    }
+
     /// Acts on the base, unless another thread has written it since this view read as `seen`.
     fn if_unchanged(&self, seen: &UOp, act: impl FnOnce(&mut Cell)) {
         let mut base = self.base.0.lock();

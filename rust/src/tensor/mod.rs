@@ -6,6 +6,7 @@
 mod alias;
 mod evaluation;
 mod gradient;
+mod hosted;
 pub mod jit;
 pub mod random;
 pub mod reclaim;
@@ -13,15 +14,16 @@ pub mod scope;
 mod writing;
 
 pub use gradient::{History, Target, release};
+pub use hosted::{Hosted, Pin};
 
 use crate::error::{Error, Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp};
 use crate::runtime::{self, Settings};
-use crate::storage::{Device, Placement};
+use crate::storage::{Buffer, Device, Placement};
 use alias::Alias;
 use gradient::{Grad, Token};
 use parking_lot::{Mutex, ReentrantMutex};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// A handle to a cell. Its clones are the same tensor.
 #[derive(Clone)]
@@ -45,6 +47,8 @@ struct Cell {
     write_count: u64,
     /// See [`Tensor::exclusively`].
     turn: Option<Arc<ReentrantMutex<()>>>,
+    /// See [`Pin`].
+    pin: Weak<Buffer>,
 }
 
 /// What has become of a write that cut history. A node never lets go of its sources, so if each such value were built
@@ -97,11 +101,12 @@ impl Tensor {
             was_replaced: false,
             write_count: 0,
             turn: None,
+            pin: Weak::new(),
         })))
     }
 
     /// Unique among live tensors.
-    fn id(&self) -> usize {
+    pub fn id(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
     }
 
@@ -148,6 +153,9 @@ impl Tensor {
         };
         let Some(is_due) = Tensor::exclusively(vec![self.owner()?], write)? else { return Ok(false) };
         reclaim::watch(&self.owner()?);
+        if self.is_pinned() && !scope::is_tracing() {
+            self.owner()?.make_ready(settings)?;
+        }
         // This only saves memory, and the write has been made. An error of ours will come again when the value is
         // read, but an interruption would be lost.
         match is_due.then(|| Tensor::realize(std::slice::from_ref(self), settings)) {

@@ -1,8 +1,8 @@
 """Factorisations of real and complex matrices, batched over leading axes.
 
-Each runs on the loop node, and has a closed-form gradient. Where a factor has more columns than the matrix has rank to
-fix, the gradient is that of the space that they span. Values are lazy, so a matrix that has no such factors gives NaN
-or infinities, not an error.
+Each runs in a library on the CPU and on the loop node elsewhere, and has a closed-form gradient. Where a factor has
+more columns than the matrix has rank to fix, the gradient is that of the space that they span. Values are lazy, so a
+matrix that has no such factors gives NaN or infinities, not an error.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ...dtype import dtypes
+from . import library
 from .lu import factor, inverse
 from .matrices import (
     adjoint,
@@ -98,7 +99,8 @@ def _adjugate_gradient(gradient: Any, adjugate: Any, a: Any) -> tuple[Any]:
 
 def det(a: Any) -> Any:
     """Adding 0 leaves a singular matrix's without a sign."""
-    return (_times_power_of_two(*_product(_pivots(a))) + 0.0)._with_gradient(_det_gradient, a)
+    value = library.call("determinant", 1, a)[0] if library.serves(a) else _times_power_of_two(*_product(_pivots(a)))
+    return (value + 0.0)._with_gradient(_det_gradient, a)
 
 
 def _det_gradient(gradient: Any, _: Any, a: Any) -> tuple[Any]:
@@ -106,9 +108,12 @@ def _det_gradient(gradient: Any, _: Any, a: Any) -> tuple[Any]:
 
 
 def slogdet(a: Any) -> tuple[Any, Any]:
-    factors = _pivots(a)
-    sign = (factors.sign().prod(-1) + 0.0)._with_gradient(_sign_gradient, a)
-    return sign, factors.abs().log().sum(-1)._with_gradient(_log_gradient, a)
+    if library.serves(a):
+        _, sign, size = library.call("determinant", 3, a)
+    else:
+        factors = _pivots(a)
+        sign, size = factors.sign().prod(-1) + 0.0, factors.abs().log().sum(-1)
+    return sign._with_gradient(_sign_gradient, a), size._with_gradient(_log_gradient, a)
 
 
 def _sign_gradient(gradient: Any, sign: Any, a: Any) -> tuple[Any]:

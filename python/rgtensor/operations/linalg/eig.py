@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ..loops import loop
+from . import library
 from .lu import solve
 from .matrices import (
     adjoint,
@@ -128,12 +129,8 @@ def _vectors_above_values(a: Any, scales: Any) -> Any:
     return as_column(end.eq(0)).where(packed, math.nan)
 
 
-def eig(a: Any) -> tuple[Any, Any]:
-    a = a + 0j
-    size = a.shape[-1]
-    if size < 2 or not a.numel():
-        return diagonal(a), identity_like(a)
-    sizes = a.abs()
+def _composed(a: Any) -> Any:
+    size, sizes = a.shape[-1], a.abs()
     ones = columns(sizes, 0, 1).const_like(1)
     packed = _vectors_above_values(a, loop(_balance, _BALANCING_ROUNDS, [ones], [sizes])[0])
     # Balancing can shrink an element that matters to nothing. A matrix whose vectors have lost half of their digits is
@@ -141,7 +138,18 @@ def eig(a: Any) -> tuple[Any, Any]:
     vectors = rows(packed, 0, size)
     residual = (a @ vectors - vectors * rows(packed, size)).abs().max((-2, -1), True)
     is_sound = residual <= math.sqrt(epsilon(a)) * scale_of(a, (-2, -1))
-    packed = is_sound.where(packed, _vectors_above_values(is_sound.where(0, a), ones))
+    return is_sound.where(packed, _vectors_above_values(is_sound.where(0, a), ones))
+
+
+def eig(given: Any) -> tuple[Any, Any]:
+    a, size = given + 0j, given.shape[-1]
+    if size < 2 or not a.numel():
+        return diagonal(a), identity_like(a)
+    if library.serves(a):
+        values, vectors = library.call("eig", 2, given)
+        packed = vectors.cat(as_row(values), dim=-2)
+    else:
+        packed = _composed(a)
     packed = with_spare_row(packed)._with_gradient(_eig_gradient, a)
     return marked(packed, packed._pick(a.ndim - 2, size), rows(packed, 0, size))
 

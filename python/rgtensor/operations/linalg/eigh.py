@@ -5,6 +5,7 @@ from typing import Any
 
 from ...dtype import dtypes, of_kind
 from ..loops import loop
+from . import library
 from .matrices import (
     adjoint,
     as_column,
@@ -124,9 +125,7 @@ def _power_of_two_below(x: Any) -> Any:
     return x.eq(0).where(1, x.log2().floor().exp2())
 
 
-def eigh(a: Any) -> tuple[Any, Any]:
-    if not a.numel():
-        return diagonal(a).real, a
+def _composed(a: Any) -> tuple[Any, Any]:
     full = hermitian(a)
     middle, below, stages = _tridiagonal(full)
     largest = middle.cat(below.abs(), dim=-1).abs().max(-1, True)
@@ -137,7 +136,24 @@ def eigh(a: Any) -> tuple[Any, Any]:
     vectors = transposed(vectors) * as_column(turns)
     for normals in reversed(stages):
         vectors = _reflected_by_all(vectors, normals)
-    values = largest.isfinite().where(largest.eq(0).where(0, values * scale), largest - largest)
+    return largest.isfinite().where(largest.eq(0).where(0, values * scale), largest - largest), vectors
+
+
+def eigenvalues(a: Any) -> Any:
+    if library.serves(a):
+        return library.call("eigh_values", 1, a)[0]._with_gradient(_values_gradient, a)
+    return eigh(a)[0]
+
+
+def _values_gradient(gradient: Any, _: Any, a: Any) -> tuple[Any]:
+    vectors = eigh(a)[1]
+    return (vectors * as_row(gradient) @ adjoint(vectors),)
+
+
+def eigh(a: Any) -> tuple[Any, Any]:
+    if not a.numel():
+        return diagonal(a).real, a
+    values, vectors = library.call("eigh", 2, a) if library.serves(a) else _composed(a)
     packed = with_spare_row(vectors.cat(as_row(values), dim=-2))._with_gradient(_eigh_gradient, a)
     return marked(packed, packed._pick(a.ndim - 2, a.shape[-1]).real, rows(packed, 0, a.shape[-1]))
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...dtype import dtypes
 from ..loops import loop
+from . import library
 from .matrices import (
     adjoint,
     as_row,
@@ -53,13 +54,16 @@ def factor(a: Any) -> tuple[Any, Any, list[Any]]:
 
 
 def solve(a: Any, b: Any) -> Any:
-    """`b` may have more leading axes, or longer ones, so that one factorisation serves them all."""
+    """`b` may have more leading axes, or longer ones."""
     if not b.numel():
         return b
-    packed, order, inverses = factor(a)
     wide = (*b.shape[:-1], a.shape[-1])
-    lowered = substituted(packed, picked(b, order._expand(b.shape[:-1])), inverses, refines=False)
-    solution = solve_upper(packed.triu()._expand(wide), lowered)
+    if library.serves(a):
+        (solution,) = library.call("solve", 1, a._expand(wide), b)
+    else:
+        packed, order, inverses = factor(a)
+        lowered = substituted(packed, picked(b, order._expand(b.shape[:-1])), inverses, refines=False)
+        solution = solve_upper(packed.triu()._expand(wide), lowered)
     return solution._with_gradient(_solve_gradient, a._expand(wide), b)
 
 
@@ -69,4 +73,10 @@ def _solve_gradient(gradient: Any, solution: Any, a: Any, _: Any) -> tuple[Any, 
 
 
 def inverse(a: Any) -> Any:
+    if library.serves(a):
+        return library.call("inverse", 1, a)[0]._with_gradient(_inverse_gradient, a)
     return solve(a, identity_like(a))
+
+
+def _inverse_gradient(gradient: Any, inverted: Any, _: Any) -> tuple[Any]:
+    return (-(adjoint(inverted) @ gradient @ adjoint(inverted)),)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...dtype import dtypes
 from ..loops import loop
+from . import library
 from .matrices import (
     adjoint,
     as_column,
@@ -63,7 +64,11 @@ def householder(a: Any, width: int) -> tuple[Any, Any]:
 
 def qr(a: Any, width: int) -> tuple[Any, Any]:
     """The factors share one node, so that one rule sees both of their gradients."""
-    q, r = householder(a, width)
+    if library.serves(a):
+        q, r = library.call("full_qr" if width > a.shape[-1] else "qr", 2, a)
+        r = r.pad_to(*a.shape)
+    else:
+        q, r = householder(a, width)
     both = q.cat(r, dim=-1)._with_gradient(_qr_gradient, a)
     return columns(both, 0, width), rows(columns(both, width), 0, width)
 

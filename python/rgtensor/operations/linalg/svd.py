@@ -1,4 +1,4 @@
-"""The singular value decomposition, by one-sided Jacobi rotations of a QR factorisation's R."""
+"""The singular value decomposition. Its composed form is one-sided Jacobi rotations of a QR factorisation's R."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 from ...dtype import dtypes
 from ..loops import loop
+from . import library
 from .matrices import (
     adjoint,
     as_row,
@@ -88,12 +89,27 @@ def svd(a: Any, full_matrices: bool) -> tuple[Any, Any, Any]:
         v, s, uh = svd(adjoint(a), full_matrices)
         return adjoint(uh), s, adjoint(v)
     width = height if full_matrices else count
-    u, s, v = _jacobi_svd(a, width)
+    if library.serves(a):
+        u, s, vh = library.call("full_svd" if full_matrices else "svd", 3, a)
+        v = adjoint(vh)
+    else:
+        u, s, v = _jacobi_svd(a, width)
     blocks = [block.pad_to(*block.shape[:-1], width) for block in (as_row(s), v)]
     packed = with_spare_row(u.cat(*blocks, dim=-2))._with_gradient(_svd_gradient, a)
     u, s, v = _unpacked(packed, height, count)
     s, u, v = marked(packed, s._pick(s.ndim - 2, 0), u, v)
     return u, s, adjoint(v)
+
+
+def singular_values(a: Any) -> Any:
+    if library.serves(a):
+        return library.call("singular_values", 1, a)[0]._with_gradient(_values_gradient, a)
+    return svd(a, False)[1]
+
+
+def _values_gradient(gradient: Any, _: Any, a: Any) -> tuple[Any]:
+    u, _, vh = svd(a, False)
+    return (u * as_row(gradient) @ vh,)
 
 
 def _unpacked(packed: Any, height: int, count: int) -> tuple[Any, Any, Any]:

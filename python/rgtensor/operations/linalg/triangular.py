@@ -4,6 +4,7 @@ work is matrix products."""
 from typing import Any
 
 from ..loops import loop
+from . import library
 from .matrices import (
     adjoint,
     as_column,
@@ -70,7 +71,11 @@ def solve_lower(lower: Any, right: Any) -> Any:
     """The matrix must be zero above its diagonal, and have the same leading axes as `right`."""
     if not right.numel():
         return right
-    return substituted(lower, right, _block_inverses(lower))._with_gradient(_lower_gradient, lower, right)
+    if library.serves(lower):
+        (solution,) = library.call("solve_lower", 1, lower, right)
+    else:
+        solution = substituted(lower, right, _block_inverses(lower))
+    return solution._with_gradient(_lower_gradient, lower, right)
 
 
 def solve_upper(upper: Any, right: Any) -> Any:
@@ -105,6 +110,8 @@ def _upper_factor(panel: Any) -> Any:
 def cholesky(a: Any) -> Any:
     if not a.numel():
         return a
+    if library.serves(a):
+        return library.call("cholesky", 1, a)[0]._with_gradient(_cholesky_gradient, a)
     lower = adjoint(_upper_factor(hermitian(a))).tril()
     return on_diagonal(a).where(lower.real, lower)._with_gradient(_cholesky_gradient, a)
 

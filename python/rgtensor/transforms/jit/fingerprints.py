@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...numpy.arrays import ndarray
 from ...objects import attributes
 from ...tensor import Tensor
 from ...uop.node import UOp
@@ -67,6 +68,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f".{name}", part) for name, part in own.items() if type(part) in ATOMS)
     elif isinstance(value, types.MethodType):
         yield from (("", value.__self__), ("", value.__func__))
+    elif isinstance(value, ndarray):
+        yield ".tensor", value.tensor
     elif isinstance(value, weakref.ref):
         yield "()", value()
     elif type(value).__module__.startswith(__package__):

@@ -12,11 +12,12 @@ import operator
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Container, Iterator, MutableSequence, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...numpy.arrays import ndarray
 from ...objects import attributes
 from ...tensor import Tensor
 from ...uop.node import UOp
@@ -112,6 +113,8 @@ class Survey:
         elif isinstance(holder, type):
             names = class_attributes(holder) if self._is_programs(holder.__module__) else ()
             yield from ((_OF_CLASS, name, f"{holder.__name__}.{name}") for name in names)
+        elif isinstance(holder, ndarray):
+            yield _ATTRIBUTE, "tensor", f"{path}.tensor"
         elif str(kind.__module__).startswith(__package__):
             yield _ATTRIBUTE, "__wrapped__", path
         else:
@@ -202,12 +205,12 @@ class Survey:
                 if access.write and access.read(holder, key) is not value:
                     access.write(holder, key, value)
 
-    def guard(self, is_used: Callable[[Tensor], bool]) -> Guard:
-        """For the ways to these tensors, and for the places that are waiting for one."""
+    def guard(self, is_used: Callable[[Tensor], bool], scalars: Container[int] = ()) -> Guard:
+        """For the ways to these tensors and to the scalars with these ids, and for the places that are waiting for one."""
         empty = [id(place) for place in self._places if place.value is None and place.access is not _ITEM]
         watched = set(empty[:_MAX_EMPTY_PLACES])
         places = self._leading_to(
-            lambda place: id(place) in watched or (isinstance(place.value, Tensor) and is_used(place.value))
+            lambda place: id(place) in watched or id(place.value) in scalars or (isinstance(place.value, Tensor) and is_used(place.value))
         )
         slot_of, checks = {number: number for number in range(self._root_count)}, list[Any]()
         for holder, access, key, _, value in places:
@@ -215,6 +218,7 @@ class Survey:
             first = slot_of.setdefault(self._number_of[id(value)], slot) if self.reaches(value) else slot
             # A container may be made anew with the same items. Nothing is held, so no model is kept alive.
             mark = len if isinstance(value, _CONTAINERS) else weakref.ref if isinstance(value, Tensor) else id
+            mark = repr if id(value) in scalars else mark
             checks.append((slot_of[holder], access.read, key, first, mark, mark(value)))
         return Guard(checks)
 

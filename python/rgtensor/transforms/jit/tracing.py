@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ... import _native
+from ...numpy.operands import scalars_used
 from ...tensor import Tensor
 from ...uop.node import UOp
 from .. import trees
@@ -173,14 +174,16 @@ def _snapshot(argument: Any) -> tuple[trees.Structure, list[Any]]:
 def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
     """A function may make state on one call, but not on each."""
     tracer, changed = _Tracer(call), list[str]()
+    outer, scalars = scalars_used.get(), dict[int, Any]()
     try:
+        scalars_used.set(scalars)
         ended = _native.Trace.run(tracer.run, call.inputs, links_views)
         after = Survey(tracer.roots)
         changed = after.changed_since(tracer.before)
         if ended.has_escapes():
             # A tensor that is only part of a garbage cycle has not escaped.
             gc.collect()
-        guard = after.guard(ended.has_captured)
+        guard = after.guard(ended.has_captured, scalars)
         try:
             recording = ended.finish(may_change_state, after.created_since(tracer.before))
         except JitError as error:
@@ -194,6 +197,7 @@ def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
         tracer.before.restore()
         raise
     finally:
+        scalars_used.set(outer)
         tracer.script.close()
     has_changed_state = bool(changed) or recording.serves_one_call()
     has_changed_argument = len(call.objects) > 1 and Call(call.function, call.args, call.kwargs).key != call.key

@@ -1,0 +1,202 @@
+"""New arrays that join, repeat, shift or extend others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from ..operations.arguments import one_of
+from ..tensor import Tensor
+from .arrays import PACKAGE, ArrayLike, ndarray
+from .operands import array_of, arrays_of, as_tensor, axis_of, delivered, promoted, tensors
+from .planning import planned
+from .searching import searchsorted
+from .views import atleast_1d, atleast_2d, atleast_3d, broadcast_to, reshape
+
+
+def _joined(name: str, arrays: Any, axis: int, dtype: Any) -> Any:
+    if dtype is None and (done := _native.joined(arrays, axis, name == "stack")) is not None:
+        return done
+    if not (given := arrays_of(*arrays)):
+        raise ValueError(f"{name}: there are no arrays to join")
+    common = np.result_type(*(x.dtype for x in given)) if dtype is None else dtype
+    alike = [x.astype(common, copy=False) for x in given]
+    if (done := _native.joined(alike, axis, name == "stack")) is not None:
+        return done
+    pieces = promoted(*tensors(*alike))
+    if name == "stack":
+        return ndarray(Tensor.stack(*pieces, dim=axis_of(pieces[0], axis, 1)))
+    return ndarray(Tensor.cat(*pieces, dim=axis_of(pieces[0], axis)))
+
+
+def concatenate(arrays: Any, /, axis: int | None = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
+    """Joined along an axis that they have, or flattened and joined."""
+    pieces = list(arrays) if axis is not None else [reshape(x, -1) for x in arrays_of(*arrays)]
+    return delivered(_joined("concatenate", pieces, axis or 0, dtype), out)
+
+
+concat = concatenate
+
+
+def stack(arrays: Any, /, axis: int = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
+    """Joined along a new axis."""
+    return delivered(_joined("stack", list(arrays), axis, dtype), out)
+
+
+def vstack(tup: Any, *, dtype: Any = None) -> ndarray:
+    """Joined as rows."""
+    return concatenate([x if x.ndim > 1 else atleast_2d(x) for x in arrays_of(*tup)], dtype=dtype)
+
+
+row_stack = vstack
+
+
+def hstack(tup: Any, *, dtype: Any = None) -> ndarray:
+    """Joined along the second axis, or vectors along their only one."""
+    pieces = [x if x.ndim else atleast_1d(x) for x in arrays_of(*tup)]
+    return concatenate(pieces, int(bool(pieces) and pieces[0].ndim > 1), dtype=dtype)
+
+
+def dstack(tup: Any) -> ndarray:
+    """Joined along the third axis."""
+    return concatenate([atleast_3d(x) for x in arrays_of(*tup)], 2)
+
+
+def column_stack(tup: Any) -> ndarray:
+    """Joined as columns."""
+    return concatenate([reshape(x, (x.size, 1)) if x.ndim < 2 else x for x in arrays_of(*tup)], 1)
+
+
+def block(arrays: Any) -> ndarray:
+    """From nested lists of blocks. The innermost lists join along the last axis."""
+
+    def depth_and_rank(item: Any) -> tuple[int, int]:
+        if not isinstance(item, list):
+            return 0, np.ndim(item)
+        found = list(map(depth_and_rank, item))
+        if len({depth for depth, _ in found}) != 1:
+            raise ValueError("block: the lists must not be empty, and must all nest equally deep")
+        return found[0][0] + 1, max(rank for _, rank in found)
+
+    def joined(item: Any, depth: int) -> ndarray:
+        if depth:
+            return concatenate([joined(part, depth - 1) for part in item], -depth)
+        return reshape(item, (1,) * (rank - np.ndim(item)) + np.shape(item))
+
+    rank = max(measures := depth_and_rank(arrays))
+    return joined(arrays, measures[0]) if measures[0] else array_of(arrays).copy()  # type: ignore[no-any-return]
+
+
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarray:
+    """The two joined, flattened unless an axis is given."""
+    return concatenate([arr, values], axis)
+
+
+def roll(a: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
+    """Shifted, with what leaves at one end entering at the other."""
+    x = array_of(a)
+    if axis is None:
+        total = shift if type(shift) is int else int(np.sum(np.asarray(shift)))
+        return reshape(roll(reshape(x, -1), total, 0), x.shape)
+    if type(shift) is type(axis) is int:
+        shifts, axes = [shift], [axis]
+    else:
+        shifts, axes = (each.ravel().tolist() for each in np.broadcast_arrays(shift, axis))
+    if not (shifts and _native.is_small(x)):
+        return ndarray(as_tensor(x).roll(shifts, [axis_of(x, at) for at in axes]))
+    for by, at in zip(shifts, axes):
+        before, cut = (slice(None),) * axis_of(x, at), -by % x.shape[at]
+        x = concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), at)
+    return x
+
+
+def tile(A: ArrayLike, reps: Any) -> ndarray:
+    """The whole array repeated along each axis."""
+    x, counts = array_of(A), [operator.index(count) for count in (reps if np.iterable(reps) else [reps])]
+    if not _native.is_hosted(x):
+        return ndarray(as_tensor(x).repeat(counts))
+    pairs = list(zip([1] * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape))
+    spread = broadcast_to(reshape(x, [n for _, size in pairs for n in (1, size)]), [n for pair in pairs for n in pair])
+    return reshape(spread.copy(), [count * size for count, size in pairs])
+
+
+def repeat(a: ArrayLike, repeats: Any, /, axis: int | None = None) -> ndarray:
+    """Each element repeated, in the flattened array unless an axis is given. An array of counts is computed at once."""
+    x = array_of(a) if axis is not None else reshape(a, -1)
+    axis, shape = axis_of(x, axis or 0), x.shape
+    if not np.ndim(repeats):
+        if (count := operator.index(repeats)) < 0 or not _native.is_hosted(x):
+            return ndarray(as_tensor(x).repeat_interleave(count, axis))
+        spread = broadcast_to(x[(slice(None),) * (axis + 1) + (None,)], (*shape[: axis + 1], count, *shape[axis + 1 :]))
+        return reshape(spread.copy(), (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
+    counts = broadcast_to(arrays_of(x, repeats)[1], shape[axis])
+    if counts.size and (counts.dtype.kind in "fc" or (counts < 0).any()):
+        raise ValueError("repeat: the counts must be integers, and not negative")
+    ends = counts.astype(np.int64).cumsum()
+    total = int(ends[-1]) if len(ends) else 0
+    if not _native.is_hosted(ends):
+        return x[(slice(None),) * axis + (searchsorted(ends, PACKAGE.arange(total, device=x.device), "right"),)]
+    steps = PACKAGE.zeros(total + 1, np.int64)
+    PACKAGE.add.at(steps, ends, 1)
+    return x[(slice(None),) * axis + (steps[:-1].cumsum(),)]
+
+
+def resize(a: ArrayLike, new_shape: Any) -> ndarray:
+    """The elements, repeated or cut to fill a shape."""
+    flat, count = reshape(a, -1), math.prod(np.atleast_1d(new_shape).tolist())
+    if not flat.size or count <= 0:
+        return PACKAGE.zeros_like(flat, shape=new_shape)  # type: ignore[no-any-return]
+    return reshape(tile(flat, -(-count // flat.size))[:count], new_shape)
+
+
+_STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
+
+
+@planned(1)
+def pad(
+    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = None, end_values: Any = 0
+) -> ndarray:
+    """Extended at both ends of each axis, in any of NumPy's named modes."""
+    one_of("pad: mode", mode, ("constant", "empty", "edge", "wrap", "reflect", "symmetric", "linear_ramp", *_STATISTICS))
+    if constant_values is not None and mode != "constant":
+        raise ValueError(f"pad: constant_values is not for the mode {mode!r}")
+    x = as_tensor(array)._new()
+    widths = np.broadcast_to(pad_width, (x.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad: the widths {pad_width} must be integers, and not negative")
+    values = np.broadcast_to(end_values if constant_values is None else constant_values, (x.ndim, 2)).tolist()
+    for axis, ((before, after), (first, last)) in enumerate(zip(widths.tolist(), values)):
+        size = x.shape[axis]
+        index = x._positions(before + size + after) - before
+        if mode in ("constant", "empty"):
+            x, index = x._pad_axis(axis, before, after), index._reshape((-1,) + (1,) * (x.ndim - 1 - axis))
+            if first or last:
+                x = (index < 0).where(x.const(first, x.dtype), (index >= size).where(x.const(last, x.dtype), x))
+        elif before or after:
+            if not size:
+                raise ValueError(f"pad: the mode {mode!r} cannot extend an empty axis")
+            if mode == "linear_ramp" or mode in _STATISTICS:
+                margins = [_margin(ndarray(x), axis, mode, *side) for side in [(0, before, first), (-1, after, last)]]
+                x = as_tensor(concatenate([margins[0], ndarray(x), PACKAGE.flip(margins[1], axis)], axis))
+            else:
+                x = x._take(axis, _folded(index, size, mode))
+    return ndarray(x)
+
+
+def _margin(x: ndarray, axis: int, mode: str, edge: int, width: int, end: Any) -> Any:
+    """From the outside inwards."""
+    if mode == "linear_ramp":
+        return PACKAGE.linspace(end, PACKAGE.take(x, edge, axis), width, False, dtype=x.dtype, axis=axis)
+    value = getattr(PACKAGE, _STATISTICS[mode])(x, axis, keepdims=True)
+    return repeat((value.round() if x.dtype.kind in "iu" else value).astype(x.dtype), width, axis)
+
+
+def _folded(index: Tensor, size: int, mode: str) -> Tensor:
+    if mode in ("edge", "wrap"):
+        return index.clamp(0, size - 1) if mode == "edge" else index % size
+    period = 2 * size if mode == "symmetric" else max(2 * size - 2, 1)
+    return (index % period).minimum(period - (mode == "symmetric") - index % period)

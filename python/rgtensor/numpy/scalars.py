@@ -1,0 +1,36 @@
+"""Gives the scalars, which derive from NumPy's, what makes them this library's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import PACKAGE, SCALARS, method, ndarray
+
+
+def _as_array(name: str) -> Any:
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(PACKAGE.asarray(self), name)(*arguments, **keywords)
+
+    return call
+
+
+def _numpys(self: Any) -> Any:
+    return np.asarray(self)[()]
+
+
+_MEMBERS = {
+    "tensor": property(lambda self: PACKAGE.asarray(self).tensor),
+    "device": "CPU",
+    "real": property(method("real")),
+    "imag": property(method("imag")),
+    "__array_namespace__": ndarray.__array_namespace__,
+    "__repr__": lambda self: repr(_numpys(self)),
+    **{name: method(name) for name in ("astype", "clip", "conj", "conjugate", "round", "repeat", "ravel")},
+    **{name: _as_array(name) for name in ("reshape", "flatten", "to_device", "__dlpack__", "__dlpack_device__")},
+}
+
+for _kind in SCALARS:
+    for _name, _member in _MEMBERS.items():
+        setattr(_kind, _name, _member)

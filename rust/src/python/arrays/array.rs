@@ -1,0 +1,406 @@
+//! An array: strided elements of a store, which is plain memory until a graph needs it as a tensor.
+
+use crate::cpu::direct::{self, Strided};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::graph::{Shape, UOp};
+use crate::python::detached::detached;
+use crate::runtime;
+use crate::storage::{Buffer, Device, HostMemory};
+use crate::tensor::{History, Hosted, Tensor};
+use crate::view::{Ints, View, strides_for};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+use std::cell::{Cell, OnceCell, UnsafeCell};
+use std::mem::MaybeUninit;
+use std::rc::Rc;
+
+/// Elementwise work on up to this many elements ends before fusing it would have paid.
+pub const SMALL: i64 = 1 << 15;
+/// Work that has nothing to fuse with runs at once up to this many elements, from which a plan's threads pay.
+pub const MIDDLING: i64 = 1 << 18;
+/// An array is computed before it is built on, once the chain of operations beneath it is this long.
+const MAX_BACKLOG: u32 = 64;
+const INLINE_WORDS: usize = 12;
+/// Larger stores come from the pool, which aligns them for vectors.
+const MAX_HEAP_BYTES: usize = 1000;
+
+/// The interpreter's lock guards it.
+struct Store {
+    /// Of the memory that it has until it has a tensor.
+    address: Cell<usize>,
+    inline: UnsafeCell<MaybeUninit<[u64; INLINE_WORDS]>>,
+    heap: Vec<u64>,
+    buffer: Cell<Option<Buffer>>,
+    count: i64,
+    tensor: OnceCell<Tensor>,
+}
+
+impl Store {
+    fn empty(count: i64) -> Store {
+        let (address, inline) = (0.into(), MaybeUninit::uninit().into());
+        Store { address, inline, heap: Vec::new(), buffer: None.into(), count, tensor: OnceCell::new() }
+    }
+}
+
+/// Strides and the offset count elements.
+pub struct Array {
+    store: Rc<Store>,
+    pub dtype: DType,
+    pub sizes: Ints,
+    pub strides: Ints,
+    pub offset: i64,
+    pub is_read_only: bool,
+}
+
+impl Clone for Array {
+    fn clone(&self) -> Array {
+        self.with_layout(Ints::from_slice(&self.sizes), Ints::from_slice(&self.strides), self.offset)
+    }
+}
+
+/// An array's memory. It stays valid while no Python code runs and the interpreter's lock is held.
+pub struct Access<'a> {
+    pub elements: Strided<'a>,
+    _buffer: Option<Buffer>,
+}
+
+pub fn count_of(sizes: &[i64]) -> i64 {
+    sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size))
+}
+
+/// Adds the shape to those that have been broadcast together, unless it does not suit them.
+pub fn broadcast_with(common: &mut Ints, sizes: &[i64]) -> Option<()> {
+    if common.is_empty() {
+        common.extend_from_slice(sizes);
+        return Some(());
+    }
+    common.insert_from_slice(0, &sizes[..sizes.len().saturating_sub(common.len())]);
+    for (size, &other) in common.iter_mut().rev().zip(sizes.iter().rev()) {
+        *size = if *size == 1 { other } else { Some(*size).filter(|&size| other == size || other == 1)? };
+    }
+    Some(())
+}
+
+fn dims(sizes: &[i64]) -> Shape {
+    sizes.iter().map(|&size| size.into()).collect()
+}
+
+fn address_of(buffer: &Buffer) -> usize {
+    buffer.memory::<HostMemory>().as_ptr() as usize
+}
+
+/// Runs work that may compute. If it fails, the graph's own way will meet the error and say so, but an interruption
+/// would be lost.
+pub fn attempt(py: Python, work: impl FnOnce(runtime::Settings) -> Result<()> + Send) -> PyResult<()> {
+    match detached(py, "CPU", work) {
+        Err(error @ Error::External(_)) => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+impl Array {
+    /// Row-major, with elements that are yet to be written.
+    pub fn new(dtype: DType, sizes: Ints) -> Result<Array> {
+        let count = count_of(&sizes);
+        let (bytes, mut store) = ((count as usize).saturating_mul(dtype.size()), Store::empty(count));
+        if bytes > MAX_HEAP_BYTES {
+            return Ok(Array::over(Buffer::new(Device::CPU, bytes, HostMemory::new(bytes)?), dtype, sizes));
+        }
+        if bytes > 8 * INLINE_WORDS {
+            store.heap.reserve_exact(bytes.div_ceil(8));
+        }
+        let (heap, store) = ((store.heap.capacity() > 0).then_some(store.heap.as_mut_ptr()), Rc::new(store));
+        store.address.set(heap.map_or(store.inline.get() as usize, |heap| heap as usize));
+        Ok(Array::whole(store, dtype, sizes))
+    }
+
+    /// The buffer must be this array's alone.
+    pub fn over(buffer: Buffer, dtype: DType, sizes: Ints) -> Array {
+        let store = Store {
+            address: address_of(&buffer).into(),
+            buffer: Some(buffer).into(),
+            ..Store::empty(count_of(&sizes))
+        };
+        Array::whole(store.into(), dtype, sizes)
+    }
+
+    fn whole(store: Rc<Store>, dtype: DType, sizes: Ints) -> Array {
+        Array { store, dtype, strides: strides_for(&sizes), sizes, offset: 0, is_read_only: false }
+    }
+
+    pub fn of_tensor(tensor: &Tensor) -> Result<Option<Array>> {
+        let Some((owner, layout, is_read_only)) = tensor.located()? else { return Ok(None) };
+        let node = owner.uop()?;
+        let store = Store { tensor: owner.into(), ..Store::empty(node.numel().value()?) }.into();
+        let (sizes, mut strides) = (Ints::from_slice(layout.shape()), Ints::from_slice(layout.strides()));
+        if layout.is_contiguous() {
+            strides = strides_for(&sizes);
+        }
+        Ok(Some(Array { store, dtype: node.dtype(), sizes, strides, offset: layout.offset(), is_read_only }))
+    }
+
+    /// For a value that is yet to be computed.
+    pub fn pending(node: UOp) -> Result<Array> {
+        let (dtype, sizes) = (node.dtype(), node.sizes()?);
+        let tensor = Tensor::computed(node, &[], History::Kept);
+        tensor.note_pending();
+        Ok(Array::whole(Store { tensor: tensor.into(), ..Store::empty(count_of(&sizes)) }.into(), dtype, sizes))
+    }
+
+    /// The layout must stay within the store.
+    pub fn with_layout(&self, sizes: Ints, strides: Ints, offset: i64) -> Array {
+        Array { store: self.store.clone(), dtype: self.dtype, sizes, strides, offset, is_read_only: self.is_read_only }
+    }
+
+    pub fn count(&self) -> i64 {
+        count_of(&self.sizes)
+    }
+
+    pub fn rank(&self) -> usize {
+        self.sizes.len()
+    }
+
+    pub fn store_count(&self) -> i64 {
+        self.store.count
+    }
+
+    /// Equal for arrays that share writes.
+    pub fn store_id(&self) -> usize {
+        self.store.tensor.get().map_or(Rc::as_ptr(&self.store) as usize, Tensor::id)
+    }
+
+    pub fn shares_store(&self, other: &Array) -> bool {
+        self.store_id() == other.store_id()
+    }
+
+    pub fn byte_strides(&self) -> impl Iterator<Item = isize> {
+        // An axis of one element may have any stride, and other libraries look for the usual one.
+        let strides = if self.is_row_major() { strides_for(&self.sizes) } else { self.strides.clone() };
+        strides.into_iter().map(|stride| stride as isize * self.dtype.size() as isize)
+    }
+
+    pub fn is_row_major(&self) -> bool {
+        let mut axes = self.sizes.iter().zip(&self.strides).rev().filter(|axis| *axis.0 != 1);
+        axes.try_fold(1, |next, (size, &stride)| (stride == next).then_some(next * size)).is_some() || self.count() == 0
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.count() == self.store.count && self.is_row_major()
+    }
+
+    pub fn is_same(&self, other: &Array) -> bool {
+        Rc::ptr_eq(&self.store, &other.store)
+            && (self.offset, &self.sizes, &self.strides) == (other.offset, &other.sizes, &other.strides)
+    }
+
+    pub fn permuted(&self, order: impl Iterator<Item = usize> + Clone) -> Array {
+        let [sizes, strides] = [&self.sizes, &self.strides].map(|own| order.clone().map(|axis| own[axis]).collect());
+        self.with_layout(sizes, strides, self.offset)
+    }
+
+    /// A view with as many elements, if strides can describe it.
+    pub fn reshaped(&self, sizes: Ints) -> Option<Array> {
+        if self.is_row_major() {
+            let strides = strides_for(&sizes);
+            return Some(self.with_layout(sizes, strides, self.offset));
+        }
+        let view = self.view().reshape(&sizes).ok()??;
+        Some(self.with_layout(sizes, view.strides().into(), view.offset()))
+    }
+
+    /// Leading axes of size 1 may go.
+    pub fn broadcast_to(&self, sizes: &[i64]) -> Option<Array> {
+        let (mut strides, extra) = (Ints::from_elem(0, sizes.len()), self.rank().saturating_sub(sizes.len()));
+        for ((stride, size), axis) in strides.iter_mut().zip(sizes).rev().zip((0..self.rank()).rev()) {
+            *stride =
+                if self.sizes[axis] == *size { self.strides[axis] } else { (self.sizes[axis] == 1).then_some(0)? };
+        }
+        self.sizes[..extra].iter().all(|&size| size == 1).then(|| self.with_layout(sizes.into(), strides, self.offset))
+    }
+
+    fn view(&self) -> View {
+        View::new(self.sizes.clone(), self.strides.clone(), self.offset, None)
+    }
+
+    #[inline]
+    fn access(&self, start: usize, buffer: Option<Buffer>) -> Access<'_> {
+        let address = start.wrapping_add_signed(self.offset as isize * self.dtype.size() as isize);
+        Access {
+            elements: Strided { address, dtype: self.dtype, sizes: &self.sizes, strides: &self.strides },
+            _buffer: buffer,
+        }
+    }
+
+    /// The elements of an array that has just been made.
+    pub fn fresh(&self) -> Strided<'_> {
+        assert!(self.store.tensor.get().is_none());
+        self.access(self.store.address.get(), None).elements
+    }
+
+    /// `None` unless it is ready.
+    #[inline]
+    pub fn try_read(&self) -> Option<Access<'_>> {
+        match self.store.tensor.get().map(|tensor| tensor.hosted(self.dtype)) {
+            None => Some(self.access(self.store.address.get(), None)),
+            Some(Hosted::Ready(buffer)) => Some(self.access(address_of(&buffer), Some(buffer))),
+            Some(_) => None,
+        }
+    }
+
+    /// It must be asked for before any read of the same store.
+    #[inline]
+    pub fn try_write(&self) -> Option<Access<'_>> {
+        match self.store.tensor.get() {
+            _ if self.is_read_only => None,
+            None => Some(self.access(self.store.address.get(), None)),
+            Some(tensor) => tensor.writable(self.dtype).map(|buffer| self.access(address_of(&buffer), Some(buffer))),
+        }
+    }
+
+    fn hosted(&self) -> Option<Hosted> {
+        self.store.tensor.get().map(|tensor| tensor.hosted(self.dtype))
+    }
+
+    /// Whether it is ready, or would be once it was computed.
+    pub fn is_hosted(&self) -> bool {
+        !matches!(self.hosted(), Some(Hosted::Graph))
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.hosted(), Some(Hosted::Pending))
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.store.tensor.get().is_some_and(Tensor::is_pinned)
+    }
+
+    /// Whether work on it that has nothing to fuse with is better done at once.
+    pub fn is_middling(&self) -> bool {
+        match self.count() {
+            ..=SMALL => true,
+            count => (count <= MIDDLING && !self.is_pending()) || self.is_pinned(),
+        }
+    }
+
+    pub fn make_ready(&self, py: Python) -> PyResult<()> {
+        match self.store.tensor.get() {
+            Some(tensor) if self.is_pending() => attempt(py, |settings| tensor.make_ready(settings)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn make_writable(&self, py: Python, keeps_foreign: bool) -> PyResult<()> {
+        match self.store.tensor.get() {
+            Some(tensor) if self.is_hosted() && tensor.writable(self.dtype).is_none() => {
+                attempt(py, |settings| tensor.make_writable(keeps_foreign, settings))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Computes it if need be.
+    #[inline]
+    pub fn read(&self, py: Python) -> PyResult<Option<Access<'_>>> {
+        if let Some(access) = self.try_read() {
+            return Ok(Some(access));
+        }
+        self.make_ready(py)?;
+        Ok(self.try_read())
+    }
+
+    /// A row-major copy of what is ready.
+    pub fn copied(&self) -> Result<Option<Array>> {
+        let Some(source) = self.try_read() else { return Ok(None) };
+        let copy = Array::new(self.dtype, Ints::from_slice(&self.sizes))?;
+        // SAFETY: the copy is new.
+        unsafe { direct::copy(&copy.fresh(), &source.elements) };
+        Ok(Some(copy))
+    }
+
+    /// Itself or a copy, computed.
+    pub fn row_major(self, py: Python) -> PyResult<Option<Array>> {
+        self.make_ready(py)?;
+        Ok(if self.is_row_major() { Some(self) } else { self.copied()? })
+    }
+
+    /// The tensor that holds its store.
+    pub fn owner(&self) -> Result<&Tensor> {
+        if let Some(tensor) = self.store.tensor.get() {
+            return Ok(tensor);
+        }
+        let (store, bytes) = (&self.store, self.store.count as usize * self.dtype.size());
+        // SAFETY: the store has this many bytes.
+        let small =
+            || runtime::upload(unsafe { std::slice::from_raw_parts(store.address.get() as _, bytes) }, Device::CPU);
+        let shape = dims(if self.is_whole() { &self.sizes } else { std::slice::from_ref(&store.count) });
+        let node = UOp::from_buffer(store.buffer.take().map_or_else(small, Ok)?, self.dtype, &shape)?;
+        Ok(store.tensor.get_or_init(|| Tensor::for_old_data(node)))
+    }
+
+    /// Its elements, from a node that has its store's.
+    pub fn picked_from(&self, store: &UOp) -> Result<UOp> {
+        if !self.is_row_major() || self.count() == 0 {
+            return store.view(self.view());
+        }
+        // A plan takes a run of elements by its address, wherever that starts.
+        let part = match self.is_whole() {
+            true => store.clone(),
+            false => {
+                store.reshape(&[store.numel()])?.narrow(0, self.offset.into(), (self.offset + self.count()).into())?
+            }
+        };
+        part.reshape(&dims(&self.sizes))
+    }
+
+    /// A tensor that shares its writes.
+    pub fn tensor(&self) -> Result<Tensor> {
+        let owner = self.owner()?;
+        if self.is_whole() && !self.is_read_only && owner.uop()?.sizes()? == self.sizes {
+            return Ok(owner.clone());
+        }
+        owner.old_view(self.view(), self.is_read_only, |store| self.picked_from(store))
+    }
+
+    /// Its value, for an operation to build on.
+    pub fn node(&self, py: Python) -> PyResult<UOp> {
+        let owner = self.owner()?;
+        if owner.is_overdue(MAX_BACKLOG)? {
+            detached(py, "CPU", |settings| owner.make_ready(settings))?;
+        }
+        Ok(self.picked_from(&owner.uop()?)?)
+    }
+}
+
+/// Computes those that need it, and only then takes the memory of all.
+pub fn read_all<'a>(py: Python, arrays: &'a [Array]) -> PyResult<Option<SmallVec<[Access<'a>; 3]>>> {
+    let all = || arrays.iter().map(Array::try_read).collect::<Option<_>>();
+    if let Some(ready) = all() {
+        return Ok(Some(ready));
+    }
+    if arrays.iter().all(Array::is_hosted) {
+        arrays.iter().try_for_each(|array| array.make_ready(py))?;
+    }
+    Ok(all())
+}
+
+/// Declines if the value is `None`.
+macro_rules! or_decline {
+    ($value:expr) => {
+        match $value {
+            Some(value) => value,
+            None => return Ok(None),
+        }
+    };
+}
+
+/// Declines unless the condition holds.
+macro_rules! require {
+    ($condition:expr) => {
+        if !$condition {
+            return Ok(None);
+        }
+    };
+}
+
+pub(super) use {or_decline, require};

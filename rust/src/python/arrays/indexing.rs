@@ -1,0 +1,363 @@
+//! NumPy's indexing, where every index is in range.
+
+use super::array::{Array, MIDDLING, broadcast_with, count_of, or_decline, require};
+use super::objects::{ArrayObject, Element, new_array, new_scalar};
+use super::operands::{Operand, integer, plain_int, wrapped};
+use super::swaps;
+use super::writing::write;
+use crate::cpu::direct::{self, Strided};
+use crate::dtype::DType;
+use crate::python::value::Object;
+use crate::scalar::{BinaryOp, Lane};
+use crate::tensor::scope;
+use crate::view::Ints;
+use pyo3::exceptions::PyIndexError;
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PySlice, PyTuple};
+use smallvec::SmallVec;
+
+enum Item {
+    At(i64),
+    /// The start, stop and step, as they were given.
+    Slice([ffi::Py_ssize_t; 3]),
+    NewAxis,
+    Ellipsis,
+    Array(Box<Array>),
+}
+
+impl Item {
+    #[inline]
+    fn of(object: &Object) -> PyResult<Option<Item>> {
+        let py = object.py();
+        Ok(Some(if object.is_exact_instance_of::<PySlice>() {
+            let [mut start, mut stop, mut step] = [0; 3];
+            // SAFETY: it is a slice.
+            if unsafe { ffi::PySlice_Unpack(object.as_ptr(), &mut start, &mut stop, &mut step) } < 0 {
+                drop(PyErr::take(py));
+                return Ok(None);
+            }
+            Item::Slice([start, stop, step])
+        } else if let Some(position) = integer(object) {
+            Item::At(position)
+        } else if object.is_none() {
+            Item::NewAxis
+        } else if object.is(py.Ellipsis()) {
+            Item::Ellipsis
+        } else {
+            let Some(Operand::Array(array)) = Operand::of(object)? else { return Ok(None) };
+            let is_empty_list = array.count() == 0 && object.is_instance_of::<PyList>();
+            require!(array.rank() > 0 && array.dtype != DType::UInt64 && (!array.dtype.is_inexact() || is_empty_list));
+            Item::Array(array.into())
+        }))
+    }
+
+    fn axes_used(&self) -> usize {
+        match self {
+            Item::NewAxis | Item::Ellipsis => 0,
+            Item::Array(mask) if mask.dtype == DType::Bool => mask.rank(),
+            _ => 1,
+        }
+    }
+}
+
+/// What an index picks: a view, and with index arrays, that view at each of many offsets.
+struct Selection {
+    view: Array,
+    /// Of `int64`, in row-major order.
+    offsets: Option<Array>,
+    /// Where the offsets' axes go among the view's.
+    destination: usize,
+    has_ellipsis: bool,
+}
+
+/// # Safety
+///
+/// The elements must be in row-major order and of this type, and nothing else may use them meanwhile.
+pub unsafe fn slice_of<'a, T>(elements: &Strided) -> &'a mut [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts_mut(elements.address as *mut T, count_of(elements.sizes) as usize) }
+}
+
+/// For each element of a mask that is true, its offset by these strides.
+pub fn offsets_of_true(py: Python, mask: Array, strides: &[i64]) -> PyResult<Option<Array>> {
+    let mask = or_decline!(mask.packed(py, DType::Bool)?);
+    let access = or_decline!(mask.try_read());
+    // SAFETY: the mask is packed, and the offsets are new.
+    let flags = unsafe { std::slice::from_raw_parts(access.elements.address as *const u8, mask.count() as usize) };
+    let offsets = Array::new(DType::Int64, [direct::count_true(flags) as i64][..].into())?;
+    let (found, step) = (unsafe { slice_of::<i64>(&offsets.fresh()) }, strides.last().copied().unwrap_or(0));
+    if mask
+        .strides
+        .iter()
+        .zip(strides)
+        .zip(&mask.sizes)
+        .all(|((own, stride), &size)| size == 1 || own * step == *stride)
+    {
+        direct::positions_of_true(flags, found, |position| position as i64 * step);
+    } else {
+        let (width, rank) = (mask.sizes[mask.rank() - 1] as usize, mask.rank() - 1);
+        let (starts, mut rest) = (all_offsets(&mask.sizes[..rank], &strides[..rank]), found);
+        for (row, start) in flags.chunks(width.max(1)).zip(starts) {
+            let own = rest.split_off_mut(..direct::count_true(row)).expect("all have been counted");
+            direct::positions_of_true(row, own, |position| start + position as i64 * step);
+        }
+    }
+    Ok(Some(offsets))
+}
+
+/// Those of each index of a shape, in row-major order.
+fn all_offsets(sizes: &[i64], strides: &[i64]) -> Vec<i64> {
+    sizes.iter().zip(strides).fold(vec![0], |starts, (&size, stride)| {
+        starts.iter().flat_map(|start| (0..size).map(move |at| start + at * stride)).collect()
+    })
+}
+
+fn offsets_at(py: Python, positions: Array, size: i64, stride: i64) -> PyResult<Option<Array>> {
+    let positions = or_decline!(positions.packed(py, DType::Int64)?);
+    let (given, offsets) = (or_decline!(positions.try_read()), Array::new(DType::Int64, positions.sizes.clone())?);
+    // SAFETY: the positions are packed, and the offsets are new.
+    let (given, found) = unsafe { (&*slice_of::<i64>(&given.elements), slice_of::<i64>(&offsets.fresh())) };
+    Ok(direct::offsets_at(given, found, size, stride).then_some(offsets))
+}
+
+/// The sum of two arrays of offsets, which are new.
+fn added(a: Array, b: Array) -> PyResult<Option<Array>> {
+    let mut sizes = a.sizes.clone();
+    or_decline!(broadcast_with(&mut sizes, &b.sizes));
+    let spread = |own: Array| match own.broadcast_to(&sizes) {
+        Some(wider) if own.sizes != sizes => wider.copied(),
+        same => Ok(same),
+    };
+    let (a, b) = (or_decline!(spread(a)?), or_decline!(spread(b)?));
+    // SAFETY: both are packed, and only this function has them.
+    let (totals, terms) = unsafe { (slice_of::<i64>(&a.fresh()), slice_of::<i64>(&b.fresh())) };
+    totals.iter_mut().zip(terms).for_each(|(total, term)| *total += *term);
+    Ok(Some(a))
+}
+
+impl Selection {
+    fn of(array: &Array, index: &Object) -> PyResult<Option<Selection>> {
+        let (py, mut items) = (index.py(), SmallVec::<[Item; 4]>::new());
+        match index.cast::<PyTuple>() {
+            Ok(tuple) => {
+                for item in tuple.iter_borrowed() {
+                    items.push(or_decline!(Item::of(&item)?));
+                }
+            }
+            Err(_) => items.push(or_decline!(Item::of(index)?)),
+        }
+        let mut unused = or_decline!(array.rank().checked_sub(items.iter().map(Item::axes_used).sum()));
+        require!(array.rank() + items.len() <= 64);
+        let view = array.with_layout(Ints::new(), Ints::new(), array.offset);
+        let (mut selection, mut axis) = (Selection { view, offsets: None, destination: 0, has_ellipsis: false }, 0);
+        // The number of the last item that was an integer or an array.
+        let mut last_advanced = None;
+        for (number, item) in items.into_iter().enumerate() {
+            let (view, used) = (&mut selection.view, item.axes_used());
+            if matches!(item, Item::At(_) | Item::Array(_)) {
+                match last_advanced.replace(number) {
+                    None => selection.destination = view.rank(),
+                    Some(last) if last + 1 < number => selection.destination = 0,
+                    Some(_) => {}
+                }
+            }
+            match item {
+                Item::At(position) => {
+                    view.offset += or_decline!(wrapped(position, array.sizes[axis])) * array.strides[axis]
+                }
+                Item::Slice([mut start, mut stop, step]) => {
+                    // SAFETY: the bounds come from a slice.
+                    let len =
+                        unsafe { ffi::PySlice_AdjustIndices(array.sizes[axis] as _, &mut start, &mut stop, step) };
+                    view.offset += if len > 0 { start as i64 * array.strides[axis] } else { 0 };
+                    view.sizes.push(len as i64);
+                    view.strides.push(array.strides[axis] * if len > 1 { step as i64 } else { 1 });
+                }
+                Item::NewAxis => {
+                    view.sizes.push(1);
+                    view.strides.push(0);
+                }
+                Item::Ellipsis => {
+                    require!(!std::mem::replace(&mut selection.has_ellipsis, true));
+                    view.sizes.extend_from_slice(&array.sizes[axis..axis + unused]);
+                    view.strides.extend_from_slice(&array.strides[axis..axis + unused]);
+                    axis += std::mem::take(&mut unused);
+                }
+                Item::Array(index) => {
+                    require!(array.is_hosted());
+                    let own = or_decline!(match index.dtype {
+                        DType::Bool if index.sizes[..] != array.sizes[axis..axis + used] => None,
+                        DType::Bool => offsets_of_true(py, *index, &array.strides[axis..axis + used])?,
+                        _ => offsets_at(py, *index, array.sizes[axis], array.strides[axis])?,
+                    });
+                    selection.offsets = Some(match selection.offsets.take() {
+                        Some(earlier) => or_decline!(added(earlier, own)?),
+                        None => own,
+                    });
+                }
+            }
+            axis += used;
+        }
+        selection.view.sizes.extend_from_slice(&array.sizes[axis..]);
+        selection.view.strides.extend_from_slice(&array.strides[axis..]);
+        Ok(Some(selection))
+    }
+
+    fn sizes(&self, offsets: &Array) -> Ints {
+        let mut sizes = Ints::from_slice(&self.view.sizes);
+        sizes.insert_from_slice(self.destination, &offsets.sizes);
+        sizes
+    }
+
+    /// Visits the view's parts with the rows of `values` that go with them. That has the selection's shape, and one
+    /// stride serves all of its axes that are the offsets'.
+    fn pair_with(&self, view: &Strided, values: &Strided, offsets: &Array, visit: impl Fn(&Strided, &[i64], &Strided)) {
+        let (first, after) = (self.destination, self.destination + offsets.rank());
+        let step = (first..after).rev().find(|&axis| values.sizes[axis] != 1).map_or(0, |axis| values.strides[axis]);
+        // The axes before the offsets' go in an outer loop, which keeps to nearby memory.
+        let outer = if offsets.count() < 8 { 0 } else { first };
+        let (mut sizes, mut strides) = (Ints::from_slice(&[offsets.count()]), Ints::from_slice(&[step]));
+        sizes.extend_from_slice(&view.sizes[outer..]);
+        strides.extend(values.strides[outer..first].iter().chain(&values.strides[after..]).copied());
+        // SAFETY: the offsets are packed, and this selection's.
+        let offsets = unsafe { slice_of::<i64>(&offsets.fresh()) };
+        let moved = |elements: &Strided, by: i64| {
+            elements.address.wrapping_add_signed(by as isize * view.dtype.size() as isize)
+        };
+        let pair = |(own, other): (i64, i64)| {
+            let part =
+                Strided { address: moved(view, own), sizes: &sizes[1..], strides: &view.strides[outer..], ..*view };
+            visit(
+                &part,
+                offsets,
+                &Strided { address: moved(values, other), sizes: &sizes, strides: &strides, ..*values },
+            )
+        };
+        match outer {
+            _ if count_of(values.sizes) == 0 => {}
+            0 => pair((0, 0)),
+            _ => {
+                let [own, others] =
+                    [view, values].map(|each| all_offsets(&view.sizes[..outer], &each.strides[..outer]));
+                own.into_iter().zip(others).for_each(pair)
+            }
+        }
+    }
+
+    fn put(&self, py: Python, offsets: &Array, value: Operand, op: Option<BinaryOp>) -> PyResult<Option<()>> {
+        let (view, sizes) = (&self.view, self.sizes(offsets));
+        let mut given = or_decline!(value.into_array(Some(view.dtype))?);
+        require!(!view.is_read_only && (view.dtype.is_complex() || !given.dtype.is_complex()));
+        if given.dtype != view.dtype || given.shares_store(view) {
+            given = or_decline!(given.converted(py, view.dtype)?);
+        }
+        let mut values = or_decline!(given.broadcast_to(&sizes));
+        if offsets.rank() > 1 && given.count() != 1 {
+            values = or_decline!(values.row_major(py)?);
+        }
+        values.make_ready(py)?;
+        view.make_writable(py, false)?;
+        let (to, from) = (or_decline!(view.try_write()), or_decline!(values.try_read()));
+        // SAFETY: each offset is in range, and the values are in another store.
+        self.pair_with(&to.elements, &from.elements, offsets, |part, offsets, rows| unsafe {
+            direct::put(part, offsets, rows, op)
+        });
+        Ok(Some(()))
+    }
+}
+
+/// The offset in bytes of the one element that plain integers pick.
+#[inline]
+fn element_offset(array: &Array, index: &Object) -> Option<isize> {
+    let step = |axis: usize, item: &Object| Some(wrapped(integer(item)?, array.sizes[axis])? * array.strides[axis]);
+    let offset = match index.cast_exact::<PyTuple>() {
+        Ok(items) if items.len() == array.rank() => {
+            items.iter_borrowed().enumerate().try_fold(0, |offset, (axis, item)| Some(offset + step(axis, &item)?))?
+        }
+        Err(_) if array.rank() == 1 => step(0, index)?,
+        _ => return None,
+    };
+    Some(offset as isize * array.dtype.size() as isize)
+}
+
+#[inline]
+pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Object<'py>>> {
+    let py = index.py();
+    let element = |array: &Array| {
+        let offset = element_offset(array, index)?;
+        // SAFETY: the offset is in range.
+        Some(unsafe { Element::at(array.try_read()?.elements.address.wrapping_add_signed(offset), array.dtype) })
+    };
+    let quick = this.array.borrow().as_ref().filter(|_| !scope::is_tracing()).and_then(element);
+    if let Some(element) = quick {
+        return new_scalar(py, element).map(Some);
+    }
+    let array = or_decline!(this.array(py));
+    let Some(selection) = Selection::of(&array, index)? else {
+        // Iteration ends this way.
+        return match integer(index).zip(array.sizes.first()).filter(|&(at, &size)| size > 0 && at >= size) {
+            Some((at, size)) => {
+                Err(PyIndexError::new_err(format!("index {at} is out of bounds for axis 0 with size {size}")))
+            }
+            None => Ok(None),
+        };
+    };
+    let view = &selection.view;
+    let Some(offsets) = &selection.offsets else {
+        if view.rank() > 0 || selection.has_ellipsis {
+            return view.is_hosted().then(|| new_array(py, selection.view)).transpose();
+        }
+        // SAFETY: the view is of one element.
+        let element = unsafe { Element::at(or_decline!(view.read(py)?).elements.address, view.dtype) };
+        return new_scalar(py, element).map(Some);
+    };
+    let source = or_decline!(view.read(py)?);
+    let result = Array::new(view.dtype, selection.sizes(offsets))?;
+    // SAFETY: each offset is in range, and the result is new.
+    selection.pair_with(&source.elements, &result.fresh(), offsets, |part, offsets, rows| unsafe {
+        direct::take(rows, part, offsets)
+    });
+    new_array(py, result).map(Some)
+}
+
+#[inline]
+pub fn set(this: &ArrayObject, index: &Object, value: &Object) -> PyResult<Option<()>> {
+    let py = index.py();
+    let put_element = |array: &Array| {
+        let (offset, element) = (element_offset(array, index)?, Operand::number(value)?.element_as(array.dtype)?);
+        // SAFETY: the offset is in range.
+        unsafe { element.put(array.try_write()?.elements.address.wrapping_add_signed(offset)) };
+        Some(())
+    };
+    if this.array.borrow().as_ref().filter(|_| !scope::is_tracing()).and_then(put_element).is_some() {
+        return Ok(Some(()));
+    }
+    let array = or_decline!(this.array(py));
+    let value = or_decline!(Operand::assigned(value, array.dtype)?);
+    // A number goes through a large mask as a selection, which fuses with the mask's own work.
+    let is_mask =
+        |own: &ArrayObject| own.array(py).is_some_and(|mask| mask.dtype == DType::Bool && mask.count() > MIDDLING);
+    require!(!(value.sizes().is_empty() && ArrayObject::of(index).is_some_and(is_mask) && !array.is_pinned()));
+    let selection = or_decline!(Selection::of(&array, index)?);
+    match (&selection.offsets, value) {
+        (Some(offsets), value) => selection.put(py, offsets, value, None),
+        (None, Operand::Array(row)) if plain_int(index).is_some() => {
+            write(py, &selection.view, Operand::Array(swaps::source_for(py, &selection.view, row)?))
+        }
+        (None, value) => write(py, &selection.view, value),
+    }
+}
+
+/// Combines values with an array's elements, counting each repeat of an index. Gives whether it has.
+#[pyfunction]
+pub fn update_at(target: &Object, index: &Object, value: &Object, op: &str) -> PyResult<bool> {
+    let update = || {
+        let array = or_decline!(ArrayObject::of(target).and_then(|own| own.array(target.py())));
+        let op = or_decline!(op.parse::<BinaryOp>().ok().filter(|op| op.is_reducer()));
+        require!(Lane::of(array.dtype).dtype() == array.dtype);
+        let (value, selection) = (or_decline!(Operand::of(value)?), or_decline!(Selection::of(&array, index)?));
+        selection.put(target.py(), or_decline!(&selection.offsets), value, Some(op))
+    };
+    Ok(update()?.is_some())
+}
