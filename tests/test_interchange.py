@@ -2,11 +2,20 @@
 
 import ctypes
 import gc
+import io
+import json
+import numbers
+import pickle
+from fractions import Fraction
 
 import numpy as np
+import pandas
 import pytest
 import rgtensor.numpy as rnp
-from rgtensor import Tensor
+from matplotlib.figure import Figure
+from PIL import Image
+from rgtensor import Tensor, grad
+from scipy import ndimage
 
 BASE = np.arange(24.0).reshape(4, 6)
 
@@ -103,11 +112,92 @@ def test_numpys_operators_take_our_arrays():
     view += ours
     assert theirs.tolist() == [2, 2, 1, 1]
     for result in (view * ours, np.float32(2) < ours, view @ ours, np.exp(ours)):
-        assert isinstance(result, rnp.ndarray)
+        assert result.__array_namespace__() is rnp
     assert np.add.reduce(ours, where=ours > 0) == np.sum(ours) == np.gcd(ours.astype(int) * 2, 4)[0] == 2
-    for write in (lambda: np.add(view, 1, out=ours), lambda: np.add.at(ours, 0, 1)):
-        with pytest.raises(TypeError, match="cannot write"):
-            write()
+    assert np.add(view, 1, out=ours) is ours
+    np.add.at(ours, 0, 1)
+    assert ours.tolist() == [4, 3]
+    with pytest.raises(TypeError, match="cannot write"):
+        np.add(view, 1, out=ours.to_device("CPU:1"))
+
+
+@pytest.mark.parametrize("size", [6, 600_000])
+def test_numpys_array_shares_both_ways_while_it_lives(size):
+    x = rnp.arange(size) + 0.0
+    earlier, twin, theirs = x * 2, x.copy(), np.asarray(x[::2])
+    later = x * 2
+    theirs[1] = -1
+    assert (x[2], earlier[2], later[2], twin[2]) == (-1, 4, 4, 2)
+    x += 1
+    x[::2] *= rnp.ones(size // 2) * 2
+    x[x > 9] = 7
+    assert theirs[:3].tolist() == [2, 0, 7]
+    x.tensor.assign(5)
+    assert theirs[-1] == 5
+    del x
+    assert theirs.sum() == 5 * size // 2
+
+
+def test_other_libraries_read_and_write_our_arrays(tmp_path):
+    x, smooth, rows = rnp.arange(6.0), rnp.zeros(6), rnp.arange(12).reshape(6, 2)
+    ndimage.uniform_filter1d(x, 3, output=smooth)
+    assert smooth[2] == 2
+    with pytest.warns(UserWarning, match="shuffling"):
+        np.random.default_rng(0).shuffle(rows)
+    np.random.default_rng(0).shuffle(shuffled := np.arange(12).reshape(6, 2))
+    assert rows.tolist() == shuffled.tolist()
+    assert np.asarray(Image.fromarray(rows.astype(np.uint8).T)).tolist() == shuffled.T.tolist()
+    memoryview(x)[0] = 9.0
+    (ctypes.c_double * 6).from_address(x.__array_interface__["data"][0])[1] = 8
+    assert x[:2].tolist() == [9, 8]
+    assert io.BytesIO(bytes(48)).readinto(x) == 48 and not x.any()
+    assert not np.asarray(rnp.broadcast_to(x, (2, 6))).flags.writeable
+    figure = Figure()
+    figure.add_subplot().plot(x, smooth)
+    figure.add_subplot().imshow(rows)
+    figure.savefig(tmp_path / "a.png")
+
+
+def test_pythons_own_exchange_of_rows_repeats_one_as_in_numpy():
+    x = rnp.arange(4).reshape(2, 2)
+    x[0], x[1] = x[1], x[0]
+    assert x.tolist() == [[2, 3], [2, 3]]
+
+
+def test_pandas():
+    x = rnp.arange(4.0)
+    frame = pandas.DataFrame({"x": x, "y": x * x})
+    assert frame.dtypes.tolist() == [float, float] and frame.y.sum() == 14
+    assert x[frame.y > 1].tolist() == frame.x[x > 1].tolist() == frame.loc[x > 1].x.tolist() == [2, 3]
+    x[frame.y > 4] = frame.y[:1]
+    assert (rnp.asarray(frame).shape, rnp.sqrt(frame.y).tolist(), x[3]) == ((4, 2), [0, 1, 2, 3], 0)
+    assert pandas.DataFrame(rnp.eye(2)).sum().tolist() == [1, 1]
+
+
+def test_scalars_are_numpys():
+    total, count, truth = rnp.arange(6.0).sum(), rnp.arange(6).sum(), rnp.ones(2).all()
+    assert json.dumps({"total": total}) == '{"total": 15.0}'
+    assert isinstance(total, float) and isinstance(total, rnp.float64) and isinstance(count, numbers.Integral)
+    assert isinstance(truth, rnp.bool_) and truth is rnp.True_ and not isinstance(total, rnp.ndarray)
+    assert {total, count, 15, np.float32(15)} == {15} and [0] * count == [0] * 15
+    assert (truth & np.True_, np.True_ & truth, truth ^ True, np.array([truth, ~truth]).tolist()) == (1, 1, 0, [1, 0])
+    assert pickle.loads(pickle.dumps(total)) == total.tensor.item() == np.from_dlpack(total)
+    assert total + Fraction(1, 2) == 15.5 and (total * np.ones(2)).tolist() == [15, 15] and total != "15"
+
+
+@pytest.mark.parametrize("is_differentiated", [False, True])
+def test_an_index_array_that_is_out_of_range_warns(is_differentiated):
+    def read(x):
+        with pytest.warns(RuntimeWarning, match="index -4 is out of bounds for axis 1 with size 3"):
+            picked = x[..., rnp.array([0, -4])]
+        assert picked.tolist() == [[1, 0], [1, 0]]
+        return picked.sum()
+
+    x = rnp.ones((2, 3))
+    (grad(read) if is_differentiated else read)(x)
+    with pytest.warns(RuntimeWarning, match="index 2 .* axis 0"):
+        x[rnp.array([1, 2])] = 5
+    assert x[:, 0].tolist() == [1, 5]
 
 
 def test_read_only_memory_stays_read_only():

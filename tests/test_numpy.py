@@ -1,8 +1,10 @@
 """The everyday NumPy beyond the standard. Each expression runs on both libraries."""
 
 import copy
+import operator
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -11,6 +13,9 @@ import heat
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
+from programs import PROGRAMS
+from programs.running import LIBRARIES, answer
+from rgtensor.numpy.absent import ABSENT
 from rgtensor import GlobalCounters, _native, grad, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -59,6 +64,35 @@ np.linalg.norm(a), np.linalg.norm(c, 1, (2, 0), True), np.linalg.norm(v, 3), np.
 np.fft.fft2(a), np.fft.irfft2(np.fft.rfft2(a), a.shape), np.fft.fft(i), np.linalg.inv(a[:, :4]), np.linalg.matrix_power(i[:4].reshape(2, 2), 3)
 repr(a), str(c), repr(a.max()), str(i[0]), f"{a.mean():.3f} {i[0]:4d} {v}", repr(np.asarray(2.0)), repr(i[:0]), round(a.sum()), hash(i[0])
 float(a[0, 0]), int(i[1]), bool(i[:1]), complex(z[0]), list(range(9))[i[0]], [row.sum() for row in a], np.zeros(i[:2]).shape
+np.r_[1:3, 0, v, 0:1:3j], np.r_["1,2", v, v], np.c_[v, v], np.c_[a, a[:, 0]], np.r_[i[:2], 1], np.mgrid[:2, 0:1:3j], np.ogrid[1:3, :2], np.mgrid[1:2:0.5]
+np.indices((2, 3)), np.indices((2, 3), sparse=True), np.fromfunction(lambda p, q: p - q, (2, 3)), a[np.ix_([0, 2], v > 0)], a[np.s_[1:, ::2]]
+np.unravel_index(i, (2, 4)), np.unravel_index(a.argmax(), a.shape), np.unravel_index(5, (2, 3), "F"), np.ravel_multi_index((i, i), (3, 4), "wrap")
+np.triu_indices(3, 1), np.tril_indices(2, 0, 4), np.triu_indices_from(a), np.tril_indices_from(a, -1), np.diag_indices(2, 3), np.mask_indices(3, np.triu)
+np.delete(a, 1, 0), np.delete(a, [0, -1], 1), np.delete(v, v > 0), np.delete(a, slice(1, None, 2)), np.delete(v, []), np.diag_indices_from(a[:, :4])
+np.insert(v, 1, 9), np.insert(a, 2, v, 0), np.insert(a, 1, [1, 2, 3, 4], 1), np.insert(a, [1], [[1], [2], [3], [4]], 1), np.insert(v, [3, 0, 3, -1], [1, 2, 3, 4])
+np.gradient(v), np.gradient(a, 2), np.gradient(a, v.cumsum(), axis=1, edge_order=2), np.gradient(i, edge_order=2), np.gradient(c, 1, 2, axis=(0, 2))
+np.trapezoid(v), np.trapezoid(a, v), np.trapezoid(a, a, axis=0), np.trapezoid(i, dx=2), np.ediff1d(a, 1.0, [2.0]), np.unwrap(9 * a), np.unwrap(i, period=4)
+[window(size) for window in (np.bartlett, np.blackman, np.hamming, np.hanning) for size in (0, 1, 6)], np.kaiser(7, 5), np.i0(20 * v), np.sinc(i / 4)
+np.polyfit(v, v**3, 2), np.polyfit(v, a.T, 1, w=v + 3), np.polyfit(v, v**3, 1, cov=True), np.polyfit(v, v**3, 1, full=True), np.vander(v, 3), np.vander(i[:3], increasing=True)
+np.polyadd(v, i[:2]), np.polysub(i[:2], v), np.polymul(v, v), np.polydiv(v, [2, 1]), np.polyder(v, 2), np.polyint(v, 2, [1, 2]), np.poly([1, 2j, -2j]), np.sort(np.roots([0, 1, -3, 2, 0]))
+(np.poly1d(v) ** 2 - 2 * np.poly1d([1, 2], True)).deriv()(a), np.poly1d(v)(np.poly1d([1, 1])).c, np.poly1d(v)[1], np.poly1d(i[:3]).order, str(np.poly1d([1, 0, 2]))
+np.vectorize(lambda p, q: p if p > q else 0.0)(a, v), np.vectorize(divmod, "ff")(i, 3), np.vectorize(np.dot, signature="(n),(n)->()")(a, v), np.vectorize(lambda p, q: p * len(q), excluded=["q"])(v, q="ab")
+np.apply_along_axis(np.sort, 0, a), np.apply_along_axis(np.diag, 1, c), np.apply_over_axes(np.sum, c, [0, 2]), np.piecewise(v, [v < 0], [abs, 2]), list(np.ndenumerate(a[:2, :1]))
+np.unique(i.reshape(15, 2) // 3, True, True, True, 0), np.unique(a > 0, axis=1), np.union1d(i, v), np.intersect1d(i, [1, 9, 3], return_indices=True), np.setdiff1d(i, [2]), np.setxor1d(i, [1, 9])
+np.lexsort((i[::-1], i // 3)), np.sort_complex(v), np.select([a < 0, a > 1], [a, 2 * a], 7), np.choose(i[:5] % 2, [v, 3]), np.compress([0, 1, 1], a, 0), np.extract(a > 0, a), np.take(v, i, mode="wrap")
+np.block([[a, a], [v, v]]), np.dstack([a, a]), np.atleast_3d(v, a), np.atleast_1d(1, v), np.hsplit(a, [2]), np.vsplit(a, 2), np.dsplit(c, 3), np.resize(v, (2, 4)), np.trim_zeros(np.r_[0, v, 0])
+np.fliplr(a), np.flipud(a), [np.rot90(c, k, (2, 1)) for k in range(4)], np.rollaxis(c, 2), np.diagflat(v[:2], 1), np.tri(2, 3, 1), np.geomspace(1, 8, 4), np.geomspace(-1, -9, 2, False), np.eye(3, k=-1)
+[np.pad(x, (2, 1), mode) for x in (a, i) for mode in ("maximum", "minimum", "mean", "median")], np.pad(a, 2, "linear_ramp", end_values=(1, 2)), np.repeat(v, i[:5]), np.linspace(v, 1, 2, axis=1)
+a.flat[7], a.T.flat[3:9], list(a.T.flat), a.flat[[1, 2]], a.strides, a.T.strides, a[::2].flags.c_contiguous, a.T.flags["F"], np.isfortran(np.asfortranarray(a)), np.shares_memory(a, a[1]), np.may_share_memory(a, v)
+np.lib.stride_tricks.sliding_window_view(a, (2, 3)), np.lib.stride_tricks.sliding_window_view(c, 2, 1), np.lib.stride_tricks.as_strided(a[1:], (2, 3), (8, 16)), np.emath.sqrt(v), np.emath.log(i + 1), np.emath.power(v, 0.5)
+np.nanargmax(n[0]), np.nanargmin(n, 0), np.nancumsum(n, 1), np.nancumprod(n[:2]), np.nanmedian(n[:2], 1), np.nanpercentile(n[:2], [30, 50]), [np.quantile(i, [0.2, 0.51], method=how) for how in ("lower", "higher", "nearest", "midpoint")]
+np.histogram2d(a[0], v, (2, 3)), np.histogramdd(a.T[:, :2], 2, density=True), [np.histogram_bin_edges(a, rule) for rule in ("auto", "fd", "rice", "scott", "sqrt", "sturges")], np.average(a, 0, returned=True), np.cov(a, fweights=i[:5] + 1, aweights=abs(v))
+np.gcd(i, 4), np.lcm(i, -6), np.bitwise_count(i - 3), np.heaviside(n - 2, 0.5), np.float_power(i, 2), np.logaddexp2(a, v), np.ldexp(v, i[:5]), np.frexp(a), np.modf(n), np.divmod(i, 4), np.spacing(c), np.fix(3 * v)
+np.isposinf(n), np.isneginf(-n), np.isreal(z), np.iscomplex(v), np.real_if_close(v + 0j), np.isscalar(a.sum()), np.isscalar(a), np.array_equiv(v, [v, v]), np.packbits(i > 3), np.unpackbits(i.astype(np.uint8)[None], 1, 9, "little")
+np.subtract.reduce(a), np.bitwise_or.reduce(i), np.logaddexp.accumulate(a, 1), np.add.reduceat(i, [0, 4, 2, 9]), np.maximum.reduceat(a, [1, 3], 1), np.logical_xor.reduce(a > 0, None), np.add(v, 0.5, out=i[:5] * 1, casting="unsafe")
+[np.correlate(p, q, mode) for p, q in [(v, z), (z[:2], v)] for mode in ("full", "same", "valid")], np.matvec(a, v), np.vecmat(z, a), np.einsum(a, [0, 1], v, [1]), np.einsum(a, [..., 1], [1, ...]), np.inner(c, c[0])
+np.linalg.cond(a), np.linalg.cond(a[:, :4], 1), np.linalg.multi_dot([v, a.T, a, a.T]), np.linalg.tensorinv(a[:, :4].reshape(4, 2, 2), 1), np.linalg.tensorsolve(a[:, :4].reshape(2, 2, 4), a[:2, :2]), np.linalg.qr(a.T, "r")
+np.fromiter(range(3), float), np.frombuffer(v.tobytes()), np.array2string(a, precision=2), np.zeros(2, "f4"), np.ones(2, np.intc), np.arange(3).astype("complex128"), np.dtype(np.double), np.full(2, np.euler_gamma)
 """.strip().splitlines()  # noqa: E501
 
 
@@ -67,7 +101,7 @@ def assert_alike(ours, theirs):
         assert len(ours) == len(theirs)
         for pair in zip(ours, theirs):
             assert_alike(*pair)
-    elif isinstance(ours, rnp.ndarray):
+    elif isinstance(ours, rnp.ndarray | np.generic):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         tolerance = 100 * np.finfo(ours.dtype).eps if ours.dtype.kind in "fc" else 0
         np.testing.assert_allclose(np.asarray(ours), theirs, tolerance, tolerance)
@@ -77,8 +111,72 @@ def assert_alike(ours, theirs):
 
 @pytest.mark.parametrize("line", EXPRESSIONS, ids=lambda line: line[:30])
 def test_expressions_give_numpys_results(line):
-    ours, theirs = (eval(line, {"np": xp, **{name: xp.array(x) for name, x in DATA.items()}}) for xp in (rnp, np))
-    assert_alike(ours, theirs)
+    # A composed function makes its plan on its second call, and replays it on the third.
+    for _ in range(3):
+        ours, theirs = (eval(line, {"np": xp, **{name: xp.array(x) for name, x in DATA.items()}}) for xp in (rnp, np))
+        assert_alike(ours, theirs)
+
+
+def edits(np):
+    arrays = [np.arange(12.0).reshape(3, 4) for _ in range(10)]
+    np.put(arrays[0].T, [1, -1, 2], [7, 8])
+    np.place(arrays[1], arrays[1] > 6, [1, 2])
+    np.putmask(arrays[2], arrays[2] > 6, [1, 2, 3])
+    np.put_along_axis(arrays[3], arrays[3].argmax(1)[:, None], -1, 1)
+    np.copyto(arrays[4], 5, where=[True, False, True, False])
+    np.fill_diagonal(arrays[5], [8, 9])
+    arrays[6].flat[::5] = -1
+    arrays[7].shape = (2, 6)
+    np.subtract.at(arrays[8], ([0, 0], [1, 1]), 3)
+    np.negative.at(arrays[9], [0, 0, 1])
+    z, short = np.zeros(2, complex), np.arange(3)
+    z.real, z.imag = 1, [2, np.inf]
+    short.resize(5, refcheck=False)
+    return [*arrays, z, short]
+
+
+def test_edits_in_place_are_numpys():
+    assert_alike(edits(rnp), edits(np))
+
+
+def test_numpys_namespace_is_here_or_has_a_reason():
+    names = [name for name in dir(np) if name[0] != "_"]
+    missing = {name for name in names if not hasattr(rnp, name)}
+    assert missing == set(ABSENT) & set(names)
+    assert len(missing) <= len(names) / 10
+    for name in missing:
+        with pytest.raises(AttributeError, match=re.escape(ABSENT[name])):
+            getattr(rnp, name)
+    for module in ("linalg", "fft", "emath", "lib.stride_tricks"):
+        ours, theirs = (operator.attrgetter(module)(xp) for xp in (rnp, np))
+        assert {name for name in dir(theirs) if name[0] != "_"} - set(dir(ours)) <= {"test"}
+
+
+def test_files_come_back_as_arrays(tmp_path):
+    x = rnp.arange(6.0).reshape(2, 3).T
+    rnp.save(tmp_path / "a.npy", x)
+    rnp.savez_compressed(tmp_path / "a.npz", x=x, names=["p", "q"])
+    rnp.savetxt(tmp_path / "a.txt", x, delimiter=",")
+    x.tofile(tmp_path / "a.bin")
+    with rnp.load(tmp_path / "a.npz") as archive:
+        loaded = [archive["x"], rnp.load(tmp_path / "a.npy"), rnp.fromfile(tmp_path / "a.bin").reshape(3, 2)]
+        assert archive["names"].tolist() == ["p", "q"]
+    loaded += [read(tmp_path / "a.txt", delimiter=",") for read in (rnp.loadtxt, rnp.genfromtxt)]
+    assert all(type(each) is rnp.ndarray for each in loaded)
+    assert_alike(loaded, [np.arange(6.0).reshape(2, 3).T] * 5)
+
+
+def test_a_request_to_trap_invalid_values_is_not_passed_over_in_silence():
+    with rnp.errstate(all="ignore"), rnp.printoptions(precision=1):
+        assert str(1 / rnp.arange(3)) == "[inf 1.  0.5]"
+    with pytest.warns(RuntimeWarning, match="'raise'"), rnp.errstate(divide="raise"):
+        pass
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_whole_program_gives_numpys_answer(name):
+    ours, theirs = (answer(library, name) * 1.0 for library in LIBRARIES)
+    assert np.linalg.norm(ours - theirs) <= 1e-7 * np.linalg.norm(theirs)
 
 
 def writes(np):
@@ -109,15 +207,15 @@ def test_views_copies_and_scalars_take_writes_as_in_numpy():
         (lambda x: rnp.asarray(np.zeros(2, "i4,f4")), "f0"),
         (lambda x: rnp.asarray(np.ma.array([1])), "mask"),
         (lambda x: x.astype(str), "U0"),
-        (lambda x: rnp.zeros(2, order="F"), "order"),
+        (lambda x: rnp.zeros(2, order="Z"), "order"),
         (lambda x: rnp.sin(x, casting="no"), "casting"),
         (lambda x: rnp.sin(x, where=x > 0), "where"),
         (lambda x: rnp.sin(x, out=np.zeros(3)), "out"),
-        (lambda x: rnp.pad(x, 1, "median"), "median"),
-        (lambda x: rnp.histogram(x, "auto"), "auto"),
-        (lambda x: rnp.quantile(x, 0.5, method="lower"), "method"),
-        (lambda x: rnp.unique(x, axis=0), "axis"),
-        (lambda x: rnp.subtract.reduce(x), "subtract.reduce"),
+        (lambda x: rnp.pad(x, 1, "mode"), "mode"),
+        (lambda x: rnp.histogram(x, "stone"), "stone"),
+        (lambda x: rnp.quantile(x, 0.5, method="hazen"), "method"),
+        (lambda x: rnp.unique(x, axis=1), "axis"),
+        (lambda x: rnp.sin.reduce(x), "sin.reduce"),
         (lambda x: x.sum(1), "axis 1"),
         (lambda x: float(x), "shape"),
         (lambda x: x.astype(int).__iadd__(0.5), "float64"),
@@ -139,8 +237,9 @@ def test_expressions_fuse_differentiate_and_jit():
 
     x = rnp.asarray([1.0, 2.0, 4.0])
     assert_alike(jit(grad(energy))(x), np.array([-2, -2, 4]) + 3.0)
+    x = rnp.asarray(np.tile([1.0, 2.0, 4.0], (300, 100)))
     GlobalCounters.reset()
-    assert rnp.sum(rnp.sqrt(x * x) + 1) == 10
+    assert rnp.sum(rnp.sqrt(x * x) + 1, 1)[0] == 1000
     assert GlobalCounters.kernel_count == 1
 
 
@@ -157,8 +256,9 @@ def incremented(x):
 @pytest.mark.parametrize(
     "step", [lambda x: x + 0.1 * (rnp.roll(x, 1) - x), assigned, incremented, lambda x: x + np.ones(300)]
 )
-def test_pending_work_stays_bounded(step):
-    x, sizes = rnp.arange(300.0), []
+@pytest.mark.parametrize("device", ["CPU", "CPU:1"])
+def test_pending_work_stays_bounded(step, device):
+    x, sizes = rnp.arange(300.0, device=device), []
     for _ in range(1500):
         x = step(x)
         sizes.append(_native.counters()[-2:])

@@ -20,6 +20,19 @@ DISTRIBUTIONS = [
     ("beta", (0.3, 4), stats.beta(0.3, 4)),
     ("chisquare", (3,), stats.chi2(3)),
     ("standard_t", (4,), stats.t(4)),
+    ("gumbel", (1, 2), stats.gumbel_r(1, 2)),
+    ("logistic", (1, 2), stats.logistic(1, 2)),
+    ("rayleigh", (2,), stats.rayleigh(0, 2)),
+    ("standard_cauchy", (), stats.cauchy()),
+    ("pareto", (3,), stats.lomax(3)),
+    ("power", (3,), stats.powerlaw(3)),
+    ("weibull", (1.5,), stats.weibull_min(1.5)),
+    ("triangular", (1, 2, 5), stats.triang(0.25, 1, 4)),
+    ("wald", (2, 3), stats.invgauss(2 / 3, 0, 3)),
+    ("standard_gamma", (3,), stats.gamma(3)),
+    ("noncentral_chisquare", (3, 2), stats.ncx2(3, 2)),
+    ("f", (4, 7), stats.f(4, 7)),
+    ("negative_binomial", (3, 0.4), stats.nbinom(3, 0.4)),
     ("integers", (-3, 9), stats.randint(-3, 9)),
     ("integers", (0, 3 << 61), stats.uniform(0, float(3 << 61))),
     ("geometric", (0.2,), stats.geom(0.2)),
@@ -37,6 +50,29 @@ def test_distribution(name, parameters, expected):
     assert abs(counts.cumsum() / COUNT - expected.cdf(values)).max() < 1.95 / COUNT**0.5
 
 
+@pytest.mark.parametrize(("name", "parameters"), [case[:2] for case in DISTRIBUTIONS])
+def test_draws_are_the_same_at_once_and_as_graph(name, parameters):
+    ways = [getattr(rnp.random.default_rng(2, device=device), name) for device in ("CPU", "CPU:1")]
+    for size in (None, (3, 50), None, 70_000):
+        np.testing.assert_allclose(*(draw(*parameters, size=size) for draw in ways), 1e-9, 1e-12)
+
+
+def test_a_legacy_seed_gives_numpys_stream():
+    def draws(xp):
+        xp.random.seed(3)
+        rows, state = xp.arange(12).reshape(6, 2), xp.random.RandomState(4)
+        xp.random.shuffle(rows)
+        return rows, xp.random.rand(), xp.random.normal(rows, 2), xp.random.choice(rows[0], 3), state.randint(9, size=4)
+
+    for ours, theirs in zip(draws(rnp), draws(np), strict=True):
+        assert type(ours) in (rnp.ndarray, float)
+        np.testing.assert_array_equal(ours, theirs)
+    legacy = {name for name in np.random.__all__ if name[0].islower()}
+    assert legacy - set(rnp.random.__all__) <= {"get_bit_generator", "set_bit_generator"}
+    with pytest.raises(RuntimeError, match="only once"):
+        jit(lambda x: x + rnp.random.rand())(rnp.ones(2))
+
+
 def test_vectors_choices_and_orders():
     rng, chances = rnp.random.default_rng([1, 2]), [0.1, 0.0, 0.6, 0.3]
     np.testing.assert_allclose(
@@ -45,6 +81,9 @@ def test_vectors_choices_and_orders():
     np.testing.assert_allclose(rng.dirichlet([1, 3], COUNT).mean(0), [0.25, 0.75], atol=0.01)
     np.testing.assert_allclose(np.bincount(rng.choice(4, COUNT, p=chances)) / COUNT, chances, atol=0.01)
     np.testing.assert_allclose(rng.poisson([1, 100], (COUNT, 2)).mean(0), [1, 100], rtol=0.02)
+    np.testing.assert_allclose(rng.multinomial(10, chances, COUNT).mean(0) / 10, chances, atol=0.01)
+    assert (rnp.sort(rng.permuted(rnp.eye(9), axis=1)) == rnp.eye(9)[-1]).all()
+    assert len({child.random() for child in rng.spawn(3)}) == 3
     assert sorted(rng.choice(4, 3, replace=False, p=chances).tolist()) == [0, 2, 3]
     assert rng.choice(rnp.ones((3, 2)), (4, 5)).shape == (4, 5, 2)
     assert rng.integers([1, 5], [1, 5], endpoint=True, dtype="uint8").tolist() == [1, 5]

@@ -26,7 +26,7 @@ from numpy import (
 from . import emath, fft, lib, linalg, random, scalars as _scalars
 from .absent import ABSENT as _ABSENT
 from .applying import apply_along_axis, apply_over_axes, ndenumerate, piecewise, vectorize
-from .arrays import API_VERSIONS as _API_VERSIONS, ndarray
+from .arrays import API_VERSIONS as _API_VERSIONS, bind_methods as _bind_methods, ndarray
 from .attributes import flatiter
 from .calculus import bartlett, blackman, ediff1d, gradient, hamming, hanning, kaiser, trapezoid, unwrap
 from .composed import (
@@ -95,6 +95,7 @@ from .views import (
 )
 
 __array_api_version__ = _API_VERSIONS[-1]
+_bind_methods(ndarray)
 False_, True_ = asarray([False, True])
 
 # These modules are NumPy's own, and take a while to import.

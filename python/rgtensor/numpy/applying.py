@@ -52,7 +52,9 @@ class vectorize:
         is_tuple = isinstance(results[0], tuple) if results else len(self.otypes) > 1
         outputs = (list(zip(*results)) or [()] * len(self.otypes)) if is_tuple else [results]
         dtypes = self.otypes or [array_of(output[0]).dtype for output in outputs]
-        made = [(x := array(list(output), dtype)).reshape(shape + x.shape[1:]) for output, dtype in zip(outputs, dtypes)]
+        made = [
+            (x := array(list(output), dtype)).reshape(shape + x.shape[1:]) for output, dtype in zip(outputs, dtypes)
+        ]
         return tuple(made) if is_tuple else made[0]
 
     def _columns(self, arrays: list[ndarray]) -> tuple[tuple[int, ...], list[Any]]:

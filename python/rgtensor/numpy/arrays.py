@@ -35,11 +35,20 @@ PACKAGE: Any = sys.modules[__name__.rpartition(".")[0]]
 
 
 def method(name: str) -> Callable[..., Any]:
+    """Stands for one of the package's functions, until `bind_methods` has put that in its place."""
+
     def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
         return getattr(PACKAGE, name)(self, *arguments, **keywords)
 
     call.__name__, call.__doc__ = name, f"`rgtensor.numpy.{name}` of this array."
     return call
+
+
+def bind_methods(kind: type) -> None:
+    for name, member in list(vars(kind).items()):
+        if getattr(member, "__qualname__", None) == method("").__qualname__:
+            function = getattr(PACKAGE, member.__name__)
+            setattr(kind, name, function if isinstance(function, types.FunctionType) else member)
 
 
 def _part(name: str, from_parts: Callable[[Any, Any], Any]) -> property:
@@ -357,7 +366,13 @@ def scalar_of(tensor: Tensor) -> Any:
 
 
 def _shared(value: Any) -> Any:
-    return tuple(map(_shared, value)) if type(value) is tuple else np.asarray(value) if isinstance(value, ndarray) else value
+    return (
+        tuple(map(_shared, value))
+        if type(value) is tuple
+        else np.asarray(value)
+        if isinstance(value, ndarray)
+        else value
+    )
 
 
 def _index_item(item: Any) -> Any:

@@ -51,8 +51,13 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
     axes = axes_of(x := _floats(f), axis)
     spacings = varargs * len(axes) if len(varargs) == 1 and not np.ndim(varargs[0]) else varargs or (1.0,) * len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
-        raise TypeError(f"gradient: cannot take {len(varargs)} spacings for {len(axes)} axes, with edges of order {edge_order}")
-    found = [moveaxis(_slopes(moveaxis(x, at, 0), own, edge_order), 0, at) if at else _slopes(x, own, edge_order) for at, own in zip(axes, spacings)]
+        raise TypeError(
+            f"gradient: cannot take {len(varargs)} spacings for {len(axes)} axes, with edges of order {edge_order}"
+        )
+    found = [
+        moveaxis(_slopes(moveaxis(x, at, 0), own, edge_order), 0, at) if at else _slopes(x, own, edge_order)
+        for at, own in zip(axes, spacings)
+    ]
     return found[0] if len(found) == 1 else tuple(found)
 
 
@@ -63,13 +68,17 @@ def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: float = 1.0, axis: int = -1
     if x is not None:
         is_line = np.ndim(x) == 1
         widths = diff(x)[(..., *(None,) * (heights.ndim - 1 - axis))] if is_line else diff(x, axis=axis - heights.ndim)
-    return (widths * (heights[(*before, slice(1, None))] + heights[(*before, slice(-1))]) / 2.0).sum(axis - heights.ndim)
+    return (widths * (heights[(*before, slice(1, None))] + heights[(*before, slice(-1))]) / 2.0).sum(
+        axis - heights.ndim
+    )
 
 
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> ndarray:
     """`diff` of the flattened array, between two others."""
     steps = diff(ravel(ary))
-    return concatenate([ravel(x).astype(steps.dtype, casting="same_kind") for x in (to_begin, steps, to_end) if x is not None])
+    return concatenate(
+        [ravel(x).astype(steps.dtype, casting="same_kind") for x in (to_begin, steps, to_end) if x is not None]
+    )
 
 
 def unwrap(p: ArrayLike, discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi) -> Any:

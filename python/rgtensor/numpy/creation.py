@@ -43,7 +43,9 @@ def asarray(
     """
     if order is not None:
         _check_order(order)
-    if (device is None or (device == "CPU" and not isinstance(a, ndarray))) and (done := _at_once(a, dtype, copy)) is not None:
+    if (device is None or (device == "CPU" and not isinstance(a, ndarray))) and (
+        done := _at_once(a, dtype, copy)
+    ) is not None:
         return done
     if isinstance(a, ndarray) and _native.is_hosted(a) and device == "CPU":
         return asarray(a, dtype, copy=copy)
@@ -64,7 +66,9 @@ def asarray(
 asanyarray = asarray
 
 
-def ascontiguousarray(a: ArrayLike, /, dtype: Any = None, *, device: Device = None, copy: bool | None = None) -> ndarray:
+def ascontiguousarray(
+    a: ArrayLike, /, dtype: Any = None, *, device: Device = None, copy: bool | None = None
+) -> ndarray:
     """`asarray`, in row-major order."""
     x = asarray(a, dtype, device=device, copy=copy)
     return x if x.flags.c_contiguous or copy is False else x.copy()
@@ -90,7 +94,13 @@ def require(a: ArrayLike, dtype: Any = None, requirements: Any = None) -> ndarra
 
 
 def array(
-    object: ArrayLike, dtype: Any = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0, device: Device = None
+    object: ArrayLike,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str = "K",
+    ndmin: int = 0,
+    device: Device = None,
 ) -> ndarray:
     """A copy.
 
@@ -191,7 +201,12 @@ empty, empty_like = zeros, zeros_like
 def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     ends = start, stop, step
-    if type(start) is type(stop) is type(step) is int and dtype is None and 0 < step and abs(start) + abs(stop) + step < 1 << 62:
+    if (
+        type(start) is type(stop) is type(step) is int
+        and dtype is None
+        and 0 < step
+        and abs(start) + abs(stop) + step < 1 << 62
+    ):
         return _native.counted(start, step, len(range(start, stop, step)))
     if not (all(isinstance(end, int | float | np.signedinteger) and abs(end) < 1 << 53 for end in ends) and step):
         return None
@@ -202,7 +217,11 @@ def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
     if made is None or dtype is None:
         return made
     wanted = checked(dtype)
-    return asarray(made, wanted) if wanted.kind in ("float", "complex") or wanted.min <= min(start, stop) <= max(start, stop) <= wanted.max else None
+    return (
+        asarray(made, wanted)
+        if wanted.kind in ("float", "complex") or wanted.min <= min(start, stop) <= max(start, stop) <= wanted.max
+        else None
+    )
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Device = None) -> ndarray:
@@ -211,7 +230,10 @@ def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None,
     >>> arange(1, 2, 0.25)
     array([1.  , 1.25, 1.5 , 1.75])
     """
-    if device in (None, "CPU") and (done := _range_at_once(start, stop, 1 if step is None else step, dtype)) is not None:
+    if (
+        device in (None, "CPU")
+        and (done := _range_at_once(start, stop, 1 if step is None else step, dtype)) is not None
+    ):
         return done
     ends = [end.item() if isinstance(end, ndarray) else end for end in (start, stop, 1 if step is None else step)]
     natural = np.result_type(np.int64, *(end for end in ends if end is not None))
@@ -309,7 +331,11 @@ def diag(v: ArrayLike, k: int = 0) -> ndarray:
     x = array_of(v)
     if x.ndim == 2:
         return x.diagonal(k).copy()
-    if x.ndim == 1 and _native.is_small(x) and (made := _native.filled((len(x) + abs(k),) * 2, checked(x.dtype))) is not None:
+    if (
+        x.ndim == 1
+        and _native.is_small(x)
+        and (made := _native.filled((len(x) + abs(k),) * 2, checked(x.dtype))) is not None
+    ):
         made.reshape(-1)[max(k, -k * len(made)) :: len(made) + 1][: len(x)] = x
         return made
     before, after = max(k, 0), max(-k, 0)
@@ -330,7 +356,9 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
     """A column for each power of a vector, from `N - 1` down to 0."""
     if (points := array_of(x)).ndim != 1:
         raise ValueError(f"vander: the shape {points.shape} is not that of a vector")
-    factors = ones((len(points), len(points) if N is None else N), np.result_type(points.dtype, int), device=points.device)
+    factors = ones(
+        (len(points), len(points) if N is None else N), np.result_type(points.dtype, int), device=points.device
+    )
     factors[:, 1:] = points[:, None]
     powers: ndarray = factors.cumprod(1)
     return powers if increasing else powers[:, ::-1].copy()

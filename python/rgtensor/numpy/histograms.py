@@ -28,7 +28,9 @@ def _tally(bins: ndarray, weights: ndarray | None, count: int) -> Any:
     dtype = np.dtype(np.int64) if weights is None else weights.dtype
     # Weights are added one by one, and a float32 total would soon stop growing.
     wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
-    if _native.is_hosted(bins) and _native.update_at(totals := zeros(count, wide), bins, 1 if weights is None else weights, "add"):
+    if _native.is_hosted(bins) and _native.update_at(
+        totals := zeros(count, wide), bins, 1 if weights is None else weights, "add"
+    ):
         return totals.astype(dtype, copy=False)
     index = as_tensor(bins)
     amounts = index.const_like(1, dtypes.int64) if weights is None else as_tensor(weights, wide)
@@ -125,7 +127,13 @@ def histogramdd(
     sample: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
 ) -> tuple[Any, list[Any]]:
     """`histogram` of points, given as the rows of a matrix or as a list of coordinates."""
-    columns = list(array_of(sample).T) if getattr(sample, "ndim", 0) == 2 else arrays_of(*sample) if np.ndim(sample[0]) else [array_of(sample)]
+    columns = (
+        list(array_of(sample).T)
+        if getattr(sample, "ndim", 0) == 2
+        else arrays_of(*sample)
+        if np.ndim(sample[0])
+        else [array_of(sample)]
+    )
     each = bins if isinstance(bins, list | tuple) or np.ndim(bins) else [bins] * len(columns)
     extents = [None] * len(columns) if range is None else range
     edges = [histogram_bin_edges(*given) for given in zip(columns, each, extents, strict=True)]
@@ -133,10 +141,17 @@ def histogramdd(
 
 
 def histogram2d(
-    x: ArrayLike, y: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
 ) -> tuple[Any, ...]:
     """`histogramdd` of two coordinates, with each one's edges."""
-    counts, edges = histogramdd([x, y], [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins, range, density, weights)
+    counts, edges = histogramdd(
+        [x, y], [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins, range, density, weights
+    )
     return counts, *edges
 
 
@@ -146,4 +161,6 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Any:
     side = "left" if right else "right"
     if _native.is_hosted(edges) and not (len(edges) and edges[-1] < edges[0]):
         return searchsorted(edges, values, side)
-    return where(edges[-1] < edges[0], len(edges) - searchsorted(edges[::-1], values, side), searchsorted(edges, values, side))
+    return where(
+        edges[-1] < edges[0], len(edges) - searchsorted(edges[::-1], values, side), searchsorted(edges, values, side)
+    )

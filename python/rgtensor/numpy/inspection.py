@@ -17,10 +17,13 @@ def _dtype_or_itself(x: Any) -> Any:
 
 
 def astype(
-    x: ArrayLike, dtype: Any, /, *, casting: Any = "unsafe", copy: bool = True, device: str | None = None
+    x: ArrayLike, /, dtype: Any, *, casting: Any = "unsafe", copy: bool = True, device: str | None = None
 ) -> ndarray:
     """The elements converted. Floats are truncated to become integers, and complex numbers keep their real part."""
-    array, wanted = array_of(x), checked(dtype)
+    wanted = checked(dtype)
+    if copy and device is None and casting == "unsafe" and (done := _native.converted(x, wanted)) is not None:
+        return done
+    array = array_of(x)
     if casting != "unsafe" and not np.can_cast(array.dtype, dtype, casting):
         raise TypeError(f"astype: cannot cast {array.dtype} to {np.dtype(dtype)} with casting={casting!r}")
     is_here = device is None or _native.canonical_device(device) == array.device

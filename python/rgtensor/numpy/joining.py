@@ -19,8 +19,6 @@ from .views import atleast_1d, atleast_2d, atleast_3d, broadcast_to, reshape
 
 
 def _joined(name: str, arrays: Any, axis: int, dtype: Any) -> Any:
-    if dtype is None and (done := _native.joined(arrays, axis, name == "stack")) is not None:
-        return done
     if not (given := arrays_of(*arrays)):
         raise ValueError(f"{name}: there are no arrays to join")
     common = np.result_type(*(x.dtype for x in given)) if dtype is None else dtype
@@ -36,7 +34,9 @@ def _joined(name: str, arrays: Any, axis: int, dtype: Any) -> Any:
 def concatenate(arrays: Any, /, axis: int | None = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
     """Joined along an axis that they have, or flattened and joined."""
     pieces = list(arrays) if axis is not None else [reshape(x, -1) for x in arrays_of(*arrays)]
-    return delivered(_joined("concatenate", pieces, axis or 0, dtype), out)
+    if dtype is not None or (made := _native.joined(pieces, axis or 0, False)) is None:
+        made = _joined("concatenate", pieces, axis or 0, dtype)
+    return made if out is None else delivered(made, out)
 
 
 concat = concatenate
@@ -44,7 +44,10 @@ concat = concatenate
 
 def stack(arrays: Any, /, axis: int = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
     """Joined along a new axis."""
-    return delivered(_joined("stack", list(arrays), axis, dtype), out)
+    pieces = list(arrays)
+    if dtype is not None or (made := _native.joined(pieces, axis, True)) is None:
+        made = _joined("stack", pieces, axis, dtype)
+    return made if out is None else delivered(made, out)
 
 
 def vstack(tup: Any, *, dtype: Any = None) -> ndarray:
@@ -106,7 +109,7 @@ def roll(a: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
         shifts, axes = [shift], [axis]
     else:
         shifts, axes = (each.ravel().tolist() for each in np.broadcast_arrays(shift, axis))
-    if not (shifts and _native.is_small(x)):
+    if not (shifts and x.size and _native.is_hosted(x)):
         return ndarray(as_tensor(x).roll(shifts, [axis_of(x, at) for at in axes]))
     for by, at in zip(shifts, axes):
         before, cut = (slice(None),) * axis_of(x, at), -by % x.shape[at]
@@ -161,7 +164,9 @@ def pad(
     array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = None, end_values: Any = 0
 ) -> ndarray:
     """Extended at both ends of each axis, in any of NumPy's named modes."""
-    one_of("pad: mode", mode, ("constant", "empty", "edge", "wrap", "reflect", "symmetric", "linear_ramp", *_STATISTICS))
+    one_of(
+        "pad: mode", mode, ("constant", "empty", "edge", "wrap", "reflect", "symmetric", "linear_ramp", *_STATISTICS)
+    )
     if constant_values is not None and mode != "constant":
         raise ValueError(f"pad: constant_values is not for the mode {mode!r}")
     x = as_tensor(array)._new()

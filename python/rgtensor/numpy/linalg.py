@@ -65,6 +65,9 @@ __all__ = [
 ]
 
 
+_FLOAT64 = np.dtype(np.float64)
+
+
 class EigResult(NamedTuple):
     eigenvalues: ndarray
     eigenvectors: ndarray
@@ -95,14 +98,16 @@ def _matrices(name: str, a: ArrayLike, is_square: bool = True) -> Tensor:
 
 def _at_once(routine: str, *given: ArrayLike) -> Any:
     """A library's results for small arrays, or `None` if they need a graph or have no finite answer."""
-    if len(given) == 1 and type(given[0]) is ndarray and given[0].dtype == np.float64:
-        return _native.factored(routine, given, dtypes.float64)
     arrays = arrays_of(*given)
+    if arrays[0].dtype is arrays[-1].dtype is _FLOAT64:
+        return _native.factored(routine, arrays, dtypes.float64)
     common = np.result_type(*(x.dtype for x in arrays))
     found = _native.factored(routine, arrays, dtypes.complex128 if common.kind == "c" else dtypes.float64)
     if found is None or common.kind in "biu" or common.char in "dD":
         return found
-    return [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in found] if common.char in "fF" else None
+    return (
+        [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in found] if common.char in "fF" else None
+    )
 
 
 def _values(values_of: Any, x: Tensor) -> Tensor:
@@ -198,6 +203,12 @@ def eigvals(a: ArrayLike, /) -> ndarray:
 def qr(a: ArrayLike, /, mode: str = "reduced") -> Any:
     """A unitary and an upper triangular factor, or for the mode "r" just the second."""
     one_of("qr: mode", mode, ("reduced", "complete", "r"))
+    if mode == "r":
+        if found := _at_once("triangle", a):
+            return found[0]
+        # Without a gradient to take, Q is not needed.
+        if _native.is_hosted(a := array_of(a)) and library.serves(x := _matrices("qr", a, False)):
+            return ndarray(library.call("triangle", 1, x._widened())[0]._to(x.dtype))
     found = _at_once("full_qr" if mode == "complete" else "qr", a)
     factors = QRResult(*(found or map(ndarray, _matrices("qr", a, False).qr(mode == "complete"))))
     return factors.R if mode == "r" else factors
@@ -246,29 +257,37 @@ def pinv(a: ArrayLike, /, rcond: Any = None, *, rtol: Any = None) -> ndarray:
 
 
 def _least_squares(a: Any, b: Any, rcond: float | None) -> Any:
-    """`lstsq` of values that can be read, which needs only one factorisation."""
-    (height, width), sides = a.shape, b.reshape(len(b), -1) if b.size else b[:, None][:, :0]
-    square, turned = a, sides
-    if height > 2 * width:
-        # The triangle of both together has all that a tall matrix says, and needs no Q.
-        triangle = qr(PACKAGE.concatenate([a, sides], 1), "r")
-        square, turned = triangle[:width, :width], triangle[:width, width:]
-    u, values, vh = svd(square, False)
-    if not PACKAGE.isfinite(values).all():
-        if not PACKAGE.isfinite(a).all():
-            raise LinAlgError("lstsq: the matrix is not finite")
-        (u, values, vh), turned = svd(a, False), sides
-    least = float(np.finfo(a.dtype).eps)
-    rank = (values > (least * max(a.shape) if rcond is None else least if rcond < 0 else rcond) * values[0]).sum()
-    solution = vh[:rank].T.conj() @ (u[:, :rank].T.conj() @ turned / values[:rank, None])
-    residuals = (abs(sides - a @ solution) ** 2).sum(0) if rank == width < height else values[:0].copy()
-    return solution.reshape((width, *b.shape[1:])), residuals, rank.astype(np.int32), values
+    """`lstsq` of values that can be read. A matrix of full rank then needs no singular vectors."""
+    (height, width), sides = a.shape, b if b.ndim == 2 else b[:, None]
+    square, turned, rest = a, sides, sides[:0]
+    # The triangle of both together has all that a tall matrix says.
+    if height > width and PACKAGE.isfinite(triangle := qr(PACKAGE.concatenate([a, sides], 1), "r")).all():
+        square, turned, rest = triangle[:width, :width], triangle[:width, width:], triangle[width:, width:]
+    values, least = svdvals(square), float(np.finfo(a.dtype).eps)
+    if not math.isfinite(values[0]):
+        raise LinAlgError("lstsq: the matrix is not finite")
+    rank = (values > (least * max(height, width) if rcond is None else least if rcond < 0 else rcond) * values[0]).sum()
+    if rank == width == len(square):
+        solution = solve(square, turned)
+    else:
+        u, _, vh = svd(square, False)
+        solution = vh[:rank].T.conj() @ (u[:, :rank].T.conj() @ turned / values[:rank, None])
+        rest = sides - a @ solution
+    residuals = (abs(rest) ** 2).sum(0) if rank == width < height else values[:0].copy()
+    return solution if b.ndim == 2 else solution[:, 0], residuals, rank.astype(np.int32), values
 
 
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     """The shortest least-squares solution, its squared residuals, and the matrix's rank and singular values."""
     a, b = arrays_of(a, b)
-    if a.ndim == 2 and b.ndim in (1, 2) and len(a) == len(b) and a.size and _native.is_hosted(a) and _native.is_hosted(b):
+    if (
+        a.ndim == 2
+        and b.ndim in (1, 2)
+        and len(a) == len(b)
+        and a.size
+        and _native.is_hosted(a)
+        and _native.is_hosted(b)
+    ):
         return _least_squares(*(x.astype(np.result_type(a.dtype, b.dtype, 0.0), copy=False) for x in (a, b)), rcond)
     x, y = promoted(a, b, inexact=True)
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y):
@@ -346,7 +365,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
     values = array_of(x)
     if (ord is None or (ord == 2 and values.ndim == 1)) and _native.is_hosted(values) and values.dtype.char in "fd":
         if axis is None and not keepdims and _native.is_small(values):
-            return PACKAGE.sqrt((flat := values.reshape(-1)) @ flat)
+            return ((flat := values if values.ndim == 1 else values.reshape(-1)) @ flat) ** 0.5
         return PACKAGE.sqrt((values * values).sum(axis, keepdims=keepdims))
     axes = axes_of(values, axis)
     if ord is None or len(axes) == 1:

@@ -21,6 +21,7 @@ _KNOWN = {(kind, size) for kind in "iu" for size in (1, 2, 4, 8)} | {("b", 1), (
 _KNOWN |= {("c", 8), ("c", 16)}
 # While jit traces, the scalars that have become constants of its graph, by their ids.
 scalars_used: ContextVar[dict[int, Any] | None] = ContextVar("scalars_used", default=None)
+_ONLY_ARRAYS = {ndarray}
 _CHECKED: dict[Any, DType] = {}
 
 
@@ -38,7 +39,8 @@ def _supported(dtype: Any) -> DType:
     if isinstance(dtype, DType):
         return dtype
     if ((found := np.dtype(dtype)).kind, found.itemsize) not in _KNOWN and found.name != "bfloat16":
-        raise TypeError(f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are. "
+        raise TypeError(
+            f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are. "
             "Keep strings, dates and objects in NumPy's arrays"
         )
     return to_dtype(found)
@@ -78,7 +80,10 @@ def as_tensor(value: ArrayLike, dtype: Any = None, device: Any = "CPU") -> Tenso
 
 
 def device_of(values: Iterable[Any], otherwise: Any = "CPU") -> Any:
-    return next((value.device for value in values if isinstance(value, ndarray | Tensor) and value.device), otherwise)
+    for value in values:
+        if isinstance(value, (ndarray, Tensor)) and (device := value.device):
+            return device
+    return otherwise
 
 
 def tensors(*values: ArrayLike, device: Any = "CPU") -> list[Tensor]:
@@ -96,7 +101,7 @@ def array_of(value: ArrayLike) -> ndarray:
 
 def arrays_of(*values: ArrayLike) -> list[ndarray]:
     """Data that has no device joins the others."""
-    if all(type(value) is ndarray for value in values):
+    if _ONLY_ARRAYS.issuperset(map(type, values)):
         return list(values)
     if (device := device_of(values)) == "CPU":
         return list(map(array_of, values))

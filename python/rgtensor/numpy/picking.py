@@ -150,7 +150,9 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     if places.size == 1:
         new = new.reshape((1,) * (x.ndim - new.ndim) + new.shape)
         new = new if places.ndim else moveaxis(new, 0, axis)
-        new = broadcast_to(new, [own if at == axis else whole for at, (own, whole) in enumerate(zip(new.shape, x.shape))])
+        new = broadcast_to(
+            new, [own if at == axis else whole for at, (own, whole) in enumerate(zip(new.shape, x.shape))]
+        )
         return concatenate([x[_at(axis, slice(places.item()))], new, x[_at(axis, slice(places.item(), None))]], axis)
     places[np.argsort(places, stable=True)] += np.arange(len(places))
     made = empty((*x.shape[:axis], size + len(places), *x.shape[axis + 1 :]), x.dtype, device=x.device)

@@ -20,12 +20,12 @@ _MAX_PLANS = 256
 _SEEN, _UNPLANNABLE = object(), object()
 
 
-def placeholder(dtype: DType, shape: tuple[int, ...] = ()) -> Tensor:
-    return Tensor(_native.placeholder(UOp._allocate(shape, dtype, "CPU", None), 0))
+def placeholder(dtype: DType, shape: tuple[int, ...] = (), device: str | None = None) -> Tensor:
+    return Tensor(_native.placeholder(UOp._allocate(shape, dtype, device, None), 0))
 
 
 def _plan(call: Callable[[list[ndarray]], Any], values: tuple[Any, ...]) -> Any:
-    params = [placeholder(x.dtype, x.shape) for x in map(as_tensor, values)]
+    params = [placeholder(x.dtype, x.shape, "CPU") for x in map(as_tensor, values)]
     try:
         made = call([ndarray(param) for param in params])
     except RuntimeError:

@@ -84,7 +84,9 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = None) -> Any:
     if m < 0 or 1 != len(constants) < m:
         raise ValueError(f"polyint: cannot integrate {m} times with {len(constants)} constants")
     for at in range(m):
-        found = concatenate([found / arange(len(found), 0, -1, device=found.device), constants[at % len(constants), None]])
+        found = concatenate(
+            [found / arange(len(found), 0, -1, device=found.device), constants[at % len(constants), None]]
+        )
     return _like(found, p)
 
 
@@ -114,7 +116,13 @@ def roots(p: ArrayLike) -> Any:
 
 
 def polyfit(
-    x: ArrayLike, y: ArrayLike, deg: int, rcond: float | None = None, full: bool = False, w: ArrayLike = None, cov: Any = False
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike = None,
+    cov: Any = False,
 ) -> Any:
     """The least-squares polynomial, or one for each column of `y`. `full` adds the rest of what `lstsq` gives, and
     `cov` the coefficients' covariance."""

@@ -82,7 +82,8 @@ def inner(a: ArrayLike, b: ArrayLike, /) -> ndarray:
 def outer(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
     """Each element of `a` times each of `b`, as a matrix."""
     x, y = arrays_of(a, b)
-    return delivered(ravel(x)[:, None] * ravel(y), out)
+    product = (x if x.ndim == 1 else ravel(x))[:, None] * (y if y.ndim == 1 else ravel(y))
+    return product if out is None else delivered(product, out)
 
 
 @planned(2)
@@ -129,7 +130,9 @@ def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: 
 
 
 def _lettered(axes: Any) -> str:
-    return "".join("..." if axis is Ellipsis else (string.ascii_uppercase + string.ascii_lowercase)[axis] for axis in axes)
+    return "".join(
+        "..." if axis is Ellipsis else (string.ascii_uppercase + string.ascii_lowercase)[axis] for axis in axes
+    )
 
 
 def einsum(

@@ -36,6 +36,7 @@ _POSITIVE: _Rule = ("above 0", lambda x: x > 0)
 _CHANCE: _Rule = ("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 
 
+_NUMBERS = {int, float}
 _COUNT: _Rule = ("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
 _SOME_CHANCE: _Rule = ("above 0, and at most 1", lambda x: (x > 0) & (x <= 1))
 
@@ -106,7 +107,7 @@ class Generator:
 
     def _checked(self, name: str, value: ArrayLike, rule: _Rule) -> Any:
         """As a number, or as an array of float64. One that is traced goes unchecked."""
-        if isinstance(value, int | float):
+        if isinstance(value, (int, float)):
             holds = rule[1](value)
         else:
             value = asarray(value, np.float64, device=self._draws.device)
@@ -118,7 +119,9 @@ class Generator:
     @staticmethod
     def _size(size: Size, *parameters: Any) -> Size:
         """That of the result, which is `None` for a scalar."""
-        if not (shapes := [x.shape for x in parameters if isinstance(x, ndarray)]):
+        if _NUMBERS.issuperset(map(type, parameters)) or not (
+            shapes := [x.shape for x in parameters if isinstance(x, ndarray)]
+        ):
             return size
         if size is None:
             return np.broadcast_shapes(*shapes) or None
@@ -230,7 +233,9 @@ class Generator:
 
     def laplace(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Any:
         """The difference of two exponentials."""
-        return self._placed(loc, scale, size, lambda own: self.standard_exponential(own) - self.standard_exponential(own))
+        return self._placed(
+            loc, scale, size, lambda own: self.standard_exponential(own) - self.standard_exponential(own)
+        )
 
     def gumbel(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, size: Size = None) -> Any:
         """Minus the logarithm of an exponential."""
@@ -311,7 +316,11 @@ class Generator:
     def f(self, dfnum: ArrayLike, dfden: ArrayLike, size: Size = None) -> Any:
         """The ratio of two mean squares."""
         dfnum, dfden = self._checked("dfnum", dfnum, _POSITIVE), self._checked("dfden", dfden, _POSITIVE)
-        return self.chisquare(dfnum, size := self._size(size, dfnum, dfden)) * dfden / (self.chisquare(dfden, size) * dfnum)
+        return (
+            self.chisquare(dfnum, size := self._size(size, dfnum, dfden))
+            * dfden
+            / (self.chisquare(dfden, size) * dfnum)
+        )
 
     def standard_t(self, df: ArrayLike, size: Size = None) -> Any:
         """Student's t."""
@@ -352,7 +361,11 @@ class Generator:
 
     def _population(self, a: ArrayLike, axis: int) -> tuple[Any, int]:
         device = self._draws.device
-        x = asarray(a, device=device) if not isinstance(a, int) and np.ndim(a) else arange(operator.index(a), device=device)
+        x = (
+            asarray(a, device=device)
+            if not isinstance(a, int) and np.ndim(a)
+            else arange(operator.index(a), device=device)
+        )
         return x, axis_of(x, axis)
 
     def _order(self, count: int) -> Any:
@@ -373,7 +386,13 @@ class Generator:
         x[:] = [x[at] for at in self._order(len(x)).tolist()] if isinstance(x, list) else self.permutation(x, axis)
 
     def choice(
-        self, a: ArrayLike, size: Size = None, replace: bool = True, p: ArrayLike = None, axis: int = 0, shuffle: bool = True
+        self,
+        a: ArrayLike,
+        size: Size = None,
+        replace: bool = True,
+        p: ArrayLike = None,
+        axis: int = 0,
+        shuffle: bool = True,
     ) -> Any:
         """A sample of an array, or of `arange(a)`, with the chances `p` or equal ones."""
         (items, axis), shape = self._population(a, axis), _shape(size)

@@ -178,7 +178,9 @@ def mean(
 
 def _plain_variance(x: ndarray, axis: Any, ddof: Any, keepdims: bool) -> Any:
     deviation = x - mean(x, axis, keepdims=axis is not None)
-    total = sum((deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation * deviation, axis, keepdims=keepdims)
+    total = sum(
+        (deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation * deviation, axis, keepdims=keepdims
+    )
     freedom = x.size // total.size - float(ddof)
     return total / (freedom if freedom > 0 else 0.0)
 

@@ -100,7 +100,12 @@ def lexsort(keys: Any, axis: int = -1) -> ndarray:
 
 def _is_short(a: ArrayLike, kth: Any, axis: int | None, kind: str) -> bool:
     """Whether a sort, which partitions at every place, would end before a selection was planned."""
-    if not (_native.is_small(a) and type(kth) is int and kind == "introselect" and (axis is None or -a.ndim <= axis < a.ndim)):
+    if not (
+        _native.is_small(a)
+        and type(kth) is int
+        and kind == "introselect"
+        and (axis is None or -a.ndim <= axis < a.ndim)
+    ):
         return False
     size = a.size if axis is None else a.shape[axis]
     return bool(-size <= kth < size and size <= _MAX_SORTED)
@@ -179,5 +184,3 @@ def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
     if len(choices) != 2:
         raise ValueError("where: give both choices or neither")
     return _where(condition, *choices)
-
-

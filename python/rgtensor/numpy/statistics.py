@@ -79,7 +79,10 @@ def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: b
     below, lines = floor(place), arange(len(rows), device=x.device)
     value = rows[lines, below.astype(np.intp)]
     if method in ("linear", "midpoint"):
-        low, high = (end if end.dtype.kind == "f" else end.astype(float) for end in (value, rows[lines, ceil(place).astype(np.intp)]))
+        low, high = (
+            end if end.dtype.kind == "f" else end.astype(float)
+            for end in (value, rows[lines, ceil(place).astype(np.intp)])
+        )
         value = _between(low, high, place - below)
         value = value.astype(low.dtype, copy=False) if type(q) in (int, float) else value
     if x.dtype.kind == "f" and not skips_nan:
@@ -197,7 +200,10 @@ def cov(
         raise ValueError("cov: the data has more than two axes")
     rows = [x.reshape(1, -1) if x.ndim < 2 else x if rowvar else x.T for x in given]
     data = rows[0] if y is None else concatenate(rows)
-    data, lost = data.astype(complex if data.dtype.kind == "c" else float, copy=False), (not bias) if ddof is None else ddof
+    data, lost = (
+        data.astype(complex if data.dtype.kind == "c" else float, copy=False),
+        (not bias) if ddof is None else ddof,
+    )
     if fweights is None and aweights is None:
         weighted = centred = data - data.mean(1, keepdims=True)
         freedom = max(data.shape[1] - lost, 0)
@@ -205,7 +211,10 @@ def cov(
         _, counts, shares = arrays_of(data, *(1.0 if each is None else each for each in (fweights, aweights)))
         weights = counts * shares
         centred = data - average(data, 1, weights, keepdims=True)
-        weighted, freedom = centred * weights, maximum(weights.sum() - lost * (weights * shares).sum() / weights.sum(), 0)
+        weighted, freedom = (
+            centred * weights,
+            maximum(weights.sum() - lost * (weights * shares).sum() / weights.sum(), 0),
+        )
     return (weighted @ (centred.T.conj() if data.dtype.kind == "c" else centred.T) / freedom).squeeze()[()]
 
 

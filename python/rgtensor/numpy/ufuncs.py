@@ -43,7 +43,9 @@ class Elementwise(_native.Elementwise):
         return Tensor.const(value, dtype)
 
     def _computed(self, found: list[Any], resolved: Sequence[DType]) -> Tensor:
-        converted = (x.cast(dtype) if isinstance(x, Tensor) else self._number(x, dtype) for x, dtype in zip(found, resolved))
+        converted = (
+            x.cast(dtype) if isinstance(x, Tensor) else self._number(x, dtype) for x, dtype in zip(found, resolved)
+        )
         return self._operation(*converted)._to(resolved[-1])
 
     def _trace(self, given: list[Any]) -> tuple[list[Tensor], Tensor] | None:
@@ -53,7 +55,9 @@ class Elementwise(_native.Elementwise):
             kinds = list(map(np.dtype, kinds))
         try:
             resolved = self._resolve(tuple(kinds))
-            params = [placeholder(own if isinstance(kind, type) else checked(kind)) for kind, own in zip(kinds, resolved)]
+            params = [
+                placeholder(own if isinstance(kind, type) else checked(kind)) for kind, own in zip(kinds, resolved)
+            ]
             found = [each if type(each) in WEAK else param for each, param in zip(given, params)]
             return params, self._computed(found, resolved)
         except (TypeError, ValueError, OverflowError):

@@ -155,7 +155,10 @@ def broadcast_to(array: ArrayLike, /, shape: Any) -> ndarray:
     if (layout := _native.layout_of(x)) is not None and (added := len(sizes) - x.ndim) >= 0:
         pairs = list(zip(x.shape, sizes[added:]))
         strides = [0] * added + [stride if own == size else 0 for (own, size), stride in zip(pairs, layout[0])]
-        if all(own in (1, size) for own, size in pairs) and (done := _native.restrided(x, sizes, strides, False)) is not None:
+        if (
+            all(own in (1, size) for own, size in pairs)
+            and (done := _native.restrided(x, sizes, strides, False)) is not None
+        ):
             return done
     tensor = _viewed(x)
     return ndarray(tensor._view(lambda: tensor._expand(sizes), False))

@@ -21,6 +21,8 @@ pub enum Routine {
     Cholesky,
     Qr,
     FullQr,
+    /// Gives only the `R` of `Qr`.
+    Triangle,
     /// Gives `U`, the singular values and `Vᴴ`.
     Svd,
     FullSvd,
@@ -85,7 +87,7 @@ impl Routine {
             _ if self.is_transform() => dtype.is_complex(),
             _ => real == DType::Float64,
         };
-        let needs_square = !matches!(self, Qr | FullQr | Svd | FullSvd | SingularValues);
+        let needs_square = !matches!(self, Qr | FullQr | Triangle | Svd | FullSvd | SingularValues);
         let takes_two = matches!(self, Solve | SolveLower);
         if !is_typed || least < 1 || (needs_square && rows != columns) || sources.len() != 1 + usize::from(takes_two) {
             return None;
@@ -101,6 +103,7 @@ impl Routine {
             Inverse | Cholesky | Fft | InverseFft => vec![(dtype, shape.into())],
             Determinant => vec![form(dtype, &[]), form(dtype, &[]), form(real, &[])],
             Qr => vec![form(dtype, &[rows, least]), form(dtype, &[least, columns])],
+            Triangle => vec![form(dtype, &[least, columns])],
             FullQr => vec![form(dtype, &[rows, rows]), form(dtype, &[rows, columns])],
             Svd => vec![form(dtype, &[rows, least]), form(real, &[least]), form(dtype, &[least, columns])],
             FullSvd => vec![form(dtype, &[rows, rows]), form(real, &[least]), form(dtype, &[columns, columns])],

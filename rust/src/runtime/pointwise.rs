@@ -11,6 +11,11 @@ use crate::storage::Device;
 
 /// `root` and its `params` have no axes. `None` if it needs more than arithmetic, as a loop does.
 pub fn pointwise(root: &UOp, params: &[UOp]) -> Result<Option<Pointwise>> {
+    let direct = root.src().iter().map(|source| params.iter().position(|param| param == source));
+    let on_bytes = |operands: Vec<usize>| Pointwise::on_bytes(root.op(), root.src().first()?.dtype(), &operands);
+    if let Some(made) = direct.collect::<Option<_>>().and_then(on_bytes) {
+        return Ok(Some(made));
+    }
     let parts = match root.dtype().is_complex() {
         true => vec![root.unary(UnaryOp::Real)?, root.unary(UnaryOp::Imag)?],
         false => vec![root.clone()],

@@ -34,7 +34,8 @@ fn is_plain(node: &UOp) -> bool {
 impl Cell {
     fn hosted(&self, dtype: DType) -> Hosted {
         let Source::Own(own) = &self.source else { return Hosted::Graph };
-        let is_at_pin = |buffer: &Buffer| self.pin.upgrade().is_none_or(|pin| *pin == *buffer);
+        let is_at_pin =
+            |buffer: &Buffer| self.pin.strong_count() == 0 || self.pin.upgrade().is_none_or(|pin| *pin == *buffer);
         match own.node.op() {
             _ if own.node.dtype() != dtype || self.requires_grad == Some(true) || !is_plain(&own.node) => Hosted::Graph,
             Op::Buffer(param) => param.buffer.clone().filter(is_at_pin).map_or(Hosted::Pending, Hosted::Ready),
@@ -91,7 +92,9 @@ impl Tensor {
         let mut cell = self.0.lock();
         let Hosted::Ready(buffer) = cell.hosted(dtype) else { return None };
         let (is_pinned, Source::Own(own)) = (cell.pin.strong_count() > 0, &mut cell.source) else { return None };
-        own.derived.clear();
+        if !own.derived.is_empty() {
+            own.derived.clear();
+        }
         // The buffer is in its node, and here.
         let is_alone = own.node.references() == 1 && buffer.handles() == 2 && !buffer.is_shared();
         cell.write_count += u64::from(is_alone || is_pinned);

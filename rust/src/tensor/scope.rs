@@ -46,10 +46,12 @@ pub(super) fn close() -> Option<Draws> {
     })
 }
 
+#[inline]
 pub(super) fn current() -> u64 {
     CURRENT.get()
 }
 
+#[inline]
 pub fn is_tracing() -> bool {
     current() != 0
 }

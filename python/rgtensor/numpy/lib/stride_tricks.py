@@ -24,7 +24,11 @@ def as_strided(
     array = array_of(x)
     sizes = list(array.shape if shape is None else shape)
     if strides is None:
-        strides = array.strides if shape is None else [math.prod(sizes[at + 1 :]) * array.itemsize for at in range(len(sizes))]
+        strides = (
+            array.strides
+            if shape is None
+            else [math.prod(sizes[at + 1 :]) * array.itemsize for at in range(len(sizes))]
+        )
     if any(stride % array.itemsize for stride in strides):
         raise ValueError(f"as_strided: the strides {tuple(strides)} do not step by whole elements of {array.dtype}")
     steps = [int(stride) // array.itemsize for stride in strides]

@@ -15,4 +15,6 @@ def call(routine: str, count: int, *sources: Any) -> list[Any]:
     first, *others = (x._to(dtypes.complex128 if dtypes.is_complex(x.dtype) else dtypes.float64) for x in sources)
     node = first._apply("library", routine, *others)
     results = [node._apply("result", at) for at in range(count)]
-    return [x._to(dtypes.complex64 if dtypes.is_complex(x.dtype) else dtypes.float32) if is_single else x for x in results]
+    return [
+        x._to(dtypes.complex64 if dtypes.is_complex(x.dtype) else dtypes.float32) if is_single else x for x in results
+    ]

@@ -210,7 +210,11 @@ class Survey:
         empty = [id(place) for place in self._places if place.value is None and place.access is not _ITEM]
         watched = set(empty[:_MAX_EMPTY_PLACES])
         places = self._leading_to(
-            lambda place: id(place) in watched or id(place.value) in scalars or (isinstance(place.value, Tensor) and is_used(place.value))
+            lambda place: (
+                id(place) in watched
+                or id(place.value) in scalars
+                or (isinstance(place.value, Tensor) and is_used(place.value))
+            )
         )
         slot_of, checks = {number: number for number in range(self._root_count)}, list[Any]()
         for holder, access, key, _, value in places:

@@ -2,7 +2,7 @@
 
 use super::Strided;
 use super::walk::Walk;
-use crate::cpu::isa::{keep_loop_as_written, with_simd};
+use crate::cpu::isa::with_simd;
 use crate::cpu::threads::share;
 
 /// Runs of elements in memory. Steps are in bytes.
@@ -57,6 +57,19 @@ unsafe fn convert<A: Copy, B: Copy>(to: Runs, from: Runs, len: usize, runs: usiz
                 },
             );
         }
+        // These are the parts of complex numbers.
+        let pair = 2 * size_of::<A>() as isize;
+        if is_dense && from.step == pair {
+            return with_simd(
+                #[inline(always)]
+                || {
+                    for run in 0..runs {
+                        let (source, target) = (source(run), std::slice::from_raw_parts_mut(target(run), len));
+                        target.iter_mut().enumerate().for_each(|(at, slot)| *slot = change(*source.add(2 * at)));
+                    }
+                },
+            );
+        }
         // A transposition goes in strips, whose cache lines serve the next runs too.
         let is_across = |runs: Runs| runs.run_step != 0 && runs.run_step.abs() < runs.step.abs();
         let strip = if runs > SHORT && (is_across(from) || is_across(to)) { TILE } else { len.max(1) };
@@ -65,7 +78,6 @@ unsafe fn convert<A: Copy, B: Copy>(to: Runs, from: Runs, len: usize, runs: usiz
                 let (source, target) = (source(run), target(run));
                 for at in first as isize..len.min(first + strip) as isize {
                     *target.byte_offset(at * to.step) = change(*source.byte_offset(at * from.step));
-                    keep_loop_as_written();
                 }
             }
         }

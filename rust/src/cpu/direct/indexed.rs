@@ -29,6 +29,13 @@ pub fn positions_of_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize)
         if group.first_chunk::<GROUP>() == Some(&[0; GROUP]) {
             continue;
         }
+        if group == [1; GROUP]
+            && let Some(slots) = found.get_mut(count..count + GROUP)
+        {
+            slots.iter_mut().enumerate().for_each(|(at, slot)| *slot = offset(number * GROUP + at));
+            count += GROUP;
+            continue;
+        }
         // Writing each position, and keeping only some, needs no branch that the flags decide.
         for (at, &flag) in group.iter().enumerate() {
             let Some(slot) = found.get_mut(count) else { return };
@@ -36,6 +43,13 @@ pub fn positions_of_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize)
             count += usize::from(flag != 0);
         }
     }
+}
+
+pub fn are_below(positions: &[i64], size: i64) -> bool {
+    with_simd(
+        #[inline(always)]
+        || positions.iter().fold(0, |most, &position| most.max(position as u64)) < size as u64,
+    )
 }
 
 /// The offsets of positions along an axis, which may count from its end. Gives whether all are in range.
@@ -71,7 +85,13 @@ pub unsafe fn take(rows: &Strided, part: &Strided, offsets: &[i64]) {
             let source = |at: usize| (part.address as *const T).wrapping_offset(offsets[at] as isize);
             let move_one = |[to, from]: [usize; 2]| *(to as *mut T) = *(from as *const T);
             match count {
-                1 => range.for_each(|at| move_one([target(at), source(at) as usize])),
+                1 => {
+                    let (mut to, from) = (target(range.start) as *mut T, part.address as *const T);
+                    for &offset in &offsets[range] {
+                        *to = *from.wrapping_offset(offset as isize);
+                        to = to.wrapping_byte_offset(step);
+                    }
+                }
                 ..16 => range.for_each(|at| walk.elements([target(at), source(at) as usize], move_one)),
                 _ => range.for_each(|at| walk.copy([target(at), source(at) as usize], size)),
             }
@@ -100,15 +120,22 @@ pub unsafe fn put(part: &Strided, offsets: &[i64], rows: &Strided, op: Option<Bi
             None if count >= 16 => starts.for_each(|starts| walk.copy(starts, size)),
             None => with_size!(size, T => {
                 let update = |[to, from]: [usize; 2]| *(to as *mut T) = *(from as *const T);
-                if count == 1 { starts.for_each(update) } else { each(&update) }
+                if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
             }),
             Some(op) => with_lane!(Lane::of(part.dtype), T => with_reducer!(op, T, combine => {
                 let update = |[to, from]: [usize; 2]| {
                     let (to, from) = (Shared::<T>::at(to).element(0), Shared::<T>::at(from).element(0));
                     *to = combine(*to, *from)
                 };
-                if count == 1 { starts.for_each(update) } else { each(&update) }
+                if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
             })),
         }
+    }
+}
+
+fn update_each<T>(table: usize, offsets: &[i64], mut value: usize, step: isize, update: impl Fn([usize; 2])) {
+    for &offset in offsets {
+        update([(table as *mut T).wrapping_offset(offset as isize) as usize, value]);
+        value = value.wrapping_add_signed(step);
     }
 }

@@ -1,5 +1,6 @@
 //! Loops that run on strided memory as it lies, with no plan. They serve work that is too small to repay one.
 
+mod bytes;
 mod copy;
 mod indexed;
 mod pointwise;
@@ -9,7 +10,7 @@ mod rows;
 mod walk;
 
 pub use copy::copy;
-pub use indexed::{count_true, offsets_at, positions_of_true, put, take};
+pub use indexed::{are_below, count_true, offsets_at, positions_of_true, put, take};
 pub use pointwise::{MAX_OPERANDS, Pointwise};
 pub use product::{can_multiply, multiply};
 pub use random::{sample, uniforms};

@@ -7,6 +7,8 @@ use super::walk::Walk;
 use crate::cpu::blocks::{self, Block, BlockShape, Instruction};
 use crate::cpu::compile::is_function;
 use crate::cpu::threads::{CacheLine, with_scratch};
+use crate::dtype::DType;
+use crate::graph::Op;
 use crate::kernel::{Access, Instr, Part, Plan, Step};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,8 +17,8 @@ use std::mem::MaybeUninit;
 pub const MAX_OPERANDS: usize = 5;
 /// The result's place among the arrays that are walked.
 const RESULT: usize = MAX_OPERANDS;
-/// Elements in a tile, which stay in the first cache from one instruction to the next.
-const TILE: usize = 1024;
+/// A value's part of a tile, which stays in the first cache from one instruction to the next.
+const TILE_BYTES: usize = 8192;
 const LINES_ON_STACK: usize = 128;
 
 enum Action {
@@ -40,6 +42,8 @@ pub struct Pointwise {
     values: Vec<(Action, usize)>,
     /// The value for each part of the result's element.
     parts: Vec<usize>,
+    /// The bytes in its widest lane.
+    widest: usize,
 }
 
 /// Where a tile of a value is.
@@ -52,6 +56,15 @@ struct Place {
 }
 
 impl Pointwise {
+    /// For one operation on these of the operands, if it can run on their bytes as they are.
+    pub fn on_bytes(op: &Op, dtype: DType, operands: &[usize]) -> Option<Pointwise> {
+        let (run, constant) = super::bytes::instruction(op, dtype)?;
+        let loads = operands.iter().map(|&operand| Action::Load { operand, offset: 0, size: 1 });
+        let apply = Action::Apply { run, operands: [0, 1][..].into(), is_function: false };
+        let values = loads.chain(constant.map(Action::Constant)).chain([apply]).map(|action| (action, 1)).collect();
+        Some(Pointwise { values, parts: vec![2], widest: 1 })
+    }
+
     /// `operands` has the operand that each of the plan's inputs is, and `outputs` the buffer of each part of the result.
     /// `None` if the plan does more than compute on single elements.
     pub fn of(
@@ -103,7 +116,7 @@ impl Pointwise {
             }
         }
         let parts = outputs.iter().map(|&output| stored.get(&located(output, 0)).copied()).collect::<Option<_>>()?;
-        Some(Pointwise { values, parts })
+        Some(Pointwise { widest: values.iter().map(|value| value.1).max()?, values, parts })
     }
 
     /// # Safety
@@ -116,13 +129,14 @@ impl Pointwise {
             std::array::from_fn(|at| operands.get(at).unwrap_or(if at == RESULT { result } else { &unused }));
         let walk = Walk::<{ RESULT + 1 }>::new(result.sizes, arrays.into_iter());
         let (len, rows) = (walk.run.size, walk.rows.size);
+        let most = TILE_BYTES >> self.widest.ilog2();
         let (tile_len, tile_rows) = match len * rows {
             0 => return,
-            ..=TILE => (len, rows),
-            _ if len > TILE => (len.div_ceil(len.div_ceil(TILE)).next_multiple_of(16), 1),
-            _ => (len, TILE / len),
+            count if count <= most => (len, rows),
+            _ if len > most => (len.div_ceil(len.div_ceil(most)).next_multiple_of(64), 1),
+            _ => (len, most / len),
         };
-        let pitch = (8 * tile_len * tile_rows).next_multiple_of(64);
+        let pitch = (self.widest * tile_len * tile_rows).next_multiple_of(64);
         let run = |scratch: usize| {
             walk.planes(arrays.map(|array| array.address), |plane| {
                 let mut row = 0;

@@ -2,9 +2,12 @@
 
 use super::Strided;
 use super::walk::Walk;
+use crate::cpu::isa::with_simd;
+use crate::cpu::threads::{Shared, share};
 use crate::dtype::DType;
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par, c64};
+use std::ops::{Add, Mul};
 
 /// Up to this many multiply-adds, plain loops end before the library has chosen its kernel.
 const MAX_PLAIN_WORK: i64 = 64;
@@ -13,8 +16,11 @@ pub fn can_multiply(dtype: DType) -> bool {
     matches!(dtype, DType::Float32 | DType::Float64 | DType::Complex128 | DType::Int64)
 }
 
-/// The sizes and strides of the last two axes.
-fn matrix(array: &Strided) -> (usize, usize, isize, isize) {
+/// The sizes and strides of two axes.
+type Matrix = (usize, usize, isize, isize);
+
+#[inline]
+fn matrix(array: &Strided) -> Matrix {
     let at = array.sizes.len() - 2;
     (array.sizes[at] as usize, array.sizes[at + 1] as usize, array.strides[at] as isize, array.strides[at + 1] as isize)
 }
@@ -34,7 +40,10 @@ pub unsafe fn multiply(result: &Strided, a: &Strided, b: &Strided) {
     }
 }
 
-fn each_matrix(arrays: [&Strided; 3], visit: impl FnMut([usize; 3])) {
+fn each_matrix(arrays: [&Strided; 3], mut visit: impl FnMut([usize; 3])) {
+    if arrays[0].sizes.len() == 2 {
+        return visit(arrays.map(|array| array.address));
+    }
     let batches = arrays.map(|array| {
         let rank = array.sizes.len() - 2;
         Strided { sizes: &array.sizes[..rank], strides: &array.strides[..rank], ..*array }
@@ -60,18 +69,76 @@ unsafe fn plainly<T: Copy + Default>(arrays: [&Strided; 3], add_product: impl Fn
     })
 }
 
-unsafe fn floats<T>(arrays: [&Strided; 3], one: T)
-where
-    T: ComplexField<Canonical = T> + Copy + Default + std::ops::Add<Output = T> + std::ops::Mul<Output = T>,
-{
+trait Number: ComplexField<Canonical = Self> + Copy + Default + Add<Output = Self> + Mul<Output = Self> {}
+
+impl Number for f32 {}
+impl Number for f64 {}
+impl Number for c64 {}
+
+/// With several running totals, so that no addition waits for the one before.
+#[inline(always)]
+fn dot<T: Number, const TOTALS: usize>(len: usize, term: impl Fn(usize) -> T) -> T {
+    let mut totals = [T::default(); TOTALS];
+    for group in 0..len / TOTALS {
+        totals.iter_mut().enumerate().for_each(|(at, total)| *total = *total + term(group * TOTALS + at));
+    }
+    for half in [16, 8, 4, 2, 1].into_iter().filter(|&half| half < TOTALS) {
+        (0..half).for_each(|at| totals[at] = totals[at] + totals[at + half]);
+    }
+    (len / TOTALS * TOTALS..len).fold(totals[0], |total, at| total + term(at))
+}
+
+/// A matrix times a vector with this stride, into a dense result.
+unsafe fn by_vector<T: Number>(to: usize, (matrix, layout): (usize, Matrix), (vector, stride): (usize, isize)) {
+    let (rows, len, down, across) = layout;
+    share(rows.div_ceil(8), rows * len, |groups| {
+        let (rows, vector) = (8 * groups.start..rows.min(8 * groups.end), vector as *const T);
+        // SAFETY: the caller's promise, and each row goes to one thread.
+        with_simd(
+            #[inline(always)]
+            || unsafe {
+                let totals = Shared::<T>::at(to).part_mut(rows.clone());
+                let first = (matrix as *const T).offset(rows.start as isize * down);
+                if down == 1 && across != 1 && totals.len() > 1 {
+                    totals.fill(T::default());
+                    for at in 0..len as isize {
+                        let (column, factor) = (
+                            std::slice::from_raw_parts(first.offset(at * across), totals.len()),
+                            *vector.offset(at * stride),
+                        );
+                        totals.iter_mut().zip(column).for_each(|(total, &element)| *total = *total + element * factor);
+                    }
+                    return;
+                }
+                for (row, total) in totals.iter_mut().enumerate() {
+                    let row = first.offset(row as isize * down);
+                    *total = match (across, stride, len) {
+                        (1, 1, 128..) => dot::<T, 32>(len, |at| *row.add(at) * *vector.add(at)),
+                        (1, 1, _) => dot::<T, 8>(len, |at| *row.add(at) * *vector.add(at)),
+                        _ => dot::<T, 4>(len, |at| {
+                            *row.offset(at as isize * across) * *vector.offset(at as isize * stride)
+                        }),
+                    };
+                }
+            },
+        )
+    })
+}
+
+unsafe fn floats<T: Number>(arrays: [&Strided; 3], one: T) {
     let [result, a, b] = arrays.map(matrix);
-    if (result.0 * result.1 * a.1) as i64 <= MAX_PLAIN_WORK {
+    if (result.0 * result.1 * a.1) as i64 <= MAX_PLAIN_WORK && a.1 <= 8 {
         // SAFETY: the caller's promise.
         return unsafe { plainly(arrays, |total: T, a, b| total + a * b) };
     }
     each_matrix(arrays, |[to, left, right]| {
         // SAFETY: the caller's promise.
         unsafe {
+            if result.1 == 1 {
+                return by_vector::<T>(to, (left, a), (right, b.2));
+            } else if result.0 == 1 {
+                return by_vector::<T>(to, (right, (b.1, b.0, b.3, b.2)), (left, a.3));
+            }
             let to = MatMut::from_raw_parts_mut(to as *mut T, result.0, result.1, result.2, result.3);
             let left = MatRef::from_raw_parts(left as *const T, a.0, a.1, a.2, a.3);
             let right = MatRef::from_raw_parts(right as *const T, b.0, b.1, b.2, b.3);

@@ -20,7 +20,7 @@ pub(super) struct Walk<const N: usize> {
 
 impl<const N: usize> Walk<N> {
     /// The arrays, of which there may be fewer than `N`, are broadcast to `sizes`.
-    #[inline]
+    #[inline(always)]
     pub fn new<'a>(sizes: &[i64], arrays: impl Iterator<Item = &'a Strided<'a>> + Clone) -> Self {
         let single = Axis { size: 1, steps: [0; N] };
         let (mut walk, mut count) = (Walk { run: single, rows: single, outer: SmallVec::new() }, 0);

@@ -90,7 +90,8 @@ pub(super) fn cholesky<T: Entry>(a: MatRef<T>, result: &Item, space: &Workspace)
 }
 
 pub(super) fn qr<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
-    let ([q, r], (rows, columns)) = ([&results[0], &results[1]], a.shape());
+    let (r, (rows, columns)) = (&results[results.len() - 1], a.shape());
+    let width = if let [q, _] = results { q.columns } else { 0 };
     let Some(scale) = super::spectra::scale_of(a, |_, _| true) else { return Ok(false) };
     let (least, block) = (rows.min(columns), no_pivoting::factor::recommended_block_size::<T>(rows, columns));
     let mut packed = space.matrix(a.shape(), |row, column| a[(row, column)].times(1.0 / scale))?;
@@ -99,11 +100,11 @@ pub(super) fn qr<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) ->
     let stack = space.stack(needed)?;
     no_pivoting::factor::qr_in_place(packed.rb_mut(), factors.rb_mut(), space.threads, stack, <_>::default());
 
-    let mut basis = space.matrix((rows, q.columns), |row, column| T::of(f64::from(row == column)))?;
-    let needed = householder::apply_block_householder_on_the_left_in_place_scratch::<T>(rows, block, q.columns);
+    let mut basis = space.matrix((rows, width), |row, column| T::of(f64::from(row == column)))?;
+    let needed = householder::apply_block_householder_on_the_left_in_place_scratch::<T>(rows, block, width);
     let stack = space.stack(needed)?;
     // From the last block of reflections to the first, each leaves the identity's earlier columns as they are.
-    for first in (0..least).step_by(block).rev() {
+    for first in (0..least.min(width)).step_by(block).rev() {
         let end = least.min(first + block);
         householder::apply_block_householder_on_the_left_in_place_with_conj(
             packed.rb().get(first.., first..end),
@@ -119,8 +120,10 @@ pub(super) fn qr<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) ->
         Some(pivot) if pivot.size() > 0.0 => pivot.over(pivot.size()),
         _ => T::of(1.0),
     };
-    let turns = space.matrix((q.columns, 1), |at, _| turn(at))?;
-    q.fill(|row, column| basis[(row, column)] * turns[(column, 0)]);
+    let turns = space.matrix((r.rows, 1), |at, _| turn(at))?;
+    if let [q, _] = results {
+        q.fill(|row, column| basis[(row, column)] * turns[(column, 0)]);
+    }
     r.fill(|row, column| match row <= column {
         true => (packed[(row, column)] * turns[(row, 0)].conjugate()).times(scale),
         false => T::of(0.0),

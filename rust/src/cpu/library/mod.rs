@@ -106,7 +106,7 @@ fn factor<T: Entry>(routine: Routine, sources: &[Item], results: &[Item], space:
         Inverse => factors::inverse(a, &results[0], space)?,
         Determinant => factors::determinant(a, results, space)?,
         Cholesky => factors::cholesky(a, &results[0], space)?,
-        Qr | FullQr => factors::qr(a, results, space)?,
+        Qr | FullQr | Triangle => factors::qr(a, results, space)?,
         Svd | FullSvd | SingularValues => spectra::svd(a, results, space)?,
         Eigh | EighValues => spectra::eigh(a, results, space)?,
         _ => spectra::eig(a, results, space)?,

@@ -107,13 +107,18 @@ impl Item {
 }
 
 /// In squares, since the elements often come from a matrix in the other order.
-fn fill<T>(mut matrix: MatMut<T>, element: impl Fn(usize, usize) -> T) {
-    const SIDE: usize = 16;
-    let (rows, columns) = matrix.shape();
+#[inline(always)]
+fn fill<T>(matrix: MatMut<T>, element: impl Fn(usize, usize) -> T) {
+    const SIDE: usize = 32;
+    let ((rows, columns), start) = (matrix.shape(), matrix.as_ptr_mut());
+    let (down, across) = (matrix.row_stride(), matrix.col_stride());
     for top in (0..rows).step_by(SIDE) {
         for left in (0..columns).step_by(SIDE) {
             for row in top..rows.min(top + SIDE) {
-                (left..columns.min(left + SIDE)).for_each(|column| matrix[(row, column)] = element(row, column));
+                for column in left..columns.min(left + SIDE) {
+                    // SAFETY: both are in range.
+                    unsafe { start.offset(row as isize * down + column as isize * across).write(element(row, column)) };
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use crate::python::detached::detached;
 use crate::runtime;
 use crate::storage::{Buffer, Device, HostMemory};
 use crate::tensor::{History, Hosted, Tensor};
-use crate::view::{Ints, View, strides_for};
+use crate::view::View;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell, UnsafeCell};
@@ -16,12 +16,12 @@ use std::mem::MaybeUninit;
 use std::rc::Rc;
 
 /// Elementwise work on up to this many elements ends before fusing it would have paid.
-pub const SMALL: i64 = 1 << 15;
+pub const SMALL: i64 = 1 << 16;
 /// Work that has nothing to fuse with runs at once up to this many elements, from which a plan's threads pay.
 pub const MIDDLING: i64 = 1 << 18;
 /// An array is computed before it is built on, once the chain of operations beneath it is this long.
 const MAX_BACKLOG: u32 = 64;
-const INLINE_WORDS: usize = 12;
+const INLINE_WORDS: usize = 8;
 /// Larger stores come from the pool, which aligns them for vectors.
 const MAX_HEAP_BYTES: usize = 1000;
 
@@ -30,39 +30,75 @@ struct Store {
     /// Of the memory that it has until it has a tensor.
     address: Cell<usize>,
     inline: UnsafeCell<MaybeUninit<[u64; INLINE_WORDS]>>,
-    heap: Vec<u64>,
+    heap: Box<[MaybeUninit<u64>]>,
     buffer: Cell<Option<Buffer>>,
     count: i64,
     tensor: OnceCell<Tensor>,
 }
 
 impl Store {
+    #[inline]
     fn empty(count: i64) -> Store {
         let (address, inline) = (0.into(), MaybeUninit::uninit().into());
-        Store { address, inline, heap: Vec::new(), buffer: None.into(), count, tensor: OnceCell::new() }
+        Store { address, inline, heap: Box::default(), buffer: None.into(), count, tensor: OnceCell::new() }
     }
 }
 
+/// One number for each axis. It is small, since moving a large value would cost more than most work here does.
+pub type Sizes = SmallVec<[i64; 4]>;
+
+/// A clone shares the layout until either is changed.
+#[derive(Clone)]
+pub struct Array(Rc<Layout>);
+
 /// Strides and the offset count elements.
-pub struct Array {
+#[derive(Clone)]
+pub struct Layout {
     store: Rc<Store>,
     pub dtype: DType,
-    pub sizes: Ints,
-    pub strides: Ints,
+    pub sizes: Sizes,
+    pub strides: Sizes,
     pub offset: i64,
     pub is_read_only: bool,
 }
 
-impl Clone for Array {
-    fn clone(&self) -> Array {
-        self.with_layout(Ints::from_slice(&self.sizes), Ints::from_slice(&self.strides), self.offset)
+impl std::ops::Deref for Array {
+    type Target = Layout;
+
+    fn deref(&self) -> &Layout {
+        &self.0
     }
+}
+
+impl std::ops::DerefMut for Array {
+    fn deref_mut(&mut self) -> &mut Layout {
+        Rc::make_mut(&mut self.0)
+    }
+}
+
+/// Row-major strides.
+#[inline]
+pub fn strides_for(sizes: &[i64]) -> Sizes {
+    let (mut strides, mut next) = (Sizes::from_elem(0, sizes.len()), 1i64);
+    for (stride, &size) in strides.iter_mut().zip(sizes).rev() {
+        (*stride, next) = (next, next.saturating_mul(size));
+    }
+    strides
 }
 
 /// An array's memory. It stays valid while no Python code runs and the interpreter's lock is held.
 pub struct Access<'a> {
     pub elements: Strided<'a>,
-    _buffer: Option<Buffer>,
+    buffer: Option<Buffer>,
+}
+
+impl<'a> Access<'a> {
+    /// The elements, which are valid for as long as the slot is too.
+    #[inline]
+    pub fn held_in(self, slot: &mut Option<Buffer>) -> Strided<'a> {
+        *slot = self.buffer;
+        self.elements
+    }
 }
 
 pub fn count_of(sizes: &[i64]) -> i64 {
@@ -70,9 +106,12 @@ pub fn count_of(sizes: &[i64]) -> i64 {
 }
 
 /// Adds the shape to those that have been broadcast together, unless it does not suit them.
-pub fn broadcast_with(common: &mut Ints, sizes: &[i64]) -> Option<()> {
+pub fn broadcast_with(common: &mut Sizes, sizes: &[i64]) -> Option<()> {
     if common.is_empty() {
-        common.extend_from_slice(sizes);
+        sizes.iter().for_each(|&size| common.push(size));
+        return Some(());
+    }
+    if common.iter().eq(sizes) {
         return Some(());
     }
     common.insert_from_slice(0, &sizes[..sizes.len().saturating_sub(common.len())]);
@@ -82,7 +121,7 @@ pub fn broadcast_with(common: &mut Ints, sizes: &[i64]) -> Option<()> {
     Some(())
 }
 
-fn dims(sizes: &[i64]) -> Shape {
+pub fn dims(sizes: &[i64]) -> Shape {
     sizes.iter().map(|&size| size.into()).collect()
 }
 
@@ -101,22 +140,22 @@ pub fn attempt(py: Python, work: impl FnOnce(runtime::Settings) -> Result<()> + 
 
 impl Array {
     /// Row-major, with elements that are yet to be written.
-    pub fn new(dtype: DType, sizes: Ints) -> Result<Array> {
+    pub fn new(dtype: DType, sizes: Sizes) -> Result<Array> {
         let count = count_of(&sizes);
         let (bytes, mut store) = ((count as usize).saturating_mul(dtype.size()), Store::empty(count));
         if bytes > MAX_HEAP_BYTES {
             return Ok(Array::over(Buffer::new(Device::CPU, bytes, HostMemory::new(bytes)?), dtype, sizes));
         }
         if bytes > 8 * INLINE_WORDS {
-            store.heap.reserve_exact(bytes.div_ceil(8));
+            store.heap = Box::new_uninit_slice(bytes.div_ceil(8));
         }
-        let (heap, store) = ((store.heap.capacity() > 0).then_some(store.heap.as_mut_ptr()), Rc::new(store));
+        let (heap, store) = ((!store.heap.is_empty()).then_some(store.heap.as_mut_ptr()), Rc::new(store));
         store.address.set(heap.map_or(store.inline.get() as usize, |heap| heap as usize));
         Ok(Array::whole(store, dtype, sizes))
     }
 
     /// The buffer must be this array's alone.
-    pub fn over(buffer: Buffer, dtype: DType, sizes: Ints) -> Array {
+    pub fn over(buffer: Buffer, dtype: DType, sizes: Sizes) -> Array {
         let store = Store {
             address: address_of(&buffer).into(),
             buffer: Some(buffer).into(),
@@ -125,32 +164,36 @@ impl Array {
         Array::whole(store.into(), dtype, sizes)
     }
 
-    fn whole(store: Rc<Store>, dtype: DType, sizes: Ints) -> Array {
-        Array { store, dtype, strides: strides_for(&sizes), sizes, offset: 0, is_read_only: false }
+    #[inline]
+    fn whole(store: Rc<Store>, dtype: DType, sizes: Sizes) -> Array {
+        Array(Layout { store, dtype, strides: strides_for(&sizes), sizes, offset: 0, is_read_only: false }.into())
     }
 
     pub fn of_tensor(tensor: &Tensor) -> Result<Option<Array>> {
         let Some((owner, layout, is_read_only)) = tensor.located()? else { return Ok(None) };
         let node = owner.uop()?;
         let store = Store { tensor: owner.into(), ..Store::empty(node.numel().value()?) }.into();
-        let (sizes, mut strides) = (Ints::from_slice(layout.shape()), Ints::from_slice(layout.strides()));
+        let (sizes, mut strides) = (Sizes::from_slice(layout.shape()), Sizes::from_slice(layout.strides()));
         if layout.is_contiguous() {
             strides = strides_for(&sizes);
         }
-        Ok(Some(Array { store, dtype: node.dtype(), sizes, strides, offset: layout.offset(), is_read_only }))
+        Ok(Some(Array(
+            Layout { store, dtype: node.dtype(), sizes, strides, offset: layout.offset(), is_read_only }.into(),
+        )))
     }
 
     /// For a value that is yet to be computed.
     pub fn pending(node: UOp) -> Result<Array> {
-        let (dtype, sizes) = (node.dtype(), node.sizes()?);
+        let (dtype, sizes) = (node.dtype(), Sizes::from_slice(&node.sizes()?));
         let tensor = Tensor::computed(node, &[], History::Kept);
         tensor.note_pending();
         Ok(Array::whole(Store { tensor: tensor.into(), ..Store::empty(count_of(&sizes)) }.into(), dtype, sizes))
     }
 
     /// The layout must stay within the store.
-    pub fn with_layout(&self, sizes: Ints, strides: Ints, offset: i64) -> Array {
-        Array { store: self.store.clone(), dtype: self.dtype, sizes, strides, offset, is_read_only: self.is_read_only }
+    #[inline]
+    pub fn with_layout(&self, sizes: Sizes, strides: Sizes, offset: i64) -> Array {
+        Array(Layout { store: self.store.clone(), sizes, strides, offset, ..*self.0 }.into())
     }
 
     pub fn count(&self) -> i64 {
@@ -200,7 +243,7 @@ impl Array {
     }
 
     /// A view with as many elements, if strides can describe it.
-    pub fn reshaped(&self, sizes: Ints) -> Option<Array> {
+    pub fn reshaped(&self, sizes: Sizes) -> Option<Array> {
         if self.is_row_major() {
             let strides = strides_for(&sizes);
             return Some(self.with_layout(sizes, strides, self.offset));
@@ -211,7 +254,7 @@ impl Array {
 
     /// Leading axes of size 1 may go.
     pub fn broadcast_to(&self, sizes: &[i64]) -> Option<Array> {
-        let (mut strides, extra) = (Ints::from_elem(0, sizes.len()), self.rank().saturating_sub(sizes.len()));
+        let (mut strides, extra) = (Sizes::from_elem(0, sizes.len()), self.rank().saturating_sub(sizes.len()));
         for ((stride, size), axis) in strides.iter_mut().zip(sizes).rev().zip((0..self.rank()).rev()) {
             *stride =
                 if self.sizes[axis] == *size { self.strides[axis] } else { (self.sizes[axis] == 1).then_some(0)? };
@@ -220,16 +263,13 @@ impl Array {
     }
 
     fn view(&self) -> View {
-        View::new(self.sizes.clone(), self.strides.clone(), self.offset, None)
+        View::new(self.sizes[..].into(), self.strides[..].into(), self.offset, None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn access(&self, start: usize, buffer: Option<Buffer>) -> Access<'_> {
         let address = start.wrapping_add_signed(self.offset as isize * self.dtype.size() as isize);
-        Access {
-            elements: Strided { address, dtype: self.dtype, sizes: &self.sizes, strides: &self.strides },
-            _buffer: buffer,
-        }
+        Access { elements: Strided { address, dtype: self.dtype, sizes: &self.sizes, strides: &self.strides }, buffer }
     }
 
     /// The elements of an array that has just been made.
@@ -239,7 +279,7 @@ impl Array {
     }
 
     /// `None` unless it is ready.
-    #[inline]
+    #[inline(always)]
     pub fn try_read(&self) -> Option<Access<'_>> {
         match self.store.tensor.get().map(|tensor| tensor.hosted(self.dtype)) {
             None => Some(self.access(self.store.address.get(), None)),
@@ -249,7 +289,7 @@ impl Array {
     }
 
     /// It must be asked for before any read of the same store.
-    #[inline]
+    #[inline(always)]
     pub fn try_write(&self) -> Option<Access<'_>> {
         match self.store.tensor.get() {
             _ if self.is_read_only => None,
@@ -312,7 +352,7 @@ impl Array {
     /// A row-major copy of what is ready.
     pub fn copied(&self) -> Result<Option<Array>> {
         let Some(source) = self.try_read() else { return Ok(None) };
-        let copy = Array::new(self.dtype, Ints::from_slice(&self.sizes))?;
+        let copy = Array::new(self.dtype, Sizes::from_slice(&self.sizes))?;
         // SAFETY: the copy is new.
         unsafe { direct::copy(&copy.fresh(), &source.elements) };
         Ok(Some(copy))
@@ -356,7 +396,7 @@ impl Array {
     /// A tensor that shares its writes.
     pub fn tensor(&self) -> Result<Tensor> {
         let owner = self.owner()?;
-        if self.is_whole() && !self.is_read_only && owner.uop()?.sizes()? == self.sizes {
+        if self.is_whole() && !self.is_read_only && owner.uop()?.sizes()?[..] == self.sizes[..] {
             return Ok(owner.clone());
         }
         owner.old_view(self.view(), self.is_read_only, |store| self.picked_from(store))

@@ -1,23 +1,28 @@
 //! Making, viewing, joining and multiplying arrays, at once.
 
-use super::array::{Array, MIDDLING, SMALL, broadcast_with, count_of, or_decline, read_all, require};
+use super::array::{
+    Array, MIDDLING, SMALL, Sizes, broadcast_with, count_of, or_decline, read_all, require, strides_for,
+};
 use super::indexing::slice_of;
-use super::objects::{Answer, ArrayObject, Element, kind_of, new_array, new_result};
+use super::objects::{Answer, ArrayObject, Element, computed_if_scalar, kind_of, new_array, new_result};
 use super::operands::{Operand, array_of, axis_of, common_dtype, convert, gathered, integers, wrapped};
 use crate::cpu::direct::{self, Strided};
 use crate::cpu::library;
 use crate::dtype::DType;
 use crate::graph::Shape;
 use crate::kernel::UNINTERRUPTED;
+use crate::ops;
 use crate::python::value::Object;
 use crate::python::{arguments, convert as from_python};
 use crate::tensor::scope;
-use crate::view::{Ints, View, is_permutation};
+use crate::view::{View, is_permutation};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 /// A product with more multiply-adds than this gains from threads, and from fusing what follows it.
 const MAX_PRODUCT_WORK: i64 = 1 << 21;
+/// One with a vector has threads here too, but keeps other Python threads waiting.
+const MAX_VECTOR_WORK: i64 = 1 << 23;
 
 pub fn own(object: &Object) -> Option<Array> {
     ArrayObject::of(object)?.array(object.py()).filter(Array::is_hosted)
@@ -27,7 +32,7 @@ fn dtype_of(object: &Object) -> Option<DType> {
     Some(kind_of(from_python::dtype(object).ok()?)?.dtype)
 }
 
-pub fn shape_of(object: &Object) -> Option<Ints> {
+pub fn shape_of(object: &Object) -> Option<Sizes> {
     integers(object).filter(|sizes| sizes.len() <= 64 && sizes.iter().all(|size| (0..=MIDDLING).contains(size)))
 }
 
@@ -88,7 +93,7 @@ pub fn reshaped<'py>(values: &Object<'py>, shape: &Object<'py>, may_copy: bool) 
         sizes[axis] = or_decline!(array.count().checked_div(count_of(&sizes)));
     }
     require!(sizes.len() <= 64 && sizes.iter().all(|&size| size > 0) && count_of(&sizes) == array.count());
-    let result = match array.reshaped(Ints::from_slice(&sizes)) {
+    let result = match array.reshaped(Sizes::from_slice(&sizes)) {
         None if may_copy && array.is_middling() => array.row_major(py)?.and_then(|copy| copy.reshaped(sizes)),
         view => view,
     };
@@ -167,7 +172,7 @@ pub fn joined<'py>(pieces: Vec<Object<'py>>, axis: &Object<'py>, is_new: bool) -
         (sizes[axis], dtype) = (sizes[axis] + array.sizes[axis], or_decline!(common_dtype(dtype, array.dtype)));
     }
     // A graph would take longer to compile many pieces than it could save.
-    require!(arrays.len() > 8 || arrays.iter().all(Array::is_middling));
+    require!(arrays.len() > 8 || arrays.iter().all(|array| array.count() <= MIDDLING));
     let (sources, result) = (or_decline!(read_all(py, &arrays)?), Array::new(dtype, sizes)?);
     let mut target = result.fresh();
     for source in &sources {
@@ -179,37 +184,56 @@ pub fn joined<'py>(pieces: Vec<Object<'py>>, axis: &Object<'py>, is_new: bool) -
     new_array(py, result).map(Some)
 }
 
+/// The sizes and strides of a stack of matrices. A vector gets an axis of size 1 at `added`.
+fn as_matrices(array: &Array, added: usize) -> [Sizes; 2] {
+    [&array.sizes, &array.strides].map(|own| match own[..] {
+        [only] => Sizes::from_slice(&if added == 0 { [1, only] } else { [only, 1] }),
+        _ => Sizes::from_slice(own),
+    })
+}
+
 /// NumPy's `matmul`.
 #[pyfunction]
 pub fn multiplied<'py>(a: &Object<'py>, b: &Object<'py>) -> Answer<'py> {
     let (py, mut arrays) = (a.py(), [or_decline!(array_of(a)?), or_decline!(array_of(b)?)]);
     let dtype =
         or_decline!(common_dtype(arrays[0].dtype, arrays[1].dtype).filter(|&dtype| direct::can_multiply(dtype)));
-    let (is_vector, mut sizes) = ([0, 1].map(|at| arrays[at].rank() == 1), Ints::new());
-    for (at, array) in arrays.iter_mut().enumerate() {
-        require!(array.rank() > 0 && array.count() > 0 && array.is_middling());
-        if is_vector[at] {
-            array.sizes.insert(at, 1);
-            array.strides.insert(at, 1);
-        }
-        or_decline!(broadcast_with(&mut sizes, &array.sizes[..array.rank() - 2]));
+    require!(arrays.iter().all(|array| array.rank() > 0 && array.count() > 0));
+    let ([left, _], [right, _], mut sizes) = (as_matrices(&arrays[0], 0), as_matrices(&arrays[1], 1), Sizes::new());
+    let [(left_batch, &[rows, depth]), (right_batch, &[other_depth, columns])] =
+        [&left, &right].map(|sizes| sizes.split_last_chunk().expect("it has two axes"));
+    or_decline!(broadcast_with(&mut sizes, left_batch).and_then(|()| broadcast_with(&mut sizes, right_batch)));
+    require!(depth == other_depth);
+    let mut whole = Sizes::from_slice(&sizes);
+    [rows, columns].into_iter().for_each(|size| whole.push(size));
+    let limit = match dtype {
+        DType::Int64 => SMALL,
+        _ if rows == 1 || columns == 1 => MAX_VECTOR_WORK,
+        _ => MAX_PRODUCT_WORK,
+    };
+    let may_fuse = |array: &Array| array.count() > SMALL && (array.is_pending() || array.dtype != dtype);
+    if (count_of(&whole).saturating_mul(depth) > limit || arrays.iter().any(may_fuse))
+        && !arrays.iter().any(Array::is_pinned)
+    {
+        require!(arrays.iter().all(Array::is_hosted));
+        let node = ops::matmul(&arrays[0].node(py)?.cast(dtype)?, &arrays[1].node(py)?.cast(dtype)?, None)?;
+        return computed_if_scalar(py, Array::pending(node)?);
     }
-    let [[rows, depth], [other_depth, columns]] =
-        arrays.each_ref().map(|array| *array.sizes.last_chunk().expect("it has two axes"));
-    sizes.extend([rows, columns]);
-    let limit = if dtype == DType::Int64 { SMALL } else { MAX_PRODUCT_WORK };
-    require!(depth == other_depth && count_of(&sizes).saturating_mul(depth) <= limit);
+    require!(count_of(&whole).saturating_mul(depth) <= limit);
     for array in arrays.iter_mut().filter(|array| array.dtype != dtype) {
         *array = or_decline!(array.converted(py, dtype)?);
     }
-    let (sources, mut result) = (or_decline!(read_all(py, &arrays)?), Array::new(dtype, sizes)?);
+    (0..2).filter(|&at| arrays[at].rank() > 1).for_each(|at| sizes.push([rows, columns][at]));
+    let (sources, result) = (or_decline!(read_all(py, &arrays)?), Array::new(dtype, sizes)?);
+    let ([_, left_strides], [_, right_strides]) = (as_matrices(&arrays[0], 0), as_matrices(&arrays[1], 1));
     // SAFETY: the shapes suit each other, and the result is new.
-    unsafe { direct::multiply(&result.fresh(), &sources[0].elements, &sources[1].elements) };
-    let first = result.rank() - 2;
-    for axis in [1, 0].into_iter().filter(|&at| is_vector[at]).map(|at| first + at) {
-        result.sizes.remove(axis);
-        result.strides.remove(axis);
-    }
+    unsafe {
+        direct::multiply(
+            &Strided { sizes: &whole, strides: &strides_for(&whole), ..result.fresh() },
+            &Strided { sizes: &left, strides: &left_strides, ..sources[0].elements },
+            &Strided { sizes: &right, strides: &right_strides, ..sources[1].elements },
+        )
+    };
     new_result(py, result).map(Some)
 }
 
@@ -249,7 +273,7 @@ pub fn factored<'py>(
         require!(
             unsafe { std::slice::from_raw_parts(to[0].address as *const f64, parts) }
                 .iter()
-                .all(|part| part.is_finite())
+                .fold(true, |all, part| all & part.is_finite())
         );
     }
     drop((from, to, read));

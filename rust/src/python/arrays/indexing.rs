@@ -1,8 +1,8 @@
 //! NumPy's indexing, where every index is in range.
 
-use super::array::{Array, MIDDLING, broadcast_with, count_of, or_decline, require};
+use super::array::{Array, Layout, MIDDLING, Sizes, broadcast_with, count_of, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar};
-use super::operands::{Operand, integer, plain_int, wrapped};
+use super::operands::{Operand, Plain, integer, plain_int, wrapped};
 use super::swaps;
 use super::writing::write;
 use crate::cpu::direct::{self, Strided};
@@ -10,7 +10,6 @@ use crate::dtype::DType;
 use crate::python::value::Object;
 use crate::scalar::{BinaryOp, Lane};
 use crate::tensor::scope;
-use crate::view::Ints;
 use pyo3::exceptions::PyIndexError;
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -23,7 +22,7 @@ enum Item {
     Slice([ffi::Py_ssize_t; 3]),
     NewAxis,
     Ellipsis,
-    Array(Box<Array>),
+    Array(Array),
 }
 
 impl Item {
@@ -48,7 +47,7 @@ impl Item {
             let Some(Operand::Array(array)) = Operand::of(object)? else { return Ok(None) };
             let is_empty_list = array.count() == 0 && object.is_instance_of::<PyList>();
             require!(array.rank() > 0 && array.dtype != DType::UInt64 && (!array.dtype.is_inexact() || is_empty_list));
-            Item::Array(array.into())
+            Item::Array(array)
         }))
     }
 
@@ -113,12 +112,17 @@ fn all_offsets(sizes: &[i64], strides: &[i64]) -> Vec<i64> {
     })
 }
 
-fn offsets_at(py: Python, positions: Array, size: i64, stride: i64) -> PyResult<Option<Array>> {
+/// With `may_stay`, positions that are their own offsets are not copied.
+fn offsets_at(py: Python, positions: Array, size: i64, stride: i64, may_stay: bool) -> PyResult<Option<Array>> {
     let positions = or_decline!(positions.packed(py, DType::Int64)?);
-    let (given, offsets) = (or_decline!(positions.try_read()), Array::new(DType::Int64, positions.sizes.clone())?);
+    let access = or_decline!(positions.try_read());
     // SAFETY: the positions are packed, and the offsets are new.
-    let (given, found) = unsafe { (&*slice_of::<i64>(&given.elements), slice_of::<i64>(&offsets.fresh())) };
-    Ok(direct::offsets_at(given, found, size, stride).then_some(offsets))
+    let given = unsafe { &*slice_of::<i64>(&access.elements) };
+    if may_stay && stride == 1 && direct::are_below(given, size) {
+        return Ok(Some(positions.clone()));
+    }
+    let offsets = Array::new(DType::Int64, positions.sizes.clone())?;
+    Ok(direct::offsets_at(given, unsafe { slice_of(&offsets.fresh()) }, size, stride).then_some(offsets))
 }
 
 /// The sum of two arrays of offsets, which are new.
@@ -137,7 +141,8 @@ fn added(a: Array, b: Array) -> PyResult<Option<Array>> {
 }
 
 impl Selection {
-    fn of(array: &Array, index: &Object) -> PyResult<Option<Selection>> {
+    /// With `is_settled`, nothing will be computed before the selection is used, so no other thread can change an index.
+    fn of(array: &Array, index: &Object, is_settled: impl Fn() -> bool) -> PyResult<Option<Selection>> {
         let (py, mut items) = (index.py(), SmallVec::<[Item; 4]>::new());
         match index.cast::<PyTuple>() {
             Ok(tuple) => {
@@ -149,20 +154,21 @@ impl Selection {
         }
         let mut unused = or_decline!(array.rank().checked_sub(items.iter().map(Item::axes_used).sum()));
         require!(array.rank() + items.len() <= 64);
-        let view = array.with_layout(Ints::new(), Ints::new(), array.offset);
+        let arrays = items.iter().filter(|item| matches!(item, Item::Array(_))).count();
+        let view = array.with_layout(Sizes::new(), Sizes::new(), array.offset);
         let (mut selection, mut axis) = (Selection { view, offsets: None, destination: 0, has_ellipsis: false }, 0);
         // The number of the last item that was an integer or an array.
         let mut last_advanced = None;
-        for (number, item) in items.into_iter().enumerate() {
-            let (view, used) = (&mut selection.view, item.axes_used());
+        for (number, item) in items.iter().enumerate() {
+            let (view, used): (&mut Layout, _) = (&mut selection.view, item.axes_used());
             if matches!(item, Item::At(_) | Item::Array(_)) {
                 match last_advanced.replace(number) {
-                    None => selection.destination = view.rank(),
+                    None => selection.destination = view.sizes.len(),
                     Some(last) if last + 1 < number => selection.destination = 0,
                     Some(_) => {}
                 }
             }
-            match item {
+            match *item {
                 Item::At(position) => {
                     view.offset += or_decline!(wrapped(position, array.sizes[axis])) * array.strides[axis]
                 }
@@ -184,12 +190,16 @@ impl Selection {
                     view.strides.extend_from_slice(&array.strides[axis..axis + unused]);
                     axis += std::mem::take(&mut unused);
                 }
-                Item::Array(index) => {
+                Item::Array(ref index) => {
+                    let index = index.clone();
                     require!(array.is_hosted());
                     let own = or_decline!(match index.dtype {
                         DType::Bool if index.sizes[..] != array.sizes[axis..axis + used] => None,
-                        DType::Bool => offsets_of_true(py, *index, &array.strides[axis..axis + used])?,
-                        _ => offsets_at(py, *index, array.sizes[axis], array.strides[axis])?,
+                        DType::Bool => offsets_of_true(py, index, &array.strides[axis..axis + used])?,
+                        _ => {
+                            let may_stay = arrays == 1 && !index.shares_store(array) && is_settled();
+                            offsets_at(py, index, array.sizes[axis], array.strides[axis], may_stay)?
+                        }
                     });
                     selection.offsets = Some(match selection.offsets.take() {
                         Some(earlier) => or_decline!(added(earlier, own)?),
@@ -199,29 +209,37 @@ impl Selection {
             }
             axis += used;
         }
-        selection.view.sizes.extend_from_slice(&array.sizes[axis..]);
-        selection.view.strides.extend_from_slice(&array.strides[axis..]);
+        for axis in axis..array.rank() {
+            selection.view.sizes.push(array.sizes[axis]);
+            selection.view.strides.push(array.strides[axis]);
+        }
         Ok(Some(selection))
     }
 
-    fn sizes(&self, offsets: &Array) -> Ints {
-        let mut sizes = Ints::from_slice(&self.view.sizes);
+    fn sizes(&self, offsets: &Array) -> Sizes {
+        let mut sizes = Sizes::from_slice(&self.view.sizes);
         sizes.insert_from_slice(self.destination, &offsets.sizes);
         sizes
     }
 
     /// Visits the view's parts with the rows of `values` that go with them. That has the selection's shape, and one
     /// stride serves all of its axes that are the offsets'.
-    fn pair_with(&self, view: &Strided, values: &Strided, offsets: &Array, visit: impl Fn(&Strided, &[i64], &Strided)) {
-        let (first, after) = (self.destination, self.destination + offsets.rank());
+    fn pair_with(
+        &self,
+        view: &Strided,
+        values: &Strided,
+        listed: &Strided,
+        visit: impl Fn(&Strided, &[i64], &Strided),
+    ) {
+        let (first, after, count) = (self.destination, self.destination + listed.sizes.len(), count_of(listed.sizes));
         let step = (first..after).rev().find(|&axis| values.sizes[axis] != 1).map_or(0, |axis| values.strides[axis]);
         // The axes before the offsets' go in an outer loop, which keeps to nearby memory.
-        let outer = if offsets.count() < 8 { 0 } else { first };
-        let (mut sizes, mut strides) = (Ints::from_slice(&[offsets.count()]), Ints::from_slice(&[step]));
+        let outer = if count < 8 { 0 } else { first };
+        let (mut sizes, mut strides) = (Sizes::from_slice(&[count]), Sizes::from_slice(&[step]));
         sizes.extend_from_slice(&view.sizes[outer..]);
         strides.extend(values.strides[outer..first].iter().chain(&values.strides[after..]).copied());
-        // SAFETY: the offsets are packed, and this selection's.
-        let offsets = unsafe { slice_of::<i64>(&offsets.fresh()) };
+        // SAFETY: the offsets are packed.
+        let offsets = unsafe { slice_of::<i64>(listed) };
         let moved = |elements: &Strided, by: i64| {
             elements.address.wrapping_add_signed(by as isize * view.dtype.size() as isize)
         };
@@ -259,16 +277,21 @@ impl Selection {
         values.make_ready(py)?;
         view.make_writable(py, false)?;
         let (to, from) = (or_decline!(view.try_write()), or_decline!(values.try_read()));
+        let listed = or_decline!(offsets.try_read());
         // SAFETY: each offset is in range, and the values are in another store.
-        self.pair_with(&to.elements, &from.elements, offsets, |part, offsets, rows| unsafe {
+        self.pair_with(&to.elements, &from.elements, &listed.elements, |part, offsets, rows| unsafe {
             direct::put(part, offsets, rows, op)
         });
         Ok(Some(()))
     }
 }
 
+fn is_settled(target: &Array, value: &Operand) -> bool {
+    target.try_write().is_some() && !matches!(value, Operand::Array(array) if array.is_pending())
+}
+
 /// The offset in bytes of the one element that plain integers pick.
-#[inline]
+#[inline(always)]
 fn element_offset(array: &Array, index: &Object) -> Option<isize> {
     let step = |axis: usize, item: &Object| Some(wrapped(integer(item)?, array.sizes[axis])? * array.strides[axis]);
     let offset = match index.cast_exact::<PyTuple>() {
@@ -294,7 +317,7 @@ pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Obje
         return new_scalar(py, element).map(Some);
     }
     let array = or_decline!(this.array(py));
-    let Some(selection) = Selection::of(&array, index)? else {
+    let Some(selection) = Selection::of(&array, index, || !array.is_pending())? else {
         // Iteration ends this way.
         return match integer(index).zip(array.sizes.first()).filter(|&(at, &size)| size > 0 && at >= size) {
             Some((at, size)) => {
@@ -314,8 +337,9 @@ pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Obje
     };
     let source = or_decline!(view.read(py)?);
     let result = Array::new(view.dtype, selection.sizes(offsets))?;
+    let listed = or_decline!(offsets.try_read());
     // SAFETY: each offset is in range, and the result is new.
-    selection.pair_with(&source.elements, &result.fresh(), offsets, |part, offsets, rows| unsafe {
+    selection.pair_with(&source.elements, &result.fresh(), &listed.elements, |part, offsets, rows| unsafe {
         direct::take(rows, part, offsets)
     });
     new_array(py, result).map(Some)
@@ -325,7 +349,12 @@ pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Obje
 pub fn set(this: &ArrayObject, index: &Object, value: &Object) -> PyResult<Option<()>> {
     let py = index.py();
     let put_element = |array: &Array| {
-        let (offset, element) = (element_offset(array, index)?, Operand::number(value)?.element_as(array.dtype)?);
+        let offset = element_offset(array, index)?;
+        let element = match (Plain::of(value), array.dtype) {
+            (Some(Plain::Float(value)), DType::Float64) => Element::of(DType::Float64, value.to_bits()),
+            (Some(Plain::Int(value)), DType::Int64) => Element::of(DType::Int64, value as u64),
+            _ => Operand::number(value)?.element_as(array.dtype)?,
+        };
         // SAFETY: the offset is in range.
         unsafe { element.put(array.try_write()?.elements.address.wrapping_add_signed(offset)) };
         Some(())
@@ -339,7 +368,7 @@ pub fn set(this: &ArrayObject, index: &Object, value: &Object) -> PyResult<Optio
     let is_mask =
         |own: &ArrayObject| own.array(py).is_some_and(|mask| mask.dtype == DType::Bool && mask.count() > MIDDLING);
     require!(!(value.sizes().is_empty() && ArrayObject::of(index).is_some_and(is_mask) && !array.is_pinned()));
-    let selection = or_decline!(Selection::of(&array, index)?);
+    let selection = or_decline!(Selection::of(&array, index, || is_settled(&array, &value))?);
     match (&selection.offsets, value) {
         (Some(offsets), value) => selection.put(py, offsets, value, None),
         (None, Operand::Array(row)) if plain_int(index).is_some() => {
@@ -356,7 +385,8 @@ pub fn update_at(target: &Object, index: &Object, value: &Object, op: &str) -> P
         let array = or_decline!(ArrayObject::of(target).and_then(|own| own.array(target.py())));
         let op = or_decline!(op.parse::<BinaryOp>().ok().filter(|op| op.is_reducer()));
         require!(Lane::of(array.dtype).dtype() == array.dtype);
-        let (value, selection) = (or_decline!(Operand::of(value)?), or_decline!(Selection::of(&array, index)?));
+        let value = or_decline!(Operand::of(value)?);
+        let selection = or_decline!(Selection::of(&array, index, || is_settled(&array, &value))?);
         selection.put(target.py(), or_decline!(&selection.offsets), value, Some(op))
     };
     Ok(update()?.is_some())

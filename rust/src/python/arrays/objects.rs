@@ -1,12 +1,13 @@
 //! Arrays and scalars as Python objects. They are laid out by hand, since an operation may cost only some nanoseconds.
 
 use super::array::Array;
+use super::array::Sizes;
 use crate::dtype::DType;
 use crate::python::convert::from_dtype;
+use crate::python::detached::detached;
 use crate::python::value::{Content, Object, PyValue};
 use crate::scalar::{Number, Scalar, pack, unpack};
 use crate::tensor::scope;
-use crate::view::Ints;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -34,6 +35,9 @@ pub struct Classes {
     /// In the order of the dtypes.
     pub kinds: Vec<Option<Kind>>,
     pub truths: [Py<PyAny>; 2],
+    /// The two classes that scalars mostly have.
+    pub float64: Py<PyType>,
+    pub int64: Py<PyType>,
 }
 
 /// What a dtype is in Python. `bfloat16` has none, and is left to the graph, since its module is slow to import.
@@ -65,7 +69,7 @@ pub fn find_kind(is_wanted: impl Fn(&Kind) -> bool) -> Option<&'static Kind> {
 
 pub static CLASSES: OnceLock<Classes> = OnceLock::new();
 
-#[inline]
+#[inline(always)]
 pub fn classes() -> &'static Classes {
     CLASSES.get().expect("rgtensor.numpy has been imported")
 }
@@ -151,7 +155,7 @@ impl Element {
     }
 
     pub fn to_array(self) -> PyResult<Array> {
-        let array = Array::new(self.dtype, Ints::new())?;
+        let array = Array::new(self.dtype, Sizes::new())?;
         // SAFETY: the array is new, and has one element.
         unsafe { self.put(array.fresh().address) };
         Ok(array)
@@ -159,7 +163,7 @@ impl Element {
 }
 
 /// NumPy keeps a scalar's bytes straight after the object's head.
-const VALUE: usize = size_of::<ffi::PyObject>();
+pub const VALUE: usize = size_of::<ffi::PyObject>();
 
 /// The value of one of our scalars, or of NumPy's.
 #[inline]
@@ -170,7 +174,7 @@ pub fn scalar_of(object: &Object) -> Option<Element> {
 }
 
 /// An instance of a scalar class, for the element's dtype.
-#[inline]
+#[inline(always)]
 pub fn allocate_scalar<'py>(class: &Bound<'py, PyType>, element: Element) -> PyResult<Object<'py>> {
     // SAFETY: the memory has room for any scalar, and is what the class frees.
     unsafe {
@@ -181,10 +185,11 @@ pub fn allocate_scalar<'py>(class: &Bound<'py, PyType>, element: Element) -> PyR
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn new_scalar(py: Python<'_>, element: Element) -> PyResult<Object<'_>> {
     match element.dtype {
         DType::Bool => Ok(classes().truths[usize::from(element.bytes[0] != 0)].bind(py).clone()),
+        DType::Float64 => allocate_scalar(classes().float64.bind(py), element),
         dtype => allocate_scalar(kind_of(dtype).expect("no array has another dtype").scalar.bind(py), element),
     }
 }
@@ -220,6 +225,15 @@ pub fn new_result(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
         Some(element) => new_scalar(py, element),
         None => new_array(py, array),
     }
+}
+
+/// For an array that may be pending. With no axes it is computed now, to be a scalar.
+pub fn computed_if_scalar(py: Python<'_>, array: Array) -> Answer<'_> {
+    if array.rank() == 0 {
+        let owner = array.owner()?;
+        detached(py, "CPU", |settings| owner.make_ready(settings))?;
+    }
+    new_result(py, array).map(Some)
 }
 
 impl ArrayObject {

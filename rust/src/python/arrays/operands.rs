@@ -1,7 +1,7 @@
 //! From Python's objects to arrays and numbers.
 
-use super::array::{Array, or_decline, require};
-use super::objects::{ArrayObject, Element, classes, find_kind, has_class, scalar_of};
+use super::array::{Array, Sizes, or_decline, require};
+use super::objects::{ArrayObject, Element, VALUE, classes, find_kind, has_class, scalar_of};
 use crate::cpu::direct::{self, Pointwise, Strided};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -10,11 +10,11 @@ use crate::python::value::Object;
 use crate::runtime;
 use crate::scalar::Number;
 use crate::tensor::scope;
-use crate::view::Ints;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PySlice, PyTuple};
 use pyo3::{ffi, intern};
+use smallvec::SmallVec;
 use std::sync::OnceLock;
 use strum::EnumCount;
 
@@ -29,7 +29,7 @@ pub enum Operand {
 }
 
 /// For one of Python's own integers that 64 bits hold.
-#[inline]
+#[inline(always)]
 pub fn plain_int(object: &Object) -> Option<i64> {
     let mut overflow = 0;
     // SAFETY: it is an int, so no code runs and no error is set.
@@ -39,23 +39,54 @@ pub fn plain_int(object: &Object) -> Option<i64> {
     value.filter(|_| overflow == 0)
 }
 
-/// For that, or an integer scalar.
-#[inline]
+/// A number of Python's, or a scalar, that computes as `float64` or `int64`.
+#[derive(Clone, Copy)]
+pub enum Plain {
+    Float(f64),
+    Int(i64),
+}
+
+impl Plain {
+    #[inline(always)]
+    pub fn of(object: &Object) -> Option<Plain> {
+        let (classes, value) = (classes(), object.as_ptr().wrapping_byte_add(VALUE));
+        // SAFETY: a scalar of each class has such a value.
+        if has_class(object, &classes.float64) {
+            Some(Plain::Float(unsafe { *value.cast() }))
+        } else if has_class(object, &classes.int64) {
+            Some(Plain::Int(unsafe { *value.cast() }))
+        } else if let Ok(float) = object.cast_exact::<PyFloat>() {
+            Some(Plain::Float(float.value()))
+        } else {
+            plain_int(object).map(Plain::Int)
+        }
+    }
+}
+
+/// For one of Python's integers, or an integer scalar.
+#[inline(always)]
 pub fn integer(object: &Object) -> Option<i64> {
-    plain_int(object).or_else(|| match scalar_of(object)?.number() {
-        Number::Int(value) => value.try_into().ok(),
-        _ => None,
-    })
+    match Plain::of(object) {
+        Some(Plain::Int(value)) => Some(value),
+        _ if object.is_exact_instance_of::<PySlice>() || object.is_exact_instance_of::<PyTuple>() => None,
+        _ => {
+            if let Number::Int(value) = scalar_of(object)?.number() {
+                value.try_into().ok()
+            } else {
+                None
+            }
+        }
+    }
 }
 
 /// From one integer, or a tuple or list of them.
-pub fn integers(object: &Object) -> Option<Ints> {
+pub fn integers(object: &Object) -> Option<Sizes> {
     if let Ok(items) = object.cast::<PyTuple>() {
         return items.iter_borrowed().map(|item| integer(&item)).collect();
     }
     match object.cast::<PyList>() {
         Ok(items) => items.iter().map(|item| integer(&item)).collect(),
-        Err(_) => integer(object).map(|only| Ints::from_slice(&[only])),
+        Err(_) => integer(object).map(|only| Sizes::from_slice(&[only])),
     }
 }
 
@@ -177,7 +208,7 @@ impl Array {
     /// A row-major copy.
     pub fn converted(&self, py: Python, dtype: DType) -> PyResult<Option<Array>> {
         let source = or_decline!(self.read(py)?);
-        let copy = Array::new(dtype, Ints::from_slice(&self.sizes))?;
+        let copy = Array::new(dtype, Sizes::from_slice(&self.sizes))?;
         // SAFETY: the copy is new.
         unsafe { convert(&copy.fresh(), &source.elements)? };
         Ok(Some(copy))
@@ -203,7 +234,7 @@ fn copied_in(object: &Object) -> PyResult<Option<Array>> {
     let buffer = or_decline!(PyUntypedBuffer::get(object).ok());
     let (address, size) = (buffer.buf_ptr() as usize, dtype.size() as isize);
     require!(address.is_multiple_of(dtype.real().size()) && buffer.strides().iter().all(|stride| stride % size == 0));
-    let strides: Ints = buffer.strides().iter().map(|stride| (stride / size) as i64).collect();
+    let strides: Sizes = buffer.strides().iter().map(|stride| (stride / size) as i64).collect();
     let array = Array::new(dtype, buffer.shape().iter().map(|&size| size as i64).collect())?;
     // SAFETY: the buffer stays exported, and the array is new.
     unsafe { direct::copy(&array.fresh(), &Strided { address, dtype, sizes: &array.sizes, strides: &strides }) };
@@ -212,16 +243,16 @@ fn copied_in(object: &Object) -> PyResult<Option<Array>> {
 
 enum Leaf {
     Number(Element),
-    Array(Box<Array>),
+    Array(Array),
 }
 
 /// What nested lists hold, in order.
 #[derive(Default)]
 struct Nest {
-    sizes: Ints,
+    sizes: Sizes,
     /// Whether a leaf has shown that there are no more axes.
     is_sized: bool,
-    leaves: Vec<Leaf>,
+    leaves: SmallVec<[Leaf; 4]>,
 }
 
 impl Nest {
@@ -236,9 +267,9 @@ impl Nest {
         let leaf = if let Some(number) = Operand::number(object) {
             Leaf::Number(or_decline!(number.element()))
         } else if let Some(own) = ArrayObject::of(object) {
-            Leaf::Array(or_decline!(own.array(object.py()).filter(Array::is_hosted)).into())
+            Leaf::Array(or_decline!(own.array(object.py()).filter(Array::is_hosted)))
         } else if has_class(object, &classes().numpy_array) {
-            Leaf::Array(or_decline!(copied_in(object)?).into())
+            Leaf::Array(or_decline!(copied_in(object)?))
         } else {
             let items = match object.cast_exact::<PyList>() {
                 Ok(list) => list.to_tuple(),

@@ -1,6 +1,6 @@
 //! Runs a composed function's plan on small arrays, without building its graph again.
 
-use super::array::{Array, SMALL, or_decline, read_all, require};
+use super::array::{Array, SMALL, Sizes, or_decline, read_all, require, strides_for};
 use super::objects::{new_array, new_result};
 use super::operands::array_of;
 use crate::cpu::direct::{self, Strided};
@@ -11,7 +11,6 @@ use crate::python::detached::detached;
 use crate::python::value::{Object, node_of};
 use crate::runtime::{self, Closure, Settings};
 use crate::storage::{Buffer, Device, HostMemory};
-use crate::view::{Ints, strides_for};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 use smallvec::SmallVec;
@@ -39,9 +38,9 @@ pub fn small_forms<'py>(values: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'
 #[pyclass(frozen, module = "rgtensor._native")]
 pub struct Plan {
     closure: Closure,
-    params: Vec<(DType, Ints)>,
+    params: Vec<(DType, Sizes)>,
     /// Each with whether it is a scalar.
-    results: Vec<((DType, Ints), bool)>,
+    results: Vec<((DType, Sizes), bool)>,
 }
 
 #[pymethods]
@@ -50,8 +49,9 @@ impl Plan {
     fn new(params: &Object, roots: &Object, are_scalars: Vec<bool>) -> PyResult<Plan> {
         let (py, params, roots): (_, Vec<_>, Vec<_>) = (params.py(), each(params, node_of)?, each(roots, node_of)?);
         let closure = detached(py, "CPU", |settings| Closure::new(&roots, &params, |_| false, settings))?;
-        let forms =
-            |nodes: &[UOp]| nodes.iter().map(|node| Ok((node.dtype(), node.sizes()?))).collect::<PyResult<Vec<_>>>();
+        let forms = |nodes: &[UOp]| {
+            nodes.iter().map(|node| Ok((node.dtype(), node.sizes()?[..].into()))).collect::<PyResult<Vec<_>>>()
+        };
         Ok(Plan { closure, params: forms(&params)?, results: forms(&roots)?.into_iter().zip(are_scalars).collect() })
     }
 
@@ -75,7 +75,7 @@ impl Plan {
         }
         let made = self.closure.run(|at| buffers[at].clone().into(), &[], Settings::on(Device::CPU))?;
         drop(buffers);
-        let wrap = |(buffer, ((dtype, sizes), is_scalar)): (Buffer, &((DType, Ints), bool))| {
+        let wrap = |(buffer, ((dtype, sizes), is_scalar)): (Buffer, &((DType, Sizes), bool))| {
             let array = Array::over(
                 if buffer.is_unique() { buffer } else { runtime::duplicate(&buffer)? },
                 *dtype,

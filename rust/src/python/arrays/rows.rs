@@ -1,14 +1,13 @@
 //! Reductions, scans, sorts and searches, at once.
 
-use super::array::{Array, count_of, or_decline, require};
+use super::array::{Array, MIDDLING, Sizes, count_of, dims, or_decline, require};
 use super::indexing::offsets_of_true;
-use super::objects::{Answer, Element, new_array, new_result, new_scalar};
+use super::objects::{Answer, Element, computed_if_scalar, new_array, new_result, new_scalar};
 use super::operands::{array_of, axis_of, common_dtype, integers, wrapped};
 use crate::cpu::direct;
 use crate::dtype::DType;
 use crate::python::value::Object;
 use crate::scalar::{BinaryOp, Lane};
-use crate::view::Ints;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -35,18 +34,35 @@ fn widened(dtype: DType) -> Option<DType> {
 #[pyfunction]
 pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdims: bool) -> Answer<'py> {
     let (py, mut array) = (values.py(), or_decline!(array_of(values)?));
-    require!(array.count() > 0 && array.is_middling());
+    require!(array.count() > 0);
     let (rank, finds) = (array.rank(), name.starts_with("arg"));
     let mut mask = if axis.is_none() { u64::MAX } else { 0 };
     require!(rank < 64 && !(finds && axis.is_instance_of::<PyTuple>()));
-    for own in if axis.is_none() { Ints::new() } else { or_decline!(integers(axis)) } {
+    for own in if axis.is_none() { Sizes::new() } else { or_decline!(integers(axis)) } {
         let bit = 1 << or_decline!(wrapped(own, rank as i64));
         require!(mask & bit == 0);
         mask |= bit;
     }
     let is_reduced = |axis: &usize| mask >> axis & 1 == 1;
     let kept = |axis: usize| if is_reduced(&axis) { keepdims.then_some(1) } else { Some(array.sizes[axis]) };
-    let sizes: Ints = (0..rank).filter_map(kept).collect();
+    let sizes: Sizes = (0..rank).filter_map(kept).collect();
+    let (op, dtype) = match name {
+        "sum" => (BinaryOp::Add, summed(array.dtype)),
+        "prod" => (BinaryOp::Mul, summed(array.dtype).filter(|dtype| !dtype.is_complex())),
+        "any" | "all" => (if name == "any" { BinaryOp::Max } else { BinaryOp::Min }, Some(DType::UInt32)),
+        "max" | "argmax" => (BinaryOp::Max, widened(array.dtype)),
+        _ => (BinaryOp::Min, widened(array.dtype)),
+    };
+    if !array.is_middling() {
+        require!(!finds && array.is_hosted());
+        let dtype = match op {
+            BinaryOp::Add | BinaryOp::Mul => or_decline!(dtype),
+            _ if matches!(name, "any" | "all") => DType::Bool,
+            _ => or_decline!(dtype.and(Some(array.dtype))),
+        };
+        let node = array.node(py)?.cast(dtype)?.reduce(op, (0..rank).filter(is_reduced))?;
+        return computed_if_scalar(py, Array::pending(node.reshape(&dims(&sizes))?)?);
+    }
     if matches!(name, "any" | "all") && array.dtype != DType::Bool {
         array = or_decline!(array.converted(py, DType::Bool)?);
     }
@@ -58,12 +74,6 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
         let truth = Element::of(DType::Bool, u64::from(if name == "any" { set > 0 } else { set == count }));
         return new_scalar(py, if name == "sum" { Element::of(DType::Int64, set as u64) } else { truth }).map(Some);
     }
-    let (op, dtype) = match name {
-        "sum" => (BinaryOp::Add, summed(array.dtype)),
-        "prod" => (BinaryOp::Mul, summed(array.dtype).filter(|dtype| !dtype.is_complex())),
-        "max" | "argmax" | "any" => (BinaryOp::Max, widened(array.dtype)),
-        _ => (BinaryOp::Min, widened(array.dtype)),
-    };
     let (dtype, given, count) = (or_decline!(dtype), array.dtype, (0..rank).filter(is_reduced).count());
     let mut first = (0..rank).position(|axis| is_reduced(&axis)).unwrap_or(rank);
     if !(first..first + count).all(|axis| is_reduced(&axis)) {
@@ -91,7 +101,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
 
 /// With no axis, it is of all elements in order.
 fn along(py: Python, array: Array, axis: &Object) -> PyResult<Option<(Array, usize)>> {
-    require!(array.count() > 0 && array.is_middling());
+    require!((1..=MIDDLING).contains(&array.count()));
     if !axis.is_none() {
         return Ok(axis_of(axis, array.rank()).map(|axis| (array, axis)));
     }
@@ -162,7 +172,7 @@ pub fn nonzero<'py>(values: &Object<'py>) -> PyResult<Option<Bound<'py, PyTuple>
     require!(array.rank() > 0);
     let (mask, mut found) = (or_decline!(array.packed(py, DType::Bool)?), Vec::new());
     for axis in 0..mask.rank() {
-        let strides: Ints = (0..mask.rank()).map(|own| i64::from(own == axis)).collect();
+        let strides: Sizes = (0..mask.rank()).map(|own| i64::from(own == axis)).collect();
         found.push(new_array(py, or_decline!(offsets_of_true(py, mask.clone(), &strides)?))?);
     }
     PyTuple::new(py, found).map(Some)

@@ -1,16 +1,18 @@
 //! The types of arrays and scalars, and the slots through which Python calls their operators.
 
+use super::array::Sizes;
 use super::objects::{
-    ArrayObject, CLASSES, Classes, Element, Kind, allocate_array, allocate_scalar, classes, find_kind, has_class,
-    new_scalar, numpy_dtype, scalar_of,
+    ArrayObject, CLASSES, Classes, Element, Kind, VALUE, allocate_array, allocate_scalar, classes, find_kind,
+    has_class, new_scalar, numpy_dtype,
 };
-use super::operands::Operand;
+use super::operands::{Operand, Plain};
 use super::ufunc::Elementwise;
 use super::{export, functions, indexing};
 use crate::dtype::DType;
 use crate::python::convert::{each, from_shape};
 use crate::python::value::{Object, PyValue};
-use crate::scalar::{Arithmetic, BinaryOp, Number};
+use crate::scalar::{Arithmetic, BinaryOp};
+use crate::tensor::scope;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
@@ -102,13 +104,8 @@ impl Operator {
     #[inline(always)]
     fn on_numbers(self, a: &Object, b: &Object) -> Option<Element> {
         use Operator::*;
-        let number = |object: &Object| match Operand::number(object)? {
-            Operand::Scalar(element @ Element { dtype: DType::Float64 | DType::Int64, .. }) => Some(element.number()),
-            Operand::Weak(number @ (Number::Float(_) | Number::Int(_))) => Some(number),
-            _ => None,
-        };
-        let (a, b) =
-            if matches!(self, Greater | GreaterEqual) { (number(b)?, number(a)?) } else { (number(a)?, number(b)?) };
+        let (a, b) = if matches!(self, Greater | GreaterEqual) { (b, a) } else { (a, b) };
+        let (a, b) = (Plain::of(a)?, Plain::of(b)?);
         let op = match self {
             Less | Greater => BinaryOp::CmpLt,
             LessEqual | GreaterEqual => BinaryOp::CmpLe,
@@ -124,13 +121,14 @@ impl Operator {
             _ => return None,
         };
         let truth = |holds: bool| Element::of(DType::Bool, holds.into());
-        let real = |number| if let Number::Int(value) = number { value as i64 as f64 } else { number.real() };
+        let real = |number| match number {
+            Plain::Int(value) => value as f64,
+            Plain::Float(value) => value,
+        };
         Some(match (a, b) {
-            (Number::Int(a), Number::Int(b)) if op.is_comparison() => truth(i64::compare(op, a as i64, b as i64)),
-            (Number::Int(_), Number::Int(..0)) if self == Power => return None,
-            (Number::Int(a), Number::Int(b)) if self != Divide => {
-                Element::of(DType::Int64, i64::binary(op, a as i64, b as i64) as u64)
-            }
+            (Plain::Int(a), Plain::Int(b)) if op.is_comparison() => truth(i64::compare(op, a, b)),
+            (Plain::Int(_), Plain::Int(..0)) if self == Power => return None,
+            (Plain::Int(a), Plain::Int(b)) if self != Divide => Element::of(DType::Int64, i64::binary(op, a, b) as u64),
             _ if op.is_comparison() => truth(f64::compare(op, real(a), real(b))),
             _ => {
                 let value = match (real(a), real(b)) {
@@ -147,13 +145,18 @@ impl Operator {
     #[inline(always)]
     fn on_scalars<'py>(self, values: &[Borrowed<'_, 'py, PyAny>]) -> PyResult<Option<Object<'py>>> {
         let py = values[0].py();
-        // In a trace it becomes a constant of the graph, where jit can watch it.
-        let is_tracing = crate::tensor::scope::is_tracing();
-        if let ([a, b], false) = (values, is_tracing)
+        if let ([a, b], false) = (values, scope::is_tracing())
             && let Some(element) = self.on_numbers(a, b)
         {
             return new_scalar(py, element).map(Some);
         }
+        self.on_other_scalars(values)
+    }
+
+    #[inline(never)]
+    fn on_other_scalars<'py>(self, values: &[Borrowed<'_, 'py, PyAny>]) -> PyResult<Option<Object<'py>>> {
+        // In a trace it becomes a constant of the graph, where jit can watch it.
+        let (py, is_tracing) = (values[0].py(), scope::is_tracing());
         if values.iter().all(|value| Operand::number(value).is_some()) {
             return if is_tracing {
                 self.on_arrays(values, false).map(Some)
@@ -256,14 +259,13 @@ unsafe extern "C" fn scalar_power(a: Pointer, b: Pointer, modulus: Pointer) -> P
 unsafe extern "C" fn scalar_compare(a: Pointer, b: Pointer, which: c_int) -> Pointer {
     unsafe {
         let by_numpy = || numpy_slot::<ffi::richcmpfunc>(&[a], ffi::Py_tp_richcompare).map(|own| own(a, b, which));
-        scalar_slot(Operator::VARIANTS[which as usize], [a, b], by_numpy)
+        scalar_slot(Operator::VARIANTS[which as usize % 6], [a, b], by_numpy)
     }
 }
 
 /// NumPy's own tells its two bools by their addresses.
 unsafe extern "C" fn is_true(this: Pointer) -> c_int {
-    let this = unsafe { Borrowed::from_ptr(Python::assume_attached(), this) };
-    scalar_of(&this).is_some_and(|element| element.bytes[0] != 0).into()
+    unsafe { Element::at(this as usize + VALUE, DType::Bool) }.bytes[0].min(1) as c_int
 }
 
 unsafe extern "C" fn free_scalar(this: Pointer) {
@@ -327,7 +329,7 @@ fn described<T>(
             node.shape().iter().map(|size| size.fixed()).collect::<Option<Vec<_>>>().as_deref().ok_or(node.shape()),
         );
     }
-    let form = this.array.borrow().as_ref().map(|array| (array.dtype, crate::view::Ints::from_slice(&array.sizes)));
+    let form = this.array.borrow().as_ref().map(|array| (array.dtype, Sizes::from_slice(&array.sizes)));
     let (dtype, sizes) = form.ok_or_else(|| PyRuntimeError::new_err("the array has no value"))?;
     describe(dtype, Ok(&sizes))
 }
@@ -500,10 +502,11 @@ pub fn set_array_classes<'py>(
             (dtype != DType::BFloat16).then(|| new_kind(dtype, dtype_named.call1((dtype.to_string(),))?))
         };
         let kinds = DType::VARIANTS.iter().map(|dtype| kind(dtype).transpose()).collect::<PyResult<Vec<_>>>()?;
-        let bools = kinds[DType::Bool as usize].as_ref().expect("it has been made").scalar.bind(py);
-        let truth = |bit| allocate_scalar(bools, Element::of(DType::Bool, bit)).map(Bound::unbind);
+        let class = |dtype: DType| kinds[dtype as usize].as_ref().expect("it has been made").scalar.clone_ref(py);
+        let (bools, float64, int64) = (class(DType::Bool), class(DType::Float64), class(DType::Int64));
+        let truth = |bit| allocate_scalar(bools.bind(py), Element::of(DType::Bool, bit)).map(Bound::unbind);
         let truths = [truth(0)?, truth(1)?];
-        let _ = CLASSES.set(Classes { array: array.unbind(), tensor, numpy_array, kinds, truths });
+        let _ = CLASSES.set(Classes { array: array.unbind(), tensor, numpy_array, kinds, truths, float64, int64 });
     }
     Ok(classes().kinds.iter().flatten().map(|kind| kind.scalar.bind(py).clone().into_any()).collect())
 }

@@ -1,7 +1,7 @@
 //! Functions of single elements. Each is written once, in Python, as graph. For each combination of dtypes that is traced
 //! once, to instructions for small arrays and to nodes that are copied for large ones.
 
-use super::array::{Array, SMALL, broadcast_with, count_of, or_decline, require};
+use super::array::{Array, SMALL, Sizes, broadcast_with, count_of, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar, numpy_dtype};
 use super::operands::Operand;
 use super::writing::{write, write_node};
@@ -14,7 +14,6 @@ use crate::python::value::{Object, node_of};
 use crate::runtime;
 use crate::scalar::Number;
 use crate::storage::{Device, Placement};
-use crate::view::Ints;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyTuple};
@@ -64,7 +63,8 @@ impl Elementwise {
     #[inline]
     fn traced<'a>(this: &'a Bound<Elementwise>, operands: &[Operand]) -> PyResult<Option<&'a Traced>> {
         let kind = |operand: &Operand| match operand {
-            Operand::Array(Array { dtype, .. }) | Operand::Scalar(Element { dtype, .. }) => *dtype as usize,
+            Operand::Array(array) => array.dtype as usize,
+            Operand::Scalar(element) => element.dtype as usize,
             Operand::Weak(Number::Int(_)) => DType::COUNT,
             Operand::Weak(Number::Float(_)) => DType::COUNT + 1,
             Operand::Weak(_) => DType::COUNT + 2,
@@ -89,7 +89,8 @@ impl Elementwise {
     fn trace(this: &Bound<Elementwise>, operands: &[Operand], has_literal: bool) -> PyResult<Option<Traced>> {
         let py = this.py();
         let describe = |(at, operand): (usize, &Operand)| match *operand {
-            Operand::Array(Array { dtype, .. }) | Operand::Scalar(Element { dtype, .. }) => numpy_dtype(py, dtype),
+            Operand::Array(ref array) => numpy_dtype(py, array.dtype),
+            Operand::Scalar(element) => numpy_dtype(py, element.dtype),
             Operand::Weak(number) if has_literal && at == 1 => from_number(py, number),
             Operand::Weak(Number::Int(_)) => Ok(py.get_type::<PyInt>().into_any()),
             Operand::Weak(Number::Float(_)) => Ok(py.get_type::<PyFloat>().into_any()),
@@ -108,7 +109,7 @@ impl Elementwise {
         operands: &mut [Operand],
         out: Option<&Object<'py>>,
     ) -> PyResult<Option<Object<'py>>> {
-        let (py, mut sizes) = (this.py(), Ints::new());
+        let (py, mut sizes) = (this.py(), Sizes::new());
         let traced = or_decline!(Elementwise::traced(this, operands)?);
         let dtype = traced.root.dtype();
         // An integer to a negative power is an error.
@@ -161,23 +162,21 @@ impl Traced {
     /// `None` if an operand is not ready, or overlaps the result as it may not.
     #[inline]
     fn run(&self, result: &Strided, operands: &[Operand], may_overlap: bool) -> Option<()> {
-        let (mut held, mut sources) = (SmallVec::<[_; 3]>::new(), [*result; MAX_OPERANDS]);
-        for (source, operand) in sources.iter_mut().zip(operands) {
-            *source = match operand {
-                Operand::Array(array) => {
-                    held.push(array.try_read()?);
-                    held[held.len() - 1].elements
-                }
+        let mut held = [const { None }; MAX_OPERANDS];
+        let mut sources = SmallVec::<[Strided; MAX_OPERANDS]>::new();
+        for (held, operand) in held.iter_mut().zip(operands) {
+            sources.push(match operand {
+                Operand::Array(array) => array.try_read()?.held_in(held),
                 Operand::Scalar(element) => Strided::one(element.bytes.as_ptr() as usize, element.dtype),
                 Operand::Weak(_) => unreachable!("numbers have been given dtypes"),
-            };
+            });
         }
-        let (sources, mut is_in_place) = (&sources[..operands.len()], false);
+        let mut is_in_place = false;
         for source in sources.iter().filter(|source| may_overlap && source.may_overlap(result)) {
             is_in_place = Some(true).filter(|_| source.is_same(result))?;
         }
         // SAFETY: the operands have the traced dtypes, broadcast to the result, and overlap it only by being it.
-        unsafe { self.instructions.run(result, sources, is_in_place) };
+        unsafe { self.instructions.run(result, &sources, is_in_place) };
         Some(())
     }
 
@@ -189,12 +188,12 @@ impl Traced {
         Ok(make_ready(py, operands)?.and_then(|()| self.run(result, operands, false)))
     }
 
-    fn computed(&self, py: Python, operands: &[Operand], sizes: Ints) -> PyResult<Option<Array>> {
+    fn computed(&self, py: Python, operands: &[Operand], sizes: Sizes) -> PyResult<Option<Array>> {
         let result = Array::new(self.root.dtype(), sizes)?;
         Ok(self.run_when_ready(py, &result.fresh(), operands)?.map(|()| result))
     }
 
-    fn result<'py>(&self, py: Python<'py>, operands: &[Operand], sizes: Ints) -> PyResult<Option<Object<'py>>> {
+    fn result<'py>(&self, py: Python<'py>, operands: &[Operand], sizes: Sizes) -> PyResult<Option<Object<'py>>> {
         if sizes.is_empty() {
             let mut element = Element::of(self.root.dtype(), 0);
             or_decline!(self.run_when_ready(
@@ -215,7 +214,7 @@ impl Traced {
         // One operation on evaluated arrays has nothing to fuse with.
         let is_middling = || target.is_middling() && !arrays(operands).any(Array::is_pending);
         if is_for_a_plan(operands, &target.sizes) && !target.is_pinned() && !is_middling() {
-            return write_node(py, target, or_decline!(self.node(py, operands, &target.sizes)?), None);
+            return write_node(py, target, || self.node(py, operands, &target.sizes), None);
         }
         let in_place = || self.run(&target.try_write()?.elements, operands, true);
         if target.dtype == self.root.dtype() {

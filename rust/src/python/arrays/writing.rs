@@ -1,29 +1,47 @@
 //! Writes into arrays: straight into memory if they are small, and else by a plan that works in place.
 
-use super::array::{Array, MIDDLING, SMALL, or_decline, require};
+use super::array::{Array, MIDDLING, SMALL, attempt, or_decline, require};
 use super::operands::{Operand, convert};
 use crate::cpu::direct::{self, Strided};
-use crate::graph::UOp;
+use crate::graph::{UOp, rebuild};
 use crate::python::detached::detached;
+use crate::tensor::Hosted;
 use pyo3::prelude::*;
 
+/// The same value, with data in place of each part that has been computed, so that it holds on to nothing beneath those.
+fn without_spent_history(node: &UOp) -> crate::Result<UOp> {
+    let as_data = |part: &UOp| match part.result().filter(|_| part.op().result_count().is_none()) {
+        Some(buffer) if !part.src().is_empty() && !part.placement().devices().is_empty() => {
+            UOp::from_buffer(buffer.clone(), part.dtype(), part.shape()).map(Some)
+        }
+        _ => Ok(None),
+    };
+    Ok(rebuild([node], as_data, UOp::with_sources)?.remove(0))
+}
+
 /// Gives the target the value of a node, which may read it. `source` is the array that the node is the value of.
-pub fn write_node(py: Python, target: &Array, node: UOp, source: Option<&Array>) -> PyResult<Option<()>> {
+pub fn write_node(
+    py: Python,
+    target: &Array,
+    node: impl FnOnce() -> PyResult<Option<UOp>>,
+    source: Option<&Array>,
+) -> PyResult<Option<()>> {
     require!(!target.is_read_only && target.is_hosted());
-    let (view, owner) = (target.tensor()?, target.owner()?);
     let is_alike =
         |source: &&Array| source.is_whole() && (source.dtype, &source.sizes) == (target.dtype, &target.sizes);
-    let (source, is_part) = (source.filter(is_alike).map(Array::owner).transpose()?, !target.is_whole());
+    let (owner, source) = (target.owner()?, source.filter(is_alike).map(Array::owner).transpose()?);
+    if let (false, Hosted::Ready(buffer)) = (target.is_whole(), owner.hosted(target.dtype)) {
+        attempt(py, |settings| owner.compute_readers(buffer, source, settings))?;
+    }
+    let (node, view) = (or_decline!(node()?), target.tensor()?);
     detached(py, "CPU", |settings| {
-        let before = is_part.then(|| owner.uop().map(|node| crate::runtime::evaluated(&node).cloned())).transpose()?;
-        view.assign(&node, None, settings)?;
+        view.assign(&without_spent_history(&node)?, None, settings)?;
         drop(node);
         // If the source kept its own node, the plan would store that as well as write it.
         if let Some(source) = source {
             source.restate(view.uop()?.reshape(source.uop()?.shape())?);
         }
         drop(view);
-        before.flatten().map_or(Ok(()), |buffer| owner.compute_readers(buffer, source, settings))?;
         owner.make_ready(settings)
     })?;
     Ok(Some(()))
@@ -38,7 +56,7 @@ pub fn write(py: Python, target: &Array, value: Operand) -> PyResult<Option<()>>
         number => {
             let element = or_decline!(number.element_as(target.dtype));
             if is_large(MIDDLING) && target.is_whole() {
-                return write_node(py, target, UOp::constant(element.number(), target.dtype)?, None);
+                return write_node(py, target, || Ok(Some(UOp::constant(element.number(), target.dtype)?)), None);
             }
             target.make_writable(py, false)?;
             let value = Strided::one(element.bytes.as_ptr() as usize, element.dtype);
@@ -54,7 +72,7 @@ pub fn write(py: Python, target: &Array, value: Operand) -> PyResult<Option<()>>
     let spread = or_decline!(source.broadcast_to(&target.sizes));
     require!((target.dtype.is_complex() || !source.dtype.is_complex()) && source.is_hosted());
     if is_large(SMALL) && source.is_pending() && !source.is_pinned() {
-        return write_node(py, target, spread.node(py)?, Some(&source));
+        return write_node(py, target, || spread.node(py).map(Some), Some(&source));
     }
     source.make_ready(py)?;
     target.make_writable(py, false)?;
