@@ -42,6 +42,7 @@ fuzz: with-torch build
 	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
 	cd tests && RGTENSOR_MACHINE_CODE=all $(abspath $(BIN))/python -m fuzz CPU 200000 100000
 	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
+	cd tests && $(abspath $(BIN))/python -m fuzz.arrays 0 50000
 	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log
 	VALGRIND_ALL=1 $(BIN)/pytest tests/test_under_valgrind.py
 
@@ -67,6 +68,7 @@ bench-all: bench
 	cd benches && $(abspath $(BIN))/python -m long_tail
 	$(BIN)/python benches/host.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
+	cd benches && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(abspath $(BIN))/python -m programs
 	$(BIN)/python benches/models.py
 	$(BIN)/python benches/decoding.py
 	$(BIN)/python benches/scaling.py

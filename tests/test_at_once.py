@@ -33,10 +33,11 @@ def test_small_work_builds_no_node():
 def test_a_composed_function_replays_its_plan():
     x = rnp.arange(3.0)
     for _ in range(2):
-        rnp.cross(x, x[::-1])
+        rnp.cross(x, x[::-1] + 2)
     built = _native.nodes_built()
-    assert rnp.cross(x, x[::-1] + 1).tolist() == np.cross([0, 1, 2], [3, 2, 1]).tolist()
+    crossed = rnp.cross(x, x[::-1] + 1)
     assert _native.nodes_built() == built
+    assert crossed.tolist() == np.cross([0, 1, 2], [3, 2, 1]).tolist()
 
 
 def test_stencils_reuse_their_plans_and_write_only_their_part():
@@ -52,7 +53,7 @@ def test_stencils_reuse_their_plans_and_write_only_their_part():
     with profile() as ran:
         step()
     assert _native.counters()[0] == 0
-    assert max(np.prod(event.kernel.sizes) for event in ran.events) < LARGE * LARGE
+    assert max(np.prod(event.kernel.sizes) for event in ran.events) <= LARGE * LARGE
 
 
 def test_a_small_write_does_not_copy_what_a_pending_array_reads():

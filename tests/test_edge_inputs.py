@@ -31,10 +31,25 @@ WITHOUT_INPUTS = {
     """,
     "hold other layers or optimisers": "optim state Optimizer OptimizerGroup",
 }
-ARRAYS_WITHOUT_INPUTS = """
-    __array_namespace_info__ arange broadcast_shapes can_cast empty empty_like eye finfo identity iinfo iscomplexobj
-    isdtype issubdtype ndim ones result_type shape size zeros fft.fftfreq fft.rfftfreq
-"""
+ARRAYS_WITHOUT_INPUTS = {
+    "make arrays from sizes": """
+        arange empty empty_like eye identity ones zeros fft.fftfreq fft.rfftfreq bartlett blackman hamming hanning
+        kaiser diag_indices diag_indices_from fromfunction indices mask_indices tri tril_indices tril_indices_from
+        triu_indices triu_indices_from
+    """,
+    "compute on no element": """
+        __array_namespace_info__ broadcast_shapes can_cast finfo iinfo iscomplexobj isdtype issubdtype ndim result_type
+        shape size common_type isfortran isrealobj isscalar iterable may_share_memory shares_memory ndenumerate
+        asarray_chkfinite
+    """,
+    "are other names": "row_stack",
+    "are NumPy's": """
+        array2string array_repr array_str base_repr binary_repr einsum_path format_float_positional
+        format_float_scientific frombuffer fromfile fromiter fromstring genfromtxt get_printoptions geterr geterrcall
+        load loadtxt min_scalar_type mintypecode printoptions promote_types save savetxt savez savez_compressed
+        set_printoptions seterr seterrcall typename
+    """,
+}
 
 
 def test_no_public_function_is_missing():
@@ -42,7 +57,7 @@ def test_no_public_function_is_missing():
     public = {*(name for name in dir(Tensor) if name[0] != "_"), *nn.__all__, *nn.optim.__all__}
     assert public - swept == words(" ".join(WITHOUT_INPUTS.values()))
     assert arrays.public_functions() - {case.name.split()[0] for case in arrays.FUNCTIONS} <= words(
-        ARRAYS_WITHOUT_INPUTS
+        " ".join(ARRAYS_WITHOUT_INPUTS.values())
     )
 
 
@@ -58,8 +73,10 @@ def test_against_pytorch(case):
     check(case, by_pytorch, FLOATS + INTEGERS * (case in CASES))
 
 
+@pytest.mark.parametrize("way", ["as graph", "at once"])
 @pytest.mark.parametrize("case", arrays.FUNCTIONS, ids=lambda case: case.name)
-def test_against_numpy(case):
+def test_against_numpy(case, way):
+    case = arrays.at_once(case) if way == "at once" else case
     check(case, by_numpy, [dtype for dtype in FLOATS + INTEGERS if dtype.name != "bfloat16"])
 
 

@@ -15,8 +15,8 @@ import pytest
 import rgtensor.numpy as rnp
 from programs import PROGRAMS
 from programs.running import LIBRARIES, answer
-from rgtensor.numpy.absent import ABSENT
 from rgtensor import GlobalCounters, _native, grad, jit
+from rgtensor.numpy.absent import ABSENT
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 _rng = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from .operations.core import Core
 
 
 def value_of(x: Any) -> Core:
-    value = x.tensor if isinstance(x, (ndarray, *SCALARS)) else x
+    value = x.tensor if isinstance(x, ndarray) or type(x) in SCALARS else x
     if not isinstance(value, Core):
         raise TypeError(f"expected a Tensor, a UOp or an array of rgtensor.numpy, not {type(x).__name__}")
     return value

@@ -5,6 +5,7 @@ changes. Run it as `python -m fuzz.arrays FIRST COUNT`.
 """
 
 import random
+import re
 import sys
 import warnings
 
@@ -13,9 +14,10 @@ import rgtensor.numpy as rnp
 
 DTYPES = ["float64"] * 4 + ["int64"] * 2 + ["bool", "uint8", "int8", "int32", "uint32", "float32", "complex128"]
 # Each gives whole numbers from whole numbers, so that no later step can turn a rounding into a large difference.
-UNARY = (
-    "-{a}|abs({a})|~{a}|+{a}|np.sign({a}.real)|{a}**2|np.square({a})|np.isfinite({a})|{a}.conj()|np.floor({a}.real / 2)"
-)
+UNARY = """
+    -{a} | abs({a}) | ~{a} | +{a} | np.sign({a}.real) | ({a} * 1)**2 | np.square({a}) | np.isfinite({a}) | {a}.conj()
+    np.floor({a}.real / 2)
+"""
 BINARY = "+ - * + - * // % & | ^ < <= == != > >="
 IN_PLACE = "+= -= *= //= &= |= ^="
 CALLS = """
@@ -32,16 +34,18 @@ CALLS = """
 # These round, so they are only ever a program's last step.
 ENDINGS = """
     np.exp({a} / 9.0) | np.sin({a} * 1.0) | np.tanh({a} / 7.0) | np.sqrt(abs({a}) * 1.0) | {a} / (abs({b}) + 1.0)
-    {a}.mean({axis}) | {a}.std({axis}) | np.arctan2({a}.real * 1.0, {b}.real) | (abs({a}) + 1.0) ** 1.5 | np.fft.fft({a} * 1.0)
-    np.median({a}.real * 1.0, {axis}) | np.linalg.norm({a} * 1.0, axis={axis}) | np.log1p(abs({a}) * 1.0) | np.fft.rfft({a}.real * 1.0)
+    {a}.mean({axis}) | {a}.std({axis}) | np.arctan2({a}.real * 1.0, {b}.real) | (abs({a}) + 1.0) ** 1.5
+    np.median({a}.real * 1.0, {axis}) | np.linalg.norm({a} * 1.0, axis={axis}) | np.log1p(abs({a}) * 1.0)
+    np.fft.fft({a} * 1.0) | np.fft.rfft({a}.real * 1.0)
 """
+ORDERED = re.compile("[<>]|max|min|sort|clip")
 # The sums of a program's values stay exact in float32.
 GREATEST = 200
 MAX_ELEMENTS = 800_000
 
 
 def forms(table):
-    return [form.strip() for line in table.strip().splitlines() for form in line.split(" | " if "\n" in table else "|")]
+    return [form.strip() for line in table.strip().splitlines() for form in line.split(" | ")]
 
 
 class Writer(random.Random):
@@ -115,7 +119,7 @@ class Writer(random.Random):
             [
                 *[f"{target} = {value}"] * 4,
                 *[f"{self.choice([target, name])} {self.choice(IN_PLACE.split())} {value}"] * 3,
-                f"np.add.at({name}, {self.positions(max(np.size(self.variables[name], 0) if np.ndim(self.variables[name]) else 1, 1), (5,))}, 1)",
+                f"np.add.at({name}, {self.positions(max((*np.shape(self.variables[name]), 1)[0], 1), (5,))}, 1)",
                 f"np.negative({self.operand()}, out={name})",
                 *[f"s{len(self.variables)} = share({name})"] * isinstance(self.variables[name], np.ndarray),
                 *(f"{other}[...] = {self.randrange(3)}" for other in shared[-1:]),
@@ -141,6 +145,11 @@ def is_tame(value):
     return np.size(value) <= MAX_ELEMENTS and bool(np.all(abs(np.asarray(value, complex)) <= GREATEST))
 
 
+def orders_complex(line, names):
+    """NumPy orders complex numbers by their parts in turn. Here that is an error."""
+    return ORDERED.search(line) and any(np.iscomplexobj(names[name]) for name in re.findall(r"v\d+", line))
+
+
 def replayed(lines):
     names = scope(np, "cpu", np.asarray)
     for line in lines:
@@ -157,8 +166,8 @@ def program(seed):
             with warnings.catch_warnings(action="error"):
                 exec(line, names)
             writer.variables = variables_of(names)
-            is_kept = all(map(is_tame, writer.variables.values()))
-        except (TypeError, ValueError, IndexError, OverflowError, MemoryError, Warning):
+            is_kept = all(map(is_tame, writer.variables.values())) and not orders_complex(line, names)
+        except (TypeError, ValueError, IndexError, ArithmeticError, MemoryError, Warning):
             is_kept = False
         if is_kept:
             lines.append(line)
@@ -170,7 +179,7 @@ def program(seed):
             with warnings.catch_warnings(action="error"):
                 exec(ending, names)
             lines.append(ending)
-        except (TypeError, ValueError, IndexError, Warning):
+        except (TypeError, ValueError, IndexError, ArithmeticError, Warning):
             pass
     return lines
 

@@ -67,6 +67,50 @@ CALLS = {
     "np.sort(abs(f(a[:, :4])))": "linalg.eigvals",
     "np.sort(abs(f(a[:, :4]).eigenvalues))": "linalg.eig",
     "f(np.diag(abs(v)))": "linalg.cholesky",
+    "f(a.T)": """
+        asfortranarray atleast_3d diagflat ediff1d fix fliplr flipud frexp modf gradient i0 iscomplex isreal isneginf
+        isposinf real_if_close require rot90 sinc lexsort trapezoid nanmedian nancumsum nancumprod
+    """,
+    "f(v)": "sort_complex trim_zeros vander polyder polyint poly unwrap",
+    "f(w, v)": "divmod array_equiv correlate intersect1d union1d setdiff1d setxor1d polyadd polysub polymul",
+    "f([b, a])": "block dstack",
+    "f(a[:, :, None] + b[:, None], 2)": "dsplit hsplit vsplit rollaxis",
+    "f(a, [1, 3], 1)": "delete",
+    "f(a, 2, v, 0)": "insert",
+    "f(a, (5, 7))": "resize",
+    "f(v > w, a, 1)": "compress",
+    "f(a > b, a)": "extract",
+    "f(i, a)": "choose",
+    "f([a > b, a < 0], [a, b])": "select",
+    "f(a, [a < 0, a > 1], [np.negative, 2, abs])": "piecewise",
+    "f(np.max, 1, a)": "apply_along_axis",
+    "f(np.max, a, [0, 1])": "apply_over_axes",
+    "f(np.where(i == i[0], w, v) if not np.isnan(v).all() else i)": "nanargmax nanargmin",
+    "f(a, 0.3, 1)": "nanquantile nanpercentile",
+    "f(a, v)": "matvec",
+    "f(v, a.T)": "vecmat",
+    "f([a, b.T, a])": "linalg.multi_dot",
+    "f(a[:, :4].reshape(4, 2, 2), 1)": "linalg.tensorinv",
+    "f(a[:, :4].reshape(4, 2, 2), v[:4])": "linalg.tensorsolve",
+    "f(a.T, 2)": "linalg.cond",
+    "f(np.arange(6), v, 2)": "polyfit",
+    "f(v, [1, 2])": "polydiv",
+    "np.sort(abs(f(v)))": "roots",
+    "f(v, w, [[-1, 0, 3], [-2, 0.5, 1]])": "histogram2d",
+    "f(a.T[:, :2], [[-1, 0, 3], [-2, 0.5, 1]])[0]": "histogramdd",
+    "f(i, 3)": "histogram_bin_edges",
+    "f(i + 1, 9, 4)": "geomspace",
+    "f(i, (2, 2))": "unravel_index",
+    "f((i, i), (4, 5))": "ravel_multi_index",
+    "f(i, i[:2])": "ix_",
+    "f(a > b, 1)": "packbits",
+    "f(i.astype(np.uint8))": "unpackbits",
+    # These write their first argument.
+    "(f(c := a.copy(), v, where=a > b), c)[1]": "copyto",
+    "(f(c := a.copy(), v[0]), c)[1]": "fill_diagonal",
+    "(f(c := a.copy(), a > b, v), c)[1]": "place putmask",
+    "(f(c := a.copy(), [7, 0, -1], v[:3]), c)[1]": "put",
+    "(f(c := a.copy(), i[None], v, 0), c)[1]": "put_along_axis",
 }
 
 # For those whose gradient no operation of `Tensor` checks.
@@ -112,6 +156,11 @@ def _case(name, call):
 
 
 FUNCTIONS = [_case(name, call) for call, names in CALLS.items() for name in names.split()]
+
+
+def at_once(case):
+    """The sweep's tensors ask for gradients, which keeps arrays of them in the graph."""
+    return Case(case.name, lambda *inputs: case.ours(*(x.numpy() for x in inputs)), case.numpy, case.inputs)
 
 
 def public_functions():

@@ -17,15 +17,19 @@ SUMS = words("""
     sum mean var std var_mean std_mean nansum nanmean nanvar nanstd average cumsum cumulative_sum trace cov corrcoef
     matmul dot image_dot linear einsum inner vdot vecdot tensordot convolve matrix_power bincount fft conv2d
     image_conv2d conv_transpose2d avg_pool2d interpolate layernorm batchnorm scaled_dot_product_attention index_add
-    segment_sum at scatter_reduce Linear Conv1d Conv2d ConvTranspose1d ConvTranspose2d LayerNorm LayerNorm2d
+    segment_sum at scatter_reduce correlate polymul poly polydiv matvec vecmat multi_dot trapezoid nancumsum
+    Linear Conv1d Conv2d ConvTranspose1d ConvTranspose2d LayerNorm LayerNorm2d
     GroupNorm InstanceNorm RMSNorm BatchNorm BatchNorm2d BatchNorm3d LSTMCell LARS LAMB Muon newton_schulz
 """)
 # A matrix that is singular, or is not finite, has no one answer for these. `test_singular_points.py` has those that do.
 FACTORISATIONS = words(
-    "cholesky solve inverse inv det slogdet eigh eig eigvals eigvalsh qr svd svdvals pinv lstsq matrix_rank"
+    "cholesky solve inverse inv det slogdet eigh eig eigvals eigvalsh qr svd svdvals pinv lstsq matrix_rank cond roots "
+    "tensorinv tensorsolve polyfit"
 )
 # Each of these cases is several operations, with a rounding after each.
-CHAINS = words("operators usum uprod cholesky solve inverse eigh eig qr svd cast bitcast logspace lstsq")
+CHAINS = words(
+    "operators usum uprod cholesky solve inverse eigh eig qr svd cast bitcast logspace lstsq polyfit cond roots unwrap trapezoid"
+)
 
 HALVES = words("float16 bfloat16")
 OVERFLOWS = {"greatest", "squares overflow"}
@@ -40,6 +44,8 @@ DIFFERENCES = [
     (["bitcast"], {*WHOLE, "float64"}),
     (["pow", "operators", "angle", "cholesky", "solve", "inverse", "eigh"], WHOLE),
     (["hardtanh", "clamp", "masked_select of"], {"uint8"}),
+    # NumPy's differences wrap around in an unsigned type.
+    (["unwrap"], {"uint8"}),
     # PyTorch's constants are float32.
     (["hardsigmoid", "binary_crossentropy"], {"float64"}),
     # PyTorch's gradient cancels or overflows, loses a tie's share, or is taken on the other side of a branch cut.
@@ -58,7 +64,7 @@ DIFFERENCES = [
     ),
     # An infinity meets a zero or its negative, in Winograd's sums, a transform's or the padding, and gives NaN.
     (["conv2d", "fft.irfftn", "fft.irfft2", "scaled_dot_product_attention"], {"infinite"}),
-    (["convolve"], {"infinite", "nan"}),
+    (["convolve", "polymul"], {"infinite", "nan"}),
     (["acosh complex", "asinh complex", "asin complex", "acos complex"], {"infinite"}),
     # A term of a gradient overflows, where their sum would not.
     (["cumprod", "mul broadcast", "div broadcast"], {"greatest"}),

@@ -3,7 +3,8 @@
 _REASONS = {
     "strings are not supported; keep them in NumPy's arrays": "bytes_ char character flexible fromregex str_ strings",
     "dates are not supported; keep them in NumPy's arrays": (
-        "busday_count busday_offset busdaycalendar datetime64 datetime_as_string datetime_data is_busday timedelta64"
+        "busday_count busday_offset busdaycalendar datetime64 datetime_as_string datetime_data is_busday isnat "
+        "timedelta64"
     ),
     "objects and records are not supported; keep them in NumPy's arrays": "frompyfunc object_ rec recarray record void",
     "masked arrays are not supported; use where, or NaN and the nan functions": "ma",

@@ -37,14 +37,16 @@ class vectorize:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.pyfunc is None:
-            return vectorize(*args, self.otypes, None, self.excluded, False, self.signature)  # type: ignore[misc]
-        given = {**dict(enumerate(args)), **kwargs}
+            (decorated,) = args
+            return vectorize(decorated, self.otypes, None, self.excluded, False, self.signature)
+        given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         names, function = [name for name in given if name not in self.excluded], self.pyfunc
         if kwargs or self.excluded:
 
             def function(*values: Any) -> Any:
-                merged: dict[Any, Any] = {**given, **dict(zip(names, values))}
-                return self.pyfunc(*map(merged.pop, range(len(args))), **merged)
+                merged = {**given, **dict(zip(names, values))}
+                positional = [merged.pop(at) for at in range(len(args))]
+                return self.pyfunc(*positional, **merged)
 
         shape, columns = self._columns([array_of(given[name]) for name in names])
         if not (results := list(map(function, *columns)) if columns else [function()]) and self.otypes is None:
@@ -91,8 +93,8 @@ def apply_over_axes(func: Callable[..., Any], a: ArrayLike, axes: Any) -> Any:
 
 def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
     """Each function, or number, where its condition holds. One more is for where none does."""
-    values, conditions = array_of(x), asarray(condlist, bool)
-    conditions = list(conditions[None] if conditions.ndim == values.ndim else conditions)
+    values, masks = array_of(x), asarray(condlist, bool)
+    conditions = list(masks[None] if masks.ndim == values.ndim else masks)
     if len(funclist) == len(conditions) + 1:
         conditions.append(~stack(conditions).any(0))
     if len(funclist) != len(conditions):

@@ -121,16 +121,11 @@ class ndarray(_native.Array):
 
     @property
     def data(self) -> memoryview:
-        return memoryview(self)  # type: ignore[arg-type]
+        return memoryview(self)
 
     @property
     def ctypes(self) -> Any:
         return np.asarray(self, copy=False).ctypes
-
-    @property
-    def T(self) -> ndarray:
-        """`rgtensor.numpy.transpose` of this array."""
-        return self.transpose() if (done := _native.permuted(self, None)) is None else done
 
     mT = property(method("matrix_transpose"))
     real = _part("real", lambda z, part: PACKAGE.elementwise.from_parts(part, z.imag))
@@ -155,7 +150,7 @@ class ndarray(_native.Array):
     def view(self, dtype: Any = None) -> ndarray:
         """With a dtype, the same bytes as that. It is then read-only, since a write could not reach this array."""
         if dtype is None or np.dtype(dtype) == self.dtype:
-            return self[...]  # type: ignore[no-any-return]
+            return self[...]
         other = self._bounded().bitcast(np.dtype(dtype))
         return ndarray(other._view(lambda: other, False))
 
@@ -166,6 +161,12 @@ class ndarray(_native.Array):
             self.tensor = tensor._view(lambda: tensor._reshape(tensor.shape), False)
         elif not self.flags.writeable:
             raise ValueError("a read-only array cannot be made writable: copy it")
+
+    def conj(self) -> Any:
+        """As in NumPy, a real array gives itself."""
+        return PACKAGE.conj(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -195,7 +196,7 @@ class ndarray(_native.Array):
     all, any, argmax, argmin, argpartition = map(method, ["all", "any", "argmax", "argmin", "argpartition"])
     max, min, mean, prod, std, sum, var = map(method, ["max", "min", "mean", "prod", "std", "sum", "var"])
     argsort, cumprod, cumsum, nonzero = map(method, ["argsort", "cumprod", "cumsum", "nonzero"])
-    astype, clip, conj, conjugate, copy, round = map(method, ["astype", "clip", "conj", "conj", "copy", "round"])
+    astype, clip, copy, round = map(method, ["astype", "clip", "copy", "round"])
     diagonal, dot, ravel, repeat, squeeze = map(method, ["diagonal", "dot", "ravel", "repeat", "squeeze"])
     choose, put, searchsorted, swapaxes = map(method, ["choose", "put", "searchsorted", "swapaxes"])
     take, trace = map(method, ["take", "trace"])
@@ -262,9 +263,9 @@ class ndarray(_native.Array):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         """NumPy's operators come here. `theirs + ours` is ours, while `theirs += ours` writes NumPy's array."""
-        if method == "__call__" and not keywords and all(isinstance(x, OPERANDS) for x in inputs):
-            if own := vars(PACKAGE).get(ufunc.__name__):
-                return own(*inputs)
+        own = vars(PACKAGE).get(ufunc.__name__)
+        if own and method == "__call__" and not keywords and all(isinstance(x, OPERANDS) for x in inputs):
+            return own(*inputs)
         outs = keywords.get("out", ())
         written = [x for x in (inputs[:1] if method == "at" else outs) if isinstance(x, ndarray)]
         if not all(map(_native.is_hosted, written)):
@@ -346,6 +347,13 @@ class scalar(ndarray):
 
     __slots__ = ()
 
+    def _bounded(self) -> Tensor:
+        """A view of it must not be able to write it."""
+        return super()._bounded()._new()
+
+    def copy(self, order: str = "C") -> scalar:
+        return scalar(self._bounded())
+
     def _shown(self) -> Any:
         return np.asarray(self)[()]
 
@@ -361,18 +369,14 @@ OPERANDS = (ndarray, Tensor, np.ndarray, np.generic, int, float, complex, list, 
 SCALARS = tuple(_native.set_array_classes(ndarray, Tensor, np.ndarray, lambda name: to_numpy_dtype(to_dtype(name))))
 
 
-def scalar_of(tensor: Tensor) -> Any:
+def scalar_of(tensor: Tensor) -> ndarray:
     return array[()] if _native.is_hosted(array := ndarray(tensor)) else scalar(tensor)
 
 
 def _shared(value: Any) -> Any:
-    return (
-        tuple(map(_shared, value))
-        if type(value) is tuple
-        else np.asarray(value)
-        if isinstance(value, ndarray)
-        else value
-    )
+    if type(value) is tuple:
+        return tuple(map(_shared, value))
+    return np.asarray(value) if isinstance(value, ndarray) else value
 
 
 def _index_item(item: Any) -> Any:

@@ -32,13 +32,14 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the first axis."""
     if len(f) <= edge_order:
         raise ValueError(f"gradient: an axis of {len(f)} is too short for edges of order {edge_order}")
+    ends: tuple[Any, Any]
     if np.ndim(spacing):
         if (points := _floats(spacing)).shape != f.shape[:1]:
             raise ValueError(f"gradient: coordinates of shape {points.shape} do not suit an axis of {len(f)}")
         steps = diff(points)[(..., *(None,) * (f.ndim - 1))]
         middle, ends = _parabola_slope((f[:-2], f[1:-1], f[2:]), 0, steps[:-1], steps[1:]), (steps[:2], steps[-2:])
     else:
-        middle, ends = (f[2:] - f[:-2]) / (2 * spacing), [(spacing, spacing)] * 2
+        middle, ends = (f[2:] - f[:-2]) / (2 * spacing), (pair := (spacing, spacing), pair)
     if edge_order == 1:
         first, last = (f[1] - f[0]) / ends[0][0], (f[-1] - f[-2]) / ends[1][-1]
     else:
@@ -64,7 +65,8 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: float = 1.0, axis: int = -1) -> Any:
     """The integral along an axis, by straight lines between samples at `x`, or `dx` apart."""
     axis = axis_of(heights := array_of(y), axis)
-    before, widths = (slice(None),) * axis, dx
+    before = (slice(None),) * axis
+    widths: Any = dx
     if x is not None:
         is_line = np.ndim(x) == 1
         widths = diff(x)[(..., *(None,) * (heights.ndim - 1 - axis))] if is_line else diff(x, axis=axis - heights.ndim)

@@ -198,17 +198,17 @@ def ones_like(a: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: 
 empty, empty_like = zeros, zeros_like
 
 
-def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> Any:
+def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> ndarray | None:
     start, stop = (0, start) if stop is None else (start, stop)
     ends = start, stop, step
     if (
         type(start) is type(stop) is type(step) is int
         and dtype is None
-        and 0 < step
+        and step > 0
         and abs(start) + abs(stop) + step < 1 << 62
     ):
         return _native.counted(start, step, len(range(start, stop, step)))
-    if not (all(isinstance(end, int | float | np.signedinteger) and abs(end) < 1 << 53 for end in ends) and step):
+    if not (all(isinstance(end, int | float | np.signedinteger) and -(2**53) < end < 2**53 for end in ends) and step):
         return None
     if not any(isinstance(end, float) for end in ends):
         made = _native.counted(start, step, len(range(*ends)))
@@ -330,7 +330,7 @@ def diag(v: ArrayLike, k: int = 0) -> ndarray:
     """The matrix with a vector on its diagonal `k`, or that diagonal of a matrix."""
     x = array_of(v)
     if x.ndim == 2:
-        return x.diagonal(k).copy()
+        return copy(x.diagonal(k))
     if (
         x.ndim == 1
         and _native.is_small(x)

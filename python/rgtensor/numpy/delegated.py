@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .arrays import ndarray
 from .creation import asarray
 
@@ -19,6 +20,8 @@ def _exported(value: Any) -> Any:
 def imported(value: Any) -> Any:
     """NumPy's arrays of numbers become ours. Any other result stays as it is."""
     if type(value) is np.ndarray:
+        if (small := _native.array_from(value, None)) is not None:
+            return small
         return asarray(value) if value.dtype.kind in "biufc" and value.dtype.char not in "gG" else value
     return type(value)(map(imported, value)) if type(value) in (tuple, list) else value
 

@@ -249,7 +249,9 @@ def clip(a: ArrayLike, /, min: Any = None, max: Any = None, out: ndarray | None 
         if unknown := older.keys() - {"a_min", "a_max"}:
             raise TypeError(f"clip: the argument {unknown.pop()} is not supported")
         min, max = older.get("a_min", min), older.get("a_max", max)
-    x = a if isinstance(a, np.generic) else arrays_of(a, *(end for end in (min, max) if isinstance(end, ndarray)))[0]
+    x: Any = (
+        a if isinstance(a, np.generic) else arrays_of(a, *(end for end in (min, max) if isinstance(end, ndarray)))[0]
+    )
     if x.dtype.kind in "iu":
         min = None if type(min) is int and min <= checked(x.dtype).min else min
         max = None if type(max) is int and max >= checked(x.dtype).max else max

@@ -14,6 +14,7 @@ from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
 from .creation import arange, zeros
 from .elementwise import divide
+from .inspection import astype
 from .joining import concatenate, roll
 from .operands import array_of, as_tensor, axes_of, axis_of, checked
 from .searching import where
@@ -62,7 +63,7 @@ def _run(routine: str, rows: ndarray, as_graph: Callable[[Tensor], Tensor]) -> A
     return found[0] if found else ndarray(as_graph(as_tensor(rows, dtype)))
 
 
-def _finished(rows: Any, size: int, axis: int, norm: Norm, inverse: bool) -> Any:
+def _finished(rows: ndarray, size: int, axis: int, norm: Norm, inverse: bool) -> ndarray:
     """Scaled, and with its last axis put back."""
     one_of("norm", norm, (None, "backward", "forward", "ortho"))
     if norm == "ortho" or inverse != (norm == "forward"):
@@ -77,20 +78,20 @@ _divided = Elementwise(
 )
 
 
-def _transform(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> Any:
+def _transform(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> ndarray:
     rows = _rows(a, axis, n)
     spectrum = _run("inverse_fft" if inverse else "fft", rows, lambda x: x.fft(-1, inverse))
     return _finished(spectrum, rows.shape[-1], axis, norm, inverse)
 
 
-def _of_real(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> Any:
+def _of_real(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> ndarray:
     if (rows := _rows(a, axis, n)).dtype.kind == "c":
         raise TypeError(f"this transform takes real numbers, not {rows.dtype}")
     spectrum = _run("real_fft", rows, half_spectrum)
     return _finished(spectrum.conj() if inverse else spectrum, rows.shape[-1], axis, norm, inverse)
 
 
-def _to_real(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> Any:
+def _to_real(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) -> ndarray:
     size = 2 * (np.shape(a)[axis_of(array_of(a), axis)] - 1) if n is None else n
     half = _rows(a, axis, size // 2 + 1 if size > 0 else size)
     routine = "inverse_odd_real_fft" if size % 2 else "inverse_real_fft"
@@ -136,7 +137,7 @@ def _passes(x: ndarray, s: Sizes, axes: Sizes) -> list[tuple[int | None, int]]:
     return [(None if s is None else x.shape[axis] if s[at] == -1 else s[at], axis) for at, axis in enumerate(axes)]
 
 
-def _in_turn(x: ndarray, passes: list[tuple[int | None, int]], norm: Norm, inverse: bool) -> Any:
+def _in_turn(x: ndarray, passes: list[tuple[int | None, int]], norm: Norm, inverse: bool) -> ndarray:
     for n, axis in passes:
         x = _transform(x, n, axis, norm, inverse)
     return x
@@ -179,10 +180,10 @@ def _on_last_two(transform: Any) -> Any:
 fft2, ifft2, rfft2, irfft2 = map(_on_last_two, (fftn, ifftn, rfftn, irfftn))
 
 
-def _frequencies(counts: Any, n: int, d: float, dtype: Any) -> Any:
+def _frequencies(counts: ndarray, n: int, d: float, dtype: Any) -> ndarray:
     if not isinstance(n, int | np.integer) or n < 1 or checked(dtype).kind != "float":
         raise ValueError(f"cannot give the frequencies of {n} points as {checked(dtype).name}")
-    return counts.astype(checked(dtype)) * float(1 / (n * d))
+    return astype(counts, dtype) * float(1 / (n * d))
 
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ndarray:

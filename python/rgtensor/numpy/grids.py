@@ -80,10 +80,13 @@ def fromfunction(function: Callable[..., Any], shape: Sequence[int], *, dtype: A
 
 def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
     """Index arrays that pick every combination of these vectors' indices."""
-    lines = [array_of(x) if np.size(x) else zeros(0, np.intp) for x in args]
-    if any(line.ndim != 1 for line in lines):
-        raise ValueError("ix_: each index must be a vector")
-    return meshgrid(*(nonzero(x)[0] if x.dtype.kind == "b" else x for x in lines), indexing="ij", sparse=True)
+    lines = []
+    for axis, line in enumerate(map(array_of, args)):
+        if line.ndim != 1:
+            raise ValueError("ix_: each index must be a vector")
+        positions = nonzero(line)[0] if line.dtype.kind == "b" or not line.size else line
+        lines.append(positions[(None,) * axis + (...,) + (None,) * (len(args) - axis - 1)])
+    return tuple(lines)
 
 
 def _require_within(name: str, index: Any, size: int) -> None:

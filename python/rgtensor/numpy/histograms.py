@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -150,7 +150,7 @@ def histogram2d(
 ) -> tuple[Any, ...]:
     """`histogramdd` of two coordinates, with each one's edges."""
     counts, edges = histogramdd(
-        [x, y], [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins, range, density, weights
+        [x, y], [bins, bins] if isinstance(bins, Sized) and len(bins) > 2 else bins, range, density, weights
     )
     return counts, *edges
 

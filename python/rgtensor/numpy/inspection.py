@@ -27,8 +27,8 @@ def astype(
     if casting != "unsafe" and not np.can_cast(array.dtype, dtype, casting):
         raise TypeError(f"astype: cannot cast {array.dtype} to {np.dtype(dtype)} with casting={casting!r}")
     is_here = device is None or _native.canonical_device(device) == array.device
-    if not copy and is_here and array is x and checked(array.dtype) is wanted:
-        return array
+    if not copy and is_here and isinstance(x, ndarray) and checked(array.dtype) is wanted:
+        return x
     if is_here and (done := _native.converted(array, wanted)) is not None:
         return done[()] if isinstance(x, np.generic) else done
     converted = (tensor := as_tensor(array)).cast(wanted).to(device)

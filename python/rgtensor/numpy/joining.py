@@ -91,7 +91,7 @@ def block(arrays: Any) -> ndarray:
         return reshape(item, (1,) * (rank - np.ndim(item)) + np.shape(item))
 
     rank = max(measures := depth_and_rank(arrays))
-    return joined(arrays, measures[0]) if measures[0] else array_of(arrays).copy()  # type: ignore[no-any-return]
+    return joined(arrays, measures[0]) if measures[0] else array_of(arrays).copy()
 
 
 def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarray:
@@ -130,8 +130,9 @@ def tile(A: ArrayLike, reps: Any) -> ndarray:
 def repeat(a: ArrayLike, repeats: Any, /, axis: int | None = None) -> ndarray:
     """Each element repeated, in the flattened array unless an axis is given. An array of counts is computed at once."""
     x = array_of(a) if axis is not None else reshape(a, -1)
+    x = x if x.ndim else reshape(x, 1)
     axis, shape = axis_of(x, axis or 0), x.shape
-    if not np.ndim(repeats):
+    if type(repeats) is int or not np.ndim(repeats):
         if (count := operator.index(repeats)) < 0 or not _native.is_hosted(x):
             return ndarray(as_tensor(x).repeat_interleave(count, axis))
         spread = broadcast_to(x[(slice(None),) * (axis + 1) + (None,)], (*shape[: axis + 1], count, *shape[axis + 1 :]))

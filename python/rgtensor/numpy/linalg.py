@@ -24,6 +24,7 @@ from ..operations.linalg.svd import pseudo_inverse, singular_values
 from ..tensor import Tensor
 from . import products, views
 from .arrays import PACKAGE, ArrayLike, ndarray
+from .elementwise import sqrt
 from .operands import array_of, arrays_of, as_tensor, axes_of, inexact, positions, promoted, result
 from .planning import planned
 from .products import cross, matmul, tensordot, vecdot
@@ -96,7 +97,7 @@ def _matrices(name: str, a: ArrayLike, is_square: bool = True) -> Tensor:
     return x
 
 
-def _at_once(routine: str, *given: ArrayLike) -> Any:
+def _at_once(routine: str, *given: ArrayLike) -> list[ndarray] | None:
     """A library's results for small arrays, or `None` if they need a graph or have no finite answer."""
     arrays = arrays_of(*given)
     if arrays[0].dtype is arrays[-1].dtype is _FLOAT64:
@@ -256,7 +257,7 @@ def pinv(a: ArrayLike, /, rcond: Any = None, *, rtol: Any = None) -> ndarray:
     return ndarray(pseudo_inverse(x._widened(), lambda values: _is_significant(x, values, share))._to(x.dtype))
 
 
-def _least_squares(a: Any, b: Any, rcond: float | None) -> Any:
+def _least_squares(a: Any, b: Any, rcond: float | None) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     """`lstsq` of values that can be read. A matrix of full rank then needs no singular vectors."""
     (height, width), sides = a.shape, b if b.ndim == 2 else b[:, None]
     square, turned, rest = a, sides, sides[:0]
@@ -288,7 +289,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarr
         and _native.is_hosted(a)
         and _native.is_hosted(b)
     ):
-        return _least_squares(*(x.astype(np.result_type(a.dtype, b.dtype, 0.0), copy=False) for x in (a, b)), rcond)
+        common = np.result_type(a.dtype, b.dtype, 0.0)
+        return _least_squares(a.astype(common, copy=False), b.astype(common, copy=False), rcond)
     x, y = promoted(a, b, inexact=True)
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y):
         raise LinAlgError(f"lstsq: a matrix of shape {x.shape} does not suit a right side of shape {y.shape}")
@@ -366,7 +368,7 @@ def norm(x: ArrayLike, ord: Any = None, axis: Any = None, keepdims: bool = False
     if (ord is None or (ord == 2 and values.ndim == 1)) and _native.is_hosted(values) and values.dtype.char in "fd":
         if axis is None and not keepdims and _native.is_small(values):
             return ((flat := values if values.ndim == 1 else values.reshape(-1)) @ flat) ** 0.5
-        return PACKAGE.sqrt((values * values).sum(axis, keepdims=keepdims))
+        return sqrt((values * values).sum(axis, keepdims=keepdims))
     axes = axes_of(values, axis)
     if ord is None or len(axes) == 1:
         return vector_norm(values, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)

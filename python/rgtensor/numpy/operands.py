@@ -133,16 +133,18 @@ def axis_of(tensor: Tensor | ndarray, axis: int, added: int = 0) -> int:
 
 
 def axes_of(tensor: Tensor | ndarray, axis: Any) -> tuple[int, ...]:
-    return tuple(range(tensor.ndim)) if axis is None else normalize_axis_tuple(axis, tensor.ndim)
+    """NumPy lets a scalar be reduced along a first axis."""
+    is_all = axis is None or (not tensor.ndim and axis in (0, -1))
+    return tuple(range(tensor.ndim)) if is_all else normalize_axis_tuple(axis, tensor.ndim)
 
 
 def along(value: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     """For functions of one axis, where `None` means all elements in order."""
     tensor = as_tensor(value)
-    return (tensor.reshape(-1), 0) if axis is None else (tensor, axis_of(tensor, axis))
+    return (tensor.reshape(-1), 0) if axis is None or not axes_of(tensor, axis) else (tensor, axis_of(tensor, axis))
 
 
-def result(tensor: Tensor, out: ndarray | None = None) -> Any:
+def result(tensor: Tensor, out: ndarray | None = None) -> ndarray:
     """A new array, or `out` with the value written into it."""
     if out is None:
         return ndarray(tensor) if tensor.ndim else scalar_of(tensor)
@@ -158,7 +160,7 @@ def result(tensor: Tensor, out: ndarray | None = None) -> Any:
     return out
 
 
-def delivered(value: Any, out: ndarray | None) -> Any:
+def delivered(value: ndarray, out: ndarray | None) -> ndarray:
     """As `result`, for an array or a scalar."""
     if out is None:
         return value
@@ -168,6 +170,6 @@ def delivered(value: Any, out: ndarray | None) -> Any:
     return out
 
 
-def positions(tensor: Tensor, out: ndarray | None = None) -> Any:
+def positions(tensor: Tensor, out: ndarray | None = None) -> ndarray:
     """A result that holds indices or counts."""
     return result(tensor._to(checked(np.int64)), out)

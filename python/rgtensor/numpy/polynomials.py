@@ -29,6 +29,8 @@ def _like(made: Any, *given: ArrayLike) -> Any:
 
 def polyval(p: ArrayLike, x: ArrayLike) -> Any:
     """A polynomial at `x`."""
+    at: Any
+    value: Any
     if isinstance(x, poly1d):
         coefficients, at, value = _coefficients(p), x, poly1d(0)
     else:

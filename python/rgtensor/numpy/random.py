@@ -174,6 +174,11 @@ class Generator:
         fits = (kind.min <= first) & (first <= last) & (last <= kind.max)
         if fits is not True and not np.all(fits):
             raise ValueError(f"integers: cannot draw {kind.name} from {low} up to {high}")
+        if size is None and fits is True and _native.is_hosted(self._draws) and not _native.is_tracing():
+            # As `_below` draws it, in Python's integers.
+            bits = int(_words(key := self._key_array(), 0)) << 32 | int(_words(key, 1)) >> 32
+            drawn = first + (bits * (last - first + 1) >> 96)
+            return _whole(drawn) if kind is dtypes.int64 else asarray(drawn, kind)[()]
         start, span = np.uint64(first % (1 << 64)), np.uint64((last - first + 1) % (1 << 64))
         if span.ndim:
             size = self._size(size, span := asarray(span, device=self._draws.device))
@@ -193,6 +198,7 @@ class Generator:
         key = self._key()
         if size is None and dtype is None and type(key) is int:
             radius, turn = _native.uniforms(key, 0, None), _native.uniforms(key, 1, None)
+            assert radius is not None and turn is not None
             return (-2 * log(1 - radius)) ** 0.5 * math.cos(math.tau * turn)
         return _normals(self._uniform(key, size, 0, dtype), self._uniform(key, size, 1, dtype))
 

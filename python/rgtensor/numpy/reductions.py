@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from .planning import planned
 Out = ndarray | None
 
 
-def _at_once(name: str, a: ArrayLike, axis: Any, keepdims: bool, out: Out, where: Any = True, *unused: Any) -> Any:
+def _at_once(
+    name: str, a: ArrayLike, axis: Any, keepdims: bool, out: Out, where: Any = True, *unused: Any
+) -> ndarray | None:
     """`None` if it needs a graph, as it does if any of the other arguments is given."""
     if where is not True or (unused and (unused[0] is not None or unused[-1] is not None)):
         return None
@@ -137,12 +140,16 @@ def count_nonzero(a: ArrayLike, /, axis: Any = None, *, keepdims: bool = False) 
     return sum(array_of(a).astype(bool, copy=False), axis, keepdims=keepdims)
 
 
+def _searched_axis(x: Tensor, axis: int | None) -> int | None:
+    return None if axis is None else next(iter(axes_of(x, operator.index(axis))), None)
+
+
 def argmax(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
     """Where the first greatest element is."""
     if (done := _at_once("argmax", a, axis, keepdims, out)) is not None:
         return done
     x = as_tensor(a)
-    return positions(x.argmax(None if axis is None else axis_of(x, axis), keepdims), out)
+    return positions(x.argmax(_searched_axis(x, axis), keepdims), out)
 
 
 def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
@@ -150,7 +157,7 @@ def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdim
     if (done := _at_once("argmin", a, axis, keepdims, out)) is not None:
         return done
     x = as_tensor(a)
-    return positions(x.argmin(None if axis is None else axis_of(x, axis), keepdims), out)
+    return positions(x.argmin(_searched_axis(x, axis), keepdims), out)
 
 
 def _count(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tensor:

@@ -25,9 +25,11 @@ _MEMBERS = {
     "device": "CPU",
     "real": property(method("real")),
     "imag": property(method("imag")),
+    "conj": ndarray.conj,
+    "conjugate": ndarray.conj,
     "__array_namespace__": ndarray.__array_namespace__,
     "__repr__": lambda self: repr(_numpys(self)),
-    **{name: method(name) for name in ("astype", "clip", "conj", "conjugate", "round", "repeat", "ravel")},
+    **{name: method(name) for name in ("astype", "clip", "round", "repeat", "ravel")},
     **{name: _as_array(name) for name in ("reshape", "flatten", "to_device", "__dlpack__", "__dlpack_device__")},
 }
 

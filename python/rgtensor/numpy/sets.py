@@ -50,7 +50,7 @@ def unique(
     x = array_of(ar)
     items = ravel(x) if axis is None else moveaxis(x, axis, 0)
     if items.ndim > 1:
-        order = lexsort(items.reshape(len(items), items.size // max(len(items), 1)).T[::-1])
+        order: ndarray | None = lexsort(items.reshape(len(items), items.size // max(len(items), 1)).T[::-1])
     else:
         order = argsort(items) if return_index or return_inverse else None
     ordered, is_new = sort(items) if order is None else items[order], ones(len(items), bool, device=x.device)

@@ -62,7 +62,7 @@ _METHODS: dict[str, Any] = {
 }
 
 
-def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> Any:
+def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> ndarray:
     """`quantile`, by sorting all of the data."""
     one_of("quantile: method", method, tuple(_METHODS))
     x, shares = arrays_of(a, q)
@@ -88,7 +88,7 @@ def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: b
     if x.dtype.kind == "f" and not skips_nan:
         value = where(isnan(rows[:, -1]), math.nan, value)
     shape = [1 if at in axes else size for at, size in enumerate(x.shape)] if keepdims else kept
-    return value.reshape((*shares.shape, *shape))[()]
+    return reshape(value, (*shares.shape, *shape))[()]
 
 
 _between = Elementwise(3, Tensor.lerp, lambda kinds: [common_dtype(*kinds)] * 4)

@@ -12,13 +12,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .. import _native
 from ..operations.arguments import one_of
-from .arrays import ArrayLike, ndarray
+from .arrays import ArrayLike, ndarray, scalar
 from .operands import array_of, arrays_of, as_tensor, axes_of, axis_of
 
 
 def _viewed(x: ndarray) -> Any:
     """The tensor, for a view to be made of. A copy would not do, even if another library can write it."""
-    return x.tensor if _native.is_hosted(x) else as_tensor(x)
+    return x.tensor if _native.is_hosted(x) and not isinstance(x, scalar) else as_tensor(x)
 
 
 def reshape(a: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> ndarray:
@@ -95,7 +95,7 @@ def expand_dims(a: ArrayLike, /, axis: Any) -> ndarray:
     x = array_of(a)
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added = normalize_axis_tuple(axis, rank)
-    return x[(*(None if at in added else slice(None) for at in range(rank)), ...)]  # type: ignore[no-any-return]
+    return x[(*(None if at in added else slice(None) for at in range(rank)), ...)]
 
 
 def squeeze(a: ArrayLike, /, axis: Any = None) -> ndarray:
@@ -129,7 +129,7 @@ def atleast_3d(a: ArrayLike, *others: ArrayLike) -> Any:
 def flip(m: ArrayLike, /, axis: Any = None) -> ndarray:
     """Reversed along these axes, or along all."""
     axes = axes_of(x := array_of(m), axis)
-    return x[(*(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)), ...)]  # type: ignore[no-any-return]
+    return x[(*(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)), ...)]
 
 
 def fliplr(m: ArrayLike) -> ndarray:
@@ -151,15 +151,9 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> ndarray:
 
 def broadcast_to(array: ArrayLike, /, shape: Any) -> ndarray:
     """A read-only view in a larger shape."""
-    x, sizes = array_of(array), list(shape) if np.iterable(shape) else [shape]
-    if (layout := _native.layout_of(x)) is not None and (added := len(sizes) - x.ndim) >= 0:
-        pairs = list(zip(x.shape, sizes[added:]))
-        strides = [0] * added + [stride if own == size else 0 for (own, size), stride in zip(pairs, layout[0])]
-        if (
-            all(own in (1, size) for own, size in pairs)
-            and (done := _native.restrided(x, sizes, strides, False)) is not None
-        ):
-            return done
+    if (done := _native.broadcast(x := array_of(array), shape)) is not None:
+        return done
+    sizes = list(shape) if np.iterable(shape) else [shape]
     tensor = _viewed(x)
     return ndarray(tensor._view(lambda: tensor._expand(sizes), False))
 

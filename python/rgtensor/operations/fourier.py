@@ -1,8 +1,9 @@
 """The discrete Fourier transform of any length, in n log n time.
 
-The CPU hands it to a library. Elsewhere a length is split into two factors (Cooley and Tukey) until a part is short enough to be one matrix product. A large
-prime becomes a convolution of a smooth length (Bluestein). Inside, a complex array is a real one of shape
-`(2, length, rest)`, with its two parts first, so that each product is a single contraction.
+The CPU hands it to a library. Elsewhere a length is split into two factors (Cooley and Tukey) until a part is short
+enough to be one matrix product. A large prime becomes a convolution of a smooth length (Bluestein). Inside, a complex
+array is a real one of shape `(2, length, rest)`, with its two parts first, so that each product is a single
+contraction.
 """
 
 from __future__ import annotations

@@ -31,6 +31,10 @@ fn is_plain(node: &UOp) -> bool {
     *node.placement() == Placement::On(Device::CPU) && !node.is_traced() && !node.has_variable() && !needs_history(node)
 }
 
+fn reads(node: &UOp, buffer: &Buffer) -> bool {
+    toposort([node], UOp::src).iter().any(|node| node.result() == Some(buffer))
+}
+
 impl Cell {
     fn hosted(&self, dtype: DType) -> Hosted {
         let Source::Own(own) = &self.source else { return Hosted::Graph };
@@ -80,6 +84,10 @@ impl Tensor {
         self.0.lock().hosted(dtype)
     }
 
+    pub fn reads(&self, buffer: &Buffer) -> bool {
+        self.uop().is_ok_and(|node| reads(&node, buffer))
+    }
+
     pub fn is_pinned(&self) -> bool {
         match &*self.0.lock() {
             Cell { source: Source::Alias(alias), .. } => alias.base.is_pinned(),
@@ -104,7 +112,8 @@ impl Tensor {
     /// Computes it. If it is pinned, the value then goes to where the other library looks.
     pub fn make_ready(&self, settings: Settings) -> Result<()> {
         Tensor::realize(std::slice::from_ref(self), settings)?;
-        let (node, mut cell) = (self.uop()?, self.0.lock());
+        let mut cell = self.0.lock();
+        let node = cell.node()?;
         let Some((pin, value)) = cell.pin.upgrade().zip(node.result()) else { return Ok(()) };
         if *value != *pin && is_plain(&node) && value.bytes() == pin.bytes() {
             let [from, to] = [value, &pin].map(|buffer| buffer.memory::<HostMemory>().as_ptr());
@@ -127,7 +136,11 @@ impl Tensor {
             && !(keeps_foreign && buffer.is_shared() && !buffer.memory::<HostMemory>().is_read_only)
         {
             let copy = UOp::from_buffer(runtime::duplicate(&buffer)?, dtype, self.uop()?.shape())?;
-            self.0.lock().settle(copy);
+            let mut cell = self.0.lock();
+            // Another thread may have written it in the meantime.
+            if matches!(cell.hosted(dtype), Hosted::Ready(current) if current == buffer) {
+                cell.settle(copy);
+            }
         }
         Ok(())
     }
@@ -163,8 +176,8 @@ impl Tensor {
                 continue;
             }
             tensor.note_pending();
-            let reads = toposort([&node], UOp::src).iter().any(|node| node.result() == Some(&buffer));
-            if reads && readers.iter().chain(except).chain([self]).all(|known| known.id() != owner.id()) {
+            if reads(&node, &buffer) && readers.iter().chain(except).chain([self]).all(|known| known.id() != owner.id())
+            {
                 readers.push(owner);
             }
         }

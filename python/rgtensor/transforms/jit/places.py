@@ -206,7 +206,7 @@ class Survey:
                     access.write(holder, key, value)
 
     def guard(self, is_used: Callable[[Tensor], bool], scalars: Container[int] = ()) -> Guard:
-        """For the ways to these tensors and to the scalars with these ids, and for the places that are waiting for one."""
+        """For the ways to these tensors and to the scalars with these ids, and for places that wait for one."""
         empty = [id(place) for place in self._places if place.value is None and place.access is not _ITEM]
         watched = set(empty[:_MAX_EMPTY_PLACES])
         places = self._leading_to(
@@ -221,7 +221,7 @@ class Survey:
             slot = len(checks) + self._root_count
             first = slot_of.setdefault(self._number_of[id(value)], slot) if self.reaches(value) else slot
             # A container may be made anew with the same items. Nothing is held, so no model is kept alive.
-            mark = len if isinstance(value, _CONTAINERS) else weakref.ref if isinstance(value, Tensor) else id
+            mark: Any = len if isinstance(value, _CONTAINERS) else weakref.ref if isinstance(value, Tensor) else id
             mark = repr if id(value) in scalars else mark
             checks.append((slot_of[holder], access.read, key, first, mark, mark(value)))
         return Guard(checks)

@@ -105,6 +105,33 @@ pub(super) unsafe fn move_runs(to: Runs, from: Runs, len: usize, runs: usize) {
     }
 }
 
+/// Makes complex numbers from their parts.
+///
+/// # Safety
+///
+/// As for [`move_runs`].
+pub(super) unsafe fn move_pairs(to: Runs, parts: [Runs; 2], len: usize, runs: usize) {
+    let size = to.size / 2;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if to.step != to.size as isize || parts.iter().any(|part| part.step != size as isize) || len == 1 {
+            for (number, part) in parts.into_iter().enumerate() {
+                move_runs(Runs { address: to.address + number * size, size, ..to }, part, len, runs);
+            }
+            return;
+        }
+        let start = |own: Runs, run: usize| own.address.wrapping_add_signed(run as isize * own.run_step);
+        with_size!(size, T => with_simd(
+            #[inline(always)]
+            || for run in 0..runs {
+                let [real, imaginary] = parts.map(|part| std::slice::from_raw_parts(start(part, run) as *const T, len));
+                let pairs = std::slice::from_raw_parts_mut(start(to, run) as *mut [T; 2], len);
+                pairs.iter_mut().zip(real.iter().zip(imaginary)).for_each(|(pair, parts)| *pair = [*parts.0, *parts.1]);
+            }
+        ))
+    }
+}
+
 impl Walk<2> {
     /// From the second array to the first.
     pub(super) unsafe fn copy(&self, starts: [usize; 2], size: usize) {

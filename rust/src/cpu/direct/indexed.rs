@@ -23,6 +23,14 @@ pub fn count_true(flags: &[u8]) -> usize {
 /// Fills `found`, which has room for just that many, with `offset(position)` for each flag that is set.
 #[inline]
 pub fn positions_of_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize) -> i64) {
+    with_simd(
+        #[inline(always)]
+        || find_true(flags, found, offset),
+    )
+}
+
+#[inline(always)]
+fn find_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize) -> i64) {
     const GROUP: usize = 16;
     let mut count = 0;
     for (number, group) in flags.chunks(GROUP).enumerate() {

@@ -2,17 +2,18 @@
 //! runs on arrays of any shape.
 
 use super::Strided;
-use super::copy::{Runs, move_runs};
+use super::copy::{Runs, move_pairs, move_runs};
 use super::walk::Walk;
 use crate::cpu::blocks::{self, Block, BlockShape, Instruction};
 use crate::cpu::compile::is_function;
-use crate::cpu::threads::{CacheLine, with_scratch};
+use crate::cpu::threads::{CacheLine, share, with_scratch};
 use crate::dtype::DType;
 use crate::graph::Op;
 use crate::kernel::{Access, Instr, Part, Plan, Step};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 pub const MAX_OPERANDS: usize = 5;
 /// The result's place among the arrays that are walked.
@@ -44,6 +45,8 @@ pub struct Pointwise {
     parts: Vec<usize>,
     /// The bytes in its widest lane.
     widest: usize,
+    /// For one element, as [`share`] counts it.
+    work: usize,
 }
 
 /// Where a tile of a value is.
@@ -62,7 +65,7 @@ impl Pointwise {
         let loads = operands.iter().map(|&operand| Action::Load { operand, offset: 0, size: 1 });
         let apply = Action::Apply { run, operands: [0, 1][..].into(), is_function: false };
         let values = loads.chain(constant.map(Action::Constant)).chain([apply]).map(|action| (action, 1)).collect();
-        Some(Pointwise { values, parts: vec![2], widest: 1 })
+        Some(Pointwise { values, parts: vec![2], widest: 1, work: 1 })
     }
 
     /// `operands` has the operand that each of the plan's inputs is, and `outputs` the buffer of each part of the result.
@@ -116,7 +119,12 @@ impl Pointwise {
             }
         }
         let parts = outputs.iter().map(|&output| stored.get(&located(output, 0)).copied()).collect::<Option<_>>()?;
-        Some(Pointwise { widest: values.iter().map(|value| value.1).max()?, values, parts })
+        let widest = values.iter().map(|value| value.1).max()?;
+        let cost =
+            |value: &(Action, usize)| if matches!(value.0, Action::Apply { is_function: true, .. }) { 8 } else { 1 };
+        // One simple operation waits on the cache, and loses more by moving its arrays between cores than it gains.
+        let work = (values.iter().map(cost).sum::<usize>().saturating_sub(2) * widest).div_ceil(8);
+        Some(Pointwise { widest, work, values, parts })
     }
 
     /// # Safety
@@ -137,31 +145,31 @@ impl Pointwise {
             _ => (len, most / len),
         };
         let pitch = (self.widest * tile_len * tile_rows).next_multiple_of(64);
-        let run = |scratch: usize| {
-            walk.planes(arrays.map(|array| array.address), |plane| {
-                let mut row = 0;
-                while row < rows {
-                    let mut first = 0;
-                    while first < len {
-                        let tile = Tile {
-                            walk: &walk,
-                            starts: walk.run.advanced(walk.rows.advanced(plane, row), first),
-                            len: tile_len.min(len - first),
-                            runs: tile_rows.min(rows - row),
-                            part_size: result.dtype.real().size(),
-                        };
-                        // SAFETY: the caller's promise, and there is a register for each value and two more.
-                        unsafe { self.run_tile(&tile, |register| scratch + register * pitch, is_in_place) };
-                        first += tile_len;
-                    }
-                    row += tile_rows;
-                }
-            })
+        let across = if tile_len == len { 1 } else { len.div_ceil(tile_len) };
+        let tiles = if tile_rows == rows { across } else { across * rows.div_ceil(tile_rows) };
+        let part_size = result.dtype.real().size();
+        let run = |plane: [usize; RESULT + 1], numbers: Range<usize>, scratch: usize| {
+            for number in numbers {
+                let (row, first) =
+                    if across == 1 { (number * tile_rows, 0) } else { (number / across, number % across * tile_len) };
+                let tile = Tile {
+                    walk: &walk,
+                    starts: walk.run.advanced(walk.rows.advanced(plane, row), first),
+                    len: tile_len.min(len - first),
+                    runs: tile_rows.min(rows - row),
+                    part_size,
+                };
+                // SAFETY: the caller's promise, and there is a register for each value and two more.
+                unsafe { self.run_tile(&tile, |register| scratch + register * pitch, is_in_place) };
+            }
         };
-        match (self.values.len() + 2) * pitch {
-            bytes if bytes > LINES_ON_STACK * size_of::<CacheLine>() => with_scratch(bytes, run),
-            _ => run(MaybeUninit::<[CacheLine; LINES_ON_STACK]>::uninit().as_mut_ptr() as usize),
-        }
+        walk.planes(arrays.map(|array| array.address), |plane| match (self.values.len() + 2) * pitch {
+            bytes if bytes > LINES_ON_STACK * size_of::<CacheLine>() => {
+                let work = len * rows * self.work;
+                share(tiles, work, |numbers| with_scratch(bytes, |scratch| run(plane, numbers, scratch)))
+            }
+            _ => run(plane, 0..tiles, MaybeUninit::<[CacheLine; LINES_ON_STACK]>::uninit().as_mut_ptr() as usize),
+        })
     }
 
     #[inline]
@@ -219,12 +227,15 @@ impl Pointwise {
             };
             places.push(place);
         }
-        for (part, &value) in self.parts.iter().enumerate() {
-            let target = tile.runs_of(RESULT, part * tile.part_size, tile.part_size);
-            if places[value].address != target.address {
-                // SAFETY: the caller's promise.
-                unsafe { move_runs(target, places[value].runs(self.values[value].1), tile.len, tile.runs) };
-            }
+        if let [real, imaginary] = self.parts[..] {
+            let parts = [real, imaginary].map(|value| places[value].runs(self.values[value].1));
+            // SAFETY: the caller's promise.
+            return unsafe { move_pairs(tile.runs_of(RESULT, 0, 2 * tile.part_size), parts, tile.len, tile.runs) };
+        }
+        let (value, target) = (self.parts[0], tile.runs_of(RESULT, 0, tile.part_size));
+        if places[value].address != target.address {
+            // SAFETY: the caller's promise.
+            unsafe { move_runs(target, places[value].runs(self.values[value].1), tile.len, tile.runs) };
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Factorisations from `faer`, and Fourier transforms from `rustfft` and `realfft`.
 
+mod banded;
 mod factors;
 mod fourier;
 mod spectra;

@@ -1,9 +1,10 @@
 //! Eigenvalues and singular values. Each routine says whether it has filled its results.
 
+use super::banded;
 use super::workspace::{Entry, Item, Workspace};
 use crate::error::Result;
-use faer::linalg::evd::{self, ComputeEigenvectors};
-use faer::linalg::svd::{self, ComputeSvdVectors};
+use faer::linalg::evd::{self, ComputeEigenvectors, tridiag};
+use faer::linalg::svd::{self, ComputeSvdVectors, bidiag};
 use faer::reborrow::ReborrowMut;
 use faer::{MatMut, MatRef, c64};
 
@@ -22,10 +23,59 @@ pub(super) fn scale_of<T: Entry>(a: MatRef<T>, is_read: impl Fn(usize, usize) ->
     largest.is_finite().then(|| libm::ldexp(1.0, libm::frexp(largest).1.clamp(-1000, 1000)))
 }
 
+/// `None` for an element whose square would lose digits.
+fn squared<T: Entry>(element: T) -> Option<f64> {
+    (element.size() == 0.0 || element.size() > 1e-70).then(|| element.complex().norm_sqr())
+}
+
+/// In descending order, for a matrix that is no wider than it is high. `None` leaves it to `faer` alone.
+fn singular_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
+    let (rows, size) = a.shape();
+    let (left, right) = (space.zeros((1, size))?, space.zeros((1, size - 1))?);
+    let stack = space.stack(bidiag::bidiag_in_place_scratch::<T>(rows, size, space.threads, <_>::default()))?;
+    bidiag::bidiag_in_place(a.rb_mut(), left, right, space.threads, stack, <_>::default());
+    let (band, spare, values) = (space.numbers(size)?, space.numbers(size)?, space.numbers(size)?);
+    let mut find = || {
+        for (at, pair) in band.iter_mut().enumerate() {
+            *pair = [squared(a[(at, at)])?, if at + 1 < size { squared(a[(at, at + 1)])? } else { 0.0 }];
+        }
+        banded::singular_values(band, spare, values)?;
+        values.sort_by(|a, b| b.total_cmp(a));
+        Some(())
+    };
+    Ok(find().map(|()| &*values))
+}
+
+/// In ascending order, from the lower triangle. `None` leaves it to `faer` alone.
+fn hermitian_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
+    let size = a.nrows();
+    let stack = space.stack(tridiag::tridiag_in_place_scratch::<T>(size, space.threads, <_>::default()))?;
+    tridiag::tridiag_in_place(a.rb_mut(), space.zeros((1, size - 1))?, space.threads, stack, <_>::default());
+    let (values, beside) = (space.numbers(size)?, space.numbers(size)?);
+    let mut find = || {
+        for at in 0..size {
+            values[at] = a[(at, at)].complex().re;
+            beside[at] = if at + 1 < size { squared(a[(at + 1, at)])? } else { 0.0 };
+        }
+        banded::eigenvalues(values, beside)?;
+        values.sort_by(f64::total_cmp);
+        Some(())
+    };
+    Ok(find().map(|()| &*values))
+}
+
 pub(super) fn svd<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let Some(scale) = scale_of(a, |_, _| true) else { return Ok(false) };
     let ((rows, columns), least) = (a.shape(), a.nrows().min(a.ncols()));
     let scaled = space.matrix(a.shape(), |row, column| a[(row, column)].times(1.0 / scale))?;
+    // A long matrix is better reduced to a triangle first, which `faer` does.
+    if let ([only], true) = (results, rows.max(columns) <= 2 * least && least > 0) {
+        let tall = if rows < columns { scaled.as_ref().transpose() } else { scaled.as_ref() };
+        if let Some(values) = singular_values(space.copy(tall)?, space)? {
+            only.fill(|at, _| values[at] * scale);
+            return Ok(true);
+        }
+    }
     let (mut u, mut v, mut wanted) = (None, None, ComputeSvdVectors::No);
     if let [left, _, right] = results {
         (u, v) = (Some(space.zeros((rows, left.columns))?), Some(space.zeros((columns, right.rows))?));
@@ -54,6 +104,12 @@ pub(super) fn eigh<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) 
         std::cmp::Ordering::Equal => T::of(a[(row, row)].complex().re / scale),
         std::cmp::Ordering::Less => T::of(0.0),
     })?;
+    if let ([only], 1..) = (results, a.nrows())
+        && let Some(values) = hermitian_values(space.copy(scaled.as_ref())?, space)?
+    {
+        only.fill(|at, _| values[at] * scale);
+        return Ok(true);
+    }
     let mut values = space.zeros::<T>((a.nrows(), 1))?.col_mut(0);
     let mut vectors = results.get(1).map(|_| space.zeros(a.shape())).transpose()?;
     let needed = evd::self_adjoint_evd_scratch::<T>(a.nrows(), vectors_wanted(results), space.threads, <_>::default());

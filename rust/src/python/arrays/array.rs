@@ -315,6 +315,14 @@ impl Array {
         self.store.tensor.get().is_some_and(Tensor::is_pinned)
     }
 
+    /// Whether the target is part of a store that this reads. A plan that wrote it would have to copy all of that.
+    pub fn reads_around(&self, target: &Array) -> bool {
+        let reads = |buffer| self.store.tensor.get().is_some_and(|tensor| tensor.reads(&buffer));
+        !target.is_whole()
+            && (self.shares_store(target)
+                || matches!(target.hosted(), Some(Hosted::Ready(buffer)) if reads(buffer.clone())))
+    }
+
     /// Whether work on it that has nothing to fuse with is better done at once.
     pub fn is_middling(&self) -> bool {
         match self.count() {

@@ -44,6 +44,15 @@ pub fn array_from<'py>(data: &Object<'py>, dtype: Option<&Object<'py>>) -> Answe
     gathered(data, dtype)?.map(|array| new_array(data.py(), array)).transpose()
 }
 
+/// A read-only view in a larger shape.
+#[pyfunction]
+pub fn broadcast<'py>(values: &Object<'py>, shape: &Object<'py>) -> Answer<'py> {
+    let (array, sizes) = (or_decline!(own(values).filter(Array::is_hosted)), or_decline!(shape_of(shape)));
+    let mut view = or_decline!(array.broadcast_to(&sizes).filter(|_| sizes.len() >= array.rank()));
+    view.is_read_only = true;
+    new_array(values.py(), view).map(Some)
+}
+
 /// A copy, in its own dtype unless another is given.
 #[pyfunction]
 pub fn converted<'py>(values: &Object<'py>, dtype: Option<&Object<'py>>) -> Answer<'py> {

@@ -29,8 +29,8 @@ pub(super) fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     }
     add! {
         slots: set_array_classes set_operators;
-        functions: array_from converted filled counted reshaped permuted restrided layout_of is_small is_hosted
-            is_pinned joined multiplied factored;
+        functions: array_from converted filled counted reshaped permuted broadcast restrided layout_of is_small
+            is_hosted is_pinned joined multiplied factored;
         random: next_key uniforms sampled;
         rows: reduced scanned sorted searched nonzero;
         indexing: update_at;

@@ -371,6 +371,15 @@ unsafe extern "C" fn get_property(this: Pointer, number: *mut c_void) -> Pointer
     })
 }
 
+unsafe extern "C" fn get_transpose(this: Pointer, _: *mut c_void) -> Pointer {
+    unsafe {
+        object_slot([this], |[object]| {
+            functions::permuted(&object, object.py().None().bind(object.py()))?
+                .map_or_else(|| object.call_method0(intern!(object.py(), "transpose")), Ok)
+        })
+    }
+}
+
 /// Setting the shape is Python's work.
 unsafe extern "C" fn set_property(this: Pointer, value: Pointer, number: *mut c_void) -> c_int {
     slot(-1, |py| unsafe {
@@ -458,8 +467,9 @@ pub fn array_type(py: Python<'_>) -> PyResult<Bound<'_, PyType>> {
         doc: std::ptr::null(),
         closure: number as *mut c_void,
     };
+    let transpose = ffi::PyGetSetDef { name: c"T".as_ptr(), get: Some(get_transpose), ..<_>::default() };
     let properties =
-        Vec::from_iter(PROPERTIES.into_iter().enumerate().map(property).chain([ffi::PyGetSetDef::default()]));
+        Vec::from_iter(PROPERTIES.into_iter().enumerate().map(property).chain([transpose, <_>::default()]));
     let own = slots![
         ffi::Py_tp_new => new,
         ffi::Py_tp_dealloc => free,

@@ -214,6 +214,11 @@ impl Traced {
         // One operation on evaluated arrays has nothing to fuse with.
         let is_middling = || target.is_middling() && !arrays(operands).any(Array::is_pending);
         if is_for_a_plan(operands, &target.sizes) && !target.is_pinned() && !is_middling() {
+            if arrays(operands).any(|array| array.reads_around(target)) {
+                let value = Array::pending(or_decline!(self.node(py, operands, &target.sizes)?))?;
+                value.make_ready(py)?;
+                return write(py, target, Operand::Array(value));
+            }
             return write_node(py, target, || self.node(py, operands, &target.sizes), None);
         }
         let in_place = || self.run(&target.try_write()?.elements, operands, true);

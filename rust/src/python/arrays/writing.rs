@@ -71,7 +71,7 @@ pub fn write(py: Python, target: &Array, value: Operand) -> PyResult<Option<()>>
     }
     let spread = or_decline!(source.broadcast_to(&target.sizes));
     require!((target.dtype.is_complex() || !source.dtype.is_complex()) && source.is_hosted());
-    if is_large(SMALL) && source.is_pending() && !source.is_pinned() {
+    if is_large(SMALL) && source.is_pending() && !source.is_pinned() && !source.reads_around(target) {
         return write_node(py, target, || spread.node(py).map(Some), Some(&source));
     }
     source.make_ready(py)?;
