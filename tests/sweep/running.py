@@ -28,7 +28,8 @@ FACTORISATIONS = words(
 )
 # Each of these cases is several operations, with a rounding after each.
 CHAINS = words(
-    "operators usum uprod cholesky solve inverse eigh eig qr svd cast bitcast logspace lstsq polyfit cond roots unwrap trapezoid"
+    "operators usum uprod cholesky solve inverse eigh eig qr svd cast bitcast logspace lstsq "
+    "polyfit cond roots unwrap trapezoid"
 )
 
 HALVES = words("float16 bfloat16")

@@ -87,7 +87,7 @@ def _bessel(x: Tensor) -> Tensor:
         small = 1 + small * (near * near) * (0.25 / (k * k))
     for k in range(24, 0, -1):
         large = 1 + large / far * ((2 * k - 1) ** 2 / (8 * k))
-    return (size < 20).where(small, far.exp() * large / (2 * math.pi * far).sqrt())
+    return (size < 20).where(small, far.exp() * (large / far.sqrt()) / math.sqrt(math.tau))
 
 
 def _documented(function: Callable[[Any], Any], name: str, text: str) -> Callable[[ArrayLike], Any]:

@@ -20,6 +20,7 @@ from .planning import planned
 from .reductions import mean
 from .searching import count_below, sort, where
 from .ufuncs import Elementwise, common_dtype
+from .views import reshape
 
 
 @planned(3)
