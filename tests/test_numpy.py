@@ -30,6 +30,12 @@ DATA = {
 }
 
 EXPRESSIONS = """
+np.linspace(start=0, stop=1, num=3), np.arange(start=1, stop=4), np.arange(stop=2), np.sum(a=a), np.repeat(a=v, repeats=2)
+np.ndarray((2, 3), np.int32).dtype, np.ndarray(shape=2).shape, np.zeros_like(a, order="C"), a.astype("f4", order="C")
+np.add.accumulate(i, dtype=float), np.nansum(n, 0, float), np.linalg.pinv(a @ a.T, hermitian=True), a.conj() is a
+[np.quantile(i, [0, 0.05, 0.1, 0.25, 0.62, 1], method=how) for how in ("inverted_cdf", "averaged_inverted_cdf", "hazen")]
+[np.nanquantile(a, [0, 0.3, 0.5, 1], 1, method=how) for how in ("closest_observation", "interpolated_inverted_cdf")]
+[np.percentile(a, [1, 40, 99], method=how) for how in ("weibull", "median_unbiased", "normal_unbiased")]
 a.sum(0), a.mean(), a.std(1, ddof=1), a.var(), a.max(1), a.min(), a.prod(), a.argmax(), a.argmin(0), i.mean(), i.sum()
 a.cumsum(), i[:5].cumprod(), (a > 0).all(0), (a > 0).any(), a.argsort(0), a.clip(0, 1), a.round(2), (i * 7).round(-1)
 a.T, c.transpose(1, 0, 2), c.mT, c.swapaxes(0, 2), a.ravel(), a.flatten("F"), a.reshape(2, -1, order="F"), a.astype(int)
@@ -213,7 +219,7 @@ def test_views_copies_and_scalars_take_writes_as_in_numpy():
         (lambda x: rnp.sin(x, out=np.zeros(3)), "out"),
         (lambda x: rnp.pad(x, 1, "mode"), "mode"),
         (lambda x: rnp.histogram(x, "stone"), "stone"),
-        (lambda x: rnp.quantile(x, 0.5, method="hazen"), "method"),
+        (lambda x: rnp.quantile(x, 0.5, method="mode"), "method"),
         (lambda x: rnp.unique(x, axis=1), "axis"),
         (lambda x: rnp.sin.reduce(x), "sin.reduce"),
         (lambda x: x.sum(1), "axis 1"),
@@ -329,3 +335,22 @@ def test_scikit_learns_pca():
         [sys.executable, "-c", PCA], env={**os.environ, "SCIPY_ARRAY_API": "1"}, capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
+
+
+def _hard_matrices(size):
+    rng, steps = np.random.default_rng(size), np.arange(size)
+    dense, turn = rng.normal(size=(size, size)), np.linalg.qr(rng.normal(size=(size, size)))[0]
+    beside = np.eye(size, k=1) + np.eye(size, k=-1)
+    yield from (dense, dense + 1j * dense.T[::-1], np.zeros((size, size)), np.ones((size, size)), turn, beside)
+    yield from (dense[:, :2] @ dense[:2][: min(size, 2)], 1 / (1 + steps + steps[:, None]), np.eye(size, k=1))
+    yield from (np.diag(abs(steps - size // 2)) + beside, np.eye(size) + 1e-9 * dense, dense * 0.01**steps)
+    yield from (dense * (rng.random((size, size)) < 0.05), np.diag(10.0 ** -(3 * steps)), turn * (steps % 3) @ turn.T)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 21, 60, 101])
+def test_values_alone_match_lapacks_on_hard_matrices(size):
+    for matrix in _hard_matrices(size):
+        hermitian, wide = matrix + matrix.T.conj(), matrix[: (2 * size + 2) // 3]
+        for name, given in [("svdvals", matrix), ("svdvals", wide), ("eigvalsh", hermitian)]:
+            ours, theirs = (np.asarray(getattr(xp.linalg, name)(given)) for xp in (rnp, np))
+            np.testing.assert_allclose(ours, theirs, 0, 2e-14 * abs(theirs).max(), equal_nan=False)

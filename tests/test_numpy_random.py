@@ -112,3 +112,15 @@ def test_bad_parameters_are_named():
     ]:
         with pytest.raises(ValueError, match=named):
             call()
+
+
+def test_a_bit_generator_gives_its_seed_and_strings_can_be_chosen():
+    made, seeded = rnp.random.Generator(rnp.random.PCG64(5)), rnp.random.default_rng(5)
+    assert made.choice(["a", "b", "c"], 20).tolist() == ["abc"[at] for at in seeded.choice(3, 20)]
+
+
+@pytest.mark.parametrize(("low", "high", "dtype"), [(0, 7, "int64"), (-9, 2**63, "int64"), (0, 2**64, "uint64")])
+def test_one_integer_is_that_of_an_array_of_one(low, high, dtype):
+    first, second = rnp.random.default_rng(1), rnp.random.default_rng(1)
+    for _ in range(20):
+        assert first.integers(low, high, dtype=dtype) == second.integers(low, high, 1, dtype)[0]

@@ -65,7 +65,10 @@ class ndarray(_native.Array):
 
     __slots__ = ("__weakref__",)
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Any = None, dtype: Any = None, *, shape: Any = None, order: str = "C") -> None:
+        """Wraps a tensor. Given a shape instead, it is `empty`, as NumPy's class is."""
+        if not isinstance(tensor, Tensor):
+            tensor = PACKAGE.empty(shape if tensor is None else tensor, dtype, order).tensor
         self.tensor = tensor
 
     def __class_getitem__(cls, item: Any) -> Any:
@@ -162,9 +165,9 @@ class ndarray(_native.Array):
         elif not self.flags.writeable:
             raise ValueError("a read-only array cannot be made writable: copy it")
 
-    def conj(self) -> Any:
+    def conj(self, *arguments: Any, **keywords: Any) -> Any:
         """As in NumPy, a real array gives itself."""
-        return PACKAGE.conj(self) if self.dtype.kind == "c" else self
+        return PACKAGE.conj(self, *arguments, **keywords) if self.dtype.kind == "c" or arguments or keywords else self
 
     conjugate = conj
 

@@ -33,7 +33,7 @@ def _at_once(a: ArrayLike, dtype: Any, copy: bool | None) -> ndarray | None:
 
 
 def asarray(
-    a: ArrayLike, /, dtype: Any = None, order: str | None = None, *, device: Device = None, copy: bool | None = None
+    a: ArrayLike, dtype: Any = None, order: str | None = None, *, device: Device = None, copy: bool | None = None
 ) -> ndarray:
     """`a` itself if it is one of these arrays with this dtype and device. A tensor is wrapped, and shares its writes.
     NumPy's data is copied unless `copy` is false, which shares it as `from_dlpack` does.
@@ -66,9 +66,7 @@ def asarray(
 asanyarray = asarray
 
 
-def ascontiguousarray(
-    a: ArrayLike, /, dtype: Any = None, *, device: Device = None, copy: bool | None = None
-) -> ndarray:
+def ascontiguousarray(a: ArrayLike, dtype: Any = None, *, device: Device = None, copy: bool | None = None) -> ndarray:
     """`asarray`, in row-major order."""
     x = asarray(a, dtype, device=device, copy=copy)
     return x if x.flags.c_contiguous or copy is False else x.copy()
@@ -99,6 +97,7 @@ def array(
     *,
     copy: bool | None = True,
     order: str = "K",
+    subok: bool = False,
     ndmin: int = 0,
     device: Device = None,
 ) -> ndarray:
@@ -174,9 +173,17 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Device = No
 
 
 def full_like(
-    a: ArrayLike, /, fill_value: ArrayLike, dtype: Any = None, *, shape: Any = None, device: Device = None
+    a: ArrayLike,
+    fill_value: ArrayLike,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Device = None,
 ) -> ndarray:
     """`full`, with another array's shape, dtype and device by default."""
+    if order != "K":
+        _check_order(order)
     x = array_of(a)
     shape, dtype = x.shape if shape is None else shape, checked(x.dtype if dtype is None else dtype)
     if device is None and _native.is_hosted(x) and (done := _native.filled(shape, dtype, fill_value)) is not None:
@@ -184,14 +191,18 @@ def full_like(
     return full(shape, fill_value, dtype, device=device or device_of([x]))
 
 
-def zeros_like(a: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Device = None) -> ndarray:
+def zeros_like(
+    a: ArrayLike, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Device = None
+) -> ndarray:
     """`full_like`, with zeros."""
-    return full_like(a, 0, dtype, shape=shape, device=device)
+    return full_like(a, 0, dtype, order, shape=shape, device=device)
 
 
-def ones_like(a: ArrayLike, /, dtype: Any = None, *, shape: Any = None, device: Device = None) -> ndarray:
+def ones_like(
+    a: ArrayLike, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Device = None
+) -> ndarray:
     """`full_like`, with ones."""
-    return full_like(a, 1, dtype, shape=shape, device=device)
+    return full_like(a, 1, dtype, order, shape=shape, device=device)
 
 
 # Zeros cost nothing until they are read.
@@ -224,7 +235,7 @@ def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> ndarray | No
     )
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Device = None) -> ndarray:
+def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Device = None) -> ndarray:
     """From `start` up to, and without, `stop`.
 
     >>> arange(1, 2, 0.25)
@@ -246,7 +257,6 @@ def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None,
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,
-    /,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -315,13 +325,13 @@ def _as_matrix(m: ArrayLike) -> Tensor:
 
 
 @planned(1)
-def tril(m: ArrayLike, /, k: int = 0) -> ndarray:
+def tril(m: ArrayLike, k: int = 0) -> ndarray:
     """With zeros above the diagonal `k`."""
     return ndarray(_as_matrix(m).tril(k))
 
 
 @planned(1)
-def triu(m: ArrayLike, /, k: int = 0) -> ndarray:
+def triu(m: ArrayLike, k: int = 0) -> ndarray:
     """With zeros below the diagonal `k`."""
     return ndarray(_as_matrix(m).triu(k))
 

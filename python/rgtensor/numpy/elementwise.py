@@ -202,13 +202,13 @@ def _read_only(part: Any) -> Any:
     return part
 
 
-def real(val: ArrayLike, /) -> Any:
+def real(val: ArrayLike) -> Any:
     """The real part. That of a complex array is read-only."""
     x = val if isinstance(val, np.generic) else array_of(val)
     return _read_only(_real(x)) if x.dtype.kind == "c" else x
 
 
-def imag(val: ArrayLike, /) -> Any:
+def imag(val: ArrayLike) -> Any:
     """The imaginary part, which is read-only."""
     x = array_of(val)
     return _read_only(_imag(x) if x.dtype.kind == "c" else result(as_tensor(x).imag.clone(x.device)))
@@ -235,7 +235,7 @@ def _rounder(decimals: int) -> Elementwise:
     return Elementwise(1, operation, _alike)
 
 
-def round(a: ArrayLike, /, decimals: int = 0, out: ndarray | None = None) -> ndarray:
+def round(a: ArrayLike, decimals: int = 0, out: ndarray | None = None) -> ndarray:
     """To the nearest multiple of `10 ** -decimals`, with ties to even."""
     return delivered(_rounder(operator.index(decimals))(a), out)
 
@@ -243,7 +243,7 @@ def round(a: ArrayLike, /, decimals: int = 0, out: ndarray | None = None) -> nda
 around = round
 
 
-def clip(a: ArrayLike, /, min: Any = None, max: Any = None, out: ndarray | None = None, **older: Any) -> ndarray:
+def clip(a: ArrayLike, min: Any = None, max: Any = None, out: ndarray | None = None, **older: Any) -> ndarray:
     """Limits each element to a range. The bounds may also be named `a_min` and `a_max`."""
     if older:
         if unknown := older.keys() - {"a_min", "a_max"}:

@@ -99,32 +99,32 @@ def _to_real(a: ArrayLike, n: int | None, axis: int, norm: Norm, inverse: bool) 
     return _finished(signal, size, axis, norm, inverse)
 
 
-def fft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """The transform along an axis, which is first cut or padded to `n` points."""
     return _transform(a, n, axis, norm, False)
 
 
-def ifft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def ifft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """The inverse of `fft`."""
     return _transform(a, n, axis, norm, True)
 
 
-def rfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def rfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """`fft` of real numbers, without the negative frequencies."""
     return _of_real(a, n, axis, norm, False)
 
 
-def irfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def irfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """The inverse of `rfft`, with `n` points."""
     return _to_real(a, n, axis, norm, True)
 
 
-def hfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def hfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """`fft` of a Hermitian signal, given its first half."""
     return _to_real(a, n, axis, norm, False)
 
 
-def ihfft(a: ArrayLike, /, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
+def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None) -> ndarray:
     """The inverse of `hfft`."""
     return _of_real(a, n, axis, norm, True)
 
@@ -143,26 +143,26 @@ def _in_turn(x: ndarray, passes: list[tuple[int | None, int]], norm: Norm, inver
     return x
 
 
-def fftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
+def fftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
     """`fft` along several axes, or along all."""
     x = array_of(a)
     return _in_turn(x, _passes(x, s, axes)[::-1], norm, False)
 
 
-def ifftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
+def ifftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
     """The inverse of `fftn`."""
     x = array_of(a)
     return _in_turn(x, _passes(x, s, axes)[::-1], norm, True)
 
 
-def rfftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
+def rfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
     """`rfft` along the last of the axes, and `fft` along the others."""
     x = array_of(a)
     *others, last = _passes(x, s, axes)
     return _in_turn(_of_real(x, *last, norm, False), others[::-1], norm, False)
 
 
-def irfftn(a: ArrayLike, /, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
+def irfftn(a: ArrayLike, s: Sizes = None, axes: Sizes = None, norm: Norm = None) -> ndarray:
     """The inverse of `rfftn`."""
     x = array_of(a)
     *others, last = _passes(x, s, axes)
@@ -186,13 +186,13 @@ def _frequencies(counts: ndarray, n: int, d: float, dtype: Any) -> ndarray:
     return astype(counts, dtype) * float(1 / (n * d))
 
 
-def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ndarray:
+def fftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ndarray:
     """The frequency of each result of `fft`, for samples `d` apart."""
     index = arange(n, device=device)
     return _frequencies(where(2 * index < n, index, index - n), n, d, dtype)
 
 
-def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ndarray:
+def rfftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: str | None = None) -> ndarray:
     """The frequency of each result of `rfft`, for samples `d` apart."""
     return _frequencies(arange(n // 2 + 1, device=device), n, d, dtype)
 
@@ -202,11 +202,11 @@ def _shifted(x: ndarray, axes: Any, direction: int) -> ndarray:
     return roll(x, [direction * (x.shape[axis] // 2) for axis in found], found)
 
 
-def fftshift(x: ArrayLike, /, axes: Any = None) -> ndarray:
+def fftshift(x: ArrayLike, axes: Any = None) -> ndarray:
     """With the zero frequency in the middle."""
     return _shifted(array_of(x), axes, 1)
 
 
-def ifftshift(x: ArrayLike, /, axes: Any = None) -> ndarray:
+def ifftshift(x: ArrayLike, axes: Any = None) -> ndarray:
     """The inverse of `fftshift`."""
     return _shifted(array_of(x), axes, -1)

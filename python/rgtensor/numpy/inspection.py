@@ -17,7 +17,15 @@ def _dtype_or_itself(x: Any) -> Any:
 
 
 def astype(
-    x: ArrayLike, /, dtype: Any, *, casting: Any = "unsafe", copy: bool = True, device: str | None = None
+    x: ArrayLike,
+    /,
+    dtype: Any,
+    *,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    device: str | None = None,
 ) -> ndarray:
     """The elements converted. Floats are truncated to become integers, and complex numbers keep their real part."""
     wanted = checked(dtype)
@@ -41,12 +49,12 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     return np.result_type(*map(_dtype_or_itself, arrays_and_dtypes))
 
 
-def can_cast(from_: Any, to: Any, /, casting: Any = "safe") -> bool:
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
     """Whether one dtype's values fit in another."""
     return np.can_cast(_dtype_or_itself(from_), to, casting)
 
 
-def finfo(dtype: Any, /) -> Any:
+def finfo(dtype: Any) -> Any:
     """The limits of a floating-point dtype, or of an array's."""
     return np.finfo(_dtype_or_itself(dtype))
 

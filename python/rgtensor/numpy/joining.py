@@ -42,7 +42,7 @@ def concatenate(arrays: Any, /, axis: int | None = 0, out: ndarray | None = None
 concat = concatenate
 
 
-def stack(arrays: Any, /, axis: int = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
+def stack(arrays: Any, axis: int = 0, out: ndarray | None = None, *, dtype: Any = None) -> ndarray:
     """Joined along a new axis."""
     pieces = list(arrays)
     if dtype is not None or (made := _native.joined(pieces, axis, True)) is None:
@@ -99,7 +99,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> ndarra
     return concatenate([arr, values], axis)
 
 
-def roll(a: ArrayLike, /, shift: Any, axis: Any = None) -> ndarray:
+def roll(a: ArrayLike, shift: Any, axis: Any = None) -> ndarray:
     """Shifted, with what leaves at one end entering at the other."""
     x = array_of(a)
     if axis is None:
@@ -127,7 +127,7 @@ def tile(A: ArrayLike, reps: Any) -> ndarray:
     return reshape(spread.copy(), [count * size for count, size in pairs])
 
 
-def repeat(a: ArrayLike, repeats: Any, /, axis: int | None = None) -> ndarray:
+def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     """Each element repeated, in the flattened array unless an axis is given. An array of counts is computed at once."""
     x = array_of(a) if axis is not None else reshape(a, -1)
     x = x if x.ndim else reshape(x, 1)

@@ -133,7 +133,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
     return _require("cholesky: the matrix is not positive definite", factor, lambda: False)
 
 
-def solve(a: ArrayLike, b: ArrayLike, /) -> ndarray:
+def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     """The `x` with `a @ x == b`, where `b` is one vector or is matrices."""
     a, b = arrays_of(a, b)
     if found := _at_once("solve", a, b[:, None] if b.ndim == 1 else b):
@@ -144,7 +144,7 @@ def solve(a: ArrayLike, b: ArrayLike, /) -> ndarray:
     )
 
 
-def inv(a: ArrayLike, /) -> ndarray:
+def inv(a: ArrayLike) -> ndarray:
     """The inverse."""
     if found := _at_once("inverse", a):
         return found[0]
@@ -152,21 +152,21 @@ def inv(a: ArrayLike, /) -> ndarray:
     return _require("inv: singular matrix", x.inverse(), lambda: x.slogdet()[1].ne(-math.inf).all())
 
 
-def det(a: ArrayLike, /) -> ndarray:
+def det(a: ArrayLike) -> ndarray:
     """The determinant."""
     if found := _at_once("determinant", a):
         return found[0]
     return result(_matrices("det", a).det())
 
 
-def slogdet(a: ArrayLike, /) -> SlogdetResult:
+def slogdet(a: ArrayLike) -> SlogdetResult:
     """The determinant's sign, and the logarithm of its size."""
     if found := _at_once("determinant", a):
         return SlogdetResult(*found[1:])
     return SlogdetResult(*map(result, _matrices("slogdet", a).slogdet()))
 
 
-def eigh(a: ArrayLike, /, UPLO: str = "L") -> EigResult:
+def eigh(a: ArrayLike, UPLO: str = "L") -> EigResult:
     """A Hermitian matrix's eigenvalues in rising order, and a column for each one's vector."""
     one_of("eigh: UPLO", UPLO, ("L", "U"))
     if UPLO == "L" and (found := _at_once("eigh", a)):
@@ -175,7 +175,7 @@ def eigh(a: ArrayLike, /, UPLO: str = "L") -> EigResult:
     return EigResult(*map(ndarray, (x if UPLO == "L" else adjoint(x)).eigh()))
 
 
-def eigvalsh(a: ArrayLike, /, UPLO: str = "L") -> ndarray:
+def eigvalsh(a: ArrayLike, UPLO: str = "L") -> ndarray:
     """The eigenvalues of `eigh`."""
     one_of("eigvalsh: UPLO", UPLO, ("L", "U"))
     if UPLO == "L" and (found := _at_once("eigh_values", a)):
@@ -184,14 +184,14 @@ def eigvalsh(a: ArrayLike, /, UPLO: str = "L") -> ndarray:
     return ndarray(_values(hermitian.eigenvalues, x if UPLO == "L" else adjoint(x)))
 
 
-def eig(a: ArrayLike, /) -> EigResult:
+def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues, in no order, and a column for each one's vector. Both are always complex."""
     if found := _at_once("eig", a):
         return EigResult(*found)
     return EigResult(*map(ndarray, _matrices("eig", a).eig()))
 
 
-def eigvals(a: ArrayLike, /) -> ndarray:
+def eigvals(a: ArrayLike) -> ndarray:
     """The eigenvalues of `eig`."""
     if found := _at_once("eig_values", a):
         return found[0]
@@ -201,7 +201,7 @@ def eigvals(a: ArrayLike, /) -> ndarray:
     return eig(a).eigenvalues
 
 
-def qr(a: ArrayLike, /, mode: str = "reduced") -> Any:
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """A unitary and an upper triangular factor, or for the mode "r" just the second."""
     one_of("qr: mode", mode, ("reduced", "complete", "r"))
     if mode == "r":
@@ -215,7 +215,7 @@ def qr(a: ArrayLike, /, mode: str = "reduced") -> Any:
     return factors.R if mode == "r" else factors
 
 
-def svd(a: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """The singular value decomposition, or just its values."""
     if not compute_uv:
         return svdvals(a)
@@ -236,7 +236,7 @@ def _is_significant(x: Tensor, values: Tensor, rtol: Any) -> Tensor:
     return is_significant
 
 
-def matrix_rank(A: ArrayLike, /, tol: Any = None, *, rtol: Any = None) -> ndarray:
+def matrix_rank(A: ArrayLike, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> ndarray:
     """How many singular values are above `tol`, or above `rtol` times the greatest. A matrix that is not finite
     raises `LinAlgError`, or under jit gives -1."""
     if tol is not None and rtol is not None:
@@ -248,7 +248,7 @@ def matrix_rank(A: ArrayLike, /, tol: Any = None, *, rtol: Any = None) -> ndarra
 
 
 @planned(1)
-def pinv(a: ArrayLike, /, rcond: Any = None, *, rtol: Any = None) -> ndarray:
+def pinv(a: ArrayLike, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> ndarray:
     """The pseudo-inverse, without the singular values below `rtol`, or `rcond`, times the greatest."""
     if rcond is not None and rtol is not None:
         raise ValueError("pinv: give rcond or rtol, not both")
@@ -301,7 +301,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarr
     return ndarray(solution), ndarray(residuals if has_residuals else residuals[:0]), rank.astype(np.int32), svdvals(x)
 
 
-def matrix_power(a: ArrayLike, n: int, /) -> ndarray:
+def matrix_power(a: ArrayLike, n: int) -> ndarray:
     """The matrix multiplied by itself, or its inverse if `n` is negative."""
     if (base := array_of(a)).ndim < 2 or base.shape[-1] != base.shape[-2]:
         raise LinAlgError(f"matrix_power: the shape {base.shape} is not that of a square matrix")

@@ -33,7 +33,7 @@ def in_mode(indices: ArrayLike, size: int, mode: str) -> Any:
 
 
 def take(
-    a: ArrayLike, indices: ArrayLike, /, axis: int | None = None, out: ndarray | None = None, mode: str = "raise"
+    a: ArrayLike, indices: ArrayLike, axis: int | None = None, out: ndarray | None = None, mode: str = "raise"
 ) -> Any:
     """The elements at these indices of an axis, or of the flattened array."""
     x, axis = _along(a, axis)
@@ -51,7 +51,7 @@ def _along_index(name: str, x: ndarray, indices: ArrayLike, axis: int) -> tuple[
     )
 
 
-def take_along_axis(arr: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Any:
+def take_along_axis(arr: ArrayLike, indices: ArrayLike, axis: int | None = -1) -> Any:
     """The elements at these indices of one axis. The other axes broadcast."""
     x, axis = _along(arr, axis)
     return x[_along_index("take_along_axis", x, indices, axis)]
@@ -109,7 +109,7 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> Any:
     return ravel(arr)[flatnonzero(condition)]
 
 
-def choose(a: ArrayLike, choices: Sequence[ArrayLike], mode: str = "raise") -> Any:
+def choose(a: ArrayLike, choices: Sequence[ArrayLike], *, mode: str = "raise") -> Any:
     """For each element, that of the choice whose number it is."""
     index = array_of(in_mode(a, len(choices), mode))
     if ((index < 0) | (index >= len(choices))).any():

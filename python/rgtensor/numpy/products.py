@@ -46,7 +46,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Any:
 
 
 @planned(2)
-def tensordot(a: ArrayLike, b: ArrayLike, /, axes: Any = 2) -> ndarray:
+def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
     """Sums over pairs of axes: those listed, or the last so many of `a` with the first of `b`."""
     x, y = _factors(a, b)
     first, second = axes if np.iterable(axes) else (range(x.ndim - axes, x.ndim), range(axes))
@@ -102,7 +102,7 @@ def vdot(a: ArrayLike, b: ArrayLike, /) -> ndarray:
 
 
 @planned(2)
-def cross(a: ArrayLike, b: ArrayLike, /, *, axis: int = -1) -> ndarray:
+def cross(a: ArrayLike, b: ArrayLike, *, axis: int = -1) -> ndarray:
     """The cross products of vectors of three elements. For those of two, it is the one part that is not zero."""
     x, y = (x._move_axis(axis_of(x, axis), x.ndim - 1) for x in _factors(a, b))
     if x.shape[-1] == y.shape[-1] == 2:

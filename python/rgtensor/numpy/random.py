@@ -45,8 +45,9 @@ def __getattr__(name: str) -> Any:
     """NumPy's module takes a while to import."""
     if name in legacy_random.FUNCTIONS:
         return globals().setdefault(name, legacy_random.wrapped(np.random, name))
-    if name == "SeedSequence":
-        return np.random.SeedSequence
+    # A generator takes only the seed from one of these.
+    if name in ("SeedSequence", "BitGenerator", "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"):
+        return getattr(np.random, name)
     raise AttributeError(f"rgtensor.numpy.random has no {name}")
 
 
@@ -79,6 +80,7 @@ class Generator:
     """A stream of random arrays on one device. Its state is an array, so a jitted function that uses it draws anew."""
 
     def __init__(self, seed: Any = None, *, device: str = "CPU") -> None:
+        seed = seed.seed_seq if isinstance(seed, np.random.BitGenerator) else seed
         self._sequence = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
         self._number = int(self._sequence.generate_state(1, np.uint64)[0])
         self._seed = Tensor(np.uint64(self._number), device)
@@ -400,7 +402,9 @@ class Generator:
         axis: int = 0,
         shuffle: bool = True,
     ) -> Any:
-        """A sample of an array, or of `arange(a)`, with the chances `p` or equal ones."""
+        """A sample of an array, or of `arange(a)`, with the chances `p` or equal ones. Strings stay NumPy's."""
+        if isinstance(a, list | tuple | np.ndarray) and (labels := np.asarray(a)).dtype.kind in "OSUMm":
+            return labels.take(np.asarray(self.choice(labels.shape[axis], size, replace, p)), axis)
         (items, axis), shape = self._population(a, axis), _shape(size)
         available, count = items.shape[axis], math.prod(shape)
         if count > (available if not replace or not available else count):

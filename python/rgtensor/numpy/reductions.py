@@ -46,7 +46,6 @@ def _masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
 
 def sum(
     a: ArrayLike,
-    /,
     axis: Any = None,
     dtype: Any = None,
     out: Out = None,
@@ -64,7 +63,6 @@ def sum(
 
 def prod(
     a: ArrayLike,
-    /,
     axis: Any = None,
     dtype: Any = None,
     out: Out = None,
@@ -93,7 +91,7 @@ def _extreme(name: str, x: Tensor, axis: Any, keepdims: bool, initial: Any, wher
 
 
 def max(
-    a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: ArrayLike, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> ndarray:
     """The greatest element, or NaN if there is one."""
     if (done := _at_once("max", a, axis, keepdims, out, where, initial)) is not None:
@@ -102,7 +100,7 @@ def max(
 
 
 def min(
-    a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: ArrayLike, axis: Any = None, out: Out = None, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> ndarray:
     """The least element, or NaN if there is one."""
     if (done := _at_once("min", a, axis, keepdims, out, where, initial)) is not None:
@@ -119,7 +117,7 @@ def ptp(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     return max(x, axis, keepdims=keepdims) - min(x, axis, keepdims=keepdims)
 
 
-def all(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
+def all(a: ArrayLike, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
     """Whether no element is zero."""
     if (done := _at_once("all", a, axis, keepdims, out, where)) is not None:
         return done
@@ -127,7 +125,7 @@ def all(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = Fal
     return result(_masked(x, where, True).all(axes_of(x, axis), keepdims), out)
 
 
-def any(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
+def any(a: ArrayLike, axis: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True) -> ndarray:
     """Whether some element is not zero."""
     if (done := _at_once("any", a, axis, keepdims, out, where)) is not None:
         return done
@@ -135,7 +133,7 @@ def any(a: ArrayLike, /, axis: Any = None, out: Out = None, keepdims: bool = Fal
     return result(_masked(x, where, False).any(axes_of(x, axis), keepdims), out)
 
 
-def count_nonzero(a: ArrayLike, /, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+def count_nonzero(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
     """How many elements are not zero."""
     return sum(array_of(a).astype(bool, copy=False), axis, keepdims=keepdims)
 
@@ -144,7 +142,7 @@ def _searched_axis(x: Tensor, axis: int | None) -> int | None:
     return None if axis is None else next(iter(axes_of(x, operator.index(axis))), None)
 
 
-def argmax(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
+def argmax(a: ArrayLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
     """Where the first greatest element is."""
     if (done := _at_once("argmax", a, axis, keepdims, out)) is not None:
         return done
@@ -152,7 +150,7 @@ def argmax(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdim
     return positions(x.argmax(_searched_axis(x, axis), keepdims), out)
 
 
-def argmin(a: ArrayLike, /, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
+def argmin(a: ArrayLike, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> ndarray:
     """Where the first least element is."""
     if (done := _at_once("argmin", a, axis, keepdims, out)) is not None:
         return done
@@ -172,7 +170,7 @@ def _mean(x: Tensor, axes: tuple[int, ...], keepdims: bool, where: Any) -> Tenso
 
 
 def mean(
-    a: ArrayLike, /, axis: Any = None, dtype: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True
+    a: ArrayLike, axis: Any = None, dtype: Any = None, out: Out = None, keepdims: bool = False, *, where: Any = True
 ) -> ndarray:
     """The mean. That of integers is a float64."""
     if _is_plain(a := array_of(a), dtype, where):
@@ -205,7 +203,6 @@ def _variance(x: Tensor, axis: Any, ddof: Any, keepdims: bool, where: Any, corre
 
 def var(
     a: ArrayLike,
-    /,
     axis: Any = None,
     dtype: Any = None,
     out: Out = None,
@@ -224,7 +221,6 @@ def var(
 
 def std(
     a: ArrayLike,
-    /,
     axis: Any = None,
     dtype: Any = None,
     out: Out = None,
@@ -242,9 +238,11 @@ def std(
 
 
 def _without_nan(reduction: Any) -> Any:
-    def function(a: ArrayLike, /, axis: Any = None, **keywords: Any) -> Any:
+    def function(a: ArrayLike, axis: Any = None, *others: Any, **keywords: Any) -> Any:
         x = as_tensor(a)
-        return reduction(x, axis, where=~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device), **keywords)
+        return reduction(
+            x, axis, *others, where=~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device), **keywords
+        )
 
     function.__name__, function.__doc__ = f"nan{reduction.__name__}", f"`{reduction.__name__}`, leaving NaN out."
     return planned(1)(function)
@@ -341,7 +339,7 @@ def cumulative_prod(
     return _cumulative(cumprod, 1, as_tensor(x), axis, dtype, include_initial)
 
 
-def diff(a: ArrayLike, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> ndarray:
+def diff(a: ArrayLike, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> ndarray:
     """The differences of neighbours, taken `n` times."""
     if n < 0:
         raise ValueError(f"diff: the order {n} is negative")

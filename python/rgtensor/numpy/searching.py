@@ -48,7 +48,6 @@ def _order(x: Tensor, axis: int, descending: bool = False) -> Tensor:
 
 def argsort(
     a: ArrayLike,
-    /,
     axis: int | None = -1,
     kind: str | None = None,
     *,
@@ -64,7 +63,6 @@ def argsort(
 
 def sort(
     a: ArrayLike,
-    /,
     axis: int | None = -1,
     kind: str | None = None,
     *,
@@ -137,7 +135,7 @@ def count_below(ordered: Tensor, values: Tensor, inclusive: bool) -> Tensor:
     return values._bisected(len(ordered), is_before)
 
 
-def searchsorted(a: ArrayLike, v: ArrayLike, /, side: str = "left", sorter: ArrayLike = None) -> ndarray:
+def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> ndarray:
     """Where each value would go in a sorted vector, before its equals or after them."""
     one_of("searchsorted: side", side, ("left", "right"))
     if sorter is None and (done := _native.searched(a, v, side == "right")) is not None:
@@ -156,7 +154,7 @@ def argwhere(a: ArrayLike) -> ndarray:
     return positions(as_tensor(a).nonzero())
 
 
-def nonzero(a: ArrayLike, /) -> tuple[ndarray, ...]:
+def nonzero(a: ArrayLike) -> tuple[ndarray, ...]:
     """For each axis, the indices of the elements that are not zero."""
     if (done := _native.nonzero(a)) is not None:
         return done

@@ -71,27 +71,27 @@ def unique(
     return tuple(parts) if len(parts) > 1 else parts[0]
 
 
-def unique_all(x: ArrayLike, /) -> UniqueAllResult:
+def unique_all(x: ArrayLike) -> UniqueAllResult:
     """The distinct values in order, where each first is, which of them each element is, and their counts."""
     return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
 
 
-def unique_counts(x: ArrayLike, /) -> UniqueCountsResult:
+def unique_counts(x: ArrayLike) -> UniqueCountsResult:
     """Those parts of `unique_all`."""
     return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
 
 
-def unique_inverse(x: ArrayLike, /) -> UniqueInverseResult:
+def unique_inverse(x: ArrayLike) -> UniqueInverseResult:
     """Those parts of `unique_all`."""
     return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
 
 
-def unique_values(x: ArrayLike, /) -> Any:
+def unique_values(x: ArrayLike) -> Any:
     """The distinct values in order. Each NaN is distinct."""
     return unique(x, equal_nan=False)
 
 
-def isin(element: ArrayLike, test_elements: ArrayLike, /, assume_unique: bool = False, invert: bool = False) -> Any:
+def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Any:
     """Whether each element is one of the others."""
     values, known = arrays_of(element, test_elements)
     known = ravel(known)

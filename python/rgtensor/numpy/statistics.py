@@ -13,7 +13,7 @@ from ..operations.arguments import one_of
 from ..tensor import Tensor
 from .arrays import ArrayLike, ndarray
 from .creation import arange, full, full_like
-from .elementwise import ceil, floor, isnan, maximum, rint, sqrt
+from .elementwise import ceil, clip, floor, isnan, maximum, rint, sqrt
 from .joining import concatenate
 from .operands import array_of, arrays_of, as_tensor, axes_of, inexact, promoted, result, tensors
 from .planning import planned
@@ -53,14 +53,29 @@ def interp(
 
 
 _MAX_SELECTED = 8
-# Where each method moves a place that lies between two elements.
+
+
+def _plotted(alpha: float, beta: float) -> Any:
+    return lambda share, count: share * (count + 1 - alpha - beta) + (alpha - 1)
+
+
+# The place among sorted elements that each method gives a share. The first five take whole elements.
 _METHODS: dict[str, Any] = {
-    "linear": lambda place: place,
-    "lower": floor,
-    "higher": ceil,
-    "nearest": rint,
-    "midpoint": lambda place: (floor(place) + ceil(place)) / 2,
+    "lower": lambda share, count: floor(share * (count - 1)),
+    "higher": lambda share, count: ceil(share * (count - 1)),
+    "nearest": lambda share, count: rint(share * (count - 1)),
+    "inverted_cdf": lambda share, count: ceil(share * count) - 1,
+    "closest_observation": lambda share, count: rint(share * count) - 1,
+    "linear": lambda share, count: share * (count - 1),
+    "midpoint": lambda share, count: (floor(share * (count - 1)) + ceil(share * (count - 1))) / 2,
+    "averaged_inverted_cdf": lambda share, count: (ceil(share * count) - 1 + floor(share * count)) / 2,
+    "interpolated_inverted_cdf": _plotted(0, 1),
+    "hazen": _plotted(0.5, 0.5),
+    "weibull": _plotted(0, 0),
+    "median_unbiased": _plotted(1 / 3, 1 / 3),
+    "normal_unbiased": _plotted(3 / 8, 3 / 8),
 }
+_WHOLE = list(_METHODS)[:5]
 
 
 def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: bool, skips_nan: bool) -> ndarray:
@@ -75,11 +90,12 @@ def _from_sorted(a: ArrayLike, q: ArrayLike, axis: Any, method: str, keepdims: b
     rows = sort(rows.reshape(math.prod(kept), math.prod(x.shape[at] for at in axes)))
     if not rows.shape[1]:
         rows = full((len(rows), 1), math.nan, np.result_type(x.dtype, 0.0), device=x.device)
-    last = maximum((~isnan(rows)).sum(1) - 1, 0) if skips_nan else rows.shape[1] - 1
-    place = _METHODS[method](shares.reshape(-1, 1).astype(float, copy=False) * last)
+    count = maximum((~isnan(rows)).sum(1), 1) if skips_nan else rows.shape[1]
+    place = _METHODS[method](shares.reshape(-1, 1).astype(float, copy=False), count)
+    place = place if method == "linear" else clip(place, 0, count - 1)
     below, lines = floor(place), arange(len(rows), device=x.device)
     value = rows[lines, below.astype(np.intp)]
-    if method in ("linear", "midpoint"):
+    if method not in _WHOLE:
         low, high = (
             end if end.dtype.kind == "f" else end.astype(float)
             for end in (value, rows[lines, ceil(place).astype(np.intp)])
@@ -96,7 +112,13 @@ _between = Elementwise(3, Tensor.lerp, lambda kinds: [common_dtype(*kinds)] * 4)
 
 
 def quantile(
-    a: ArrayLike, q: ArrayLike, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Any = None,
+    *,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> ndarray:
     """The values below which these shares of the data lie, between neighbours as the method says."""
     if method != "linear" or _native.is_small(a := array_of(a)):
@@ -137,7 +159,7 @@ def percentile(a: ArrayLike, q: ArrayLike, axis: Any = None, **keywords: Any) ->
     return quantile(a, _as_share(q), axis, **keywords)
 
 
-def median(a: ArrayLike, axis: Any = None, *, keepdims: bool = False) -> ndarray:
+def median(a: ArrayLike, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False) -> ndarray:
     """The middle value, or the mean of the middle two."""
     if axis is None and not keepdims and _native.is_small(a := array_of(a)) and a.dtype == np.float64:
         ordered = sort(a, None)

@@ -14,7 +14,7 @@ from ..dtype import DType
 from ..tensor import Tensor
 from . import reductions
 from .arrays import OPERANDS, PACKAGE, ArrayLike, ndarray, scalar
-from .operands import WEAK, along, arrays_of, as_tensor, checked, dtype_of, operands, result
+from .operands import WEAK, along, arrays_of, as_tensor, checked, delivered, dtype_of, operands, result
 from .planning import placeholder
 
 # For each function that can combine many elements: the reduction, the running form and the update of `at`.
@@ -106,7 +106,7 @@ class ufunc(Elementwise):
         model = getattr(np, name)
         super().__init__(model.nin, operation, functools.partial(_resolved, model))
         self.__name__, self.nin, self.identity = name, model.nin, model.identity
-        self.__doc__ = f"NumPy's `{name}`, of each element."
+        self.__doc__, self.__signature__ = f"NumPy's `{name}`, of each element.", inspect.signature(self._lazily)
 
     @staticmethod
     def _number(value: Any, dtype: DType) -> Any:
@@ -118,10 +118,6 @@ class ufunc(Elementwise):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.__name__,)
-
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self._lazily)
 
     def _lazily(self, *values: ArrayLike, out: Any = None, dtype: Any = None, **keywords: Any) -> Any:
         where, casting = keywords.pop("where", True), keywords.pop("casting", "same_kind")
@@ -168,8 +164,11 @@ class ufunc(Elementwise):
             rows = PACKAGE.concatenate([self(rows[:even:2], rows[1:even:2]), rows[even:]])
         return functools.reduce(self, rows[1:], rows[:1].astype(self(rows[:0], rows[:0]).dtype)[0])
 
-    def accumulate(self, array: ArrayLike, axis: int = 0) -> ndarray:
+    def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: ndarray | None = None) -> ndarray:
         _, running, update = self._require_two("accumulate")
+        if dtype is not None or out is not None:
+            totals = self.accumulate(PACKAGE.asarray(array, dtype), axis)
+            return delivered(totals if dtype is None else totals.astype(dtype, copy=False), out)
         if running is None:
             rows = PACKAGE.moveaxis(array, axis, 0)
             totals = rows.astype(self(rows[:0], rows[:0]).dtype)

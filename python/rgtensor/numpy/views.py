@@ -47,7 +47,7 @@ def ravel(a: ArrayLike, order: str = "C") -> ndarray:
     return reshape(a, -1, order)
 
 
-def transpose(a: ArrayLike, /, axes: Sequence[int] | None = None) -> ndarray:
+def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> ndarray:
     """With its axes in this order, or in reverse."""
     if (done := _native.permuted(array := array_of(a), axes)) is not None:
         return done
@@ -90,7 +90,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> ndarray:
     return moveaxis(x, axis, start - (axis < start))
 
 
-def expand_dims(a: ArrayLike, /, axis: Any) -> ndarray:
+def expand_dims(a: ArrayLike, axis: Any) -> ndarray:
     """With axes of size 1 at these places of the result."""
     x = array_of(a)
     rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
@@ -98,7 +98,7 @@ def expand_dims(a: ArrayLike, /, axis: Any) -> ndarray:
     return x[(*(None if at in added else slice(None) for at in range(rank)), ...)]
 
 
-def squeeze(a: ArrayLike, /, axis: Any = None) -> ndarray:
+def squeeze(a: ArrayLike, axis: Any = None) -> ndarray:
     """Without these axes, or all those, of size 1."""
     shape = (x := array_of(a)).shape
     dropped = [at for at, size in enumerate(shape) if size == 1] if axis is None else axes_of(x, axis)
@@ -126,7 +126,7 @@ def atleast_3d(a: ArrayLike, *others: ArrayLike) -> Any:
     return _each([x if x.ndim > 2 else x[..., None] for x in map(atleast_2d, (a, *others))])
 
 
-def flip(m: ArrayLike, /, axis: Any = None) -> ndarray:
+def flip(m: ArrayLike, axis: Any = None) -> ndarray:
     """Reversed along these axes, or along all."""
     axes = axes_of(x := array_of(m), axis)
     return x[(*(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)), ...)]
@@ -149,7 +149,7 @@ def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> ndarray:
     return swapaxes(flipped, first, second) if k % 2 else flipped
 
 
-def broadcast_to(array: ArrayLike, /, shape: Any) -> ndarray:
+def broadcast_to(array: ArrayLike, shape: Any) -> ndarray:
     """A read-only view in a larger shape."""
     if (done := _native.broadcast(x := array_of(array), shape)) is not None:
         return done
