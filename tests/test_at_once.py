@@ -1,7 +1,9 @@
 """Small work runs at once, large work is fused, and nothing but the clock can tell which."""
 
+import operator
 import os
 import threading
+from itertools import product
 
 import numpy as np
 import pytest
@@ -118,3 +120,57 @@ def test_threads_share_arrays():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert table.sum() == 100
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and_",
+        "or_",
+        "xor",
+        "lshift",
+        "rshift",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+        "gt",
+    ],
+)
+def test_operators_on_two_scalars_match_numpys_on_arrays(name):
+    function, numbers = getattr(operator, name), np.array([-128, -7, -1, 0, 1, 3, 31, 100, 2**31 - 1, -(2**31)])
+    dtypes = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "float32"]
+    columns = [(numbers / 3 if dtype == "float32" else numbers).astype(dtype) for dtype in dtypes]
+    pairs = [(column[at : at + 1], rnp.asarray(column)[at]) for column in columns for at in range(len(numbers))]
+    weak = [(number, number) for number in (0, 2, 65, 0.1)]
+    for (a, own_a), (b, own_b) in [*product(pairs, pairs + weak), *product(weak, pairs)]:
+        try:
+            with np.errstate(all="ignore"):
+                (expected,) = function(a, b)
+        except (TypeError, ValueError):
+            continue
+        found = function(own_a, own_b)
+        is_close = expected.dtype.kind == "f" and np.isclose(float(found), expected, 1e-6, 0, equal_nan=True)
+        assert found.dtype == expected.dtype, (a, b)
+        assert found.item() == expected.item() or is_close, (a, b)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64", "complex128"])
+@pytest.mark.parametrize("share", [0, 0.03, 0.5, 0.97, 1])
+def test_a_whole_mask_reads_and_writes(dtype, share):
+    rng = np.random.default_rng(0)
+    data, mask = rng.integers(3, size=(21, 19)).astype(dtype), rng.random((21, 19)) < share
+    results = []
+    for xp in (rnp, np):
+        x, y, flags = xp.array(data), xp.array(data), xp.array(mask)
+        picked = x[flags]
+        x[flags], y[flags] = picked[::-1], 1
+        results.append([each.tolist() for each in (picked, x, y)])
+    assert results[0] == results[1]

@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import rgtensor.numpy as rnp
 import wgpu
 from rgtensor import GlobalCounters, Tensor, Variable, draw, explain, jit, profile
 from rgtensor.webgpu import use_device
@@ -38,7 +37,8 @@ def test_explain_passes_through_copies_loops_and_shards():
     GlobalCounters.reset()
     steps = [(kernel.device, *kernel.operations) for kernel in explain(x.exp().to("CPU:1").sin())]
     assert steps == [("CPU", "exp"), ("CPU:1", "copy"), ("CPU:1", "sin")]
-    assert ["loop"] in [kernel.operations for kernel in explain(rnp.linalg.det(x))]
+    assert ["loop"] in [kernel.operations for kernel in explain(x.bitcast("uint8").keccak())]
+    assert ["determinant"] in [kernel.operations for kernel in explain(x.det())]
     assert {kernel.device for kernel in explain(x.shard(("CPU", "CPU:1"), 0).exp())} == {"CPU", "CPU:1"}
     assert GlobalCounters.kernel_count == GlobalCounters.transfer_count == 0
 

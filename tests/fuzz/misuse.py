@@ -139,7 +139,7 @@ def public(prefix, owner, names):
     for name in names:
         if name[0] != "_" and callable(item := getattr(owner, name)) and not inspect.isclass(item):
             # These only call NumPy, which would write files and change settings.
-            if (item.__doc__ or "").startswith("One call to") or getattr(item, "__module__", "").startswith("numpy"):
+            if (item.__doc__ or "").startswith("One call to") or any(item is own for own in vars(np).values()):
                 continue
             yield f"{prefix}.{name}", inspect.signature(item).parameters.values(), item.__doc__ or ""
 

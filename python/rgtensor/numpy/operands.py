@@ -134,6 +134,8 @@ def axis_of(tensor: Tensor | ndarray, axis: int, added: int = 0) -> int:
 
 def axes_of(tensor: Tensor | ndarray, axis: Any) -> tuple[int, ...]:
     """NumPy lets a scalar be reduced along a first axis."""
+    if type(axis) is int and tensor.ndim:
+        return (normalize_axis_index(axis, tensor.ndim),)
     is_all = axis is None or (not tensor.ndim and axis in (0, -1))
     return tuple(range(tensor.ndim)) if is_all else normalize_axis_tuple(axis, tensor.ndim)
 

@@ -128,7 +128,9 @@ def atleast_3d(a: ArrayLike, *others: ArrayLike) -> Any:
 
 def flip(m: ArrayLike, axis: Any = None) -> ndarray:
     """Reversed along these axes, or along all."""
-    axes = axes_of(x := array_of(m), axis)
+    if (x := array_of(m)).ndim == 1 and axis is None:
+        return x[::-1]
+    axes = axes_of(x, axis)
     return x[(*(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim)), ...)]
 
 

@@ -97,7 +97,8 @@ impl Routine {
         };
         Some(match self {
             Solve | SolveLower => {
-                let sides = form(dtype, &[rows, sources[1].1.last()?.fixed().filter(|&count| count > 0)?]);
+                let mut sides = form(dtype, &[rows]);
+                sides.1.push(sources[1].1.last().filter(|count| !count.is(0))?.clone());
                 vec![Some(sides).filter(|sides| (sides.0, &sides.1[..]) == sources[1])?]
             }
             Inverse | Cholesky | Fft | InverseFft => vec![(dtype, shape.into())],

@@ -43,29 +43,21 @@ unsafe fn convert<A: Copy, B: Copy>(to: Runs, from: Runs, len: usize, runs: usiz
         let source = |run: usize| (from.address as *const A).byte_offset(run as isize * from.run_step);
         let target = |run: usize| (to.address as *mut B).byte_offset(run as isize * to.run_step);
         let is_dense = to.step == size_of::<B>() as isize && len > SHORT;
-        if is_dense && (from.step == size_of::<A>() as isize || from.step == 0) {
+        // Vectors can also load reversed elements, and the parts of complex numbers.
+        let stride = from.step / size_of::<A>() as isize;
+        if is_dense && (-1..=2).contains(&stride) && stride * size_of::<A>() as isize == from.step {
             return with_simd(
                 #[inline(always)]
                 || {
                     for run in 0..runs {
                         let (source, target) = (source(run), std::slice::from_raw_parts_mut(target(run), len));
-                        match from.step {
+                        let slots = target.iter_mut().enumerate();
+                        match stride {
+                            -1 => slots.for_each(|(at, slot)| *slot = change(*source.sub(at))),
                             0 => target.fill(change(*source)),
-                            _ => target.iter_mut().enumerate().for_each(|(at, slot)| *slot = change(*source.add(at))),
+                            1 => slots.for_each(|(at, slot)| *slot = change(*source.add(at))),
+                            _ => slots.for_each(|(at, slot)| *slot = change(*source.add(2 * at))),
                         }
-                    }
-                },
-            );
-        }
-        // These are the parts of complex numbers.
-        let pair = 2 * size_of::<A>() as isize;
-        if is_dense && from.step == pair {
-            return with_simd(
-                #[inline(always)]
-                || {
-                    for run in 0..runs {
-                        let (source, target) = (source(run), std::slice::from_raw_parts_mut(target(run), len));
-                        target.iter_mut().enumerate().for_each(|(at, slot)| *slot = change(*source.add(2 * at)));
                     }
                 },
             );

@@ -7,6 +7,11 @@ use crate::cpu::isa::with_simd;
 use crate::cpu::reduce::with_reducer;
 use crate::cpu::threads::{Shared, share};
 use crate::scalar::{Arithmetic, BinaryOp, Lane, with_lane};
+use std::hint::select_unpredictable;
+
+/// Flags that are tested together.
+const GROUP: usize = 16;
+const ALL_SET: u128 = u128::from_ne_bytes([1; GROUP]);
 
 pub fn count_true(flags: &[u8]) -> usize {
     with_simd(
@@ -23,34 +28,70 @@ pub fn count_true(flags: &[u8]) -> usize {
 /// Fills `found`, which has room for just that many, with `offset(position)` for each flag that is set.
 #[inline]
 pub fn positions_of_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize) -> i64) {
-    with_simd(
-        #[inline(always)]
-        || find_true(flags, found, offset),
-    )
+    let (to, total) = (found.as_mut_ptr(), found.len());
+    // SAFETY: each write is checked to be in range.
+    let put = |place, count| {
+        if count < total {
+            unsafe { *to.add(count) = offset(place) }
+        }
+    };
+    let whole = |place: usize, count: usize| (0..GROUP).for_each(|at| put(place + at, count + at));
+    each_flagged(flags, whole, |place, count, _| put(place, count))
 }
 
+/// Gives `whole` the start of each group whose flags are all set, and `single` each flag of a mixed group, so that no
+/// branch depends on one flag. Both also get the number of flags that are set before that place.
 #[inline(always)]
-fn find_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize) -> i64) {
-    const GROUP: usize = 16;
+fn each_flagged(flags: &[u8], mut whole: impl FnMut(usize, usize), mut single: impl FnMut(usize, usize, bool)) {
     let mut count = 0;
-    for (number, group) in flags.chunks(GROUP).enumerate() {
-        if group.first_chunk::<GROUP>() == Some(&[0; GROUP]) {
-            continue;
-        }
-        if group == [1; GROUP]
-            && let Some(slots) = found.get_mut(count..count + GROUP)
-        {
-            slots.iter_mut().enumerate().for_each(|(at, slot)| *slot = offset(number * GROUP + at));
-            count += GROUP;
-            continue;
-        }
-        // Writing each position, and keeping only some, needs no branch that the flags decide.
-        for (at, &flag) in group.iter().enumerate() {
-            let Some(slot) = found.get_mut(count) else { return };
-            *slot = offset(number * GROUP + at);
-            count += usize::from(flag != 0);
+    for (group, first) in flags.chunks(GROUP).zip((0..).step_by(GROUP)) {
+        match group.first_chunk::<GROUP>().map(|group| u128::from_ne_bytes(*group)) {
+            Some(0) => {}
+            Some(ALL_SET) => {
+                whole(first, count);
+                count += GROUP;
+            }
+            _ => group.iter().zip(first..).for_each(|(&flag, place)| {
+                single(place, count, flag != 0);
+                count += usize::from(flag != 0);
+            }),
         }
     }
+}
+
+/// # Safety
+///
+/// Both must be row-major and apart. The source must have an element for each flag, and the target for each that is set.
+pub unsafe fn compress(target: &Strided, source: &Strided, flags: &[u8]) {
+    let total = target.sizes[0] as usize;
+    // SAFETY: the caller's promise. What is written for a flag that is not set is overwritten.
+    with_size!(source.dtype.size(), T => unsafe {
+        let (to, from) = (target.address as *mut T, source.address as *const T);
+        let whole = |place, count| to.add(count).copy_from_nonoverlapping(from.add(place), GROUP);
+        each_flagged(flags, whole, |place, count, _| if count < total { *to.add(count) = *from.add(place) })
+    })
+}
+
+/// The reverse of [`compress`], from a vector or from one element.
+///
+/// # Safety
+///
+/// As for [`compress`], but the source may have any stride.
+pub unsafe fn expand(target: &Strided, source: &Strided, flags: &[u8]) {
+    let step = source.strides.first().map_or(0, |&stride| stride as isize);
+    // SAFETY: the caller's promise.
+    with_size!(target.dtype.size(), T => unsafe {
+        let (to, mut spare) = (target.address as *mut T, T::default());
+        let from = |count: usize| (source.address as *const T).wrapping_offset(count as isize * step);
+        let whole = |place: usize, count| (0..GROUP).for_each(|at| *to.add(place + at) = *from(count + at));
+        // Another thread may be writing the other elements, so they are not even written as they were.
+        let spare = &raw mut spare;
+        let unused = (spare, spare.cast_const());
+        each_flagged(flags, whole, |place, count, is_set| {
+            let (to, from) = select_unpredictable(is_set, (to.add(place), from(count)), unused);
+            *to = *from
+        })
+    })
 }
 
 pub fn are_below(positions: &[i64], size: i64) -> bool {

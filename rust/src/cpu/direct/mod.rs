@@ -10,7 +10,7 @@ mod rows;
 mod walk;
 
 pub use copy::copy;
-pub use indexed::{are_below, count_true, offsets_at, positions_of_true, put, take};
+pub use indexed::{are_below, compress, count_true, expand, offsets_at, positions_of_true, put, take};
 pub use pointwise::{MAX_OPERANDS, Pointwise};
 pub use product::{can_multiply, multiply};
 pub use random::{sample, uniforms};

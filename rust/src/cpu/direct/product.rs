@@ -80,10 +80,10 @@ impl Number for c64 {}
 fn dot<T: Number, const TOTALS: usize>(len: usize, term: impl Fn(usize) -> T) -> T {
     let mut totals = [T::default(); TOTALS];
     for group in 0..len / TOTALS {
-        totals.iter_mut().enumerate().for_each(|(at, total)| *total = *total + term(group * TOTALS + at));
+        totals.iter_mut().enumerate().for_each(|(at, total)| *total += term(group * TOTALS + at));
     }
     for half in [16, 8, 4, 2, 1].into_iter().filter(|&half| half < TOTALS) {
-        (0..half).for_each(|at| totals[at] = totals[at] + totals[at + half]);
+        (0..half).for_each(|at| totals[at] += totals[at + half]);
     }
     (len / TOTALS * TOTALS..len).fold(totals[0], |total, at| total + term(at))
 }
@@ -106,7 +106,7 @@ unsafe fn by_vector<T: Number>(to: usize, (matrix, layout): (usize, Matrix), (ve
                             std::slice::from_raw_parts(first.offset(at * across), totals.len()),
                             *vector.offset(at * stride),
                         );
-                        totals.iter_mut().zip(column).for_each(|(total, &element)| *total = *total + element * factor);
+                        totals.iter_mut().zip(column).for_each(|(total, &element)| *total += element * factor);
                     }
                     return;
                 }

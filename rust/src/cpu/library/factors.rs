@@ -68,7 +68,7 @@ pub(super) fn determinant<T: Entry>(a: MatRef<T>, results: &[Item], space: &Work
             (sign, fraction) = (T::of(0.0), 0.0);
             break;
         }
-        sign = sign * if T::IS_REAL { T::of(pivot.complex().re.signum()) } else { pivot.over(pivot.size()) };
+        sign *= if T::IS_REAL { T::of(pivot.complex().re.signum()) } else { pivot.over(pivot.size()) };
         let (own, own_exponent) = libm::frexp(pivot.size());
         let (product, carried) = libm::frexp(fraction * own);
         (fraction, exponent) = (product, exponent + own_exponent + carried);

@@ -2,6 +2,7 @@
 
 use super::array::{Array, or_decline};
 use crate::dtype::DType;
+use crate::python::detached::detached;
 use crate::tensor::Pin;
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
@@ -51,6 +52,10 @@ fn format_of(dtype: DType) -> Option<&'static CStr> {
 fn pinned(py: Python, array: &Array) -> PyResult<Option<(Pin, usize)>> {
     let owner = array.owner()?;
     array.make_writable(py, true)?;
+    // No graph will be built after this, to say why the array could not be computed.
+    if array.is_pending() {
+        detached(py, "CPU", |settings| owner.make_writable(true, settings))?;
+    }
     Ok(Some((or_decline!(owner.pin(array.dtype)), or_decline!(array.try_read()).elements.address)))
 }
 

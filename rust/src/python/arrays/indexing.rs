@@ -3,8 +3,8 @@
 use super::array::{Array, Layout, MIDDLING, Sizes, broadcast_with, count_of, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar};
 use super::operands::{Operand, Plain, integer, plain_int, wrapped};
-use super::swaps;
 use super::writing::write;
+use super::{masks, swaps};
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
 use crate::python::value::Object;
@@ -317,6 +317,9 @@ pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Obje
         return new_scalar(py, element).map(Some);
     }
     let array = or_decline!(this.array(py));
+    if let Some(mask) = masks::whole_mask(&array, index) {
+        return masks::get(py, array, mask)?.map(|picked| new_array(py, picked)).transpose();
+    }
     let Some(selection) = Selection::of(&array, index, || !array.is_pending())? else {
         // Iteration ends this way.
         return match integer(index).zip(array.sizes.first()).filter(|&(at, &size)| size > 0 && at >= size) {
@@ -368,6 +371,11 @@ pub fn set(this: &ArrayObject, index: &Object, value: &Object) -> PyResult<Optio
     let is_mask =
         |own: &ArrayObject| own.array(py).is_some_and(|mask| mask.dtype == DType::Bool && mask.count() > MIDDLING);
     require!(!(value.sizes().is_empty() && ArrayObject::of(index).is_some_and(is_mask) && !array.is_pinned()));
+    if let Some(mask) = masks::whole_mask(&array, index)
+        && masks::set(py, &array, &mask, &value)?.is_some()
+    {
+        return Ok(Some(()));
+    }
     let selection = or_decline!(Selection::of(&array, index, || is_settled(&array, &value))?);
     match (&selection.offsets, value) {
         (Some(offsets), value) => selection.put(py, offsets, value, None),

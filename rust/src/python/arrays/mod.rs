@@ -2,10 +2,12 @@
 //! its nodes here. A function that gives `None` has declined and changed nothing: Python then builds the graph, and
 //! raises whatever errors are due.
 
+mod arithmetic;
 mod array;
 mod export;
 mod functions;
 mod indexing;
+mod masks;
 mod objects;
 mod operands;
 mod planned;

@@ -5,13 +5,13 @@ use super::objects::{
     ArrayObject, CLASSES, Classes, Element, Kind, VALUE, allocate_array, allocate_scalar, classes, find_kind,
     has_class, new_scalar, numpy_dtype,
 };
-use super::operands::{Operand, Plain};
+use super::operands::Operand;
 use super::ufunc::Elementwise;
-use super::{export, functions, indexing};
+use super::{arithmetic, export, functions, indexing};
 use crate::dtype::DType;
 use crate::python::convert::{each, from_shape};
 use crate::python::value::{Object, PyValue};
-use crate::scalar::{Arithmetic, BinaryOp};
+use crate::scalar::BinaryOp;
 use crate::tensor::scope;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -100,12 +100,10 @@ impl Operator {
         }
     }
 
-    /// The arithmetic of `float64` and `int64`, which loops over elements mostly do.
     #[inline(always)]
     fn on_numbers(self, a: &Object, b: &Object) -> Option<Element> {
         use Operator::*;
         let (a, b) = if matches!(self, Greater | GreaterEqual) { (b, a) } else { (a, b) };
-        let (a, b) = (Plain::of(a)?, Plain::of(b)?);
         let op = match self {
             Less | Greater => BinaryOp::CmpLt,
             LessEqual | GreaterEqual => BinaryOp::CmpLe,
@@ -118,27 +116,14 @@ impl Operator {
             FloorDivide => BinaryOp::FloorDiv,
             Remainder => BinaryOp::FloorMod,
             Power => BinaryOp::Pow,
+            BitwiseAnd => BinaryOp::And,
+            BitwiseOr => BinaryOp::Or,
+            BitwiseXor => BinaryOp::Xor,
+            LeftShift => BinaryOp::Shl,
+            RightShift => BinaryOp::Shr,
             _ => return None,
         };
-        let truth = |holds: bool| Element::of(DType::Bool, holds.into());
-        let real = |number| match number {
-            Plain::Int(value) => value as f64,
-            Plain::Float(value) => value,
-        };
-        Some(match (a, b) {
-            (Plain::Int(a), Plain::Int(b)) if op.is_comparison() => truth(i64::compare(op, a, b)),
-            (Plain::Int(_), Plain::Int(..0)) if self == Power => return None,
-            (Plain::Int(a), Plain::Int(b)) if self != Divide => Element::of(DType::Int64, i64::binary(op, a, b) as u64),
-            _ if op.is_comparison() => truth(f64::compare(op, real(a), real(b))),
-            _ => {
-                let value = match (real(a), real(b)) {
-                    (base, 2.0) if self == Power => base * base,
-                    (base, 0.5) if self == Power => base.sqrt(),
-                    (a, b) => f64::binary(op, a, b),
-                };
-                Element::of(DType::Float64, value.to_bits())
-            }
-        })
+        arithmetic::on_numbers(op, a, b)
     }
 
     /// `None` leaves an operand that is no number to NumPy's own scalar.
