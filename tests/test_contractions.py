@@ -11,6 +11,8 @@ import pytest
 from checks import assert_same
 from numpy.lib.stride_tricks import sliding_window_view
 from rgtensor import GlobalCounters, Tensor
+from rgtensor.shape.view import View
+from rgtensor.uop.ops import Ops, UOp
 
 
 def layouts(array):
@@ -129,3 +131,8 @@ def test_the_padding_of_bytes_is_stored_as_bytes(rng):
     GlobalCounters.reset()
     images.conv2d(filters, padding=1, dtype="int32").realize()
     assert GlobalCounters.global_mem < 4 * 16 * 32 * 32 + 4 * 8 * 30 * 30
+
+
+def test_a_contraction_with_no_axes():
+    x, views = Tensor([3.0, 5.0], "CPU"), [View.create((), (), offset) for offset in (0, 1)]
+    assert Tensor(UOp(Ops.CONTRACT, src=[x, x], arg=(*views, 0))).item() == 15

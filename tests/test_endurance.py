@@ -150,7 +150,9 @@ def test_input_past_a_limit_is_refused_at_once():
         (lambda: Tensor.rand(2**27).sort()[0].realize(), MemoryError, "cannot allocate"),
         (lambda: rnp.zeros(2**40).tolist(), MemoryError, "cannot allocate"),
         (lambda: rnp.fft.fft(x, 2**47).tensor.realize(), MemoryError, "cannot allocate"),
-        (lambda: Tensor.ones(2**55 - 55).fft(), ValueError, "too many elements"),
+        (lambda: Tensor.ones(2**55 - 55, device="NULL").fft(), ValueError, "too many elements"),
+        (lambda: Tensor.ones(2**55 - 55).fft().realize(), MemoryError, "cannot allocate"),
+        (lambda: rnp.array([[0] * 10**6] * 10**6), MemoryError, "lists of"),
         (lambda: Tensor.ones(size), TypeError, "a short expression of Variables"),
     ]
     for take in (

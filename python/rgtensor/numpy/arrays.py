@@ -225,7 +225,7 @@ class ndarray(_native.Array):
         values = value._bounded() if isinstance(value, ndarray) else _index_item(value)
         if self.dtype.kind in "iuf" and isinstance(values, Tensor) and dtypes.is_complex(values.dtype):
             raise TypeError(f"cannot keep complex values in an array of {self.dtype}: assign their real part")
-        if isinstance(value, list | tuple) and check_nesting(value):
+        if isinstance(value, list | tuple | range) and check_nesting(value):
             values = PACKAGE.asarray(value, self.dtype, device=self.device).tensor
         self._bounded()
         self.tensor[self._index(index, bool(np.ndim(values)))] = values

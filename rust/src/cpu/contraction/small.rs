@@ -27,7 +27,8 @@ pub(super) fn as_reduction(kernel: &Kernel) -> Kernel {
                     false => plain.convert(stored, value.lane),
                 }
             });
-            instr = Instr::Reduce(BinaryOp::Add, plain.binary(BinaryOp::Mul, a, b));
+            let term = plain.binary(BinaryOp::Mul, a, b);
+            instr = if kernel.shape.is_empty() { Instr::Reinterpret(term) } else { Instr::Reduce(BinaryOp::Add, term) };
         }
         numbers.push(plain.push(instr, value.lane));
     }
@@ -37,6 +38,10 @@ pub(super) fn as_reduction(kernel: &Kernel) -> Kernel {
 
 /// The contraction as a nest, if that is faster.
 pub fn as_nest(kernel: &Kernel) -> Option<Nest> {
+    // A product of two elements has no axis for a block to run along.
+    if kernel.shape.is_empty() {
+        return Some(Nest::new(as_reduction(kernel)));
+    }
     let sides = Sides::of(kernel, choose_packed(kernel));
     let [batch, m, n, depth] =
         [&sides.batch, &sides.rows, &sides.columns, &sides.depth].map(|axes| size(&kernel.shape, axes));

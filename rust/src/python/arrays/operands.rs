@@ -1,6 +1,6 @@
 //! From Python's objects to arrays and numbers.
 
-use super::array::{Array, Sizes, or_decline, require};
+use super::array::{Array, Sizes, count_of, or_decline, require};
 use super::objects::{ArrayObject, Element, VALUE, classes, find_kind, has_class, scalar_of};
 use crate::cpu::direct::{self, Pointwise, Strided};
 use crate::dtype::DType;
@@ -20,6 +20,8 @@ use strum::EnumCount;
 
 /// Lists that are nested deeper may hold themselves.
 const MAX_NESTING: usize = 32;
+/// Lists may repeat one row until they stand for more items than memory holds.
+const MAX_ITEMS: i64 = 1 << 22;
 
 pub enum Operand {
     Array(Array),
@@ -276,6 +278,7 @@ impl Nest {
                 Err(_) => or_decline!(object.cast::<PyTuple>().ok()).clone(),
             };
             require!(depth < MAX_NESTING && self.has_axis(depth, items.len() as i64));
+            require!(self.is_sized || count_of(&self.sizes) <= MAX_ITEMS);
             self.leaves.reserve(items.len());
             for item in items.iter_borrowed() {
                 or_decline!(self.add(&item, depth + 1)?);
