@@ -30,6 +30,8 @@ _MEMBERS = {
     "__array_namespace__": ndarray.__array_namespace__,
     "__repr__": lambda self: repr(_numpys(self)),
     **{name: method(name) for name in ("astype", "clip", "round", "repeat", "ravel")},
+    # NumPy's own would give its arrays.
+    **{name: method(name) for name in ("argsort", "cumprod", "cumsum", "nonzero", "take")},
     **{name: _as_array(name) for name in ("reshape", "flatten", "to_device", "__dlpack__", "__dlpack_device__")},
 }
 
