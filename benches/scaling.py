@@ -81,9 +81,7 @@ def growth() -> None:
 
 
 def loops(rng: np.random.Generator) -> None:
-    matrix, message = Tensor(rng.standard_normal((256, 256), np.float32)), Tensor(rng.bytes(1 << 20))
-    print(f"QR of 256x256: {seconds(lambda: Tensor.realize(*matrix.qr())):.2f} s")
-    print(f"SVD of 256x256: {seconds(lambda: Tensor.realize(*matrix.svd())):.2f} s")
+    message = Tensor(rng.bytes(1 << 20))
     print(f"SHA3-256 of 1 MiB: {seconds(lambda: message.keccak().realize()):.2f} s")
 
 
