@@ -273,8 +273,8 @@ class ndarray(_native.Array):
         written = [x for x in (inputs[:1] if method == "at" else outs) if isinstance(x, ndarray)]
         if not all(map(_native.is_hosted, written)):
             raise TypeError(f"numpy.{ufunc.__name__} cannot write an array that is not in host memory")
-        keywords = {name: _shared(value) for name, value in keywords.items()}
-        made = getattr(ufunc, method)(*map(_shared, inputs), **keywords)
+        keywords = {name: exported(value) for name, value in keywords.items()}
+        made = getattr(ufunc, method)(*map(exported, inputs), **keywords)
         return outs[0] if len(outs) == 1 else made
 
     def __dlpack__(self, /, **keywords: Any) -> Any:
@@ -376,9 +376,10 @@ def scalar_of(tensor: Tensor) -> ndarray:
     return array[()] if _native.is_hosted(array := ndarray(tensor)) else scalar(tensor)
 
 
-def _shared(value: Any) -> Any:
+def exported(value: Any) -> Any:
+    """Our arrays, alone or in a tuple, become NumPy's. Any other value stays as it is."""
     if type(value) is tuple:
-        return tuple(map(_shared, value))
+        return tuple(map(exported, value))
     return np.asarray(value) if isinstance(value, ndarray) else value
 
 

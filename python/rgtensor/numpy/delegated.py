@@ -9,12 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .arrays import ndarray
+from .arrays import exported
 from .creation import asarray
-
-
-def _exported(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, ndarray) else value
 
 
 def imported(value: Any) -> Any:
@@ -28,8 +24,8 @@ def imported(value: Any) -> Any:
 
 def delegate(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
-        given = {key: _exported(value) for key, value in keywords.items()}
-        return imported(function(*map(_exported, arguments), **given))
+        given = {key: exported(value) for key, value in keywords.items()}
+        return imported(function(*map(exported, arguments), **given))
 
     call.__name__ = call.__qualname__ = name.rpartition(".")[2]
     call.__doc__ = f"One call to `numpy.{name}`."

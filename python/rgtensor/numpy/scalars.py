@@ -16,10 +16,6 @@ def _as_array(name: str) -> Any:
     return call
 
 
-def _numpys(self: Any) -> Any:
-    return np.asarray(self)[()]
-
-
 _MEMBERS = {
     "tensor": property(lambda self: PACKAGE.asarray(self).tensor),
     "device": "CPU",
@@ -28,7 +24,7 @@ _MEMBERS = {
     "conj": ndarray.conj,
     "conjugate": ndarray.conj,
     "__array_namespace__": ndarray.__array_namespace__,
-    "__repr__": lambda self: repr(_numpys(self)),
+    "__repr__": lambda self: repr(np.asarray(self)[()]),
     **{name: method(name) for name in ("astype", "clip", "round", "repeat", "ravel")},
     # NumPy's own would give its arrays.
     **{name: method(name) for name in ("argsort", "cumprod", "cumsum", "nonzero", "take")},

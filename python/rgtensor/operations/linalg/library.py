@@ -5,8 +5,8 @@ from typing import Any
 from ...dtype import dtypes
 
 
-def serves(*matrices: Any) -> bool:
-    return matrices[0]._is_on_cpu() and not any(size == 0 for x in matrices for size in x.shape)
+def serves(matrix: Any) -> bool:
+    return bool(matrix._is_on_cpu()) and not any(size == 0 for size in matrix.shape)
 
 
 def call(routine: str, count: int, *sources: Any) -> list[Any]:
