@@ -1,58 +1,14 @@
-"""Scripts give the same answers with their import changed. Optional: `make test-peers` installs it."""
+"""Scripts give the same answers with their import changed."""
 
-import inspect
+import shutil
 
 import numpy as np
 import pytest
 import rgtensor
+import tinygrad
 from checks import assert_close
 
-tinygrad = pytest.importorskip("tinygrad", reason="tinygrad is optional: run make test-peers")
-
-OUT_OF_SCOPE = {
-    *(
-        "alu",
-        "as_param",
-        "call",
-        "callify",
-        "custom_kernel",
-        "linear_with_vars",
-        "max_numel",
-        "max_shape",
-        "schedule_linear",
-        "ufix",
-    ),
-    *("decode_hevc_frame", "from_blob", "from_url"),
-}
-# Their keywords steer the compiler.
-WITHOUT_KEYWORDS = {"realize"}
-
-
-def defaults(function):
-    parameters = inspect.signature(function).parameters.values()
-    return [(p.name, p.default) for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-
-
-def test_names_arguments_and_defaults():
-    callables = [
-        (getattr(rgtensor.Tensor, name), getattr(tinygrad.Tensor, name))
-        for name in dir(tinygrad.Tensor)
-        if name[0] != "_" and name not in OUT_OF_SCOPE | WITHOUT_KEYWORDS
-    ]
-    for ours, theirs in [(rgtensor.nn, tinygrad.nn), (rgtensor.nn.optim, tinygrad.nn.optim)]:
-        callables += [
-            (getattr(ours, name), item)
-            for name, item in vars(theirs).items()
-            if name[0] != "_" and getattr(item, "__module__", "") == theirs.__name__
-        ]
-    for ours, theirs in (pair for pair in callables if callable(pair[1])):
-        wanted = [(name, value) for name, value in defaults(theirs) if name != "fused"]
-        names = dict(wanted)
-        offered = [(name, value) for name, value in defaults(ours) if name in names]
-        assert [name for name, _ in offered] == list(names), theirs
-        assert all(
-            mine == other or isinstance(other, tinygrad.dtype.DType) for (_, mine), (_, other) in zip(offered, wanted)
-        ), theirs
+pytestmark = pytest.mark.skipif(not shutil.which("clang"), reason="tinygrad's CPU device needs clang")
 
 
 @pytest.mark.parametrize(

@@ -108,3 +108,18 @@ def test_safetensors_files_go_both_ways(tmp_path):
     for name, back in load_file(tmp_path / "ours.safetensors").items():
         assert (ours[name].dtype.name, ours[name].tolist()) == (name, tensors[name].tolist())
         assert (back.dtype, back.tolist()) == (tensors[name].dtype, tensors[name].tolist())
+
+
+@pytest.mark.parametrize("shard_size", ["1GB", "40KB"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_save_pretrained_with_tied_weights(tmp_path, shard_size, dtype):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=2000, tie_word_embeddings=True, **sizes)
+    theirs = transformers.LlamaForCausalLM(config).to(dtype)
+    theirs.save_pretrained(tmp_path, max_shard_size=shard_size)
+    assert (tmp_path / "model.safetensors.index.json").exists() == (shard_size == "40KB")
+    model = {name: Tensor.empty(*value.shape) for name, value in theirs.state_dict().items()}
+    model["lm_head.weight"] = model["model.embed_tokens.weight"]
+    nn.state.load_state_dict(model, nn.state.safe_load(tmp_path))
+    for name, value in theirs.state_dict().items():
+        assert (f"torch.{model[name].dtype.name}", model[name].tolist()) == (str(dtype), value.tolist())

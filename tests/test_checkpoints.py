@@ -52,9 +52,13 @@ def test_bfloat16_is_the_top_half_of_a_float32(path):
         (handmade("F32", bytes(8))[:-1], "truncated.*tensor w"),
         (handmade("F32", bytes(8))[:20], "truncated within its header"),
         (handmade("F32", bytes(4)), "not a valid"),
-        (handmade("F8_E4M3", bytes(2)), "tensor w has the unsupported dtype F8_E4M3"),
+        (handmade("F4", bytes(1)), "tensor w has the unsupported dtype F4"),
+        (handmade("F32", bytes(8)) + b"\n", "1 bytes follow its last tensor"),
+        (handmade("F32", bytes(8)).replace(b"[2]", b"2.0"), "tensor w lacks"),
+        (b"<!DOCTYPE html>", "a web page"),
+        (b"GGUF\3\0\0\0", "a GGUF file"),
         (b"", "not a safetensors file"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "not a safetensors file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "not a safetensors file.*git lfs pull"),
     ],
 )
 def test_a_bad_file_is_named(path, content, message):
@@ -122,6 +126,88 @@ def test_adam_resumes_from_a_checkpoint_without_counts_for_each_parameter(path):
     weight.sum().backward()
     optimizer.step()
     assert weight.item() == pytest.approx(-1.5, rel=1e-4)
+
+
+FLOAT8_CODES = bytes([0x38, 0xC4])
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("F8_E4M3", [1, -3]),
+        ("F8_E5M2", [0.5, -4]),
+        ("F8_E4M3FNUZ", [0.5, -1.5]),
+        ("F8_E5M2FNUZ", [0.25, -2]),
+        ("F8_E8M0", [2.0**-71, 2.0**69]),
+    ],
+)
+def test_float8_is_widened(path, kind, values):
+    path.write_bytes(handmade(kind, FLOAT8_CODES))
+    assert (safe_load(path)["w"].dtype, safe_load(path)["w"].tolist()) == (dtypes.bfloat16, values)
+
+
+def test_a_tensor_of_bytes_loads_as_its_file_does(device, path):
+    safe_save({"a": Tensor([1, 2], dtype="int8"), "b": Tensor([0.5])}, path, {"k": "v"})
+    contents = Tensor(path)
+    assert {name: value.tolist() for name, value in safe_load(contents).items()} == {"a": [1, 2], "b": [0.5]}
+    assert safe_load_metadata(contents)[2]["__metadata__"] == {"k": "v"}
+
+
+@pytest.fixture
+def index(tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(1), "unlisted": np.ones(3)}, tmp_path / "1.safetensors")
+    safetensors.numpy.save_file({"b": np.ones(2), "a": np.zeros(1)}, tmp_path / "2.safetensors")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}), "utf-8-sig")
+    return index
+
+
+def test_shards_load_from_their_index_or_their_folder(index):
+    for place in (index, str(index.parent)):
+        loaded = {name: tensor.tolist() for name, tensor in safe_load(place).items()}
+        assert loaded == {"a": [1], "b": [1, 1], "unlisted": [1, 1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"weight_map": {"a": "3.safetensors"}}', "3.safetensors, which is missing"),
+        ('{"weight_map": {"b": "1.safetensors"}}', "the tensor b in 1.safetensors, which does not have it"),
+        ('{"weight_map": {"a": "../1.safetensors"}}', "outside its folder"),
+        ('{"weight_map": {"a": "1.safe', "is truncated, or is not JSON"),
+        ('{"vocab_size": 5}', "not an index"),
+    ],
+)
+def test_a_bad_index_is_named(index, text, message):
+    index.write_text(text)
+    with pytest.raises((ValueError, FileNotFoundError), match=f"{index.name}.*{message}"):
+        safe_load(index)
+
+
+@pytest.mark.parametrize("stored_as", ["embed.weight", "head.weight"])
+def test_a_tied_weight_needs_a_value_under_one_of_its_names(stored_as):
+    model = {"embed": nn.Embedding(5, 3), "head": nn.Linear(3, 5, bias=False)}
+    model["head"].weight = model["embed"].weight
+    load_state_dict(model, {stored_as: Tensor.ones(5, 3)})
+    assert model["head"].weight is model["embed"].weight
+    assert model["head"].weight.sum().item() == 15
+    with pytest.raises(KeyError, match=r"embed\.weight, head\.weight"):
+        load_state_dict(model, {})
+
+
+def test_a_view_follows_the_weight_that_it_is_tied_to():
+    model = {"weight": Tensor.zeros(2, 3)}
+    model["transposed"] = model["weight"].T
+    load_state_dict(model, {"weight": Tensor([[1.0, 2, 3], [4, 5, 6]])})
+    assert model["transposed"].tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+def test_one_stored_tensor_gives_two_weights_that_train_apart():
+    model, stored = {"a": Tensor.zeros(2), "b": Tensor.zeros(2)}, Tensor([1.0, 2.0])
+    load_state_dict(model, {"a": stored, "b": stored})
+    (model["a"] * 2 + model["b"]).sum().backward()
+    model["a"][0] = 9
+    assert [model["a"].grad.tolist(), model["b"].grad.tolist(), model["b"].tolist()] == [[2, 2], [1, 1], [1, 2]]
 
 
 def test_layers_in_slots_are_saved_and_trained():

@@ -20,7 +20,7 @@ PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 
 @pytest.mark.parametrize("name", MODULES)
 def test_examples_run(name):
-    names = {**vars(rgtensor), **vars(ops), "View": View, "nan": math.nan, "inf": math.inf}
+    names = {**vars(ops), **vars(rgtensor), "View": View, "nan": math.nan, "inf": math.inf}
     with np.printoptions(precision=4):
         assert doctest.testmod(importlib.import_module(name), extraglobs=names).failed == 0
 

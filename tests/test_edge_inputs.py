@@ -19,7 +19,7 @@ ROUNDS = int(os.environ.get("SWEEP_ROUNDS", "1"))
 WITHOUT_INPUTS = {
     "describe, read or place a tensor": """
         axis data device dtype element_size is_floating_point item nbytes ndim numel numpy shape size tolist uop
-        realize replace shard shard_ shard_like to to_ const empty empty_like invalids
+        realize replace shard shard_ shard_like to to_ const empty empty_like invalids from_url max_numel max_shape
     """,
     "take gradients, as the sweep itself does": """
         backward grad gradient is_param is_param_ requires_grad requires_grad_
@@ -30,6 +30,7 @@ WITHOUT_INPUTS = {
         kaiming_normal kaiming_uniform multinomial
     """,
     "hold other layers or optimisers": "optim state Optimizer OptimizerGroup",
+    "are downloaded": "datasets",
 }
 ARRAYS_WITHOUT_INPUTS = {
     "make arrays from sizes": """

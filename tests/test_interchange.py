@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import importlib.util
 import io
 import json
 import numbers
@@ -12,8 +13,10 @@ import numpy as np
 import pandas
 import pytest
 import rgtensor.numpy as rnp
+from checks import import_torch
 from matplotlib.figure import Figure
 from PIL import Image
+from processes import run_python
 from rgtensor import Tensor, grad
 from scipy import ndimage
 
@@ -227,3 +230,12 @@ def test_an_export_says_whether_it_is_a_copy(device):
     if device != "CPU":
         with pytest.raises(BufferError):
             x.__dlpack__(**on_host, copy=False)
+
+
+def test_triton_can_be_imported_after_a_gpu_was_used(webgpu):
+    """Its LLVM would take symbols from Mesa's, if OpenGL were started."""
+    import_torch()
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("this build of PyTorch comes without Triton")
+    script = "from rgtensor import Tensor; Tensor([1.0], 'WEBGPU').exp().item(); import triton; print('imported')"
+    assert run_python("-c", script) == "imported\n"

@@ -4,13 +4,14 @@ from . import nn
 from .device import Device
 from .drawing import draw
 from .dtype import dtypes
-from .helpers import Context, GlobalCounters, getenv
+from .function import function
+from .helpers import Context, GlobalCounters, fetch, getenv
 from .inspecting import explain, profile
 from .shaders import wgsl_kernel
 from .tensor import Tensor
 from .transforms.batching import vmap
 from .transforms.control import cond, fori_loop, scan, while_loop
-from .transforms.differentiation import function, grad, jvp, no_grad, value_and_grad, vjp
+from .transforms.differentiation import grad, jvp, no_grad, value_and_grad, vjp
 from .transforms.jacobians import hessian, jacobian
 from .transforms.jit.calls import TinyJit, jit
 from .transforms.jit.tracing import JitError
@@ -31,6 +32,7 @@ __all__ = [
     "draw",
     "dtypes",
     "explain",
+    "fetch",
     "fori_loop",
     "function",
     "getenv",

@@ -12,11 +12,30 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _native
+from .helpers.settings import DEFAULT_FLOAT, DEFAULT_INT, ContextVar
 from .plain_data import is_python_data, numeric_array
 
-__all__ = ["AddrSpace", "DType", "DTypeLike", "dtypes", "least_upper_dtype", "to_dtype"]
+__all__ = [
+    "DTYPES_DICT",
+    "AddrSpace",
+    "ConstType",
+    "DType",
+    "DTypeLike",
+    "dtypes",
+    "least_upper_dtype",
+    "least_upper_float",
+    "sum_acc_dtype",
+    "to_dtype",
+]
 
 Number: TypeAlias = bool | int | float | complex
+ConstType: TypeAlias = Number
+
+
+_ORDER = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
 
 
 class AddrSpace(enum.Enum):
@@ -41,6 +60,15 @@ class DType:
     def __reduce__(self) -> tuple[Any, ...]:
         return to_dtype, (self.name,)
 
+    def __lt__(self, other: DType) -> bool:
+        """By kind and then by size, so that `max` of several is the widest."""
+        return _ORDER.index(self.name) < _ORDER.index(other.name)
+
+    @property
+    def fmt(self) -> str | None:
+        """Its character in `struct`, if it has one."""
+        return dict(zip(_ORDER, [*"?bBhHiIqQe", None, *"fd"])).get(self.name)
+
     @property
     def bitsize(self) -> int:
         return 8 * self.itemsize
@@ -57,13 +85,35 @@ class DType:
         return {"bool": True, "int": top >> 1, "uint": top}.get(self.kind, math.inf)
 
 
-class dtypes:
-    """Every dtype, under NumPy's name and C's."""
+class _Default:
+    """The dtype that a setting names."""
+
+    def __init__(self, setting: ContextVar[Any], *choices: DType) -> None:
+        self.setting, self.choices = setting, choices
+
+    def __get__(self, *_: object) -> DType:
+        value = self.setting.value
+        dtype = DTYPES_DICT.get(value.lower()) if isinstance(value, str) else to_dtype(value)
+        if dtype is None or dtype not in self.choices:
+            raise ValueError(f"{self.setting.key}={value}: use one of {', '.join(each.name for each in self.choices)}")
+        return dtype
+
+
+class _WithDefaults(type):
+    def __setattr__(cls, name: str, value: Any) -> None:
+        if isinstance(default := vars(cls).get(name), _Default):
+            default.setting.value = to_dtype(value).name
+        else:
+            super().__setattr__(name, value)
+
+
+class dtypes(metaclass=_WithDefaults):
+    """Every dtype, under NumPy's name and C's. `default_float` and `default_int` are the settings of those names."""
 
     bool = DType("bool", "bool", 1)
     int8 = char = DType("int8", "int", 1)
     int16 = short = DType("int16", "int", 2)
-    int32 = int = default_int = DType("int32", "int", 4)
+    int32 = int = DType("int32", "int", 4)
     int64 = long = DType("int64", "int", 8)
     uint8 = uchar = DType("uint8", "uint", 1)
     uint16 = ushort = DType("uint16", "uint", 2)
@@ -71,7 +121,7 @@ class dtypes:
     uint64 = ulong = DType("uint64", "uint", 8)
     float16 = half = DType("float16", "float", 2)
     bfloat16 = DType("bfloat16", "float", 2)
-    float32 = float = default_float = DType("float32", "float", 4)
+    float32 = float = DType("float32", "float", 4)
     float64 = double = DType("float64", "float", 8)
     complex64 = DType("complex64", "complex", 8)
     complex128 = DType("complex128", "complex", 16)
@@ -82,6 +132,9 @@ class dtypes:
     floats = (float16, bfloat16, float32, float64)
     complexes = (complex64, complex128)
     all = (*floats, *ints, bool, *complexes)
+
+    default_float = _Default(DEFAULT_FLOAT, *floats)
+    default_int = _Default(DEFAULT_INT, int32, int64)
 
     @staticmethod
     def is_float(dtype: DType) -> builtins.bool:
@@ -118,8 +171,8 @@ class dtypes:
 
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
 
-_BY_NAME = {name: value for name, value in vars(dtypes).items() if isinstance(value, DType)}
-_BY_NAME["complex"] = dtypes.complex64
+DTYPES_DICT = {name: value for name, value in vars(dtypes).items() if isinstance(value, DType)}
+DTYPES_DICT["complex"] = dtypes.complex64
 _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in (*dtypes.ints, dtypes.float32, dtypes.float64)}
 
 
@@ -132,9 +185,11 @@ def to_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, type) and issubclass(dtype, np.generic):
         return _from_numpy(np.dtype(dtype))
     name = dtype.__name__ if isinstance(dtype, type) else dtype
-    if not isinstance(name, str) or name.lower() not in _BY_NAME:
+    if name in ("default_float", "default_int"):
+        return default_float() if name == "default_float" else dtypes.default_int
+    if not isinstance(name, str) or name.lower() not in DTYPES_DICT:
         raise TypeError(f"unknown dtype {dtype!r}: use one of {', '.join(known.name for known in dtypes.all)}")
-    return _BY_NAME[name.lower()]
+    return DTYPES_DICT[name.lower()]
 
 
 @functools.lru_cache(maxsize=64)
@@ -152,15 +207,36 @@ def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(dtype.name)
 
 
+# tinygrad's programs import these, private as they look.
+_from_np_dtype, _to_np_dtype = to_dtype, to_numpy_dtype
+
+
+def default_float() -> DType:
+    return dtypes.default_float
+
+
+def default_complex() -> DType:
+    return least_upper_dtype(default_float(), dtypes.complex64)
+
+
+def default_for(number: object) -> DType | None:
+    """The default dtype of a Python number. `None` leaves a bool, or a large integer, to its value."""
+    if isinstance(number, float | complex):
+        return default_float() if isinstance(number, float) else default_complex()
+    return dtypes.default_int if type(number) is int and -(1 << 31) <= number < 1 << 31 else None
+
+
 def inferred_dtype(data: object, array: np.ndarray[Any, Any]) -> DType:
-    """For data that NumPy made this array of. Arrays keep their dtype, and Python's numbers take 32 bits."""
+    """For data that NumPy made this array of. Arrays keep their dtype, and Python's numbers take the defaults."""
     if not is_python_data(data):
         return to_dtype(array.dtype)
     if array.dtype.kind == "O":
         raise OverflowError("an integer is too large for any dtype")
     if array.dtype == np.int64 and (array.size == 0 or (array.min() >= -(1 << 31) and array.max() < 1 << 31)):
-        return dtypes.int32
-    return {"d": dtypes.float32, "D": dtypes.complex64}.get(array.dtype.char) or to_dtype(array.dtype)
+        return dtypes.default_int
+    if array.dtype.char in "dD":
+        return default_float() if array.dtype.char == "d" else default_complex()
+    return to_dtype(array.dtype)
 
 
 def least_upper_dtype(*operands: DType) -> DType:
@@ -168,14 +244,14 @@ def least_upper_dtype(*operands: DType) -> DType:
     return functools.reduce(_native.promote, operands)
 
 
-def least_upper_float(dtype: DType) -> DType:
+def least_upper_float(dt: DType) -> DType:
     """The dtype in which functions such as `exp` take this one."""
-    return dtype if dtype.kind in ("float", "complex") else dtypes.float32
+    return dt if dt.kind in ("float", "complex") else default_float()
 
 
-def sum_acc_dtype(dtype: DType) -> DType:
+def sum_acc_dtype(dt: DType) -> DType:
     """The dtype in which sums of this one accumulate."""
-    return dtype if dtype.itemsize >= 4 else _BY_KIND["int" if dtype.kind == "bool" else dtype.kind, 4]
+    return dt if dt.itemsize >= 4 else _BY_KIND["int" if dt.kind == "bool" else dt.kind, 4]
 
 
 def of_kind(kind: Literal["int", "uint", "float"], itemsize: int) -> DType:

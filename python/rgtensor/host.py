@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .dtype import DType, inferred_dtype, to_numpy_dtype
-from .plain_data import is_python_data, numeric_array
+from .plain_data import bytes_as_arrays, is_python_data, numeric_array
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -23,6 +23,7 @@ def to_array(data: object, dtype: DType | None) -> Array:
     """A row-major array in native byte order."""
     if isinstance(data, bytes | bytearray) and dtype is not None:
         return np.frombuffer(data, to_numpy_dtype(dtype))
+    data = bytes_as_arrays(data)
     array = numeric_array(data)
     if dtype is None:
         dtype = inferred_dtype(data, array)

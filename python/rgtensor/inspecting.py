@@ -5,12 +5,16 @@ from __future__ import annotations
 import collections
 import json
 import os
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from . import _native
 from .device import default_device
+from .helpers import GlobalCounters, time_to_str
+from .helpers.timing import mark_lists
 from .numpy.arrays import SCALARS, ndarray
 from .operations.core import Core
 
@@ -40,6 +44,14 @@ class Kernel:
 
     def __str__(self) -> str:
         return f"{self.device}: {self.name}, {self.flops:,} FLOPs, {self.bytes:,} bytes\n{self.code}".rstrip()
+
+
+def print_kernels(kernels: Sequence[tuple[Any, float]]) -> None:
+    """What `DEBUG=2` shows of one evaluation: each kernel's fields and seconds."""
+    for number, (fields, seconds) in enumerate(kernels, GlobalCounters.kernel_count - len(kernels) + 1):
+        kernel, nanoseconds = Kernel(*fields), max(1e9 * seconds, 1)
+        rates = f"{kernel.flops / nanoseconds:8.1f} GFLOP/s {kernel.bytes / nanoseconds:7.1f} GB/s"
+        print(f"*** {kernel.device:8} {number:5} {time_to_str(seconds)} {rates}  {kernel.name}")
 
 
 class Explanation(list[Kernel]):
@@ -79,12 +91,16 @@ class profile:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
+        self._marks: list[tuple[str, float, float]] = []
 
     def __enter__(self) -> Self:
         _native.start_profile()
+        self._began, self._marks = time.perf_counter(), []
+        mark_lists.append(self._marks)
         return self
 
     def __exit__(self, *_: object) -> None:
+        mark_lists.remove(self._marks)
         self.events = [Event(Kernel(*fields), began, seconds) for fields, began, seconds in _native.finish_profile()]
 
     def table(self) -> str:
@@ -105,7 +121,7 @@ class profile:
     __repr__ = table
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """In Chrome's trace format, which Perfetto opens. Each device has a track."""
+        """In Chrome's trace format, which Perfetto opens. Each device has a track, and so have the program's marks."""
         tracks = {name: at + 1 for at, name in enumerate(dict.fromkeys(event.kernel.device for event in self.events))}
         records: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": name}}
@@ -117,4 +133,7 @@ class profile:
             records.append(
                 {"ph": "X", "name": kernel.name, "pid": 1, "tid": tracks[kernel.device], **times, "args": cost}
             )
+        for name, began, ended in self._marks:
+            extent = {"ph": "X", "dur": 1e6 * (ended - began)} if ended > began else {"ph": "i"}
+            records.append({"name": name, "pid": 1, "tid": 0, "ts": 1e6 * (began - self._began), **extent})
         Path(path).write_text(json.dumps({"traceEvents": records}))

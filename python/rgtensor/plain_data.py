@@ -30,6 +30,24 @@ def check_nesting(data: Any) -> int:
     return len(sizes)
 
 
+def bytes_as_arrays(data: object) -> object:
+    """Nested lists of `bytes` as one array with a last axis for the bytes. Other data is returned as it is."""
+    first = data
+    for _ in range(_MAX_AXES):
+        if not (isinstance(first, list | tuple) and first):
+            break
+        first = first[0]
+    if first is data or not isinstance(first, bytes):
+        return data
+    check_nesting(data)
+    items = np.array(data, object)
+    if not all(isinstance(item, bytes | bytearray) and len(item) == len(first) for item in items.flat):
+        raise ValueError(
+            f"cannot make a tensor from a ragged list: each item must be {len(first)} bytes, as the first is"
+        )
+    return np.frombuffer(b"".join(items.flat), np.uint8).reshape(*items.shape, len(first))
+
+
 def numeric_array(data: object) -> np.ndarray[Any, Any]:
     """With the dtype that NumPy infers. That is `object` only if a Python integer is too large for the others."""
     if isinstance(data, np.ma.MaskedArray):

@@ -7,17 +7,20 @@ import contextlib
 import copy
 import operator
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 from typing import Any, Self
 
 from . import _native, sharing
 from .device import default_device
-from .dtype import DTypeLike, dtypes, to_dtype
+from .dtype import DType, DTypeLike, default_for, dtypes, to_dtype
+from .helpers import fetch
 from .host import Array
 from .objects import attributes
 from .operations import Operations
 from .operations.arguments import Devices
 from .operations.core import Core, Operand
 from .operations.selection import select
+from .stored import Source
 from .uop.node import UOp
 
 __all__ = ["Tensor"]
@@ -27,10 +30,17 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return lambda self, x: self._rewrite(lambda: operation(self, x))
 
 
+def _file_contents(path: PurePath, dtype: DType, device: Devices) -> UOp:
+    with Source.of_file(path) as source:
+        if source.size % dtype.itemsize:
+            raise ValueError(f"{path} has {source.size} bytes, which is no whole number of {dtype.name} elements")
+        return source.tensor(UOp, 0, [source.size // dtype.itemsize], dtype, device)
+
+
 class Tensor(Operations):
     """An array whose operations build a graph, which is computed when it is read or realized.
 
-    `data` is a number, nested lists, an array, bytes, or another tensor or a `UOp`. It is copied.
+    `data` is a number, nested lists, an array, bytes, a file's `Path`, or another tensor or a `UOp`. It is copied.
 
     >>> x = Tensor([[1.0, 2.0], [3.0, 4.0]])
     >>> (x @ x).relu().sum().backward().item()
@@ -58,10 +68,33 @@ class Tensor(Operations):
             self._start(data.cast(dtype or data.dtype).to(device), False)
         elif type(data) in (bool, int, float, complex):
             # A number has no device unless it is given one, so that it can meet a tensor on any.
-            self._start(UOp.const(data, dtype)._identified(device, None), True)  # type: ignore[arg-type]
+            self._start(UOp.const(data, dtype or default_for(data))._identified(device, None), True)  # type: ignore[arg-type]
+        elif isinstance(data, PurePath):
+            self._start(_file_contents(data, dtype or dtypes.uint8, device), True)
+            self._file = str(data)
         else:
             self._start(UOp._from_data(data, dtype, device), True)
         self._requiring(requires_grad)
+
+    @classmethod
+    def from_url(cls, url: str, gunzip: builtins.bool = False, **kwargs: Any) -> Self:
+        """The bytes of the file that `fetch` gives. The keywords are those of `Tensor`.
+
+        >>> Tensor.from_url("https://example.com/data.gz", gunzip=True)  # doctest: +SKIP
+        <Tensor uint8 (1024,) on CPU>
+        """
+        return cls(fetch(url, gunzip=gunzip), **kwargs)
+
+    @classmethod
+    def _allocate(cls, shape: Any, dtype: DType, device: Any, axis: builtins.int | None) -> Self:
+        """tinygrad's programs read a file as an empty tensor on `disk:path`. Writes would miss it, so are refused."""
+        if not (isinstance(device, str) and device.upper().startswith("DISK:")):
+            return super()._allocate(shape, dtype, device, axis)
+        with Source.of_file(device.partition(":")[2]) as source:
+            contents = source.tensor(cls, 0, shape, dtype, None)
+        view = contents._view(lambda: contents._reshape(shape), writable=False)
+        view._file = source.name
+        return view
 
     @property
     def uop(self) -> UOp:
@@ -72,9 +105,9 @@ class Tensor(Operations):
         """
         return self._uop
 
-    def realize(self, *lst: Tensor) -> Self:
+    def realize(self, *lst: Tensor, do_update_stats: builtins.bool = True) -> Self:
         """Computes this tensor and the others together. Each forgets how it was computed, unless it depends on a
-        tensor with `requires_grad`.
+        tensor with `requires_grad`. The work is counted, whatever `do_update_stats` is.
 
         >>> (Tensor([1, 2]) + 1).realize().uop.op
         Ops.BUFFER

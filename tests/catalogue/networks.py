@@ -191,7 +191,7 @@ method(
 )
 case(
     "binary_crossentropy_logits",
-    lambda x, y: x.binary_crossentropy_logits(y, "none", x.const(2.0)),
+    lambda x, y: x.binary_crossentropy_logits(y, "none", x.const(2.0, x.dtype)),
     lambda x, y: -(2 * y * np.log(sigmoid(x)) + (1 - y) * np.log(sigmoid(-x))),
     *(scores, share),
     torch=lambda t, x, y: t.nn.functional.binary_cross_entropy_with_logits(

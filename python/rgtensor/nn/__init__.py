@@ -1,6 +1,6 @@
 """Layers, optimisers and model state. A layer is a plain callable object whose tensors are its attributes."""
 
-from . import optim, state
+from . import datasets, optim, state
 from .layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear, LSTMCell
 from .norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, LayerNorm2d, RMSNorm
 
@@ -22,6 +22,7 @@ __all__ = [
     "LayerNorm2d",
     "Linear",
     "RMSNorm",
+    "datasets",
     "optim",
     "state",
 ]

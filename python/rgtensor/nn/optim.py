@@ -83,7 +83,7 @@ class Optimizer:
             if (grad := param.grad) is not None:
                 value = param._apply("detach").to(self.device)._widened()
                 value = updated(index, value, grad.to(self.device)._to(value.dtype), writes)
-                writes.append((param, value._to(param.dtype).to(param.device)))
+                writes.append((param, value._to(param.dtype).shard_like(param)))
         return [tensor.assign(value) for tensor, value in writes] + [*self.params, *self.buffers, self.lr]
 
     def _begin_step(self, writes: _Writes) -> _Update:

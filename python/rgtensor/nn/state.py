@@ -7,12 +7,29 @@ import types
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from .. import _native
 from ..numpy.arrays import ndarray
 from ..objects import attributes
 from ..tensor import Tensor
-from .files import safe_load, safe_load_metadata, safe_save
+from .files.archives import tar_extract, zip_extract
+from .files.opening import TensorIO
+from .files.pytorch import torch_load
+from .files.safe import inverse_safe_dtypes, safe_dtypes, safe_load, safe_load_metadata, safe_save
 
-__all__ = ["get_parameters", "get_state_dict", "load_state_dict", "safe_load", "safe_load_metadata", "safe_save"]
+__all__ = [
+    "TensorIO",
+    "get_parameters",
+    "get_state_dict",
+    "inverse_safe_dtypes",
+    "load_state_dict",
+    "safe_dtypes",
+    "safe_load",
+    "safe_load_metadata",
+    "safe_save",
+    "tar_extract",
+    "torch_load",
+    "zip_extract",
+]
 
 
 def _walk(obj: object, path: str, tensor_type: type, ancestors: frozenset[int]) -> Iterator[tuple[str, Any]]:
@@ -51,6 +68,13 @@ def _in_files(values: Iterable[object]) -> str:
     return f" in {', '.join(files)}" if files else ""
 
 
+def _is_tied(target: Tensor, given: list[Tensor]) -> bool:
+    """Whether it is one of these, or a view that follows one."""
+    return any(
+        other is target or (_native.shares_writes(other, target) and other.uop.has_buffer_identity()) for other in given
+    )
+
+
 def load_state_dict(
     model: object,
     state_dict: MutableMapping[str, Tensor],
@@ -61,8 +85,8 @@ def load_state_dict(
 ) -> list[Tensor]:
     """Gives the model's tensors these values and dtypes, on their own devices, and returns the tensors loaded.
 
-    With `strict`, each of them must have a value. With `consume`, the values used are removed from `state_dict`. An
-    error leaves the model as it was. Nothing is printed, whatever `verbose` is.
+    With `strict`, each of them must have a value, under any one of its names. With `consume`, the values used are
+    removed from `state_dict`. An error leaves the model as it was. Nothing is printed, whatever `verbose` is.
 
     >>> layer = nn.Linear(1, 1, bias=False)
     >>> _ = nn.state.load_state_dict(layer, {"weight": Tensor([[3.0]])})
@@ -70,7 +94,9 @@ def load_state_dict(
     [6.0]
     """
     targets = get_state_dict(model)
-    absent = {name: target for name, target in targets.items() if name not in state_dict}
+    given = [target for name, target in targets.items() if name in state_dict]
+    unnamed = {name: target for name, target in targets.items() if name not in state_dict}
+    absent = {name: target for name, target in unnamed.items() if not _is_tied(target, given)}
     if strict and (missing := [name for name, target in absent.items() if target._when_absent is None]):
         raise KeyError(f"load_state_dict: no value for {', '.join(missing)}{_in_files(state_dict.values())}")
     values = {}

@@ -10,7 +10,18 @@ import numpy as np
 
 from .. import _native
 from ..device import default_device
-from ..dtype import DType, DTypeLike, Number, dtypes, least_upper_float, sum_acc_dtype, to_dtype, to_numpy_dtype
+from ..dtype import (
+    DType,
+    DTypeLike,
+    Number,
+    default_for,
+    dtypes,
+    least_upper_float,
+    sum_acc_dtype,
+    to_dtype,
+    to_numpy_dtype,
+    upper_bound,
+)
 from ..host import Array, TracedData, as_bytes, to_array
 from .arguments import Devices, resolve_axis
 
@@ -27,8 +38,12 @@ class Core(_native.Value):
             traced = cls.const(0)._value(data.traced(dtype, device))
             return traced._identified(traced.device, None)
         array = to_array(data, dtype)
+        return cls._from_bytes(as_bytes(array), array.shape, to_dtype(array.dtype), device)
+
+    @classmethod
+    def _from_bytes(cls, data: Array, shape: Sequence[int], dtype: DType, device: Devices) -> Self:
         first = device if isinstance(device, str) else default_device() if device is None else device[0]
-        value = cls._upload(as_bytes(array), array.shape, to_dtype(array.dtype), first)
+        value = cls._upload(data, shape, dtype, first)
         return value if device is None or isinstance(device, str) else value._apply("copy", (device, None)).clone()
 
     def _lift(self, operand: Any) -> Any:
@@ -77,7 +92,9 @@ class Core(_native.Value):
         number = b.item() if isinstance(b, np.generic) else b
         if not isinstance(number, int | float | complex):
             raise TypeError(f"const: expected a number, not {type(b).__name__}")
-        return cls._build("const", number, None if dtype is None else to_dtype(dtype))
+        if dtype is None:
+            return cls._build("const", number, None if isinstance(number, int) else default_for(number))
+        return cls._build("const", number, to_dtype(dtype))
 
     def const_like(self, b: Number, dtype: DTypeLike | None = None) -> Self:
         """A constant of this shape, and of this dtype unless another is given.
@@ -94,6 +111,23 @@ class Core(_native.Value):
         6
         """
         return math.prod(self.shape)
+
+    @property
+    def max_shape(self) -> tuple[int, ...]:
+        """The shape, with each size that varies at its bound.
+
+        >>> Tensor.ones(4)[: Variable("n", 1, 3).bind(2)].max_shape
+        (3,)
+        """
+        return tuple(map(upper_bound, self.shape))
+
+    def max_numel(self) -> int:
+        """The number of elements in `max_shape`.
+
+        >>> Tensor.ones(2, 3).max_numel()
+        6
+        """
+        return math.prod(self.max_shape)
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the size of one axis.

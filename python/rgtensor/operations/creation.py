@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..device import default_device
-from ..dtype import DType, DTypeLike, Number, dtypes, index_dtype, to_dtype, upper_bound
+from ..dtype import DType, DTypeLike, Number, default_for, dtypes, index_dtype, to_dtype, upper_bound
 from .activations import Activations
 from .arguments import Devices, spread
 from .core import Core
@@ -63,7 +63,7 @@ class Creation(Activations):
         >>> Tensor.empty(2, 3).shape
         (2, 3)
         """
-        value = cls._allocate(spread(shape), to_dtype(dtype or dtypes.float32), device or default_device(), None)
+        value = cls._allocate(spread(shape), to_dtype(dtype or dtypes.default_float), device or default_device(), None)
         return value._requiring(requires_grad)
 
     @classmethod
@@ -104,7 +104,7 @@ class Creation(Activations):
         if isinstance(fill_value, Core):
             value = cls.const(0)._value(fill_value)._to(to_dtype(dtype or fill_value.dtype))
         else:
-            value = cls.const(fill_value, dtype)
+            value = cls.const(fill_value, dtype or default_for(fill_value))
         value = value._expand(spread((shape,)))
         return cls._born(value, device, requires_grad) if buffer else value._requiring(requires_grad)
 
@@ -178,7 +178,7 @@ class Creation(Activations):
         count = max(count, 0) if isinstance(count, int) else count
         ends = [start, start + (count - 1) * step] if count != 0 else []
         reach = max(map(_reach, [*ends, (count - 1) * step, step])) if is_whole else 0
-        dtype = to_dtype(dtype or (index_dtype(reach) if is_whole else dtypes.float32))
+        dtype = to_dtype(dtype or (max(index_dtype(reach), dtypes.default_int) if is_whole else dtypes.default_float))
         if dtypes.is_int(dtype) and any(not dtype.min <= end <= dtype.max for end in ends if not isinstance(end, Core)):
             raise OverflowError(f"arange: {dtype.name} cannot hold the numbers from {start} to {stop}")
         working = index_dtype(reach) if is_whole else _working_float(dtype, ends)
@@ -193,7 +193,7 @@ class Creation(Activations):
         >>> Tensor.linspace(0, 1, 3).tolist()
         [0.0, 0.5, 1.0]
         """
-        dtype = to_dtype(dtype or dtypes.float32)
+        dtype = to_dtype(dtype or dtypes.default_float)
         if steps < 0 or dtype is dtypes.bool:
             raise ValueError(f"linspace: cannot make {steps} steps in {dtype.name}")
         start, stop = (end.item() if isinstance(end, np.generic) else end for end in (start, stop))
@@ -224,7 +224,9 @@ class Creation(Activations):
         >>> Tensor.eye(2, 3).tolist()
         [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
         """
-        return cls._positions(n, 1).eq(cls._positions(n if m is None else m))._to(to_dtype(dtype or dtypes.float32))
+        return (
+            cls._positions(n, 1).eq(cls._positions(n if m is None else m))._to(to_dtype(dtype or dtypes.default_float))
+        )
 
     def triu(self, diagonal: int = 0) -> Self:
         """Zeroes what lies below a diagonal of the last two axes.

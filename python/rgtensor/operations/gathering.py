@@ -140,7 +140,11 @@ class Gathering(Joining):
         columns = [flat // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(self.ndim)]
         if not columns:
             return flat._insert_axes([1])._narrow(1, 0, 0)
-        return (flat < 0)._insert_axes([1]).where(fill_value, columns[0].stack(*columns[1:], dim=1))
+        return (
+            (flat < 0)
+            ._insert_axes([1])
+            .where(self.const(fill_value, flat.dtype), columns[0].stack(*columns[1:], dim=1))
+        )
 
     def interpolate(self, size: Sequence[int], mode: str = "linear", align_corners: bool = False) -> Self:
         """Resamples the last axes to these sizes, by `"linear"`, `"nearest"` or `"nearest-exact"` interpolation.

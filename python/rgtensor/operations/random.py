@@ -19,7 +19,7 @@ from .precision import rounded_once
 
 
 def _float_dtype(name: str, dtype: DTypeLike | None) -> DType:
-    if not dtypes.is_float(dtype := to_dtype(dtype or dtypes.float32)):
+    if not dtypes.is_float(dtype := to_dtype(dtype or dtypes.default_float)):
         raise ValueError(f"{name}: needs a float dtype, not {dtype.name}")
     return dtype
 
@@ -136,7 +136,7 @@ class Random(Ordering):
         """
         if low > high:
             raise ValueError(f"uniform: low {low} is above high {high}")
-        dtype = to_dtype(dtype or dtypes.float32)
+        dtype = to_dtype(dtype or dtypes.default_float)
         if dtypes.is_int(dtype):
             least = math.floor(low)
             whole = cls.randint(*shape, low=least, high=max(math.ceil(high), least + 1), dtype=dtype, device=device)

@@ -125,7 +125,7 @@ class Reductions(Creation):
             )
             # The sum in floats tells whether the exact one has wrapped round.
             total = (total.abs() < 2.0**62).where(whole, total) if self.dtype.itemsize == 8 else whole._widened()
-        return (total / count)._to(least_upper_float(self.dtype))
+        return (total / count)._to(self.dtype if self._is_inexact() else total.dtype)
 
     def _deviations(self, axis: Axes) -> Self:
         """From the mean, as wide floats."""
@@ -195,13 +195,19 @@ class Reductions(Creation):
         total = (wide - peak).exp().sum(axis, True).log() + peak
         return (total if keepdim else total.sum(axis))._to(least_upper_float(self.dtype))
 
+    def _shares(self, name: str, axis: int, dtype: DTypeLike | None, is_logarithm: bool) -> Self:
+        x, axes = self.cast(dtype or self.dtype), resolve_axes(name, axis, self.shape)
+        if x._is_inexact():
+            return x._softmax(axes, is_logarithm)
+        return x._widened()._softmax(axes, is_logarithm)._to(dtypes.default_float)
+
     def softmax(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
         """`exp(x)`, scaled to sum to 1 along an axis.
 
         >>> Tensor([1.0, 2.0]).softmax().numpy()
         array([0.2689, 0.7311], dtype=float32)
         """
-        return self.cast(dtype or self.dtype)._softmax(resolve_axes("softmax", axis, self.shape), False)
+        return self._shares("softmax", axis, dtype, is_logarithm=False)
 
     def softmin(self, axis: int = -1, dtype: DTypeLike | None = None) -> Self:
         """`softmax(-x)`.
@@ -217,7 +223,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 2.0]).log_softmax().numpy()
         array([-1.3133, -0.3133], dtype=float32)
         """
-        return self.cast(dtype or self.dtype)._softmax(resolve_axes("log_softmax", axis, self.shape), True)
+        return self._shares("log_softmax", axis, dtype, is_logarithm=True)
 
     def layernorm(self, axis: Axes = -1, eps: float = 1e-05) -> Self:
         """Shifts and scales to mean 0 and variance 1 along these axes.

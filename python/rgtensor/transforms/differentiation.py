@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _native
-from ..helpers import SettingsBlock, keeps_history
+from ..helpers.settings import SettingsBlock, keeps_history
 from ..nn.state import get_parameters
 from ..tensor import Tensor
 from ..uop.node import UOp

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import _native
-from ..dtype import AddrSpace, DType, dtypes
+from ..dtype import AddrSpace, DType, dtypes, upper_bound
 from ..operations import Operations
 from ..primitives import Ops
 
@@ -85,6 +85,39 @@ class UOp(Operations):
         if self._op != Ops.VARIABLE:
             raise TypeError(f"bind: {self.op} is not a variable")
         return UOp(Ops.VARIABLE, arg=(*self.arg[:3], val))
+
+    @property
+    def val(self) -> Any:
+        """The number that a constant is, or that a variable is bound to."""
+        return self.arg if self._op == Ops.CONST else self.unbind()[1]
+
+    @property
+    def expr(self) -> str:
+        """A variable's name."""
+        if self._op != Ops.VARIABLE:
+            raise TypeError(f"expr: {self.op} is not a variable")
+        return str(self.arg[0])
+
+    def unbind(self) -> tuple[UOp, builtins.int]:
+        """A bound variable without its value, and the value."""
+        if self._op != Ops.VARIABLE or self.arg[3] is None:
+            raise TypeError(f"unbind: {self.op} is not a bound variable")
+        return UOp.variable(*self.arg[:3]), self.arg[3]
+
+    @property
+    def vmin(self) -> builtins.int:
+        """The least that a size can be."""
+        return -upper_bound(-self)
+
+    @property
+    def vmax(self) -> builtins.int:
+        """The most that a size can be."""
+        return upper_bound(self)
+
+    @property
+    def is_realized(self) -> builtins.bool:
+        """Whether it is data, which needs no computing."""
+        return self._op == Ops.BUFFER
 
     def __index__(self) -> builtins.int:
         """Where only a plain number will do, a bound variable gives its value, and jit traces again for each."""

@@ -1,5 +1,6 @@
 """Finds the GPUs that `WEBGPU:n` numbers."""
 
+import contextlib
 import functools
 import glob
 import sys
@@ -16,7 +17,12 @@ _LINUX_GPU_NODES = ("/dev/dri/render*", "/dev/nvidia*", "/dev/dxg", "/dev/mali*"
 def adapters() -> list[Any]:
     """Hardware before software. OpenGL lists the same GPUs again, with less to offer, so it is left out."""
     import wgpu
+    from wgpu.backends.wgpu_native.extras import set_instance_extras
 
+    # Mesa's OpenGL driver makes its LLVM's symbols global, and a library with an LLVM of its own, such as Triton, then
+    # crashes on import. So OpenGL is not even started, unless the application has started wgpu itself.
+    with contextlib.suppress(RuntimeError):
+        set_instance_extras(backends=["Primary"])
     found = [adapter for adapter in wgpu.gpu.enumerate_adapters_sync() if "GL" not in adapter.info["backend_type"]]
     ranks = {kind: rank for rank, kind in enumerate(_BEST_FIRST)}
     return sorted(_each_once(found), key=lambda adapter: ranks.get(adapter.info["adapter_type"], ranks["Unknown"]))

@@ -2,13 +2,10 @@
 
 import hashlib
 import json
-import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import platformdirs
+from ..helpers.caching import cache_folder, replacing
 
 Timings = dict[str, dict[str, float]]
 
@@ -19,8 +16,7 @@ class TuningCache:
     def __init__(self, adapter_info: Mapping[str, Any]) -> None:
         # The description has the driver's version, and a new driver may rank the tiles differently.
         identity = [adapter_info[key] for key in ("vendor", "device", "description", "backend_type")]
-        folder = Path(os.environ.get("RGTENSOR_CACHE") or platformdirs.user_cache_dir("rgtensor"))
-        self.path = folder / f"tiles-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}.json"
+        self.path = cache_folder() / f"tiles-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]}.json"
 
     def read(self) -> Timings:
         try:
@@ -36,7 +32,5 @@ class TuningCache:
 
     def record(self, product: str, times: list[tuple[str, float]]) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        # Another process may be reading the file, so it is replaced whole.
-        with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as draft:
-            json.dump({**self.read(), product: dict(times)}, draft, indent=1)
-        os.replace(draft.name, self.path)
+        with replacing(self.path) as draft:
+            draft.write_text(json.dumps({**self.read(), product: dict(times)}, indent=1))

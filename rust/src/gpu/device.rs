@@ -85,10 +85,11 @@ pub(super) fn cached<K: std::hash::Hash + Eq>(
 
 impl Gpu {
     pub(super) fn new(queue: Arc<Queue>, limits: Limits) -> Gpu {
+        let kept_bytes = if limits.is_discrete { usize::MAX } else { MAX_SPARE_BYTES };
         Gpu(Arc::new(Shared {
             queue,
             limits,
-            pool: Pool::new(if limits.is_discrete { usize::MAX } else { MAX_SPARE_BYTES }),
+            pool: Pool::new(kept_bytes, kept_bytes),
             leased_bytes: 0.into(),
             peak_bytes: 0.into(),
             pipelines: LruCache::with_hasher(MAX_PIPELINES, FxBuildHasher).into(),

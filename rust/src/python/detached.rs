@@ -1,7 +1,8 @@
 //! Long work, which runs without the interpreter's lock, and must still answer to Ctrl-C and leave room for a fork.
 
+use super::settings::SETTINGS;
 use crate::error::{Error, Result};
-use crate::runtime::Settings;
+use crate::runtime::{Report, Settings};
 use crate::storage::Device;
 use crate::tensor::reclaim;
 use parking_lot::Mutex;
@@ -30,13 +31,20 @@ fn wait_while(py: Python, holds: impl Fn() -> bool) {
     }
 }
 
+/// A kernel, as `rgtensor.inspecting` takes it.
+pub(super) type Fields = (String, Vec<String>, Vec<i64>, u64, u64, String);
+
+pub(super) fn fields(Report { device, operations, sizes, flops, bytes, code }: Report) -> Fields {
+    (device.to_string(), operations, sizes, flops, bytes, code)
+}
+
 /// `device` is for values that have none.
 pub(super) fn detached<T: Send>(
     py: Python,
     device: &str,
     work: impl FnOnce(Settings) -> Result<T> + Send,
 ) -> Result<T> {
-    static NOOPT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    static RUN_SETTINGS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let checked = Mutex::new(Instant::now());
     let interrupt = || {
         if checked.lock().elapsed() > SIGNAL_PERIOD {
@@ -45,8 +53,12 @@ pub(super) fn detached<T: Send>(
         }
         Ok(())
     };
-    let optimises = !NOOPT.import(py, "rgtensor.helpers", "NOOPT")?.is_truthy()?;
-    let settings = Settings { device: Device::parse(device)?, optimises, interrupt: &interrupt };
+    let (optimises, prints): (bool, bool) = RUN_SETTINGS.import(py, SETTINGS, "run_settings")?.call0()?.extract()?;
+    // Printing waits for the end, since an exception from it must not stop a write halfway.
+    let kernels = Mutex::new(Vec::new());
+    let note = |report: &Report, time: Duration| kernels.lock().push((fields(report.clone()), time.as_secs_f64()));
+    let observer = prints.then_some(&note as _);
+    let settings = Settings { device: Device::parse(device)?, optimises, interrupt: &interrupt, observer };
 
     wait_while(py, || FORKING.load(Relaxed) > 0 && DEPTH.get() == 0);
     WORKING.fetch_add(1, Relaxed);
@@ -62,6 +74,9 @@ pub(super) fn detached<T: Send>(
     DEPTH.set(DEPTH.get() - 1);
     WORKING.fetch_sub(1, Relaxed);
 
+    if prints {
+        py.import("rgtensor.inspecting")?.call_method1("print_kernels", (kernels.into_inner(),))?;
+    }
     outcome.unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(Error::Runtime(format!("internal error, please report it: {}", message.unwrap_or("a panic"))))

@@ -3,9 +3,11 @@
 mod arguments;
 mod arrays;
 mod convert;
+mod default_float;
 mod detached;
 mod driver;
 mod encoding;
+mod files;
 mod jit;
 mod operations;
 mod patterns;
@@ -62,19 +64,21 @@ mod _native {
     #[pymodule_export]
     use super::encoding::Calls;
     #[pymodule_export]
+    use super::files::Mapper;
+    #[pymodule_export]
     use super::jit::{PyRecording, PyTrace, is_size, upper_bound};
     #[pymodule_export]
     use super::patterns::{Matcher, compiler_rules, matches, substitute, toposort};
     #[pymodule_export]
-    use super::reports::{cpu_settings, explain, finish_profile, start_profile};
+    use super::reports::{counters, cpu_settings, explain, finish_profile, live_bytes, reset_counters, start_profile};
     #[pymodule_export]
     use super::settings::SettingsBlock;
     #[pymodule_export]
     use super::sharing::{Loan, borrow, is_shared, lend};
     #[pymodule_export]
     use super::tensors::{
-        asked_for_grad, assign, backward, counters, grad, gradients, is_known, is_overdue, item, read_into, realize,
-        replace, requires_grad, reset_counters, set_grad, set_requires_grad, shares_writes, write_count,
+        asked_for_grad, assign, backward, grad, gradients, is_known, is_overdue, item, read_into, realize, replace,
+        requires_grad, set_grad, set_requires_grad, shares_writes, synchronize, write_count,
     };
     #[pymodule_export]
     use super::transforms::{

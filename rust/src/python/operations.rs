@@ -2,9 +2,11 @@
 
 use super::arguments;
 use super::convert::{self, bytes_of};
+use super::default_float;
 use super::detached::detached;
 use super::settings::history;
 use super::value::{Content, Object, PyValue, node_of};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, Operand, UOp};
 use crate::storage::Device;
@@ -247,14 +249,24 @@ impl PyValue {
         let mut operands = Operands::starting_with(this)?;
         let node = match operands.operand(operand)? {
             Operand::Node(node) => Ok(node),
-            Operand::Number(number) => UOp::constant(number, number.dtype_beside(operands.nodes[0].dtype())),
+            Operand::Number(number) => {
+                let dtype = operands.nodes[0].dtype();
+                match number.dtype_beside(dtype) {
+                    DType::Float32 if !dtype.is_inexact() => UOp::constant(number, default_float::dtype(this.py())?),
+                    beside => UOp::constant(number, beside),
+                }
+            }
         };
         operands.result(node)
     }
 
     fn _unary<'py>(this: &Bound<'py, Self>, name: &str) -> PyResult<Object<'py>> {
         let operands = Operands::starting_with(this)?;
-        let node = operands.nodes[0].unary(parse(name)?);
+        let (op, own) = (parse(name)?, operands.nodes[0].clone());
+        let node = default_float::built(this.py(), [own.into()], |[operand]| match operand {
+            Operand::Node(node) => node.unary(op),
+            Operand::Number(_) => unreachable!("it was given as a node"),
+        });
         operands.result(node)
     }
 
@@ -262,12 +274,14 @@ impl PyValue {
     fn _binary<'py>(this: &Bound<'py, Self>, name: &str, other: &Object<'py>, reverse: bool) -> PyResult<Object<'py>> {
         let mut operands = Operands::starting_with(this)?;
         let (op, own, other) = (parse(name)?, operands.nodes[0].clone(), operands.operand(other)?);
-        operands.result(if reverse { UOp::binary(op, other, own) } else { UOp::binary(op, own, other) })
+        let pair = if reverse { [other, own.into()] } else { [own.into(), other] };
+        operands.result(default_float::built(this.py(), pair, |[a, b]| UOp::binary(op, a, b)))
     }
 
     fn _where<'py>(this: &Bound<'py, Self>, yes: &Object<'py>, no: &Object<'py>) -> PyResult<Object<'py>> {
         let mut operands = Operands::starting_with(this)?;
-        let node = UOp::select(operands.nodes[0].clone(), operands.operand(yes)?, operands.operand(no)?);
+        let choices = [operands.operand(yes)?, operands.operand(no)?];
+        let node = default_float::built(this.py(), choices, |[yes, no]| UOp::select(&operands.nodes[0], yes, no));
         operands.result(node)
     }
 

@@ -1,16 +1,13 @@
-//! Explanations and profiles, as tuples.
+//! Explanations, profiles and counters.
 
-use super::detached::detached;
+use super::detached::{Fields, detached, fields};
 use super::value::{Object, node_of};
 use crate::error::Result;
-use crate::runtime::{self, Report};
+use crate::graph::UOp;
+use crate::runtime::{self, Counters};
+use crate::storage::{Device, live_bytes_by_device};
 use pyo3::prelude::*;
-
-type Fields = (String, Vec<String>, Vec<i64>, u64, u64, String);
-
-fn fields(Report { device, operations, sizes, flops, bytes, code }: Report) -> Fields {
-    (device.to_string(), operations, sizes, flops, bytes, code)
-}
+use std::collections::BTreeMap;
 
 #[pyfunction]
 pub(super) fn explain(py: Python, values: Vec<Object>, device: &str) -> PyResult<Vec<Fields>> {
@@ -31,6 +28,23 @@ pub(super) fn finish_profile() -> Vec<(Fields, f64, f64)> {
 /// The number of threads, and the instruction set.
 #[pyfunction]
 pub(super) fn cpu_settings() -> Result<(usize, String)> {
-    runtime::backend(crate::Device::CPU)?;
+    runtime::backend(Device::CPU)?;
     Ok((crate::cpu::thread_count(), format!("{:?}", crate::cpu::Isa::current()).to_lowercase()))
+}
+
+/// Plans, kernels, operations, bytes, transfers and their bytes so far; live nodes; and seconds in kernels.
+#[pyfunction]
+pub(super) fn counters() -> (u64, u64, u64, u64, u64, u64, usize, f64) {
+    let Counters { plans, kernels, operations, bytes, transfers, transferred_bytes, time } = Counters::totals();
+    (plans, kernels, operations, bytes, transfers, transferred_bytes, UOp::live_count(), time.as_secs_f64())
+}
+
+#[pyfunction]
+pub(super) fn reset_counters() {
+    Counters::reset();
+}
+
+#[pyfunction]
+pub(super) fn live_bytes() -> BTreeMap<String, usize> {
+    live_bytes_by_device().map(|(device, bytes)| (device.to_string(), bytes)).collect()
 }

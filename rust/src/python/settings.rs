@@ -8,14 +8,13 @@ use pyo3::types::{PyDict, PyTuple};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-fn helper<'py>(py: Python<'py>, slot: &'py PyOnceLock<Py<PyAny>>, name: &str) -> PyResult<&'py Object<'py>> {
-    slot.import(py, "rgtensor.helpers", name)
-}
+pub(super) const SETTINGS: &str = "rgtensor.helpers.settings";
 
 /// What becomes of the history of the tensors that are computed now.
 pub(super) fn history(py: Python) -> PyResult<History> {
     static KEEPS_HISTORY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let is_kept = helper(py, &KEEPS_HISTORY, "keeps_history")?.call_method0(pyo3::intern!(py, "get"))?.is_truthy()?;
+    let is_kept =
+        KEEPS_HISTORY.import(py, SETTINGS, "keeps_history")?.call_method0(pyo3::intern!(py, "get"))?.is_truthy()?;
     Ok(if is_kept { History::Kept } else { History::Cut })
 }
 
@@ -30,7 +29,7 @@ type Entry<'py> = (Object<'py>, Vec<Object<'py>>);
 /// Each block that this context is in. Several threads or tasks may enter one block.
 fn entered(py: Python<'_>) -> PyResult<(&Object<'_>, Vec<Entry<'_>>)> {
     static ENTERED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let variable = helper(py, &ENTERED, "_entered")?;
+    let variable = ENTERED.import(py, SETTINGS, "_entered")?;
     Ok((variable, variable.call_method0("get")?.extract()?))
 }
 

@@ -8,7 +8,7 @@ use super::value::{Object, PyValue, node_of};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
-use crate::runtime::{self, Counters, Settings};
+use crate::runtime::{self, Settings};
 use crate::scalar::{Number, Scalar, unpack};
 use crate::storage::{Buffer, Device};
 use crate::tensor::{Target, Tensor, jit};
@@ -168,23 +168,8 @@ pub(super) fn gradients<'py>(
         .collect()
 }
 
-/// Plans, kernels, operations, bytes, transfers and their bytes so far; then the bytes in live buffers, and live nodes.
+/// Waits for the work that the device has been given.
 #[pyfunction]
-pub(super) fn counters() -> [u64; 8] {
-    let Counters { plans, kernels, operations, bytes, transfers, transferred_bytes } = Counters::totals();
-    [
-        plans,
-        kernels,
-        operations,
-        bytes,
-        transfers,
-        transferred_bytes,
-        Buffer::live_bytes() as u64,
-        UOp::live_count() as u64,
-    ]
-}
-
-#[pyfunction]
-pub(super) fn reset_counters() {
-    Counters::reset();
+pub(super) fn synchronize(py: Python, device: &str) -> Result<()> {
+    detached(py, device, |settings| runtime::backend(settings.device)?.wait())
 }

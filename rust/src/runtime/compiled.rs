@@ -101,7 +101,7 @@ impl Staged {
                     outputs.results
                 }
                 (Work::Loop(looped), Inner::Function(body)) => run_loop(looped, body, reads, given, settings)?,
-                (_, Inner::Shader(shader)) => shader.run(reads.into_iter().map(|read| read.buffer))?,
+                (_, Inner::Shader(shader)) => shader.run(reads.into_iter().map(|read| read.buffer), settings)?,
                 (Work::Library(routine, forms), _) => {
                     let sources: Vec<_> = reads.into_iter().map(|read| read.buffer).collect();
                     library::run(*routine, (&self.stages, stage), sources.iter().zip(forms), settings)?

@@ -3,6 +3,7 @@
 use crate::kernel::{Instr, Step};
 use crate::view::View;
 use parking_lot::Mutex;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -17,10 +18,19 @@ pub struct Counters {
     /// Copies from one device to another, and their bytes.
     pub transfers: u64,
     pub transferred_bytes: u64,
+    /// In kernels. A GPU's count only while they are waited for.
+    pub time: Duration,
 }
 
-static TOTALS: Mutex<Counters> =
-    Mutex::new(Counters { plans: 0, kernels: 0, operations: 0, bytes: 0, transfers: 0, transferred_bytes: 0 });
+static TOTALS: Mutex<Counters> = Mutex::new(Counters {
+    plans: 0,
+    kernels: 0,
+    operations: 0,
+    bytes: 0,
+    transfers: 0,
+    transferred_bytes: 0,
+    time: Duration::ZERO,
+});
 
 impl Counters {
     pub fn totals() -> Counters {
@@ -38,6 +48,7 @@ impl Counters {
     fn add(&mut self, other: &Counters) {
         self.plans += other.plans;
         self.kernels += other.kernels;
+        self.time += other.time;
         self.transfers += other.transfers;
         self.transferred_bytes += other.transferred_bytes;
         self.operations = self.operations.saturating_add(other.operations);

@@ -34,8 +34,6 @@ pub(super) fn run<'a>(
     }
     let report = Report::of_library(routine, stages, stage);
     Counters { kernels: 1, bytes: report.bytes, ..Counters::default() }.record();
-    if profile::is_profiling() {
-        profile::record(report, began, Instant::now());
-    }
+    profile::record(report, began, Instant::now(), settings.observer);
     Ok(results)
 }

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::function::Function;
 use crate::kernel::{Arguments, Backend, BufferId, Executable};
 use crate::schedule::{Schedule, schedule};
-use crate::storage::{Buffer, Device};
+use crate::storage::{Buffer, Device, DeviceKind};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -119,10 +119,12 @@ impl CompiledPlan {
             overwrites: !overwritten.is_empty(),
             interrupt: settings.interrupt,
         };
+        let is_timed = settings.times_kernels();
+        let began = (!is_timed && self.device.kind == DeviceKind::Cpu).then(Instant::now);
         // SAFETY: the inputs' sizes have been checked, the other buffers are new, and those overwritten are spare.
-        unsafe { if profile::is_profiling() { self.run_timed(&arguments) } else { self.executable.run(&arguments) } }?;
+        unsafe { if is_timed { self.run_timed(&arguments, settings) } else { self.executable.run(&arguments) } }?;
         overwritten.iter().for_each(|&id| buffers[id].0 = buffers[id].0.successor());
-        self.cost.record();
+        Counters { time: began.map(|began| began.elapsed()).unwrap_or_default(), ..self.cost }.record();
         self.runs.fetch_add(1, Relaxed);
         let buffer = |id: BufferId| buffers[id].0.clone();
         Ok(Outputs {
@@ -144,7 +146,7 @@ impl CompiledPlan {
     /// # Safety
     ///
     /// As for [`Executable::run`].
-    unsafe fn run_timed(&self, arguments: &Arguments) -> Result<()> {
+    unsafe fn run_timed(&self, arguments: &Arguments, settings: Settings) -> Result<()> {
         let plan = &self.schedule.plan;
         if self.lone_steps.get().is_none() {
             let compile = |(lone, ids)| Ok((self.backend.compile(&lone)?, ids));
@@ -160,7 +162,7 @@ impl CompiledPlan {
             unsafe { executable.run(&Arguments { buffers: &buffers, ..*arguments })? };
             self.backend.wait()?;
             let ended = Instant::now();
-            profile::record(Report::of(step, self.device, String::new()), began, ended);
+            profile::record(Report::of(step, self.device, String::new()), began, ended, settings.observer);
         }
         Ok(())
     }

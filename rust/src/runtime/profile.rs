@@ -7,7 +7,7 @@ use crate::graph::{Routine, UserShader};
 use crate::kernel::Step;
 use crate::storage::Device;
 use parking_lot::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// One kernel, or a copy, loop or host call that comes between kernels.
 #[derive(Clone, Debug)]
@@ -63,6 +63,8 @@ impl Report {
 /// A kernel that ran, with when it began and how long it took, in seconds from the profile's start.
 pub type Event = (Report, f64, f64);
 
+pub type Observer<'a> = &'a (dyn Fn(&Report, Duration) + Sync);
+
 static PROFILE: Mutex<Option<(Instant, Vec<Event>)>> = Mutex::new(None);
 
 /// From now on, the kernels of all threads are run one at a time, and waited for.
@@ -81,8 +83,10 @@ pub(super) fn is_profiling() -> bool {
     PROFILE.lock().is_some()
 }
 
-pub(super) fn record(report: Report, began: Instant, ended: Instant) {
+pub(super) fn record(report: Report, began: Instant, ended: Instant, observer: Option<Observer>) {
+    Counters { time: ended - began, ..Counters::default() }.record();
+    observer.inspect(|observe| observe(&report, ended - began));
     if let Some((start, events)) = &mut *PROFILE.lock() {
-        events.push((report, (began - *start).as_secs_f64(), (ended - began).as_secs_f64()));
+        events.push((report, began.saturating_duration_since(*start).as_secs_f64(), (ended - began).as_secs_f64()));
     }
 }

@@ -3,6 +3,7 @@
 use super::counters::Counters;
 use super::devices::backend;
 use super::profile::{self, Report};
+use super::settings::Settings;
 use crate::error::Result;
 use crate::graph::UserShader;
 use crate::kernel::{Arguments, Executable, UNINTERRUPTED};
@@ -28,18 +29,23 @@ impl CompiledShader {
         })
     }
 
-    pub(super) fn run(&self, sources: impl Iterator<Item = Buffer>) -> Result<Vec<Buffer>> {
+    pub(super) fn run(&self, sources: impl Iterator<Item = Buffer>, settings: Settings) -> Result<Vec<Buffer>> {
         let backend = backend(self.report.device)?;
         let results = self.shader.result_bytes().map(|bytes| backend.allocate(bytes)).collect::<Result<Vec<_>>>()?;
         let buffers: Vec<_> = sources.chain(results.clone()).map(|buffer| (buffer, 0)).collect();
-        let began = profile::is_profiling().then(|| backend.wait().map(|()| Instant::now())).transpose()?;
+        let began = settings.times_kernels().then(|| backend.wait().map(|()| Instant::now())).transpose()?;
         let arguments = Arguments { buffers: &buffers, scalars: &[], overwrites: false, interrupt: UNINTERRUPTED };
         // SAFETY: the sources are whole buffers of the sizes that were given, and the results are new.
         unsafe { self.executable.run(&arguments)? };
         Counters { kernels: 1, bytes: self.report.bytes, ..Counters::default() }.record();
         if let Some(began) = began {
             backend.wait()?;
-            profile::record(Report { code: String::new(), ..self.report.clone() }, began, Instant::now());
+            profile::record(
+                Report { code: String::new(), ..self.report.clone() },
+                began,
+                Instant::now(),
+                settings.observer,
+            );
         }
         Ok(results)
     }

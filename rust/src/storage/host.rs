@@ -1,6 +1,6 @@
 //! Pooled, aligned host memory.
 
-use super::Pool;
+use super::{Pool, expiry};
 use crate::error::{Error, Result};
 use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::NonNull;
@@ -15,7 +15,7 @@ const STAGGER_STEPS: usize = 16;
 /// Any machine has this much, so small programs never stop to ask.
 const SURELY_AVAILABLE: usize = 64 << 20;
 
-static POOL: Pool<Region> = Pool::new(1 << 30);
+static POOL: Pool<Region> = Pool::new(32 << 20, 1 << 30);
 /// In all blocks, pooled or not.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 
@@ -74,6 +74,18 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         ALLOCATED.fetch_sub(self.layout.size(), Relaxed);
+        // The allocator would keep the pages of a block that lies among its others.
+        #[cfg(target_os = "linux")]
+        {
+            /// A multiple of every page size.
+            const GRAIN: usize = 64 << 10;
+            let first = self.base.align_offset(GRAIN);
+            let length = self.layout.size().saturating_sub(first) / GRAIN * GRAIN;
+            if length > 0 {
+                // SAFETY: the range lies within this allocation, whose contents are no longer wanted.
+                unsafe { libc::madvise(self.base.as_ptr().add(first).cast(), length, libc::MADV_DONTNEED) };
+            }
+        }
         // SAFETY: allocated in `new` with this layout.
         unsafe { dealloc(self.base.as_ptr(), self.layout) }
     }
@@ -116,7 +128,11 @@ impl HostMemory {
 impl Drop for HostMemory {
     fn drop(&mut self) {
         if let Some(block) = self.block.take().filter(|_| *IS_POOLED) {
-            POOL.put(block.layout.size() - block.start, block);
+            let capacity = block.layout.size() - block.start;
+            // Starting the thread takes a system call, which a small block is not worth.
+            if POOL.put(capacity, block) && capacity >= 32 << 10 {
+                expiry::start(&POOL);
+            }
         }
     }
 }

@@ -1,13 +1,19 @@
 //! Device names, and buffers whose memory only their back end understands.
 
 mod device;
+mod expiry;
 mod host;
+#[cfg_attr(not(target_os = "linux"), path = "no_mapping.rs")]
+mod mapping;
 mod pool;
 mod shards;
+mod usage;
 
 pub use device::{Device, DeviceKind, Placement};
 pub use host::{HostMemory, host_bytes};
+pub use mapping::MappedFile;
 pub use pool::Pool;
+pub use usage::{live_bytes, live_bytes_by_device};
 
 use std::any::Any;
 use std::sync::Arc;
@@ -28,11 +34,12 @@ struct Contents {
     is_overwritten: AtomicBool,
 }
 
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
 struct Allocation<M: ?Sized> {
     /// Its share of the live bytes, which is none if it only holds other buffers.
     counted: usize,
+    device_total: &'static AtomicUsize,
+    /// Whether the memory is a file's, and so must never be written.
+    is_mapped: bool,
     /// Whether another library can reach the memory.
     is_shared: AtomicBool,
     memory: M,
@@ -40,18 +47,29 @@ struct Allocation<M: ?Sized> {
 
 impl<M: ?Sized> Drop for Allocation<M> {
     fn drop(&mut self) {
-        LIVE_BYTES.fetch_sub(self.counted, Relaxed);
+        self.device_total.fetch_sub(self.counted, Relaxed);
     }
 }
 
 impl Buffer {
     pub(crate) fn new(device: Device, bytes: usize, memory: impl Any + Send + Sync) -> Buffer {
-        Buffer::counting(device, bytes, bytes, memory)
+        Buffer::counting(device, bytes, bytes, false, memory)
     }
 
-    fn counting(device: Device, bytes: usize, counted: usize, memory: impl Any + Send + Sync) -> Buffer {
-        LIVE_BYTES.fetch_add(counted, Relaxed);
-        let allocation = Arc::new(Allocation { counted, is_shared: false.into(), memory });
+    pub(crate) fn mapped(device: Device, bytes: usize, memory: HostMemory) -> Buffer {
+        Buffer::counting(device, bytes, bytes, true, memory)
+    }
+
+    fn counting(
+        device: Device,
+        bytes: usize,
+        counted: usize,
+        is_mapped: bool,
+        memory: impl Any + Send + Sync,
+    ) -> Buffer {
+        let device_total = usage::total_on(device);
+        device_total.fetch_add(counted, Relaxed);
+        let allocation = Arc::new(Allocation { counted, device_total, is_mapped, is_shared: false.into(), memory });
         Buffer { device, contents: Arc::new(Contents { allocation, bytes, is_overwritten: false.into() }) }
     }
 
@@ -60,7 +78,11 @@ impl Buffer {
     }
 
     pub(crate) fn is_unique(&self) -> bool {
-        self.handles() == 1 && !self.is_overwritten() && !self.is_shared()
+        self.handles() == 1 && !self.is_overwritten() && !self.is_shared() && !self.is_mapped()
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.contents.allocation.is_mapped
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -86,11 +108,6 @@ impl Buffer {
     pub(crate) fn prefix(self, bytes: usize) -> Buffer {
         let contents = Contents { allocation: self.contents.allocation.clone(), bytes, is_overwritten: false.into() };
         Buffer { device: self.device, contents: Arc::new(contents) }
-    }
-
-    /// The total size of this process's buffers, on all devices.
-    pub(crate) fn live_bytes() -> usize {
-        LIVE_BYTES.load(Relaxed)
     }
 
     pub fn device(&self) -> Device {

@@ -5,20 +5,50 @@ use std::collections::VecDeque;
 
 const MAX_BLOCKS: usize = 1024;
 
+/// It starts by keeping `min_bytes`, and keeps more each time that a block which it let go is asked for. So a loop soon
+/// finds all its blocks here, while what is freed once goes back to the system.
 pub struct Pool<T> {
+    min_bytes: usize,
     max_bytes: usize,
     idle: Mutex<Idle<T>>,
 }
 
+struct Kept<T> {
+    capacity: usize,
+    block: T,
+    /// Whether it was here when blocks last expired.
+    is_stale: bool,
+}
+
 struct Idle<T> {
-    /// Capacity and block, least recently freed first.
-    blocks: VecDeque<(usize, T)>,
+    /// Least recently freed first.
+    blocks: VecDeque<Kept<T>>,
     bytes: usize,
+    allowance: usize,
+    /// The capacities of the blocks that went last.
+    let_go: VecDeque<usize>,
+}
+
+impl<T> Idle<T> {
+    /// The caller frees the blocks, once it has released the lock.
+    fn evict_while(&mut self, must_go: impl Fn(&Self) -> bool) -> Vec<T> {
+        let mut evicted = Vec::new();
+        while must_go(self)
+            && let Some(oldest) = self.blocks.pop_front()
+        {
+            self.bytes -= oldest.capacity;
+            self.let_go.truncate(MAX_BLOCKS);
+            self.let_go.push_front(oldest.capacity);
+            evicted.push(oldest.block);
+        }
+        evicted
+    }
 }
 
 impl<T> Pool<T> {
-    pub const fn new(max_bytes: usize) -> Self {
-        Pool { max_bytes, idle: Mutex::new(Idle { blocks: VecDeque::new(), bytes: 0 }) }
+    pub const fn new(min_bytes: usize, max_bytes: usize) -> Self {
+        let idle = Idle { blocks: VecDeque::new(), bytes: 0, allowance: min_bytes, let_go: VecDeque::new() };
+        Pool { min_bytes, max_bytes, idle: Mutex::new(idle) }
     }
 
     /// Rounds a request up by an eighth at most, so that nearby sizes share blocks.
@@ -29,34 +59,46 @@ impl<T> Pool<T> {
     /// The most recently freed block of this capacity, which is the likeliest to be in cache.
     pub fn take(&self, capacity: usize) -> Option<T> {
         let mut idle = self.idle.lock();
-        let position = idle.blocks.iter().rposition(|(size, _)| *size == capacity)?;
+        let Some(position) = idle.blocks.iter().rposition(|kept| kept.capacity == capacity) else {
+            let missed = idle.let_go.iter().position(|&gone| gone == capacity)?;
+            idle.let_go.remove(missed);
+            idle.allowance = idle.allowance.saturating_add(capacity).min(self.max_bytes);
+            return None;
+        };
         idle.bytes -= capacity;
-        idle.blocks.remove(position).map(|(_, block)| block)
+        idle.blocks.remove(position).map(|kept| kept.block)
     }
 
-    pub fn put(&self, capacity: usize, block: T) {
-        if capacity <= self.max_bytes {
-            self.keep_within(self.max_bytes, Some((capacity, block)));
+    /// Says whether more than `min_bytes` is now kept.
+    pub fn put(&self, capacity: usize, block: T) -> bool {
+        let _evicted;
+        let mut idle = self.idle.lock();
+        let kept = Kept { capacity, block, is_stale: false };
+        // A block that cannot stay goes first, or it would drive out all the others.
+        if capacity > idle.allowance {
+            idle.blocks.push_front(kept)
+        } else {
+            idle.blocks.push_back(kept)
         }
+        idle.bytes += capacity;
+        _evicted = idle.evict_while(|idle| idle.bytes > idle.allowance || idle.blocks.len() > MAX_BLOCKS);
+        idle.bytes > self.min_bytes
     }
 
     /// Frees the oldest blocks until no more than this is left.
     pub fn trim(&self, max_bytes: usize) {
-        self.keep_within(max_bytes, None);
+        let _evicted = self.idle.lock().evict_while(|idle| idle.bytes > max_bytes);
     }
 
-    fn keep_within(&self, max_bytes: usize, added: Option<(usize, T)>) {
-        // Declared before the guard, so that evicted blocks are freed after the lock is released.
-        let mut evicted = Vec::new();
+    /// Frees the blocks that have not been used since the last call. Says whether more than `min_bytes` is still kept.
+    pub fn expire(&self) -> bool {
+        let _evicted;
         let mut idle = self.idle.lock();
-        idle.bytes += added.as_ref().map_or(0, |added| added.0);
-        idle.blocks.extend(added);
-        while (idle.bytes > max_bytes || idle.blocks.len() > MAX_BLOCKS)
-            && let Some((size, block)) = idle.blocks.pop_front()
-        {
-            idle.bytes -= size;
-            evicted.push(block);
-        }
+        let before = idle.bytes;
+        _evicted = idle.evict_while(|idle| idle.blocks.front().is_some_and(|oldest| oldest.is_stale));
+        idle.allowance = idle.allowance.saturating_sub(before - idle.bytes).max(self.min_bytes);
+        idle.blocks.iter_mut().for_each(|kept| kept.is_stale = true);
+        idle.bytes > self.min_bytes
     }
 }
 
@@ -66,10 +108,25 @@ mod tests {
 
     #[test]
     fn the_oldest_block_goes_when_the_pool_is_full() {
-        let pool = Pool::new(1000);
+        let pool = Pool::new(1000, 1000);
         for (capacity, name) in [(400, "old"), (300, "middle"), (400, "new")] {
             pool.put(capacity, name);
         }
         assert_eq!([pool.take(400), pool.take(400), pool.take(300)], [Some("new"), None, Some("middle")]);
+    }
+
+    #[test]
+    fn a_loop_finds_its_blocks_from_its_third_round_until_they_expire() {
+        let (pool, capacities) = (Pool::new(100, 10_000), [50, 400, 400, 900]);
+        let round = || {
+            let found = capacities.iter().filter_map(|&capacity| pool.take(capacity)).count();
+            capacities.iter().for_each(|&capacity| _ = pool.put(capacity, ()));
+            found
+        };
+        assert_eq!([round(), round(), round()], [0, 1, 4]);
+        assert!(pool.expire());
+        assert_eq!(round(), 4);
+        assert_eq!([pool.expire(), pool.expire()], [true, false]);
+        assert_eq!([round(), round()], [0, 4]);
     }
 }

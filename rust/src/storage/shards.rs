@@ -12,7 +12,7 @@ impl Buffer {
     pub(crate) fn sharded(placement: Placement, parts: Vec<Buffer>) -> Buffer {
         let counted = if placement.axis().is_some() { parts.len() } else { 1 };
         let bytes = parts[..counted].iter().map(Buffer::bytes).sum();
-        Buffer::counting(parts[0].device(), bytes, 0, Shards { placement, parts })
+        Buffer::counting(parts[0].device(), bytes, 0, false, Shards { placement, parts })
     }
 
     fn shards(&self) -> Option<&Shards> {

@@ -63,7 +63,7 @@ impl Tensor {
         let Some(layout) = layout.filter(|layout| layout.mask().is_none()) else { return Ok(None) };
         let (node, mut buffer) = (owner.uop()?, owner.buffer(settings)?);
         // Equal values may be in one buffer, and a write from outside must not reach the others.
-        if !buffer.is_shared() && !owner.is_pinned() && buffer.handles() > 2 {
+        if buffer.is_mapped() || (!buffer.is_shared() && !owner.is_pinned() && buffer.handles() > 2) {
             buffer = runtime::duplicate(&buffer)?;
             if !needs_history(&node) {
                 owner.0.lock().settle(UOp::from_buffer(buffer.clone(), node.dtype(), node.shape())?);

@@ -104,7 +104,8 @@ impl Tensor {
             own.derived.clear();
         }
         // The buffer is in its node, and here.
-        let is_alone = own.node.references() == 1 && buffer.handles() == 2 && !buffer.is_shared();
+        let is_alone =
+            own.node.references() == 1 && buffer.handles() == 2 && !buffer.is_shared() && !buffer.is_mapped();
         cell.write_count += u64::from(is_alone || is_pinned);
         (is_alone || is_pinned).then_some(buffer)
     }

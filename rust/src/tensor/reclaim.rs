@@ -11,7 +11,7 @@ use crate::autodiff::gradient_sources;
 use crate::error::{Error, Result};
 use crate::graph::{NodeMap, Op, UOp, rebuild, toposort};
 use crate::runtime::{self, Settings};
-use crate::storage::{Buffer, Placement};
+use crate::storage::{Buffer, Placement, live_bytes};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
@@ -55,7 +55,7 @@ pub(super) fn watch(tensor: &Tensor) {
 }
 
 fn bytes_in_use() -> usize {
-    Buffer::live_bytes() + NODE_BYTES * UOp::live_count()
+    live_bytes() + NODE_BYTES * UOp::live_count()
 }
 
 pub fn is_due() -> bool {

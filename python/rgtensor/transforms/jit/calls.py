@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from ... import _native
 from ...device import default_device
-from ...helpers import ContextVar, keeps_history
+from ...helpers.settings import JIT, ContextVar, keeps_history
 from .. import trees
 from ..differentiation import is_differentiating
 from .places import Guard
@@ -95,7 +95,7 @@ class TinyJit(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Whatever is tracing or differentiating this call must see its operations.
-        if _native.is_tracing() or is_differentiating.get():
+        if _native.is_tracing() or is_differentiating.get() or not JIT:
             return self.__wrapped__(*args, **kwargs)
         call, cache, device = Call(self.__wrapped__, args, kwargs), self._cache, default_device()
         key = (call.key, keeps_history.get(), *[setting.value for setting in ContextVar.known.values()])

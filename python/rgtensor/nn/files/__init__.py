@@ -1,0 +1,1 @@
+"""Files of tensors, with a module for each format."""
