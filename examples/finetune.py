@@ -1,22 +1,41 @@
-"""Fine-tunes GPT-2 on a text file, in a jitted step."""
+"""Fine-tunes GPT-2, or a model of Llama's architecture, on a text file, in a jitted step."""
 
 import argparse
+import hashlib
+import json
 import math
 import shutil
 from pathlib import Path
 
 import numpy as np
 from gpt2 import GPT2
+from language import LanguageModel
+from llama import Llama
 from pretrained import Pretrained, run_reporting_errors
-from rgtensor import Context, Tensor, jit, nn
+from rgtensor import Context, Tensor, autocast, get_rng_state, jit, nn, set_rng_state
 
 
 class Trainer:
-    def __init__(self, model: GPT2, frozen: int, max_norm: float = 1.0) -> None:
-        self.model, self.max_norm = model, max_norm
-        for tensor in nn.state.get_parameters([model.wpe, model.h[:frozen]]):
+    """The first `frozen` blocks stay as they are. With a `lora` rank, so does all else, and the later blocks' layers
+    gain small matrices."""
+
+    def __init__(
+        self, model: LanguageModel, frozen: int, max_norm: float = 1.0, lora: int = 0, precision: str = "float32"
+    ) -> None:
+        self.model, self.max_norm, self.precision, is_gpt2 = model, max_norm, precision, isinstance(model, GPT2)
+        fixed = model if lora else [model.blocks()[:frozen], model.wpe if is_gpt2 and frozen else None]
+        for tensor in nn.state.get_parameters(fixed):
             tensor.requires_grad = False
+        if lora:
+            targets = ["c_attn"] if is_gpt2 else ["q_proj", "v_proj"]
+            nn.add_lora(model.blocks()[frozen:], lora, 2 * lora, targets=targets, fan_in_fan_out=is_gpt2)
+        # Small steps would be lost in a half type.
+        for tensor in dict.fromkeys(nn.state.get_parameters(model)):
+            if tensor.is_param:
+                tensor.replace(tensor.float().realize())
         self.optimizer = nn.optim.AdamW(nn.state.get_parameters(model))
+        self.scaler = nn.GradScaler() if precision == "float16" else None
+        self.steps_done = Tensor([0])
 
     @jit
     @Context(TRAINING=1)
@@ -25,13 +44,36 @@ class Trainer:
         self.optimizer.zero_grad()
         losses = []
         for rows in batches:
-            scores = self.model.scores(self.model.features(rows[:, :-1]))
-            losses.append((scores.sparse_categorical_crossentropy(rows[:, 1:]) / len(batches)).backward())
-        norm = sum(param.grad.square().sum() for param in self.optimizer.params).sqrt()
-        for param in self.optimizer.params:
-            param.grad = param.grad * (self.max_norm / (norm + 1e-6)).minimum(1)
-        self.optimizer.step()
+            with Context() if self.precision == "float32" else autocast(self.precision):
+                scores = self.model.scores(self.model.features(rows[:, :-1]))
+                losses.append(scores.sparse_categorical_crossentropy(rows[:, 1:]) / len(batches))
+            (self.scaler.scale(losses[-1]) if self.scaler else losses[-1]).backward()
+        if self.scaler:
+            self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.optimizer.params, self.max_norm)
+        if self.scaler:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        self.steps_done += 1
         return sum(losses)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that training changes. Frozen weights are left to the model's own file."""
+        state = nn.state.get_state_dict({"optimizer": self.optimizer, "scaler": self.scaler, "done": self.steps_done})
+        return {name: tensor for name, tensor in state.items() if not name.startswith("optimizer.buffers")}
+
+    def save(self, path: Path, settings: dict[str, object]) -> None:
+        nn.state.safe_save(self.state() | {"random": get_rng_state()}, path, {"settings": settings})
+
+    def resume(self, path: Path, settings: dict[str, object]) -> None:
+        stored = json.loads(nn.state.safe_load_metadata(path)[2].get("__metadata__", {}).get("settings", "{}"))
+        if changed := [name for name, value in settings.items() if stored.get(name) != value]:
+            raise ValueError(f"{path} is from a run with another {', '.join(changed)}: repeat those, or remove it")
+        tensors = nn.state.safe_load(path)
+        nn.state.load_state_dict(self.state(), tensors)
+        set_rng_state(tensors["random"])
 
 
 def learning_rate(step: int, steps: int, peak: float) -> float:
@@ -39,7 +81,7 @@ def learning_rate(step: int, steps: int, peak: float) -> float:
     return peak * min((step + 1) / max(steps // 10, 1), 1) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text_file", type=Path, help="in UTF-8")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
@@ -49,11 +91,38 @@ def main() -> None:
     parser.add_argument("--accumulate", type=int, default=2, help="batches in a step")
     parser.add_argument("--frozen", type=int, default=2, help="how many of the first blocks stay as they are")
     parser.add_argument("--rate", type=float, default=1e-4, help="the peak learning rate")
-    parser.add_argument("--save", type=Path, metavar="FOLDER", help="for gpt2.py --model")
+    parser.add_argument("--lora", type=int, nargs="?", const=8, default=0, metavar="RANK", help="train only adapters")
+    parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument("--recompute", action="store_true", help="less memory, for a third more time")
+    parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="to save the run in, and to resume it from")
+    parser.add_argument("--save-every", type=int, default=10, metavar="STEPS")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="the trained model, for --model")
     options = parser.parse_args()
-    if min(options.steps, options.batch, options.length, options.accumulate) < 1 or options.frozen < 0:
+    if (
+        min(options.steps, options.batch, options.length, options.accumulate, options.save_every) < 1
+        or min(options.frozen, options.lora) < 0
+    ):
         parser.error("counts must be positive")
+    return options
 
+
+def save_model(model: LanguageModel, source: Pretrained, folder: Path) -> None:
+    nn.merge_lora(model)
+    weights = nn.state.get_state_dict(model)
+    if isinstance(model, Llama):
+        weights = {name if name.startswith("lm_head") else f"model.{name}": each for name, each in weights.items()}
+    # A tied weight is stored under its first name.
+    first_names = {tensor: name for name, tensor in reversed(weights.items())}
+    nn.state.safe_save(
+        {name: each for each, name in first_names.items()}, folder / "model.safetensors", {"format": "pt"}
+    )
+    for name in ("config.json", "tokenizer.json"):
+        if source.file(name).resolve() != (folder / name).resolve():
+            shutil.copyfile(source.file(name), folder / name)
+
+
+def main() -> None:
+    options = parse_options()
     try:
         text = options.text_file.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -61,26 +130,30 @@ def main() -> None:
     source = Pretrained(options.model)
     tokenizer = source.tokenizer()
     tokens = np.array(tokenizer.encode(text).ids, np.int32)
-    if not options.length <= (most := min(len(tokens) - 1, source.config["n_positions"])):
+    Tensor.manual_seed(0)
+    model = (Llama if source.config.get("model_type") == "llama" else GPT2).load(source)
+    if not options.length <= (most := min(len(tokens) - 1, model.positions)):
         raise ValueError(f"{options.text_file} has {len(tokens)} tokens, so --length can be {max(most, 0)} at most")
-    if options.save:
-        options.save.mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, (options.save, options.checkpoint and options.checkpoint.parent)):
+        folder.mkdir(parents=True, exist_ok=True)
 
-    model, rng = GPT2.load(source), np.random.default_rng(0)
-    trainer, windows = (
-        Trainer(model, options.frozen),
-        np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1),
-    )
-    for step in range(options.steps):
-        trainer.optimizer.lr.assign(learning_rate(step, options.steps, options.rate))
-        batches = windows[rng.integers(len(windows), size=(options.accumulate, options.batch))]
-        print(f"step {step + 1}: loss {trainer.step(Tensor(batches)).item():.4f}", flush=True)
+    model.recomputes = options.recompute
+    trainer = Trainer(model, options.frozen, lora=options.lora, precision=options.precision)
+    names = ("model", "steps", "batch", "length", "accumulate", "frozen", "rate", "lora", "precision")
+    settings = {name: getattr(options, name) for name in names} | {"text": hashlib.sha256(tokens).hexdigest()}
+    if options.checkpoint and options.checkpoint.exists():
+        trainer.resume(options.checkpoint, settings)
+    windows, rng = np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1), np.random.default_rng(0)
+    starts = rng.integers(len(windows), size=(options.steps, options.accumulate, options.batch))
+    for step in range(trainer.steps_done.item(), options.steps):
+        trainer.optimizer.lr = learning_rate(step, options.steps, options.rate)
+        loss = trainer.step(Tensor(windows[starts[step]])).item()
+        if options.checkpoint and ((step + 1) % options.save_every == 0 or step + 1 == options.steps):
+            trainer.save(options.checkpoint, settings)
+        print(f"step {step + 1}: loss {loss:.4f}", flush=True)
 
     if options.save:
-        nn.state.safe_save(nn.state.get_state_dict(model), options.save / "model.safetensors", {"format": "pt"})
-        for name in ("config.json", "tokenizer.json"):
-            if source.file(name).resolve() != (options.save / name).resolve():
-                shutil.copyfile(source.file(name), options.save / name)
+        save_model(model, source, options.save)
     prompt = tokens[:8].tolist()
     print("sample:", tokenizer.decode([*prompt, *model.generate(prompt, 24)]))
 

@@ -2,11 +2,11 @@
 
 import argparse
 import time
-from collections.abc import Iterator
 from typing import Any
 
+from language import LanguageModel
 from pretrained import Pretrained, run_reporting_errors
-from rgtensor import Tensor, Variable, jit, nn, no_grad
+from rgtensor import Tensor, nn
 
 
 class Dense:
@@ -38,11 +38,12 @@ class Block:
         return x + self.mlp["c_proj"](self.mlp["c_fc"](self.ln_2(x)).gelu())
 
 
-class GPT2:
+class GPT2(LanguageModel):
     def __init__(self, config: dict[str, Any]) -> None:
         width, eps = config["n_embd"], config["layer_norm_epsilon"]
         self.wte, self.wpe = nn.Embedding(config["vocab_size"], width), nn.Embedding(config["n_positions"], width)
         self.h = [Block(width, config["n_head"], eps) for _ in range(config["n_layer"])]
+        self.positions = config["n_positions"]
         self.ln_f = nn.LayerNorm(width, eps)
 
     @classmethod
@@ -53,36 +54,22 @@ class GPT2:
         source.load_into(model, "transformer.")
         return model
 
-    def features(self, tokens: Tensor, caches: list[Tensor] | None = None, start: Any = 0) -> Tensor:
-        """With caches, the tokens are either a text's first or a single one at `start`."""
-        x = self.wte(tokens) + self.wpe.weight[start : start + tokens.shape[1]]
-        for number, block in enumerate(self.h):
-            x = block(x, caches[number] if caches else None, start)
+    def embedded(self, tokens: Tensor, start: Any) -> Tensor:
+        return self.wte(tokens) + self.wpe.weight[start : start + tokens.shape[1]]
+
+    def blocks(self) -> list[Any]:
+        return self.h
+
+    def normalised(self, x: Tensor) -> Tensor:
         return self.ln_f(x)
 
     def scores(self, features: Tensor) -> Tensor:
         # The output layer is tied to the embedding.
         return features @ self.wte.weight.T
 
-    @jit
-    def next_token(self, tokens: Tensor, caches: list[Tensor], start: Any, temperature: float) -> Tensor:
-        scores = self.scores(self.features(tokens, caches, start)[:, -1:])
-        if temperature:
-            # The largest score under Gumbel noise is a sample of their softmax.
-            scores = scores / temperature - (-scores.rand_like().log()).log()
-        return scores.argmax(-1)
-
-    def generate(self, prompt: list[int], count: int, temperature: float = 0.0) -> Iterator[int]:
-        (limit, width), heads, length = self.wpe.weight.shape, self.h[0].heads, len(prompt) + count - 1
-        if length > limit:
-            raise ValueError(f"{len(prompt)} tokens of prompt and {count} more exceed the model's {limit} positions")
-        caches = [Tensor.zeros(2, 1, heads, length, width // heads) for _ in self.h]
-        tokens, start = Tensor([prompt]), 0
-        for position in range(len(prompt), len(prompt) + count):
-            with no_grad():
-                tokens = self.next_token(tokens, caches, start, temperature)
-            yield tokens.item()
-            start = Variable("start", 0, length - 1).bind(min(position, length - 1))
+    def new_caches(self, length: int) -> list[Tensor]:
+        width, heads = self.wpe.weight.shape[1], self.h[0].heads
+        return [Tensor.zeros(2, 1, heads, length, width // heads) for _ in self.h]
 
 
 def main() -> None:

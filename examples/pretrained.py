@@ -42,8 +42,21 @@ class Pretrained:
 
         return Tokenizer.from_file(str(self.file("tokenizer.json")))
 
+    def weights(self) -> Path:
+        """What `safe_load` takes: a folder, a file, or an index whose shards have been downloaded."""
+        if Path(self.name).is_dir():
+            return Path(self.name)
+        from huggingface_hub.errors import EntryNotFoundError
+
+        try:
+            return self.file("model.safetensors")
+        except EntryNotFoundError:
+            for shard in set(self.settings("model.safetensors.index.json")["weight_map"].values()):
+                self.file(shard)
+            return self.file("model.safetensors.index.json")
+
     def load_into(self, model: object, optional_prefix: str = "") -> None:
-        stored = nn.state.safe_load(self.file("model.safetensors"))
+        stored = nn.state.safe_load(self.weights())
         weights = {name.removeprefix(optional_prefix): tensor for name, tensor in stored.items()}
         nn.state.load_state_dict(model, weights)
 

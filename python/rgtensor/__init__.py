@@ -7,9 +7,12 @@ from .dtype import dtypes
 from .function import function
 from .helpers import Context, GlobalCounters, fetch, getenv
 from .inspecting import explain, profile
+from .operations.precision import autocast
+from .random_state import get_rng_state, set_rng_state
 from .shaders import wgsl_kernel
 from .tensor import Tensor
 from .transforms.batching import vmap
+from .transforms.checkpointing import checkpoint
 from .transforms.control import cond, fori_loop, scan, while_loop
 from .transforms.differentiation import grad, jvp, no_grad, value_and_grad, vjp
 from .transforms.jacobians import hessian, jacobian
@@ -28,6 +31,8 @@ __all__ = [
     "TinyJit",
     "UOp",
     "Variable",
+    "autocast",
+    "checkpoint",
     "cond",
     "draw",
     "dtypes",
@@ -35,6 +40,7 @@ __all__ = [
     "fetch",
     "fori_loop",
     "function",
+    "get_rng_state",
     "getenv",
     "grad",
     "hessian",
@@ -45,6 +51,7 @@ __all__ = [
     "no_grad",
     "profile",
     "scan",
+    "set_rng_state",
     "value_and_grad",
     "vjp",
     "vmap",

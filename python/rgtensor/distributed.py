@@ -10,20 +10,33 @@ each replay.
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from . import _native
 from .dtype import dtypes, to_numpy_dtype
 from .host import Array
+from .nn.optim import Optimizer
 from .operations.arguments import one_of
 from .tensor import Tensor
 from .world import World
 
-__all__ = ["all_gather", "all_reduce", "average_gradients", "barrier", "broadcast", "rank", "world_size"]
+__all__ = [
+    "ShardedOptimizer",
+    "all_gather",
+    "all_reduce",
+    "average_gradients",
+    "barrier",
+    "broadcast",
+    "rank",
+    "world_size",
+]
+
+T = TypeVar("T")
 
 # Joined on import, so that an error anywhere in the script ends the job.
 _world = World.join()
@@ -106,8 +119,57 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
     )
 
 
+def _buckets(items: list[tuple[T, Tensor]], bucket_bytes: int) -> list[list[tuple[T, Tensor]]]:
+    """Neighbours that can travel together."""
+    if bucket_bytes < 1:
+        raise ValueError(f"a bucket cannot hold {bucket_bytes} bytes")
+    ends = itertools.accumulate(tensor.nbytes() for _, tensor in items)
+    keys = [((end - 1) // bucket_bytes, tensor.dtype, tensor.device) for end, (_, tensor) in zip(ends, items)]
+    return [[item for _, item in group] for _, group in itertools.groupby(zip(keys, items), lambda pair: pair[0])]
+
+
+def _packed(bucket: list[tuple[T, Tensor]]) -> Tensor:
+    return Tensor.cat(*(tensor._reshape([-1]) for _, tensor in bucket))
+
+
+def _unpacked(flat: Tensor, bucket: list[tuple[T, Tensor]]) -> Iterator[tuple[T, Tensor]]:
+    starts = itertools.accumulate((tensor.numel() for _, tensor in bucket), initial=0)
+    for (key, tensor), start in zip(bucket, starts):
+        yield key, flat._narrow(0, start, start + tensor.numel())._reshape(tensor.shape)
+
+
+def _sums(world: World, description: str, flats: list[Tensor]) -> list[Tensor]:
+    """Each vector's sum over the ranks. One is sent as soon as it has been computed, and travels while the next is."""
+    pending: dict[int, tuple[Array, Any]] = {}
+
+    def start(number: int, dtype: np.dtype[Any], given: Any, result: Any) -> None:
+        if number == 0:
+            world.agree(description)
+        values = np.asarray(given).view(dtype)
+        pending[number] = values, world.start_sum(values)
+        np.asarray(result)[:] = 0
+
+    def finish(number: int, _: Any, result: Any) -> None:
+        values, requests = pending.pop(number)
+        world.finish(requests)
+        np.asarray(result).view(values.dtype)[:] = values
+
+    # Each call gives a zero, which the next takes in. So each vector has a plan of its own, which runs after that call.
+    token = flats[0].const(0)._expand([1])
+    for number, flat in enumerate(flats):
+        call = functools.partial(start, number, to_numpy_dtype(flat.dtype))
+        token = flat.cat(token._to(flat.dtype).to(flat.device))._apply("host_call", (call, (1,))).realize()
+    sums = [
+        token._to(flat.dtype).to(flat.device)._apply("host_call", (functools.partial(finish, number), (len(flat) + 1,)))
+        for number, flat in enumerate(flats)
+    ]
+    Tensor.realize(*sums)
+    return sums
+
+
 def average_gradients(params: Iterable[Tensor], bucket_bytes: int = 25 << 20) -> None:
     """Replaces each gradient by its mean over the ranks. Neighbours travel together, about `bucket_bytes` at a time.
+    Those of the last parameters set off while the backward pass is still finding the others.
 
     >>> weight = Tensor([3.0], requires_grad=True)
     >>> _ = (weight * weight).sum().backward()
@@ -115,21 +177,56 @@ def average_gradients(params: Iterable[Tensor], bucket_bytes: int = 25 << 20) ->
     >>> weight.grad.tolist()
     [6.0]
     """
-    if bucket_bytes < 1:
-        raise ValueError(f"average_gradients: a bucket cannot hold {bucket_bytes} bytes")
+    found = {at: (param, grad) for at, param in enumerate(dict.fromkeys(params)) if (grad := param.grad) is not None}
+    buckets = _buckets([(param, grad._widened()) for param, grad in reversed(found.values())], bucket_bytes)
     if _world is None:
         return
-    found = [(at, param, grad) for at, param in enumerate(dict.fromkeys(params)) if (grad := param.grad) is not None]
-    ends = itertools.accumulate(grad.nbytes() for *_, grad in found)
-    keys = [((end - 1) // bucket_bytes, grad.dtype, grad.device) for end, (*_, grad) in zip(ends, found)]
-    buckets = [[item for _, item in group] for _, group in itertools.groupby(zip(keys, found), lambda pair: pair[0])]
-    flats = [Tensor.cat(*(grad._widened()._reshape([-1]) for *_, grad in bucket)) for bucket in buckets]
-    if flats:
-        # One plan for all, since they share the backward pass.
-        Tensor.realize(*flats)
-    for bucket, flat in zip(buckets, flats):
-        # Ranks whose gradients differ in which parameters have one would otherwise mix them up.
-        call = f"average_gradients of parameters {[at for at, *_ in bucket]}"
-        total = _collective(call, flat, flat.shape, lambda world, given, out: world.reduce(given, out, "sum"))
-        for (_, param, grad), piece in zip(bucket, total.split([grad.numel() for *_, grad in bucket])):
-            param.grad = (piece._reshape(grad.shape) / world_size())._to(grad.dtype)
+    # Ranks whose gradients differ in which parameters have one would otherwise mix them up.
+    sizes = [(bucket[0][1].dtype.name, sum(grad.numel() for _, grad in bucket)) for bucket in buckets]
+    call = f"average_gradients of parameters {list(found)}, in buckets of {sizes}"
+    if not buckets:
+        return
+    if any(isinstance(grad.device, tuple) for _, grad in found.values()):
+        raise ValueError("average_gradients: a gradient is sharded; move its parameter to one device with to()")
+    for bucket, total in zip(buckets, _sums(_world, call, list(map(_packed, buckets)))):
+        for param, piece in _unpacked(total, bucket):
+            param.grad = (piece / world_size())._to(param.dtype)
+
+
+class ShardedOptimizer(Optimizer):
+    """An optimiser of which each rank keeps the state for only its own share of the parameters. A step updates those,
+    and sends them to the other ranks. The gradients must have been averaged.
+
+    `optimizer_class(own_params, **options)` makes `local`, the rank's own optimiser, so each rank has a checkpoint.
+
+    >>> optimizer = ShardedOptimizer([Tensor([1.0]), Tensor([2.0])], nn.optim.AdamW, lr=0.01)
+    >>> len(optimizer.local.m)
+    2
+    """
+
+    def __init__(self, params: Iterable[Tensor], optimizer_class: Callable[..., Optimizer], **options: Any) -> None:
+        super().__init__(params, 0.0)
+        if len(self.params) < world_size():
+            raise ValueError(f"ShardedOptimizer: {world_size()} ranks cannot share {len(self.params)} parameters")
+        loads, self.owners = [(0, 0)] * world_size(), [0] * len(self.params)
+        for at, param in sorted(enumerate(self.params), key=lambda item: -item[1].nbytes()):
+            owner = self.owners[at] = loads.index(min(loads))
+            loads[owner] = (loads[owner][0] + param.nbytes(), loads[owner][1] + 1)
+        self.local = optimizer_class(
+            [each for each, owner in zip(self.params, self.owners) if owner == rank()], **options
+        )
+        self.lr = self.local.lr
+
+    def keep_master_weights(self) -> Self:
+        self.local.keep_master_weights()
+        return self
+
+    def _writes(self) -> list[tuple[Tensor, Tensor]]:
+        has_own = any(param.grad is not None for param in self.local.params)
+        # With no gradient on any rank, it is the local optimiser that says so.
+        writes = dict(self.local._writes() if has_own or all(param.grad is None for param in self.params) else ())
+        for root in range(world_size() if _world else 0):
+            moved = [each for each, owner in zip(self.params, self.owners) if owner == root and each.grad is not None]
+            for bucket in _buckets([(param, writes.get(param, param._apply("detach"))) for param in moved], 25 << 20):
+                writes.update(_unpacked(broadcast(_packed(bucket), root), bucket))
+        return list(writes.items())

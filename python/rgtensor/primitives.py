@@ -88,6 +88,7 @@ class Ops(enum.StrEnum):
     ARGSORT = enum.auto()
     SORT = enum.auto()
     ATTENTION = enum.auto()
+    ATTENTION_PART = enum.auto()
 
     STORE = enum.auto()
     CONTIGUOUS = enum.auto()

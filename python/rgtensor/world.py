@@ -39,6 +39,7 @@ class World:
         self.rank: int = self._all.rank
         self.size: int = self._all.size
         self._process = os.getpid()
+        self._begun: list[Any] = []
         if hasattr(os, "sched_getaffinity") and len(cores := os.sched_getaffinity(0)) == os.cpu_count():
             neighbours = self._all.Split_type(mpi.COMM_TYPE_SHARED).size
             os.environ.setdefault("RGTENSOR_THREADS", str(max(len(cores) // neighbours, 1)))
@@ -71,6 +72,16 @@ class World:
         for start in range(0, len(given), _MAX_MESSAGE):
             part = slice(start, start + _MAX_MESSAGE)
             self._all.Allreduce(given[part], out[part], self._mpi.PROD if op == "prod" else self._mpi.SUM)
+
+    def start_sum(self, values: Array) -> list[Any]:
+        """Begins to replace the values by their sums, and lets the sums that were begun earlier go on."""
+        parts = (values[start : start + _MAX_MESSAGE] for start in range(0, len(values), _MAX_MESSAGE))
+        requests = [self._all.Iallreduce(self._mpi.IN_PLACE, part, self._mpi.SUM) for part in parts]
+        self._begun = [request for request in (*self._begun, *requests) if not request.Test()]
+        return requests
+
+    def finish(self, requests: list[Any]) -> None:
+        self._mpi.Request.Waitall(requests)
 
     def broadcast(self, given: Array, out: Array, root: int) -> None:
         if self.rank == root:

@@ -91,6 +91,7 @@ IMAGE = ContextVar("IMAGE", 0)
 NOOPT = ContextVar("NOOPT", 0)
 DEFAULT_FLOAT = ContextVar("DEFAULT_FLOAT", "float32")
 DEFAULT_INT = ContextVar("DEFAULT_INT", "int32")
+AUTOCAST = ContextVar("AUTOCAST", "")
 DEBUG = _Untraced("DEBUG", 0)
 JIT = _Untraced("JIT", 1)
 NO_COLOR = _Untraced("NO_COLOR", int(bool(os.environ.get("NO_COLOR"))))
@@ -129,6 +130,7 @@ def run_settings() -> tuple[bool, bool]:
 
 # False under `no_grad`.
 keeps_history = contextvars.ContextVar("keeps_history", default=True)
+is_checkpointed = contextvars.ContextVar("is_checkpointed", default=False)
 # The blocks that the present thread or task is in.
 _entered: contextvars.ContextVar[Any] = contextvars.ContextVar("entered", default=())
 

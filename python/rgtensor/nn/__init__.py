@@ -1,12 +1,18 @@
 """Layers, optimisers and model state. A layer is a plain callable object whose tensors are its attributes."""
 
-from . import datasets, optim, state
+from . import datasets, lr_scheduler, optim, state, utils
+from .attention import MultiheadAttention, rotary
 from .layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear, LSTMCell
+from .lora import LoRA, add_lora, merge_lora
 from .norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, LayerNorm2d, RMSNorm
+from .recurrent import GRU, LSTM
+from .scaling import GradScaler
 
 BatchNorm2d = BatchNorm3d = BatchNorm
 
 __all__ = [
+    "GRU",
+    "LSTM",
     "BatchNorm",
     "BatchNorm2d",
     "BatchNorm3d",
@@ -15,14 +21,22 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Embedding",
+    "GradScaler",
     "GroupNorm",
     "InstanceNorm",
     "LSTMCell",
     "LayerNorm",
     "LayerNorm2d",
     "Linear",
+    "LoRA",
+    "MultiheadAttention",
     "RMSNorm",
+    "add_lora",
     "datasets",
+    "lr_scheduler",
+    "merge_lora",
     "optim",
+    "rotary",
     "state",
+    "utils",
 ]

@@ -185,6 +185,11 @@ class LSTMCell:
         dtype = least_upper_dtype(*(each.dtype for each in (x, hidden, cell, self.weight_ih, self.weight_hh, *biases)))
         wide = sum_acc_dtype(dtype)
         gates = x.linear(self.weight_ih.T, self.bias_ih, wide) + hidden.linear(self.weight_hh.T, self.bias_hh, wide)
-        admit, keep, candidate, reveal = gates.chunk(4, -1)
-        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        return (reveal.sigmoid() * cell.tanh())._to(dtype), cell._to(dtype)
+        hidden, cell = lstm_state(gates, cell)
+        return hidden._to(dtype), cell._to(dtype)
+
+
+def lstm_state(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    admit, keep, candidate, reveal = gates.chunk(4, -1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return reveal.sigmoid() * cell.tanh(), cell

@@ -1,4 +1,5 @@
-"""Optimisers. The learning rate and all other state are tensors, so a schedule is `optimizer.lr.assign(rate)`.
+"""Optimisers. The learning rate and all other state are tensors, which `jit` and checkpoints follow.
+`optimizer.lr = 0.01` writes the rate.
 
 >>> weight = Tensor([1.0])
 >>> optimizer = nn.optim.SGD([weight], lr=0.25)
@@ -14,6 +15,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,14 +54,34 @@ class Optimizer:
         self.param_dtype = least_upper_dtype(dtypes.float32, *(param.real.dtype for param in self.params))
         self.lr = self._state((1,), lr, self.param_dtype)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "lr" or isinstance(value, Tensor) or not (hasattr(self, "lr") or hasattr(self, "optimizers")):
+            return super().__setattr__(name, value)
+        if not value >= 0:
+            raise ValueError(f"the learning rate {value} is negative")
+        for rate in self._rates():
+            rate.assign(value)
+
+    def _rates(self) -> list[Tensor]:
+        return [self.lr]
+
+    def keep_master_weights(self) -> Self:
+        """Makes the optimiser keep a float32 copy of each parameter of a half type, so that small steps add up."""
+        halves = (at for at, param in enumerate(self.params) if param.dtype in (dtypes.float16, dtypes.bfloat16))
+        self.master_weights = {at: self._state_like(self.params[at], self.params[at]._apply("detach")) for at in halves}
+        return self
+
     def _state(self, shape: Sequence[int], value: float, dtype: DType) -> Tensor:
         return Tensor.full(shape, value, dtype, self.device, requires_grad=False)
 
-    def _state_per_param(self) -> list[Tensor]:
-        blanks = (param.const_like(0, param._widened().dtype) for param in self.params)
+    def _state_like(self, param: Tensor, value: Tensor) -> Tensor:
         # Beside a sharded parameter, its state is sharded in the same way.
-        axes = (param.axis if param.device == self.device else None for param in self.params)
-        return [Tensor._born(blank, self.device, False, axis) for blank, axis in zip(blanks, axes)]
+        axis = param.axis if param.device == self.device else None
+        return Tensor._born(value._widened().to(self.device), self.device, False, axis)
+
+    def _state_per_param(self) -> list[Tensor]:
+        # One at a time, since equal values that are computed together share a buffer, which none may overwrite.
+        return [self._state_like(param, param.const_like(0)).realize() for param in self.params]
 
     def zero_grad(self) -> None:
         """Forgets the gradients."""
@@ -72,19 +94,29 @@ class Optimizer:
 
     def schedule_step(self) -> list[Tensor]:
         """Writes the updates lazily, and returns the tensors to realize."""
+        return self._written(self._writes())
+
+    def _written(self, writes: _Writes) -> list[Tensor]:
+        return [tensor.assign(value) for tensor, value in writes] + [*self.params, *self.buffers, *self._rates()]
+
+    def _writes(self) -> _Writes:
+        """Everything is built before anything is written, so that an error leaves the state as it was."""
         if not TRAINING:
             raise RuntimeError("an optimiser steps only when training: use `with Context(TRAINING=1):`")
         if all(param.grad is None for param in self.params):
             raise RuntimeError("no parameter has a gradient: call backward() before step()")
-        # Everything is built before anything is written, so that an error leaves the state as it was.
         writes: _Writes = []
-        updated = self._begin_step(writes)
+        updated, masters = self._begin_step(writes), getattr(self, "master_weights", {})
         for index, param in enumerate(self.params):
             if (grad := param.grad) is not None:
                 value = param._apply("detach").to(self.device)._widened()
+                if (master := masters.get(index)) is not None:
+                    # Something else may have written the parameter.
+                    value = master._to(param.dtype).eq(value).where(master, value)
                 value = updated(index, value, grad.to(self.device)._to(value.dtype), writes)
+                writes += [(master, value)] if master is not None else []
                 writes.append((param, value._to(param.dtype).shard_like(param)))
-        return [tensor.assign(value) for tensor, value in writes] + [*self.params, *self.buffers, self.lr]
+        return writes
 
     def _begin_step(self, writes: _Writes) -> _Update:
         """The next values of the state that parameters share are added to `writes`."""
@@ -104,6 +136,17 @@ class OptimizerGroup(Optimizer):
 
     def schedule_step(self) -> list[Tensor]:
         return [tensor for optimizer in self.optimizers for tensor in optimizer.schedule_step()]
+
+    def _writes(self) -> _Writes:
+        return [write for optimizer in self.optimizers for write in optimizer._writes()]
+
+    def _rates(self) -> list[Tensor]:
+        return [rate for optimizer in self.optimizers for rate in optimizer._rates()]
+
+    def keep_master_weights(self) -> Self:
+        for optimizer in self.optimizers:
+            optimizer.keep_master_weights()
+        return self
 
 
 def _norm(x: Tensor) -> Tensor:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import collections
-import types
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Iterable, MutableMapping
 
 from .. import _native
-from ..numpy.arrays import ndarray
-from ..objects import attributes
 from ..tensor import Tensor
+from ..transforms import trees
 from .files.archives import tar_extract, zip_extract
 from .files.opening import TensorIO
 from .files.pytorch import torch_load
@@ -32,26 +28,13 @@ __all__ = [
 ]
 
 
-def _walk(obj: object, path: str, tensor_type: type, ancestors: frozenset[int]) -> Iterator[tuple[str, Any]]:
-    if isinstance(obj, tensor_type):
-        yield path.removesuffix("."), obj
-    elif id(obj) not in ancestors and not isinstance(obj, types.ModuleType | ndarray):
-        children: Any
-        if isinstance(obj, list | tuple | collections.deque):
-            children = zip(obj._fields, obj) if hasattr(obj, "_fields") else enumerate(obj)
-        else:
-            children = (obj if isinstance(obj, Mapping) else attributes(obj)).items()
-        for name, child in children:
-            yield from _walk(child, f"{path}{name}.", tensor_type, ancestors | {id(obj)})
-
-
 def get_state_dict(obj: object, prefix: str = "", tensor_type: type = Tensor) -> dict[str, Tensor]:
     """Every tensor reached through attributes, slots, lists, tuples, deques and dicts, by its dotted path.
 
     >>> list(nn.state.get_state_dict({"layers": [nn.Linear(2, 2)]}))
     ['layers.0.weight', 'layers.0.bias']
     """
-    return dict(_walk(obj, prefix, tensor_type, frozenset()))
+    return dict(trees.members(obj, prefix, tensor_type))
 
 
 def get_parameters(obj: object) -> list[Tensor]:

@@ -11,6 +11,7 @@ from ..dtype import dtypes, least_upper_dtype, least_upper_float
 from ..helpers import TRAINING
 from .arguments import require_fixed
 from .core import Operand
+from .precision import autocast_operands
 from .products import Products
 from .random import Random
 
@@ -35,6 +36,7 @@ class Attention(Products, Random):
         [[2.0], [3.0]]
         """
         key, value, attn_mask = self._value(key), self._value(value), self._value_or_none(attn_mask)
+        self, key, value = autocast_operands(self, key, value)
         error = f"scaled_dot_product_attention: queries {self.shape}, keys {key.shape} and values {value.shape}"
         if min(self.ndim, key.ndim, value.ndim) < 2 + enable_gqa or (self.shape[-1], key.shape[-2]) != (
             key.shape[-1],

@@ -9,6 +9,7 @@ from ..dtype import DType, DTypeLike, least_upper_dtype
 from ..helpers import IMAGE, WINO, Context
 from .arguments import Sizes, per_axis, require_fixed, window_padding
 from .core import Operand
+from .precision import autocast_operands
 from .products import Products
 
 
@@ -58,7 +59,7 @@ class Convolution(Products):
         >>> Tensor([[[1.0, 2.0, 3.0]]]).conv2d(Tensor([[[1.0, 10.0]]])).tolist()
         [[[21.0, 32.0]]]
         """
-        weight, bias = self._value(weight), self._value_or_none(bias)
+        self, weight, bias = autocast_operands(self, self._value(weight), self._value_or_none(bias))
         rank = self._spatial_rank("conv2d", weight)
         outputs, inputs, *kernel = weight.shape
         self._check_filters("conv2d", weight, bias, groups, (inputs * groups, outputs))
@@ -145,7 +146,7 @@ class Convolution(Products):
         >>> Tensor([[[1.0, 2.0]]]).conv_transpose2d(Tensor([[[1.0, 10.0]]])).tolist()
         [[[1.0, 12.0, 20.0]]]
         """
-        weight, bias = self._value(weight), self._value_or_none(bias)
+        self, weight, bias = autocast_operands(self, self._value(weight), self._value_or_none(bias))
         name = "conv_transpose2d"
         rank = self._spatial_rank(name, weight)
         inputs, outputs, *kernel = weight.shape

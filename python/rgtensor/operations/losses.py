@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from ..dtype import dtypes, least_upper_float
 from .arguments import one_of
 from .core import Operand
-from .precision import rounded_once
+from .precision import as_loss
 from .reductions import Reductions
 
 V = TypeVar("V", bound=Reductions)
@@ -44,7 +44,7 @@ class Losses(Reductions):
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
         return ((classes >= 0) & (classes < self.shape[axis])).where(-picked, math.nan)
 
-    @rounded_once
+    @as_loss
     def cross_entropy(self, Y: Operand, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
         """From scores along axis 1, to classes or to probabilities of the scores' shape.
 
@@ -61,7 +61,7 @@ class Losses(Reductions):
         )
         return (-_weighted(logs, target).sum(axis))._reduced_loss("cross_entropy", reduction)
 
-    @rounded_once
+    @as_loss
     def sparse_categorical_crossentropy(
         self, Y: Operand, ignore_index: int = -1, label_smoothing: float = 0.0, reduction: str = "mean"
     ) -> Self:
@@ -75,7 +75,7 @@ class Losses(Reductions):
         losses = self.log_softmax()._class_loss(name, self.ndim - 1, Y, label_smoothing)
         return counts.where(losses, 0)._reduced_loss(name, reduction, counts)
 
-    @rounded_once
+    @as_loss
     def nll_loss(
         self, Y: Operand, weight: Operand | None = None, ignore_index: int | None = None, reduction: str = "mean"
     ) -> Self:
@@ -108,7 +108,7 @@ class Losses(Reductions):
         losses = losses._with_gradient(_binary_gradient, p._expand(losses.shape), target._expand(losses.shape))
         return losses._reduced_loss("binary_crossentropy", reduction)._to(least_upper_float(self.dtype))
 
-    @rounded_once
+    @as_loss
     def binary_crossentropy_logits(
         self, Y: Operand, reduction: str = "mean", pos_weight: Operand | None = None
     ) -> Self:

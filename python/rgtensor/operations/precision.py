@@ -1,23 +1,26 @@
-"""Keeps an operation that is built from several from losing digits on the way."""
+"""Chooses the precision in which an operation that is built from several is computed."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, TypeVarTuple
 
 import numpy as np
 
-from ..dtype import DType, dtypes, least_upper_dtype, of_kind
+from ..dtype import DType, DTypeLike, dtypes, least_upper_dtype, of_kind, to_dtype
+from ..helpers.settings import AUTOCAST, Context
 from .core import Core
 
 P = ParamSpec("P")
 V = TypeVar("V")
+Ts = TypeVarTuple("Ts")
 
 # float32 holds every integer up to this one.
 WHOLE_IN_FLOAT32 = 1 << 24
+_HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
 def _is_half(operand: object) -> bool:
-    return isinstance(operand, Core) and operand.dtype in (dtypes.float16, dtypes.bfloat16)
+    return isinstance(operand, Core) and operand.dtype in _HALVES
 
 
 def rounded_once(formula: Callable[P, V]) -> Callable[P, V]:
@@ -39,6 +42,42 @@ def rounded_once(formula: Callable[P, V]) -> Callable[P, V]:
         return result._to(least_upper_dtype(*given)) if result.dtype is dtypes.float32 else result
 
     return function
+
+
+def autocast(dtype: DTypeLike = "bfloat16", enabled: bool = True) -> Context:
+    """A block in which layers multiply in a half type, while their weights and gradients stay in float32.
+
+    `linear`, convolutions and attention round their float32 operands to `dtype`. So do `@` and `einsum`, where another
+    operand has that dtype. Losses are given in float32.
+
+    >>> with autocast("bfloat16"):
+    ...     nn.Linear(2, 2)(Tensor.ones(2)).dtype
+    dtypes.bfloat16
+    """
+    if to_dtype(dtype) not in _HALVES:
+        raise ValueError(f"autocast: expected float16 or bfloat16, not {to_dtype(dtype).name}")
+    return Context(AUTOCAST=to_dtype(dtype).name if enabled else "")
+
+
+def autocast_operands(*operands: *Ts, follows_halves: bool = False) -> tuple[*Ts]:
+    """A product's operands, some of which may be `None`. With `follows_halves`, only if one is rounded already."""
+    if not (name := AUTOCAST.value):
+        return operands
+    half, given = to_dtype(name), [x.dtype for x in operands if isinstance(x, Core)]
+    if not set(given) <= {dtypes.float32, *_HALVES} or (follows_halves and half not in given):
+        return operands
+    return tuple(x.cast(half) if isinstance(x, Core) else x for x in operands)  # type: ignore[return-value]
+
+
+def as_loss(formula: Callable[P, V]) -> Callable[P, V]:
+    """`rounded_once`, but for `autocast`, where a loss that is to be scaled stays in float32."""
+    rounded = rounded_once(formula)
+
+    @functools.wraps(formula)
+    def function(scores: Any, *args: Any, **kwargs: Any) -> Any:
+        return rounded(scores._widened() if AUTOCAST.value and _is_half(scores) else scores, *args, **kwargs)
+
+    return function  # type: ignore[return-value]
 
 
 def is_wide_integer(x: Core) -> bool:

@@ -11,7 +11,7 @@ from ..helpers import IMAGE
 from .arguments import spread
 from .core import Core, Operand
 from .ordering import Ordering
-from .precision import rounded_once
+from .precision import autocast_operands, rounded_once
 
 
 class Products(Ordering):
@@ -32,7 +32,8 @@ class Products(Ordering):
         >>> Tensor([[1, 2], [3, 4]]).dot(Tensor([1, 10])).tolist()
         [21, 43]
         """
-        return self.image_dot(w, dtype) if IMAGE else self._matmul(w, None if dtype is None else to_dtype(dtype))
+        x, w = autocast_operands(self, w, follows_halves=True)
+        return x.image_dot(w, dtype) if IMAGE else x._matmul(w, None if dtype is None else to_dtype(dtype))
 
     def image_dot(self, w: Operand, dtype: DTypeLike | None = None) -> Self:
         """`dot` on operands stored with the summed axis packed in fours. `Context(IMAGE=1)` makes `dot` use it.
@@ -69,7 +70,9 @@ class Products(Ordering):
         """
         weight, bias = self._value(weight), self._value_or_none(bias)
         if dtype is not None:
-            return self.cast(dtype).linear(weight.cast(dtype), None if bias is None else bias.cast(dtype))
+            self, weight, bias = self.cast(dtype), weight.cast(dtype), None if bias is None else bias.cast(dtype)
+        elif weight.ndim > 1:
+            self, weight, bias = autocast_operands(self, weight, bias)
         return self._weighted(weight) if bias is None else self._affine(weight, bias)
 
     def _weighted(self, weight: Self) -> Self:
@@ -89,6 +92,7 @@ class Products(Ordering):
         values: tuple[Self, ...] = spread(operands)
         if not all(isinstance(value, Core) for value in values):
             raise TypeError("einsum: expected tensors after the formula")
+        values = autocast_operands(*values, follows_halves=True)
         inputs, output, sizes = _parse_einsum(formula, [value.shape for value in values])
         result = to_dtype(dtype) if dtype else least_upper_dtype(*(value.dtype for value in values))
         terms = [value._to(sum_acc_dtype(result))._labelled(labels) for value, labels in zip(values, inputs)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _native
 from ..dtype import DType, DTypeLike, dtypes, least_upper_float, sum_acc_dtype, to_dtype, to_numpy_dtype
-from ..helpers import TRAINING
+from ..helpers.settings import TRAINING, is_checkpointed
 from .arguments import Devices, spread
 from .ordering import Ordering
 from .precision import rounded_once
@@ -61,7 +61,10 @@ class Random(Ordering):
     def _next_blocks(cls, shape: Sequence[int]) -> Self:
         """64 fresh bits for each element."""
         count = cls.const(0)._expand(shape).numel()
-        key, counter = (cls.const(0)._value(word) for word in _native.draw(count))
+        words = _native.draw(count)
+        # So that a gradient finds the numbers again, and need not keep them.
+        words = [_native.block_edge(word, True) for word in words] if is_checkpointed.get() else words
+        key, counter = map(cls.const(0)._value, words)
         return cls._blocks(key, counter, count)._reshape(shape)
 
     @classmethod

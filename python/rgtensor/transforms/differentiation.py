@@ -9,7 +9,6 @@ from typing import Any
 
 from .. import _native
 from ..helpers.settings import SettingsBlock, keeps_history
-from ..nn.state import get_parameters
 from ..tensor import Tensor
 from ..uop.node import UOp
 from . import trees
@@ -205,7 +204,7 @@ def function(
 
     @functools.wraps(fxn, updated=())
     def with_rule(*args: Any, **kwargs: Any) -> Tensor:
-        inputs = dict.fromkeys(tensor.uop for tensor in get_parameters((args, kwargs)))
+        inputs = dict.fromkeys(tensor.uop for _, tensor in trees.members((args, kwargs), "", Tensor))
         if not isinstance(result := fxn(*args, **kwargs), Tensor):
             raise TypeError(f"function: with grad_fxn it must return one tensor, not {type(result).__name__}")
         return result._with_gradient(rule, *inputs)

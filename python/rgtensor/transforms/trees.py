@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..numpy.arrays import SCALARS, ndarray
+from ..objects import attributes
 from ..tensor import Tensor
 
 # A function that rebuilds the value, what it needs beside the children, and then the children's structures.
@@ -90,6 +92,20 @@ def take_apart(
     if (parts := _parts(value)) is None:
         return _constant, identify(value)
     return parts[0], parts[1], *[take_apart(child, leaves, is_leaf, identify) for child in parts[2]]
+
+
+def members(obj: object, path: str, kind: type, ancestors: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
+    """Each instance of a class that is reached through containers and any object's attributes, with its dotted path."""
+    if isinstance(obj, kind):
+        yield path.removesuffix("."), obj
+    elif id(obj) not in ancestors and not isinstance(obj, types.ModuleType | ndarray):
+        children: Any
+        if isinstance(obj, list | tuple | collections.deque):
+            children = zip(obj._fields, obj) if hasattr(obj, "_fields") else enumerate(obj)
+        else:
+            children = (obj if isinstance(obj, Mapping) else attributes(obj)).items()
+        for name, child in children:
+            yield from members(child, f"{path}{name}.", kind, ancestors | {id(obj)})
 
 
 def as_tensor(leaf: Any) -> Tensor:

@@ -1,13 +1,16 @@
 //! Reverse-mode differentiation. Gradients are ordinary nodes, so they can be differentiated again.
 
+mod checkpoints;
 mod elementwise;
 mod loops;
 mod products;
 mod structural;
 mod sums;
 
+pub use checkpoints::BlockEdge;
+
 use crate::error::{Result, ensure, tuple};
-use crate::graph::{NodeMap, Op, UOp, toposort};
+use crate::graph::{NodeMap, Op, UOp, substitute, toposort};
 use crate::ops;
 use crate::scalar::UnaryOp;
 use rustc_hash::FxHashSet;
@@ -53,6 +56,7 @@ pub fn gradients(roots: &[(UOp, UOp)], is_target: impl Fn(&UOp) -> bool) -> Resu
         accumulate(&mut pending, root, seed.cast(root.dtype())?)?;
     }
     let order = history(roots.iter().map(|(root, _)| root));
+    let has_checkpoints = order.iter().any(|node| BlockEdge::at(node).is_some());
     let mut leads_to_target = FxHashSet::default();
     for node in &order {
         if is_target(node) || upstream(node).iter().any(|source| leads_to_target.contains(&source.id())) {
@@ -90,6 +94,10 @@ pub fn gradients(roots: &[(UOp, UOp)], is_target: impl Fn(&UOp) -> bool) -> Resu
         }
         found.extend(gradient.filter(|_| is_target(node)).map(|gradient| (node.clone(), gradient)));
     }
+    if has_checkpoints {
+        let recomputed = checkpoints::recomputing(found.iter().map(|pair| &pair.1))?;
+        found.iter_mut().zip(recomputed).for_each(|(pair, gradient)| pair.1 = gradient);
+    }
     Ok(found)
 }
 
@@ -122,6 +130,9 @@ fn source_gradients(node: &UOp, gradient: &UOp, wanted: impl Fn(usize) -> bool) 
             .filter_map(|(index, part)| Some((index, part?)).filter(|_| wanted(index)))
             .collect());
     }
+    if let &Op::AttentionPart { is_causal, part } = node.op() {
+        return through_composed(node, gradient, wanted, |src| ops::attention::composed_part(src, is_causal, part));
+    }
     if let Op::Concat(axis) = node.op() {
         return structural::pieces(node, *axis, gradient, wanted);
     }
@@ -131,6 +142,24 @@ fn source_gradients(node: &UOp, gradient: &UOp, wanted: impl Fn(usize) -> bool) 
         parts.extend(rule(node, index, gradient)?.map(|part| (index, part)));
     }
     Ok(parts)
+}
+
+/// The sources' gradients, as those of what `compose` makes of them.
+fn through_composed(
+    node: &UOp,
+    gradient: &UOp,
+    wanted: impl Fn(usize) -> bool,
+    compose: impl Fn(&[UOp]) -> Result<UOp>,
+) -> Result<Vec<(usize, UOp)>> {
+    // One source may be computed from another, so each is first made a leaf.
+    let leaf = |source: &UOp| UOp::placeholder(source.dtype(), source.shape(), source.placement().clone());
+    let leaves = node.src().iter().chain([gradient]).map(leaf).collect::<Result<Vec<_>>>()?;
+    let (seed, src) = leaves.split_last().expect("the gradient is there");
+    let indices = Vec::from_iter((0..src.len()).filter(|&index| wanted(index)));
+    let targets = Vec::from_iter(indices.iter().map(|&index| src[index].clone()));
+    let parts = gradients_at(&[(compose(src)?, seed.clone())], &targets)?;
+    let actual = leaves.iter().cloned().zip(node.src().iter().chain([gradient]).cloned()).collect();
+    Ok(indices.into_iter().zip(substitute(&parts, &actual)?).collect())
 }
 
 /// Gives a gradient its source's dtype and shape. A source with no axes was used at every element.

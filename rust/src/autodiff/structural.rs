@@ -46,7 +46,7 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::Sort { descending } => {
             ops::add_at(&[x.numel()], &[ops::sorted_positions(x, *descending)?], g)?.reshape(x.shape())?
         }
-        Op::Attention { is_causal } => ops::attention::gradient(y.src(), *is_causal, index, g)?,
+        Op::Attention { is_causal } => ops::attention::gradient(y, *is_causal, index, g)?,
         Op::Scan(op) => scan(*op, x, y, g)?,
         op => bail!(Unsupported, "gradient: {} has no gradient", op.name()),
     }))

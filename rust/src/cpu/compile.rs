@@ -272,7 +272,10 @@ impl<'a> Compiler<'a> {
             let is_dense = |held: &Held| {
                 held.strides.and_then(|strides| self.runs.spacing(strides)).is_none_or(|spacing| !spacing.is_scalar)
             };
-            held.filter(|held| !store.accumulate && store.access.size == size && is_dense(held))
+            // An instruction may read an operand again after it has begun to write its result.
+            held.filter(|held| {
+                !store.accumulate && !kernel.overwrites(store) && store.access.size == size && is_dense(held)
+            })
         });
         let place = match (self.layout.home[id], direct) {
             (Some(home), _) => scratch(home),

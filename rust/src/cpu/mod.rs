@@ -33,9 +33,11 @@ pub use threads::thread_count;
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::{Arguments, AttentionSizes, Backend, Executable, Kernel, Plan, Step, Target, UNINTERRUPTED};
+use crate::kernel::{
+    Arguments, AttentionResults, AttentionSizes, Backend, Executable, Kernel, Plan, Step, Target, UNINTERRUPTED,
+};
 use crate::storage::{Buffer, Device, HostMemory};
-use attention::TiledAttention;
+use attention::{AttentionGradients, TiledAttention};
 use contraction::{Gemm, Winograd};
 use join::Join;
 use nest::Nest;
@@ -122,7 +124,14 @@ impl Backend for Cpu {
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
             Step::Fused(kernel) if kernel.product().is_some() => Some(CompiledStep::contraction(kernel)),
             Step::Fused(kernel) => Some(CompiledStep::Nest(Nest::new(kernel.clone()).into())),
-            Step::Attention(step) => Some(CompiledStep::Attention(TiledAttention::new(step).into())),
+            Step::Attention(step) => Some(match step.results {
+                AttentionResults::Mixed { output, softmaxes } => {
+                    CompiledStep::Attention(TiledAttention::new(step, output, softmaxes).into())
+                }
+                AttentionResults::Gradients { ref given, outputs } => {
+                    CompiledStep::AttentionGradients(AttentionGradients::new(step, given, outputs).into())
+                }
+            }),
             step => Some(CompiledStep::Rows(step.clone())),
         };
         let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
@@ -140,6 +149,7 @@ enum CompiledStep {
     Gemm(Box<Gemm>),
     Winograd(Box<Winograd>),
     Attention(Box<TiledAttention>),
+    AttentionGradients(Box<AttentionGradients>),
     Rows(Step),
 }
 
@@ -162,6 +172,7 @@ impl CompiledStep {
                 CompiledStep::Gemm(contraction) => contraction.run(buffers, arguments)?,
                 CompiledStep::Winograd(convolution) => convolution.run(buffers, arguments)?,
                 CompiledStep::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
+                CompiledStep::AttentionGradients(gradients) => gradients.run(buffers, arguments.interrupt)?,
                 &CompiledStep::Rows(Step::Scan { op, input, output }) => {
                     scan::run(op, input, buffers[input.buffer], buffers[output])
                 }

@@ -45,7 +45,8 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
         Buffer(_) | Alloc(_) | Param(_) | Const(_) | Variable(_) | Arange(..) => 0..=0,
         Binary(_) | Contract(_) | Update(_) | Store => 2..=2,
         Where | Scatter(_) => 3..=3,
-        Attention { .. } => 3..=4,
+        Attention { .. } | AttentionPart { part: super::AttentionPart::Softmaxes, .. } => 3..=4,
+        AttentionPart { .. } => 5..=6,
         Gather => 2..=usize::MAX,
         Concat(_) | CustomGradient(_) | Shader(_) | Library(_) => 1..=usize::MAX,
         Loop(_) | Sink => 0..=usize::MAX,
@@ -106,11 +107,12 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             combine.as_ref().map(reducer).transpose()?;
             common(&[&src[0], &src[2]])?
         }
-        Op::Attention { .. } => {
+        Op::Attention { .. } | Op::AttentionPart { .. } => {
+            let has_mask = src.len().is_multiple_of(2);
             let floats: Vec<_> = src
                 .iter()
                 .enumerate()
-                .filter(|(at, source)| *at < 3 || source.dtype() != DType::Bool)
+                .filter(|(at, source)| !(has_mask && *at == 3) || source.dtype() != DType::Bool)
                 .map(|pair| pair.1)
                 .collect();
             Some(common(&floats)?).filter(|dtype| dtype.is_float() && dtype.size() >= 4).ok_or_else(undefined)?
@@ -294,7 +296,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
             ensure!(fits, Value, "update: cannot put {} at {view:?} of {}", tuple(src[1].shape()), tuple(from));
             from.into()
         }
-        Op::Attention { .. } => attended(src).ok_or_else(|| {
+        Op::Attention { .. } | Op::AttentionPart { .. } => attention_shape(op, src).ok_or_else(|| {
             let shapes: Vec<_> = src.iter().map(|source| tuple(source.shape())).collect();
             Error::Value(format!(
                 "attention: the shapes {} do not agree, or vary in their last axis",
@@ -332,6 +334,20 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         Op::Loop(body) => check_loop(body, src).map(|()| Shape::new())?,
         Op::Result(index) => picked_result(&src[0], *index)?.1,
     })
+}
+
+fn attention_shape(op: &Op, src: &[UOp]) -> Option<Shape> {
+    let &Op::AttentionPart { part, .. } = op else { return attended(src) };
+    let (own, given) = part.split(src);
+    let result = attended(own).filter(|_| src.iter().flat_map(UOp::shape).all(|size| size.fixed().is_some()))?;
+    let with_columns = |count: i64| Shape::from_iter(result[..result.len() - 1].iter().cloned().chain([count.into()]));
+    match given {
+        [seed, rows] if *seed.shape() == result[..] && *rows.shape() == with_columns(3)[..] => {
+            Some(own[part as usize].shape().into())
+        }
+        [] => Some(with_columns(2)),
+        _ => None,
+    }
 }
 
 fn attended(src: &[UOp]) -> Option<Shape> {

@@ -34,6 +34,7 @@ mod walk;
 pub use elementwise::Operand;
 pub(crate) use marks::Identity;
 pub use node::UOp;
+pub(crate) use op::AttentionPart;
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
 pub use routine::Routine;
 pub use shader::UserShader;

@@ -84,6 +84,12 @@ pub enum Op {
     Attention {
         is_causal: bool,
     },
+    /// What attention's gradients are made of. Sources: attention's own. A gradient also takes that of the result, and
+    /// then each query's softmax with the sum of the result times that gradient as a third column.
+    AttentionPart {
+        is_causal: bool,
+        part: AttentionPart,
+    },
 
     /// Sources: an `Alloc` and its value. This is how a computed value gets an identity.
     Store,
@@ -106,6 +112,26 @@ pub enum Op {
     Shader(Arc<UserShader>),
     /// Runs only on the CPU. `Result` picks each of its results. It has no gradient.
     Library(Routine),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum AttentionPart {
+    /// The gradient for each source, in order.
+    Queries,
+    Keys,
+    Values,
+    /// For each query, its greatest score and the reciprocal of the total of its weights, which are relative to that.
+    Softmaxes,
+}
+
+impl AttentionPart {
+    pub const GRADIENTS: [AttentionPart; 3] = [AttentionPart::Queries, AttentionPart::Keys, AttentionPart::Values];
+
+    /// Attention's own sources, and those that follow.
+    pub fn split<T>(self, src: &[T]) -> (&[T], &[T]) {
+        src.split_at(src.len() - if self == AttentionPart::Softmaxes { 0 } else { 2 })
+    }
 }
 
 /// The argument of a leaf that stands for storage.

@@ -212,6 +212,11 @@ impl Kernel {
         self.stores.iter().map(|store| &store.access).chain(loads)
     }
 
+    /// Whether this store goes where the kernel loads from.
+    pub fn overwrites(&self, store: &Store) -> bool {
+        self.values.iter().any(|value| matches!(&value.instr, Instr::Load(access) if *access == store.access))
+    }
+
     /// The view of the access that touches the most memory. Of equals, the first store's.
     pub fn heaviest(&self) -> &View {
         let touched = |view: &&View| {

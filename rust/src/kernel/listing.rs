@@ -68,7 +68,9 @@ impl Step {
             Step::Sort { places: Some(_), .. } => vec!["select".into()],
             Step::Sort { gives_order, .. } => vec![if *gives_order { "argsort" } else { "sort" }.into()],
             Step::Scatter { op, .. } => vec![format!("scatter_{}", op.map_or("set", |op| op.name()))],
-            Step::Attention(_) => vec!["attention".into()],
+            Step::Attention(step) => {
+                vec![if step.given().is_empty() { "attention" } else { "attention_gradients" }.into()]
+            }
         }
     }
 

@@ -44,7 +44,7 @@ pub enum Step {
     Attention(Box<Attention>),
 }
 
-/// [`Op::Attention`](crate::graph::Op::Attention) in float32, into a row-major result.
+/// [`Op::Attention`](crate::graph::Op::Attention) or its gradients in float32, into row-major results.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// The queries, the keys, the values and perhaps the mask, through unmasked views.
@@ -52,7 +52,41 @@ pub struct Attention {
     pub is_causal: bool,
     /// Whether the queries, the keys and the values were all widened from bfloat16.
     pub is_from_bfloat16: bool,
-    pub output: BufferId,
+    pub results: AttentionResults,
+}
+
+/// See [`AttentionPart`](crate::graph::AttentionPart).
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "the step is boxed")]
+pub enum AttentionResults {
+    Mixed { output: BufferId, softmaxes: Option<BufferId> },
+    Gradients { given: [Access; 2], outputs: [BufferId; 3] },
+}
+
+impl Attention {
+    /// In all matrices together.
+    pub fn query_count(operands: &[Access]) -> i64 {
+        operands[0].view.shape().iter().rev().skip(1).product()
+    }
+
+    /// What it reads beside its operands.
+    pub fn given(&self) -> &[Access] {
+        if let AttentionResults::Gradients { given, .. } = &self.results { given } else { &[] }
+    }
+
+    /// Each with its number of elements.
+    pub fn outputs(&self) -> Vec<(BufferId, i64)> {
+        let (queries, values) = (Attention::query_count(&self.operands), self.operands[2].view.shape());
+        match self.results {
+            AttentionResults::Mixed { output, softmaxes } => {
+                let mixed = (output, queries * values[values.len() - 1]);
+                [mixed].into_iter().chain(softmaxes.map(|buffer| (buffer, 2 * queries))).collect()
+            }
+            AttentionResults::Gradients { outputs, .. } => {
+                outputs.into_iter().zip(self.operands.iter().map(|operand| operand.view.size())).collect()
+            }
+        }
+    }
 }
 
 impl Step {
@@ -61,7 +95,7 @@ impl Step {
             Step::Fused(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
             Step::Scan { output, .. } | Step::Sort { output, .. } => vec![*output],
             Step::Scatter { table, .. } => vec![table.buffer],
-            Step::Attention(step) => vec![step.output],
+            Step::Attention(step) => step.outputs().into_iter().map(|output| output.0).collect(),
         }
     }
 
@@ -72,12 +106,17 @@ impl Step {
             Step::Scan { input, output, .. } | Step::Sort { input, output, .. } => {
                 [&mut input.buffer, output].into_iter().for_each(&mut visit)
             }
-            Step::Attention(step) => step
-                .operands
-                .iter_mut()
-                .map(|operand| &mut operand.buffer)
-                .chain([&mut step.output])
-                .for_each(&mut visit),
+            Step::Attention(step) => {
+                step.operands.iter_mut().for_each(|operand| visit(&mut operand.buffer));
+                match &mut step.results {
+                    AttentionResults::Mixed { output, softmaxes } => {
+                        [output].into_iter().chain(softmaxes).for_each(visit)
+                    }
+                    AttentionResults::Gradients { given, outputs } => {
+                        given.iter_mut().map(|access| &mut access.buffer).chain(outputs).for_each(visit)
+                    }
+                }
+            }
             Step::Scatter { table, indices, updates, .. } => {
                 [&mut table.buffer, &mut indices.buffer, updates].into_iter().for_each(&mut visit)
             }

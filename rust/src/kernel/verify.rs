@@ -68,10 +68,9 @@ fn accesses(step: &Step) -> Vec<(Access, Mode)> {
             vec![(whole(table), Mode::Change), (whole(indices), Mode::Read), (whole(&updates), Mode::Read)]
         }
         Step::Attention(step) => {
-            let width = |at: usize| step.operands[at].view.shape().last().copied().unwrap_or(1);
-            let elements = step.operands[0].view.size() / width(0).max(1) * width(2);
-            let reads = step.operands.iter().map(|operand| (operand.clone(), Mode::Read));
-            reads.chain([(dense(step.output, 4, elements as usize), Mode::Write)]).collect()
+            let reads = step.operands.iter().chain(step.given()).map(|operand| (operand.clone(), Mode::Read));
+            let write = |(buffer, elements)| (dense(buffer, 4, elements as usize), Mode::Write);
+            reads.chain(step.outputs().into_iter().map(write)).collect()
         }
     }
 }

@@ -141,6 +141,11 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "argsort" => Op::Argsort { descending: arg.is_truthy()? },
         "sort" => Op::Sort { descending: arg.is_truthy()? },
         "attention" => Op::Attention { is_causal: arg.is_truthy()? },
+        "attention_part" => {
+            let (is_causal, part): (bool, String) = arg.extract()?;
+            let part = part.parse().map_err(|_| PyTypeError::new_err(format!("attention has no part {part:?}")))?;
+            Op::AttentionPart { is_causal, part }
+        }
         "copy" => two().and_then(|(devices, axis)| Ok(Op::Copy(convert::placement(&devices, axis.extract()?)?)))?,
         "custom_gradient" if arg.is_instance_of::<NativeRule>() => {
             Op::CustomGradient(arg.cast::<NativeRule>()?.get().0.clone())
@@ -230,6 +235,7 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         Op::Argsort { descending: flag } | Op::Sort { descending: flag } | Op::Attention { is_causal: flag } => {
             flag.into_bound_py_any(py)
         }
+        Op::AttentionPart { is_causal, part } => (is_causal, part.to_string()).into_bound_py_any(py),
         Op::Copy(placement) => (convert::from_placement(py, placement)?, placement.axis()).into_bound_py_any(py),
         Op::Library(routine) => routine.name().into_bound_py_any(py),
         Op::HostCall(_) => Ok(py.None().into_bound(py)),

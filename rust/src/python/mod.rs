@@ -82,8 +82,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::transforms::{
-        batch, draw, is_traced, is_tracing, looped, nodes_built, placeholder, pullback, release, seed, trace_pure,
-        watched,
+        batch, block_edge, draw, is_traced, is_tracing, looped, nodes_built, placeholder, pullback, release, seed,
+        trace_pure, watched,
     };
     #[pymodule_export]
     use super::value::PyValue;

@@ -3,7 +3,7 @@
 use super::convert::{self, each};
 use super::tensors::Handle;
 use super::value::{Object, PyValue, node_of};
-use crate::autodiff::gradients_at;
+use crate::autodiff::{BlockEdge, gradients_at};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::ops::OpenLoop;
@@ -111,4 +111,11 @@ pub(super) fn release(watched: &Object, results: &Object) -> PyResult<()> {
 #[pyfunction]
 pub(super) fn pullback<'py>(roots: &Object<'py>, targets: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
     objects(roots.py(), gradients_at(&pairs::<Vec<_>>(roots)?, &nodes(targets)?)?)
+}
+
+/// The value, marked as an input or a result of a block that gradients compute again.
+#[pyfunction]
+pub(super) fn block_edge<'py>(value: &Object<'py>, is_input: bool) -> PyResult<Object<'py>> {
+    let edge = if is_input { BlockEdge::Input } else { BlockEdge::Result };
+    PyValue::for_node(value.py(), edge.mark(&node_of(value)?)?)
 }

@@ -80,7 +80,8 @@ fn cost(step: &Step) -> (f64, f64) {
         Step::Attention(step) => {
             let [queries, keys, values] = [0, 1, 2].map(|at| step.operands[at].view.size() as f64);
             let rows = step.operands[0].view.shape().iter().nth_back(1).map_or(0.0, |&rows| rows as f64);
-            return (2.0 * rows * (keys + values), 4.0 * (2.0 * queries + keys + values));
+            let (mixing, bytes) = (2.0 * rows * (keys + values), 4.0 * (2.0 * queries + keys + values));
+            return if step.given().is_empty() { (mixing, bytes) } else { (2.0 * (mixing + rows * keys), 2.0 * bytes) };
         }
         Step::Scatter { table, indices, .. } => {
             let elements = (indices.len * table.len) as f64;

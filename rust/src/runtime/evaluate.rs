@@ -12,6 +12,8 @@ use crate::graph::{Op, UOp};
 use crate::storage::{Buffer, Placement};
 use parking_lot::ReentrantMutex;
 
+const MIN_REWRITTEN: i64 = 1 << 18;
+
 /// Each root's elements in row-major order.
 pub fn evaluate(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     evaluate_last_use(roots, None, settings)
@@ -81,7 +83,9 @@ fn compute(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) ->
         ..Request::on(device)
     };
     let (mut capture, mut _writing) = (Capture::of(&keepers, request)?, None);
-    if capture.writes_data {
+    // A large tensor that has been written whole may be computed in the buffer of its old value.
+    let is_rewritten = |root: &&UOp| *root.op() == Op::Store && root.numel().bounds().1 >= MIN_REWRITTEN;
+    if capture.writes_data || (doomed_handles.is_some() && roots.iter().any(is_rewritten)) {
         _writing = Some(WRITING.lock());
         // The first capture's handles to the buffers must not count as readers.
         let stored: Vec<_> = capture.outputs.iter().map(|output| output.0).collect();

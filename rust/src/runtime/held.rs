@@ -3,6 +3,7 @@
 //! A node with more references than the graph being evaluated accounts for is held by a tensor, or by another graph.
 //! Storing it is what makes `while error.item() > tolerance: x = step(x)` take linear time.
 
+use crate::autodiff::BlockEdge;
 use crate::graph::{Op, UOp};
 use crate::storage::Placement;
 use rustc_hash::FxHashMap;
@@ -28,6 +29,8 @@ struct Facts {
     does_work: bool,
     is_root: bool,
     is_held: bool,
+    /// Whether a gradient would compute it again.
+    is_checkpointed: bool,
 }
 
 fn only_moves(node: &UOp) -> bool {
@@ -66,6 +69,10 @@ pub(super) fn find<'a>(
             largest_operand: if inherits { largest_operand } else { size },
             unstored_depth,
             does_work,
+            is_checkpointed: BlockEdge::at(node).map_or_else(
+                || sources(node).iter().any(|source| facts[position[&source.id()]].is_checkpointed),
+                |edge| edge == BlockEdge::Input,
+            ),
             ..facts[at]
         };
     }
@@ -73,7 +80,10 @@ pub(super) fn find<'a>(
 
     let mut held = Held::default();
     for (at, &node) in order.iter().enumerate().rev() {
-        let Facts { edges, unstored_depth, does_work, is_root, is_held, .. } = facts[at];
+        let Facts { edges, unstored_depth, does_work, is_root, is_held, is_checkpointed, .. } = facts[at];
+        if let (true, [source]) = (only_moves(node) && !is_checkpointed, sources(node)) {
+            facts[position[&source.id()]].is_checkpointed = false;
+        }
         if is_root || !does_work {
             continue;
         }
@@ -83,7 +93,9 @@ pub(super) fn find<'a>(
                 facts[position[&source.id()]].is_held |= is_held
             }
             _ if is_held && !(1..=MAX_UNSTORED_DEPTH).contains(&unstored_depth) => held.store.push(node),
-            _ if is_held || (keeps_history && node.requires_grad()) => held.keep_if_stored.push(node),
+            _ if is_held || (keeps_history && node.requires_grad() && !is_checkpointed) => {
+                held.keep_if_stored.push(node)
+            }
             _ => {}
         }
     }

@@ -3,7 +3,7 @@
 use super::views::{stored_form, unwrap_view};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, UOp};
+use crate::graph::{AttentionPart, Op, UOp};
 use crate::kernel::Target;
 use crate::ops;
 use crate::rewrite::{Pattern, Rule};
@@ -60,17 +60,31 @@ fn rounded_to_odd(wide: &UOp) -> Result<UOp> {
 }
 
 fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
-    let (&Op::Attention { is_causal }, src) = (node.op(), node.src()) else { return Ok(None) };
-    let (sizes, back) = (target.attention, |x: &UOp, back: usize| x.shape()[x.rank() - back].value());
-    let (queries, keys, width) = (back(node, 2)?, back(&src[1], 2)?, back(&src[1], 1)?);
-    let mut is_tiled = node.dtype() == DType::Float32 && !is_empty(&src[0]) && queries >= sizes.min_queries;
-    is_tiled &= keys <= sizes.max_keys && width.max(back(node, 1)?) <= sizes.max_width;
-    is_tiled &= (src[0].numel().value()? / width.max(1)).saturating_mul(keys) >= sizes.min_scores;
+    let (is_causal, part) = match *node.op() {
+        Op::Attention { is_causal } => (is_causal, None),
+        Op::AttentionPart { is_causal, part } => (is_causal, Some(part)),
+        _ => return Ok(None),
+    };
+    let (src, sizes, back) = (node.src(), target.attention, |x: &UOp, back: usize| x.shape()[x.rank() - back].value());
+    let (queries, keys, widths) = (back(&src[0], 2)?, back(&src[1], 2)?, [back(&src[1], 1)?, back(&src[2], 1)?]);
+    // A gradient passes over the queries too, and does twice as much on the way.
+    let is_gradient = part.is_some_and(|part| part != AttentionPart::Softmaxes);
+    let passed = if is_gradient { keys.max(queries).saturating_mul(2) } else { keys };
+    let mut is_tiled = node.dtype() == DType::Float32 && !src[..3].iter().any(is_empty) && queries >= sizes.min_queries;
+    is_tiled &= passed <= sizes.max_keys && widths[0].max(widths[1]) <= sizes.max_width;
+    is_tiled &= (src[0].numel().value()? / widths[0].max(1)).saturating_mul(keys) >= sizes.min_scores;
     for operand in src.iter().chain([node]) {
         let stored = stored_form(operand)?.0;
         is_tiled &= stored.numel().value()?.saturating_mul(stored.dtype().size() as i64) <= sizes.max_bytes;
     }
-    (!is_tiled).then(|| ops::attention::composed(src, is_causal)).transpose()
+    // One step makes all of these, whichever is asked for.
+    let rows = src[0].numel().value()? / widths[0].max(1) / queries.max(1) * queries.max(keys);
+    is_tiled &= part.is_none() || rows.saturating_mul(4 * widths[0].max(widths[1]).max(2)) <= sizes.max_bytes;
+    match part {
+        _ if is_tiled => Ok(None),
+        None => ops::attention::composed(src, is_causal).map(Some),
+        Some(part) => ops::attention::composed_part(src, is_causal, part).map(Some),
+    }
 }
 
 pub(super) fn rules(target: Target) -> Vec<Rule> {
@@ -118,9 +132,11 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
             Pattern::ops(&["reduce"]).when(|node| node.numel() == node.src()[0].numel()),
             |node, _| node.src()[0].reshape(node.shape()).map(Some),
         ),
-        Rule::new("attention -> products and a softmax", Pattern::ops(&["attention"]), move |node, _| {
-            untiled_attention(node, target)
-        }),
+        Rule::new(
+            "attention -> products and a softmax",
+            Pattern::ops(&["attention", "attention_part"]),
+            move |node, _| untiled_attention(node, target),
+        ),
         Rule::new("a plan has no gradients to stop", Pattern::ops(&["detach", "custom_gradient"]), |node, _| {
             Ok(Some(node.src()[0].clone()))
         }),

@@ -1,5 +1,6 @@
 //! From a function to a plan: rewrite it into the few forms that kernels have, cut it into kernels, and share memory.
 
+mod attention;
 mod complex;
 mod complex_products;
 mod contraction;
@@ -12,6 +13,7 @@ mod layout;
 mod lower;
 mod memory;
 mod nest;
+mod order;
 mod rules;
 mod selection;
 mod split;
@@ -25,7 +27,7 @@ pub use rules::rules;
 use crate::error::Result;
 use crate::function::{Function, Input};
 use crate::graph::UOp;
-use crate::kernel::{BufferId, Part, Plan, Target, is_verifying};
+use crate::kernel::{BufferId, Part, Plan, Step, Target, is_verifying};
 use crate::rewrite::{Rewriter, Rules};
 use steps::Steps;
 use table::Table;
@@ -70,7 +72,17 @@ pub fn schedule(function: &Function, target: Target, optimises: bool) -> Result<
     let mut schedule = Schedule { plan, parts: Vec::new(), outputs, kept, overwritten: Vec::new() };
     if optimises {
         let (plan, lasting) = schedule.with_lasting_buffers();
-        schedule.overwritten = in_place::write_in_place(plan, &copies, &function.donated, lasting);
+        // A sort allocates as it runs, and failing then would leave an input half written.
+        let may_fail = plan.steps.iter().any(|step| matches!(step, Step::Sort { .. }));
+        let donated = if may_fail { &[] } else { &function.donated[..] };
+        schedule.overwritten = in_place::drop_copies(plan, &copies, donated, lasting);
+        let lasting = schedule.lasting_buffers();
+        order::for_low_peak(&mut schedule.plan, &lasting, donated);
+        let (plan, lasting) = schedule.with_lasting_buffers();
+        let more = in_place::store_over_operands(plan, donated, lasting);
+        schedule.overwritten.extend(more);
+        schedule.overwritten.sort_unstable();
+        schedule.overwritten.dedup();
     }
     schedule.share_memory(function, target)?;
     Ok(schedule)

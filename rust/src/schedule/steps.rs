@@ -1,15 +1,14 @@
 //! Gives each node that must be in memory the steps that put it there.
 
-use super::fuse;
 use super::in_place::TableCopy;
 use super::nest::Job;
 use super::selection::places_read;
 use super::table::{Table, TableEntry};
-use super::views::{stored_form, unwrap_view};
-use crate::dtype::DType;
+use super::views::unwrap_view;
+use super::{attention, fuse};
 use crate::error::Result;
 use crate::graph::{Op, UOp, Window};
-use crate::kernel::{Access, Attention, BufferId, Kernel, Rows, Step, Target};
+use crate::kernel::{BufferId, Kernel, Rows, Step, Target};
 use crate::scalar::Lane;
 use crate::view::View;
 
@@ -94,15 +93,8 @@ fn build(
                 output: buffer,
             })
         }
-        &Op::Attention { is_causal } => {
-            let operand = |(source, &base): (&UOp, &usize)| {
-                table.close_edge(base);
-                Ok(Access { buffer: table.store(base), size: source.dtype().size(), view: stored_form(source)?.1 })
-            };
-            let operands = uop.src().iter().zip(&sources).map(operand).collect::<Result<_>>()?;
-            let is_widened = |&base: &usize| matches!((table.entries[base].node.op(), table.entries[base].node.src()), (Op::Cast(_), [narrow]) if narrow.dtype() == DType::BFloat16);
-            let is_from_bfloat16 = sources[..3].iter().all(is_widened);
-            steps.push(Step::Attention(Attention { operands, is_causal, is_from_bfloat16, output: buffer }.into()))
+        &Op::Attention { is_causal } | &Op::AttentionPart { is_causal, .. } => {
+            steps.extend(attention::step(table, node, is_causal)?)
         }
         Op::Scatter(op) => {
             let indices = rows(table, 1, table.entries[sources[1]].size);

@@ -107,7 +107,7 @@ impl Table {
                 sources[0] = self.index[stored_form(&node.src()[0])?.0];
                 0..1
             }
-            Op::Attention { .. } => {
+            Op::Attention { .. } | Op::AttentionPart { .. } => {
                 sources =
                     node.src().iter().map(|source| Ok(self.index[stored_form(source)?.0])).collect::<Result<_>>()?;
                 0..sources.len()
@@ -163,14 +163,22 @@ impl Table {
         self.index[node]
     }
 
+    pub fn position(&self, node: &UOp) -> Option<usize> {
+        self.index.get(node).copied()
+    }
+
     pub fn find(&self, node: &UOp) -> Option<&TableEntry> {
-        self.index.get(node).map(|&index| &self.entries[index])
+        self.position(node).map(|index| &self.entries[index])
     }
 
     /// A buffer with room for the node.
     pub fn new_buffer(&mut self, node: usize) -> BufferId {
         let entry = &self.entries[node];
-        self.bytes.push(entry.size as usize * entry.node.dtype().size());
+        self.buffer_of_size(entry.size as usize * entry.node.dtype().size())
+    }
+
+    pub fn buffer_of_size(&mut self, bytes: usize) -> BufferId {
+        self.bytes.push(bytes);
         self.bytes.len() - 1
     }
 

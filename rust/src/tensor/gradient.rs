@@ -139,6 +139,13 @@ impl Tensor {
             (cell.identity, cell.is_read_only) = (Some(Token::first(self)), false);
             cell.move_to(node.clone(), false);
         }
+        // What is to be trained will be written in place, which a file's memory cannot be.
+        if let (true, Some(mapped)) = (requires_grad, runtime::evaluated(&node).filter(|buffer| buffer.is_mapped()))
+            && !node.requires_grad()
+        {
+            node = UOp::from_buffer(runtime::duplicate(mapped)?, node.dtype(), node.shape())?;
+            cell.move_to(node.clone(), false);
+        }
         cell.requires_grad = Some(requires_grad);
         if cell.identity.is_some() {
             let inherited = *node.op() == Op::Store && node.src()[1].requires_grad();

@@ -97,6 +97,7 @@ impl Batch<'_> {
             | Op::Argsort { .. }
             | Op::Sort { .. }
             | Op::Attention { .. }
+            | Op::AttentionPart { .. }
             | Op::Library(_)
             | Op::Contiguous
             | Op::Detach) => op.clone(),

@@ -240,7 +240,9 @@ pub fn work(roots: &[UOp]) -> Dim {
         Op::Reduce(..) => node.src()[0].numel(),
         // A write costs what it touches.
         Op::Scatter(_) | Op::Update(_) => node.src()[node.src().len() - 1].numel(),
-        Op::Attention { .. } => &node.src()[0].numel() * &node.src()[1].shape()[node.rank() - 2],
+        Op::Attention { .. } | Op::AttentionPart { .. } => {
+            &node.src()[0].numel() * &node.src()[1].shape()[node.rank() - 2]
+        }
         Op::Loop(body) => {
             &work(&Vec::from_iter(body.roots().cloned())) * &(body.max_trips.min(MAX_COUNTED_TRIPS) as i64).into()
         }

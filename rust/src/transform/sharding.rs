@@ -87,6 +87,29 @@ impl Parts {
         Ok(Parts { nodes, axis })
     }
 
+    /// A slice that cuts the sharded axis. Each device is sent only what it lacks of its own part.
+    fn sliced(&self, ranges: &[(Dim, Dim)], placement: &Placement) -> Result<Parts> {
+        let (axis, devices) = (self.axis.expect("it is sharded"), placement.devices());
+        let mut bound =
+            ranges.iter().map(|(start, end)| Ok((start.value()?, end.value()?))).collect::<Result<Vec<_>>>()?;
+        let (first, len) = (bound[axis].0, bound[axis].1 - bound[axis].0);
+        let mut part = |(number, &device): (usize, &Device)| {
+            let (start, end) = if placement.axis().is_some() { share(len, number, devices.len()) } else { (0, len) };
+            let (mut pieces, mut edge) = (Vec::new(), -first);
+            for (holder, node) in self.nodes.iter().enumerate() {
+                let held = node.shape()[axis].value()?;
+                bound[axis] = ((start - edge).clamp(0, held), (end - edge).clamp(0, held));
+                if bound[axis].0 < bound[axis].1 || (start == end && holder == number) {
+                    let ranges = bound.iter().map(|&(start, end)| (start.into(), end.into()));
+                    pieces.push(moved(&node.apply(Op::Shrink(ranges.collect()))?, device)?);
+                }
+                edge += held;
+            }
+            if pieces.len() == 1 { Ok(pieces.remove(0)) } else { UOp::new(Op::Concat(axis), &pieces) }
+        };
+        Ok(Parts { nodes: devices.iter().enumerate().map(&mut part).collect::<Result<_>>()?, axis: placement.axis() })
+    }
+
     /// A node's parts, from those of its sources.
     pub fn of(node: &UOp, src: &[Parts]) -> Result<Parts> {
         let (op, placement) = (node.op(), node.placement());
@@ -123,6 +146,11 @@ impl Parts {
         match (op, placement.axis()) {
             (&Op::Reduce(combine, _), None) if src[0].axis.is_some() && !node.src()[0].numel().is(0) => {
                 all_reduce(combine, node, &src[0])?.placed(placement)
+            }
+            (Op::Shrink(ranges), _)
+                if src[0].axis.is_some_and(|axis| node.shape()[axis] != node.src()[0].shape()[axis]) =>
+            {
+                src[0].sliced(ranges, placement)
             }
             (_, None) => on_each(None, &vec![None; src.len()]),
             (_, Some(axis)) => match local_axes(node, axis) {
@@ -163,13 +191,13 @@ fn local_axes(node: &UOp, axis: usize) -> Option<Vec<Option<usize>>> {
                 .all(|number| flat_start(node, axis, number) == flat_start(&src[0], own, number))
                 .then(|| vec![Some(own)])
         }
-        // The axis has kept its size, so it has been neither padded nor cut.
+        // The axis has been neither padded nor cut.
         Op::Pad(_) | Op::Shrink(_) => alike(true),
         Op::Flip(axes) => alike(!axes.contains(&axis)),
         Op::Window(windows) | Op::Fold(windows, _) => alike(windows.iter().all(|window| window.axis != axis)),
         Op::Concat(joined) => alike(*joined != axis),
         Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => alike(axis + 1 < node.rank()),
-        Op::Attention { .. } => alike(axis + 2 < node.rank()),
+        Op::Attention { .. } | Op::AttentionPart { .. } => alike(axis + 2 < node.rank()),
         Op::Gather => {
             let table = axis.checked_sub(src[1].rank()).map(|within_row| src.len() - 1 + within_row);
             Some([table].into_iter().chain(src[1..].iter().map(|_| table.is_none().then_some(axis))).collect())

@@ -90,7 +90,11 @@ impl Program {
                 Step::Attention(step) => program.attention(step)?,
             }
             // Attention's second dispatch only merges what its first has made.
-            let end = if matches!(step, Step::Attention(_)) { first + 1 } else { program.dispatches.len() };
+            let end = if matches!(step, Step::Attention(step) if step.given().is_empty()) {
+                first + 1
+            } else {
+                program.dispatches.len()
+            };
             program.dispatches[first..end].iter_mut().for_each(|dispatch| dispatch.work = work::of_step(step));
         }
         Ok(program)

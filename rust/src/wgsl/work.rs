@@ -22,7 +22,8 @@ pub(super) fn of_step(step: &Step) -> f64 {
             let [queries, _, values] = [0, 1, 2].map(|at| step.operands[at].view.shape());
             let (&width, rows) = queries.split_last().expect("it is a matrix");
             let &[keys, mixed_width] = values.last_chunk().expect("it is a matrix");
-            rows.iter().product::<i64>() as f64 * keys as f64 * ((width + mixed_width) as f64 + LIBRARY_FUNCTION)
+            let products = width + mixed_width + if step.given().is_empty() { 0 } else { width };
+            rows.iter().product::<i64>() as f64 * keys as f64 * (products as f64 + LIBRARY_FUNCTION)
         }
     }
 }

@@ -52,8 +52,9 @@ impl Function {
     fn new(plan: &Plan, extents: &[i64]) -> Option<Function> {
         let (code, kept_bytes) = loops::code(plan, extents);
         let may_decline = code.nodes.iter().any(|node| matches!(node, Node::Decline(_)));
-        // Sums that have been added to cannot be run anew.
-        if code.is_unsupported || (may_decline && plan.kernel.stores[0].accumulate) {
+        // What has been changed in place cannot be run anew.
+        let is_in_place = plan.kernel.stores.iter().any(|store| store.accumulate || plan.kernel.overwrites(store));
+        if code.is_unsupported || (may_decline && is_in_place) {
             return None;
         }
         let (bytes, frame_bytes) = emit::emit(&code)?;

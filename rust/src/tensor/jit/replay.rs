@@ -56,12 +56,28 @@ impl Recording {
         let random = self.draws.replay(value_of(&self.draws.count, &values));
         let call =
             Call { inputs: &binding.nodes, is_own: &is_own, random, variables: &binding.variables, values: &values };
+        self.drop_replaced_gradients(&binding);
         let roots = if self.is_lazy { self.plans.build(&call)? } else { self.plans.compute(&call, settings)? };
         if !self.is_lazy {
             self.mark_origins(&binding, &roots);
         }
         let tensors = self.store(binding, &roots, settings)?;
         Ok(Some(self.results.iter().map(|&at| tensors[at].clone()).collect()))
+    }
+
+    /// As the function itself does before its backward pass, so that the old and the new are not in memory together.
+    fn drop_replaced_gradients(&self, binding: &Binding) {
+        let mut is_read = vec![false; binding.tensors.len()];
+        for (route, _) in &self.routes {
+            if let Route::GradOf(at) = *route {
+                is_read[at] = true;
+            }
+        }
+        for ((tensor, outcome), is_read) in binding.tensors.iter().zip(&self.outcomes).zip(is_read) {
+            if !is_read && matches!(outcome.grad, GradChange::Becomes(_)) {
+                tensor.put_grad(Grad::Absent);
+            }
+        }
     }
 
     fn bind(&self, arguments: &[Argument]) -> Result<Option<Binding>> {

@@ -7,16 +7,18 @@
 //!
 //! When there are too few blocks to fill the adapter, the keys are cut into spans. A second dispatch merges those.
 
+mod backward;
+
 use super::bindings::Reading;
 use super::copies::{self, Copies};
 use super::shader::{Shader, put};
 use super::values::{positions, steps};
 use super::{Adapter, Program};
 use crate::error::Result;
-use crate::kernel::{Access, Attention, BufferId};
+use crate::kernel::{Access, Attention, AttentionResults, BufferId};
 use crate::scalar::Lane;
 
-const SOFTMAX: &str = include_str!("../../../shaders/attention.wgsl");
+const SOFTMAX: &str = include_str!("../../../../shaders/attention.wgsl");
 /// The invocations in a row.
 const COLUMNS: i64 = 8;
 const TILE_KEYS: i64 = 64;
@@ -31,6 +33,9 @@ const MERGING_GROUP: i64 = 64;
 fn ceiling(count: i64, step: i64) -> i64 {
     (count + step - 1) / step
 }
+
+/// A name, what it reads, and what defines the function of that name.
+type Operand<'a> = (&'static str, &'a Access, fn(&mut Shader, &str, &Access));
 
 struct Layout<'a> {
     step: &'a Attention,
@@ -53,6 +58,12 @@ struct Partials {
 
 impl Program {
     pub(super) fn attention(&mut self, step: &Attention) -> Result<()> {
+        let (output, softmaxes) = match step.results {
+            AttentionResults::Mixed { output, softmaxes } => (output, softmaxes),
+            AttentionResults::Gradients { ref given, outputs } => {
+                return self.attention_gradients(step, given, outputs);
+            }
+        };
         let (layout, adapter) = (Layout::of(step, self.adapter), self.adapter);
         let span_rows = (layout.spans() * layout.all_queries()) as usize;
         let partials = (layout.spans() > 1).then(|| Partials {
@@ -60,21 +71,29 @@ impl Program {
             softmaxes: self.scratch(8 * span_rows),
         });
         let groups = layout.blocks() * layout.spans();
-        self.dispatches.push(layout.mixing(adapter, partials).finish(groups as u64, layout.group_size())?);
+        let results = partials.map_or((output, softmaxes), |partials| (partials.sums, Some(partials.softmaxes)));
+        self.dispatches.push(layout.mixing(adapter, results).finish(groups as u64, layout.group_size())?);
         if let Some(partials) = partials {
             let groups = ceiling(layout.all_queries() * layout.mixed_width, MERGING_GROUP);
-            self.dispatches.push(layout.merging(adapter, partials).finish(groups as u64, MERGING_GROUP)?);
+            self.dispatches
+                .push(layout.merging(adapter, partials, (output, softmaxes)).finish(groups as u64, MERGING_GROUP)?);
         }
         Ok(())
     }
 }
 
 impl Layout<'_> {
-    fn of(step: &Attention, adapter: Adapter) -> Layout<'_> {
+    /// In one span. If `is_swapped`, the keys have the role of the queries, and the queries that of the keys.
+    fn whole(step: &Attention, is_swapped: bool) -> Layout<'_> {
         let (batch, &[queries, width]) = step.operands[0].view.shape().split_last_chunk().expect("it is a matrix");
         let &[keys, mixed_width] = step.operands[2].view.shape().last_chunk().expect("it is a matrix");
+        let (queries, keys) = if is_swapped { (keys, queries) } else { (queries, keys) };
         let rows = if queries <= 32 { 8 } else { 16 };
-        let whole = Layout { step, batch, queries, keys, width, mixed_width, rows, span_keys: keys };
+        Layout { step, batch, queries, keys, width, mixed_width, rows, span_keys: keys }
+    }
+
+    fn of(step: &Attention, adapter: Adapter) -> Layout<'_> {
+        let whole @ Layout { queries, keys, mixed_width, .. } = Layout::whole(step, false);
         let wanted = 2 * adapter.busy_invocations / (whole.blocks() * whole.group_size());
         let room = adapter.binding_bytes as i64 / (4 * whole.all_queries() * mixed_width.max(2));
         let seen = if step.is_causal { keys.min(queries) } else { keys };
@@ -114,8 +133,24 @@ impl Layout<'_> {
         put!(shader.body, "{name} = {};\nworkgroupBarrier();", all.expect("a row has invocations"));
     }
 
-    fn mixing(&self, adapter: Adapter, partials: Option<Partials>) -> Shader {
-        let (&Layout { keys, rows, span_keys, .. }, matrices) = (self, self.matrices());
+    fn scale(&self) -> f32 {
+        (self.width as f32).sqrt().recip()
+    }
+
+    /// Of the loops in one call of `score`.
+    fn trips_for(&self, width: i64) -> i64 {
+        6 * ceiling(width, SLAB)
+    }
+
+    fn operands(&self) -> Vec<Operand<'_>> {
+        let definers = [define_reader, define_reader, define_reader, define_mask];
+        let named = ["query", "key", "value", "mask"].into_iter().zip(&self.step.operands).zip(definers);
+        named.map(|((name, access), define)| (name, access, define)).collect()
+    }
+
+    /// A shader that has found its block, and starts its sums at 0.
+    fn opening(&self, adapter: Adapter, operands: &[Operand]) -> Shader {
+        let (rows, matrices) = (self.rows, self.matrices());
         let mut shader = Shader::new(adapter);
         shader.head += SOFTMAX;
         put!(shader.head, "{STAGED}var<workgroup> exchanged: array<array<array<vec4f, {}>, 4>, 4>;", rows + 1);
@@ -126,12 +161,8 @@ impl Layout<'_> {
         // Late queries of a causal matrix have the most keys, so they start first.
         put!(shader.body, "let first = ({}u - block / {matrices}u) * {}u;", self.blocks() / matrices - 1, 4 * rows);
         put!(shader.body, "let own = first + row / 8u * 32u + row % 8u + vec4u(0u, 8u, 16u, 24u);");
-        for (name, access) in ["query", "key", "value", "mask"].into_iter().zip(&self.step.operands) {
-            if name == "mask" {
-                define_mask(&mut shader, access)
-            } else {
-                define_reader(&mut shader, name, access)
-            }
+        for &(name, access, define) in operands {
+            define(&mut shader, name, access);
             let (start, batch_axes) = (shader.start(access), 0..self.batch.len());
             put!(
                 shader.body,
@@ -139,31 +170,43 @@ impl Layout<'_> {
                 steps(&access.view, batch_axes, |axis| format!("i{axis}"))
             );
         }
-
-        let end = format!("min((span + 1u) * {span_keys}u, {keys}u)");
-        let end = if self.step.is_causal { format!("min({end}, first + {}u)", 4 * rows) } else { end };
-        put!(shader.body, "var peak = vec4f(LOWEST);\nvar total = vec4f();");
         (0..self.mixed_quads()).for_each(|quad| shader.statement(&format!("var mixed{quad}_# = vec4f();")));
-        put!(shader.body, "for (var tile = span * {span_keys}u; tile < {end}; tile += {TILE_KEYS}u) {{");
-        self.score(&mut shader);
-        self.weigh(&mut shader);
-        self.mix(&mut shader);
-        shader.body += "}\n";
-        shader.trips = (span_keys / TILE_KEYS + 1) * (6 * ceiling(self.width, SLAB) + TILE_KEYS + 12);
-        self.combine_in_rows(&mut shader, "total", |a, b| format!("({a} + {b})"));
-        self.store(&mut shader, partials);
+        shader.statement(&format!("let line# = span * {}u + matrix * {}u + own[#];", self.all_queries(), self.queries));
         shader
     }
 
-    /// Defines `scores0` to `scores7`, each for one key of the tile and the invocation's four queries.
-    fn score(&self, shader: &mut Shader) {
+    /// With several spans, the sums and the totals are stored as they are, to be merged.
+    fn mixing(&self, adapter: Adapter, (output, softmaxes): (BufferId, Option<BufferId>)) -> Shader {
+        let (&Layout { keys, rows, span_keys, .. }, mut shader) = (self, self.opening(adapter, &self.operands()));
+        let end = format!("min((span + 1u) * {span_keys}u, {keys}u)");
+        let end = if self.step.is_causal { format!("min({end}, first + {}u)", 4 * rows) } else { end };
+        put!(shader.body, "var peak = vec4f(LOWEST);\nvar total = vec4f();");
+        put!(shader.body, "for (var tile = span * {span_keys}u; tile < {end}; tile += {TILE_KEYS}u) {{");
+        self.score(&mut shader, "scores", ["query", "key"], self.width);
+        self.weigh(&mut shader);
+        self.mix(&mut shader, "value");
+        shader.body += "}\n";
+        shader.trips = (span_keys / TILE_KEYS + 1) * (self.trips_for(self.width) + TILE_KEYS + 12);
+        self.combine_in_rows(&mut shader, "total", |a, b| format!("({a} + {b})"));
+        let (scale, total) =
+            if self.spans() > 1 { ("1.0", "total[#]") } else { ("reciprocal(total[#])", "reciprocal(total[#])") };
+        if let Some(softmaxes) = softmaxes {
+            let store = shader.bindings.store(softmaxes, 8, Lane::U64, "line#", "pair");
+            let pair = format!("let pair = bitcast<vec2u>(vec2f(peak[#], {total}));");
+            shader.statement(&format!("if (own[#] < {}u) & (column == 0u) {{ {pair} {store} }}", self.queries));
+        }
+        self.store(&mut shader, output, scale);
+        shader
+    }
+
+    /// Defines `sums` with the numbers 0 to 7, each with the products of one row of the tile's operand and the
+    /// invocation's four of the block's.
+    fn score(&self, shader: &mut Shader, sums: &str, [of_block, of_tile]: [&str; 2], width: i64) {
         let (rows, own_keys) = (self.rows, 0..TILE_KEYS / COLUMNS);
-        shader.body.extend(own_keys.clone().map(|key| format!("var scores{key} = vec4f();\n")));
-        put!(shader.body, "for (var slab = 0u; slab < {}u; slab += {SLAB}u) {{", self.width);
-        let scale = (self.width as f32).sqrt().recip();
-        for (name, first, count, offset, factor) in
-            [("query", "first", 4 * rows, 0, format!(" * {scale:?}")), ("key", "tile", TILE_KEYS, 64, "".into())]
-        {
+        shader.body.extend(own_keys.clone().map(|key| format!("var {sums}{key} = vec4f();\n")));
+        put!(shader.body, "for (var slab = 0u; slab < {}u; slab += {SLAB}u) {{", width);
+        for (name, first, count, offset) in [(of_block, "first", 4 * rows, 0), (of_tile, "tile", TILE_KEYS, 64)] {
+            let factor = if name == "query" { format!(" * {:?}", self.scale()) } else { String::new() };
             for line in (0..count).step_by(self.group_size() as usize / 4) {
                 let read = format!("{name}({name}_start, {first} + {line}u + local / 4u, slab + local % 4u * 4u)");
                 let slot = format!("({}u + local / 4u)", offset + line);
@@ -178,9 +221,27 @@ impl Layout<'_> {
         put!(shader.body, "let queries = transpose(mat4x4f({queries}));");
         for key in own_keys {
             put!(shader.body, "let key{key} = staged[k].quads[{}][{}][column];", 2 + key / 4, key % 4);
-            shader.statement(&format!("scores{key} += queries[#] * key{key}[#];"));
+            shader.statement(&format!("{sums}{key} += queries[#] * key{key}[#];"));
         }
         shader.body += "}\nworkgroupBarrier();\n}\n";
+    }
+
+    /// Applies the mask and causality to one of the scores, and gives its row in the tile's operand.
+    fn hide(&self, shader: &mut Shader, line: i64, is_swapped: bool) -> String {
+        let (name, at) = (format!("scores{line}"), format!("(tile + column + {}u)", line * COLUMNS));
+        if self.step.operands.len() > 3 {
+            let place = if is_swapped { format!("{at}, own[#]") } else { format!("own[#], {at}") };
+            let bias = Copies::lanes_of(&format!("mask(mask_start, {place})")).join(", ");
+            put!(shader.body, "{name} = biased({name}, vec4f({bias}));");
+        }
+        if self.step.is_causal {
+            let is_later = if is_swapped { format!("own > vec4u({at})") } else { format!("vec4u({at}) > own") };
+            put!(shader.body, "{name} = select({name}, hidden(), {is_later});");
+        }
+        if self.keys % TILE_KEYS != 0 {
+            put!(shader.body, "{name} = select({name}, hidden(), {at} >= {}u);", self.keys);
+        }
+        at
     }
 
     /// Turns the scores into weights, and fades what has been mixed to the same peak.
@@ -188,18 +249,8 @@ impl Layout<'_> {
         let own_keys = 0..TILE_KEYS / COLUMNS;
         put!(shader.body, "var highest = peak;");
         for key in own_keys.clone() {
-            let (name, at) = (format!("scores{key}"), format!("(tile + column + {}u)", key * COLUMNS));
-            if self.step.operands.len() > 3 {
-                let bias = Copies::lanes_of(&format!("mask(mask_start, own[#], {at})")).join(", ");
-                put!(shader.body, "{name} = biased({name}, vec4f({bias}));");
-            }
-            if self.step.is_causal {
-                put!(shader.body, "{name} = select({name}, hidden(), vec4u({at}) > own);");
-            }
-            if self.keys % TILE_KEYS != 0 {
-                put!(shader.body, "{name} = select({name}, hidden(), {at} >= {}u);", self.keys);
-            }
-            put!(shader.body, "highest = max(highest, {name});");
+            self.hide(shader, key, false);
+            put!(shader.body, "highest = max(highest, scores{key});");
         }
         self.combine_in_rows(shader, "highest", |a, b| format!("max({a}, {b})"));
         put!(shader.body, "let fading = weighed(peak, highest);\npeak = highest;\ntotal *= fading;");
@@ -209,8 +260,8 @@ impl Layout<'_> {
         }
     }
 
-    /// Adds the weights times the tile's values to `mixed`.
-    fn mix(&self, shader: &mut Shader) {
+    /// Adds the weights times the tile's rows of an operand to `mixed`.
+    fn mix(&self, shader: &mut Shader, operand: &str) {
         let (pitch, each) = (COLUMNS * self.mixed_quads(), SLAB / COLUMNS);
         put!(shader.body, "for (var slab = 0u; slab < {TILE_KEYS}u; slab += {SLAB}u) {{");
         for key in 0..each {
@@ -220,7 +271,7 @@ impl Layout<'_> {
         shader.body.extend((each..TILE_KEYS / COLUMNS).map(|key| format!("scores{} = scores{key};\n", key - each)));
         for first in (0..SLAB * pitch).step_by(self.group_size() as usize) {
             let (key, quad) = (format!("((local + {first}u) / {pitch}u)"), format!("((local + {first}u) % {pitch}u)"));
-            let read = format!("value(value_start, tile + slab + {key}, {quad} * 4u)");
+            let read = format!("{operand}({operand}_start, tile + slab + {key}, {quad} * 4u)");
             put!(shader.body, "staged[{key} / 4u].quads[{key} % 4u][{quad} / 8u][column] = {read};");
         }
         put!(shader.body, "workgroupBarrier();\nfor (var k = 0u; k < 4u; k++) {{");
@@ -235,16 +286,9 @@ impl Layout<'_> {
         shader.body += "}\nworkgroupBarrier();\n}\n";
     }
 
-    fn store(&self, shader: &mut Shader, partials: Option<Partials>) {
+    fn store(&self, shader: &mut Shader, output: BufferId, scale: &str) {
         let &Layout { queries, mixed_width, .. } = self;
-        shader.statement(&format!("let line# = span * {}u + matrix * {queries}u + own[#];", self.all_queries()));
-        let output = partials.map_or(self.step.output, |partials| partials.sums);
-        if let Some(Partials { softmaxes, .. }) = partials {
-            let store = shader.bindings.store(softmaxes, 8, Lane::U64, "line#", "pair");
-            let pair = "let pair = bitcast<vec2u>(vec2f(peak[#], total[#]));";
-            shader.statement(&format!("if (own[#] < {queries}u) & (column == 0u) {{ {pair} {store} }}"));
-        }
-        shader.statement(if partials.is_some() { "let scale# = 1.0;" } else { "let scale# = reciprocal(total[#]);" });
+        shader.statement(&format!("let scale# = {scale};"));
         let step = if mixed_width % 4 == 0 { 4 } else { 1 };
         for (quad, lane) in (0..self.mixed_quads()).flat_map(|quad| (0..4).step_by(step).map(move |lane| (quad, lane)))
         {
@@ -261,7 +305,12 @@ impl Layout<'_> {
     }
 
     /// An invocation makes one element of the result.
-    fn merging(&self, adapter: Adapter, partials: Partials) -> Shader {
+    fn merging(
+        &self,
+        adapter: Adapter,
+        partials: Partials,
+        (output, softmaxes): (BufferId, Option<BufferId>),
+    ) -> Shader {
         let (lines, mixed_width, mut shader) = (self.all_queries(), self.mixed_width, Shader::new(adapter));
         shader.head += SOFTMAX;
         put!(
@@ -278,8 +327,13 @@ impl Layout<'_> {
         put!(shader.body, "let softmax = bitcast<vec2f>({softmax});\nlet highest = max(peak, softmax.x);");
         put!(shader.body, "let fading = weighed(vec2f(peak, softmax.x).xyxy, vec4f(highest));\npeak = highest;");
         put!(shader.body, "sums = sums * fading.x + vec2f({sum}, softmax.y) * fading.y;\n}}");
-        let store = shader.bindings.store(self.step.output, 4, Lane::F32, "at", "result");
+        let store = shader.bindings.store(output, 4, Lane::F32, "at", "result");
         put!(shader.body, "let result = sums.x * reciprocal(sums.y);\n{store}");
+        if let Some(softmaxes) = softmaxes {
+            let store = shader.bindings.store(softmaxes, 8, Lane::U64, "line", "pair");
+            let pair = "let pair = bitcast<vec2u>(vec2f(peak, reciprocal(sums.y)));";
+            put!(shader.body, "if at % {mixed_width}u == 0u {{ let line = at / {mixed_width}u; {pair} {store} }}");
+        }
         shader.trips = self.spans();
         shader
     }
@@ -318,7 +372,7 @@ fn define_reader(shader: &mut Shader, name: &str, access: &Access) {
 }
 
 /// Defines `mask(start, row, column)`, which gives what is added to one score.
-fn define_mask(shader: &mut Shader, access: &Access) {
+fn define_mask(shader: &mut Shader, _: &str, access: &Access) {
     let ([rows, columns], [down, along]) = matrix_of(access);
     let bits = shader.bindings.load(access.buffer, access.size, Lane::U32, "at");
     let bits = if access.size == 1 { format!("select(0xff800000u, 0u, {bits} != 0u)") } else { bits };
