@@ -76,6 +76,7 @@ bench-all: bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
 	cd benches && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(abspath $(BIN))/python -m programs
 	$(BIN)/python benches/models.py
+	$(BIN)/python benches/training.py
 	$(BIN)/python benches/decoding.py
 	$(BIN)/python benches/scaling.py
 	$(BIN)/python benches/ranks.py

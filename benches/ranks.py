@@ -1,4 +1,6 @@
-"""Times the MNIST example's training step on one MPI rank and on two, each with one thread and its own batch."""
+"""Times the MNIST example's training step on one MPI rank and on two, each with a core and its own batch.
+
+Two processes that exchange nothing show how much the machine can give."""
 
 import os
 import statistics
@@ -30,16 +32,19 @@ def train() -> None:
 
 
 def main() -> None:
-    launcher, rates = Path(sys.executable).with_name("mpiexec"), {1: [], 2: []}
+    launcher, script = Path(sys.executable).with_name("mpiexec"), [sys.executable, __file__, "train"]
     settings = {**os.environ, "DEV": "CPU", "RGTENSOR_THREADS": "1"}
+    jobs = [[script], [[launcher, "-bind-to", "hwthread", "-n", "2", *script]], [script, script]]
+    rates: list[list[float]] = [[] for _ in jobs]
     for _ in range(ROUNDS):
-        for ranks, found in rates.items():
-            command = [launcher, "-n", str(ranks), sys.executable, __file__, "train"]
-            rate, size = subprocess.check_output(command, env=settings).split()
-            found.append(float(rate))
-    one, two = map(statistics.median, rates.values())
+        for commands, found in zip(jobs, rates):
+            runs = [subprocess.Popen(command, env=settings, stdout=subprocess.PIPE) for command in commands]
+            each, sizes = zip(*(map(float, run.communicate()[0].split()) for run in runs))
+            found.append(sum(each))
+    one, two, apart = map(statistics.median, rates)
     print(f"Images a second: {one:,.0f} on one rank, {two:,.0f} on two, which is {two / one:.2f} times as many.")
-    print(f"A step takes {1e3 * BATCH / one:.1f} ms on one rank, and has {int(size):,} bytes of gradients.")
+    print(f"Two processes that exchange nothing take {apart / one:.2f} times as many.")
+    print(f"A step takes {1e3 * BATCH / one:.1f} ms on one rank, and has {sizes[0]:,.0f} bytes of gradients.")
 
 
 if __name__ == "__main__":

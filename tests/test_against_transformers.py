@@ -2,6 +2,7 @@
 
 import gc
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transfo
 import embed  # noqa: E402
 import finetune  # noqa: E402
 import gpt2  # noqa: E402
+import llama  # noqa: E402
 import resnet  # noqa: E402
 from PIL import Image  # noqa: E402
 from pretrained import Pretrained  # noqa: E402
@@ -95,6 +97,63 @@ def test_ten_fine_tuning_losses_and_flat_memory_afterwards(rng):
             gc.collect()
             readings.append((GlobalCounters.mem_used, GlobalCounters.node_count))
     assert readings[0] == readings[1]
+
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_smollm_scores_and_greedy_tokens():
+    source, theirs = Pretrained(SMOLLM), transformers.LlamaForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    model, tokens = llama.Llama.load(source), [source.tokenizer().encode(TEXT).ids[:70]]
+    assert_near(model.scores(model.features(Tensor(tokens))), theirs(torch.tensor(tokens)).logits)
+    expected = theirs.generate(torch.tensor(tokens), max_new_tokens=12, do_sample=False)
+    assert list(model.generate(tokens[0], 12)) == expected[0, 70:].tolist()
+
+
+def small_llama(folder, **options):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=49152, initializer_range=0.2, **sizes, **options)
+    model = transformers.LlamaForCausalLM(config).eval()
+    model.save_pretrained(folder)
+    shutil.copyfile(Pretrained(SMOLLM).file("tokenizer.json"), folder / "tokenizer.json")
+    return model
+
+
+LLAMA_3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_key_value_heads": 1, "head_dim": 16, "attention_bias": True, "mlp_bias": True},
+        {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "llama3", "rope_theta": 100.0, **LLAMA_3}},
+        {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0}},
+    ],
+)
+def test_other_models_of_llamas_architecture(tmp_path, rng, options):
+    theirs, tokens = small_llama(tmp_path, **options), rng.integers(1000, size=(2, 40))
+    model = llama.Llama.load(Pretrained(str(tmp_path)))
+    assert_near(model.scores(model.features(Tensor(tokens))), theirs(torch.tensor(tokens)).logits)
+
+
+@pytest.mark.parametrize("flags", [[], ["--lora", "--recompute"], ["--lora=2", "--precision=float16"]])
+def test_a_killed_fine_tuning_resumes_with_the_same_losses(tmp_path, flags):
+    before = small_llama(tmp_path / "model", tie_word_embeddings=True)
+    arguments = [ROOT / "LICENSE", f"--model={tmp_path}/model", "--steps=30", "--frozen=1", "--rate=1e-2", *flags]
+    whole = run_example("finetune.py", *arguments, f"--save={tmp_path}/trained").splitlines()
+    arguments += [f"--checkpoint={tmp_path}/run/state.safetensors", "--save-every=3"]
+    with subprocess.Popen([sys.executable, ROOT / "examples/finetune.py", *arguments], stdout=subprocess.PIPE) as run:
+        assert any(line.startswith(b"step 4:") for line in run.stdout)
+        run.kill()
+    resumed = run_example("finetune.py", *arguments).splitlines()
+    assert resumed[0].startswith("step ")
+    assert resumed == whole[-len(resumed) :] != whole
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        run_example("finetune.py", *arguments, "--batch=3")
+    assert "another batch" in refusal.value.stderr
+    rows = torch.tensor([Pretrained(SMOLLM).tokenizer().encode(TEXT).ids[:65]])
+    trained = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "trained")
+    assert trained(rows, labels=rows).loss < before(rows, labels=rows).loss
 
 
 def test_safetensors_files_go_both_ways(tmp_path):

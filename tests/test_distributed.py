@@ -48,6 +48,13 @@ assert total(x).item() == 10 * world_size() + 1 and _native.nodes_built() == bef
 prefix = jit(lambda x, n: all_gather(x[:n]).sum())
 sums = [prefix(Tensor.arange(9), Variable("n", 1, 9).bind(n)).item() for n in (3, 5)]
 assert sums == [3 * world_size(), 10 * world_size()]
+@jit
+def unevenly_used(x):
+    first, second = all_reduce(x), all_reduce(x * 2, "prod")
+    broadcast(x)
+    return second + first if rank() else first
+assert [unevenly_used(Tensor([1])).item() for _ in range(2)] == [6 if rank() else world_size()] * 2
+jit(lambda x: all_gather(x) is None)(x)
 barrier()
 """
 
@@ -58,10 +65,10 @@ def test_collectives(ranks):
 
 
 TRAINING = """
-def train(rows, averages, compile):
+def train(rows, averages, compile, make=lambda params, kind, **options: kind(params, **options)):
     Tensor.manual_seed(0)
     layers = [nn.Linear(5, 7), Tensor.tanh, nn.Linear(7, 1)]
-    optimizer = nn.optim.SGD(nn.state.get_parameters(layers), 0.1, 0.9)
+    optimizer = make(nn.state.get_parameters(layers), nn.optim.SGD, lr=0.1, momentum=0.9)
 
     @compile
     def step(x):
@@ -74,17 +81,47 @@ def train(rows, averages, compile):
     with Context(TRAINING=1):
         for batch in np.random.default_rng(0).random((4, 6, 5), np.float32):
             step(Tensor(batch[rows]))
+            optimizer.lr = 0.05
+    if isinstance(optimizer, ShardedOptimizer):
+        assert all_gather(Tensor(sum(each.numel() for each in optimizer.local.b))).tolist() == [35, 15]
     return np.concatenate([param.numpy().ravel() for param in optimizer.params])
 
 for compile in (jit, lambda step: step):
     shared, alone = train(slice(rank(), None, 2), True, compile), train(slice(None), False, compile)
     np.testing.assert_allclose(shared, alone, 1e-4, 1e-6)
+    np.testing.assert_array_equal(train(slice(rank(), None, 2), True, compile, ShardedOptimizer), shared)
 """
 
 
 def test_averaged_gradients_train_as_the_whole_batch_does(device, monkeypatch):
     monkeypatch.setenv("RANK_DEVICE", device)
     passes("-c", PRELUDE + TRAINING)
+
+
+OVERLAP = """
+from rgtensor import GlobalCounters
+from rgtensor.world import World
+starts, start_sum = [], World.start_sum
+World.start_sum = lambda *arguments: starts.append(GlobalCounters.kernel_count) or start_sum(*arguments)
+Tensor.manual_seed(0)
+weights = [Tensor.randn(64, 64).realize() for _ in range(6)]
+
+def step(x):
+    for weight in weights:
+        weight.grad, x = None, (x @ weight).tanh()
+    x.sum().backward()
+    average_gradients(weights, bucket_bytes=2 * 64 * 64 * 4)
+
+for run in (step, traced := jit(step), traced):
+    starts.clear()
+    run(Tensor.randn(8, 64).realize())
+    # Two layers' gradients take four products.
+    assert len(starts) == 3 and min(np.diff(starts)) >= 4, starts
+"""
+
+
+def test_a_bucket_sets_off_before_the_next_is_computed():
+    passes("-c", PRELUDE + OVERLAP)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,10 @@ WITHOUT_INPUTS = {
         manual_seed rand rand_like randint randn randn_like randperm uniform normal scaled_uniform glorot_uniform
         kaiming_normal kaiming_uniform multinomial
     """,
-    "hold other layers or optimisers": "optim state Optimizer OptimizerGroup",
+    "hold other layers or optimisers": """
+        optim state Optimizer OptimizerGroup MultiheadAttention LoRA add_lora merge_lora
+    """,
+    "steer an optimiser, and are in test_training_parts.py": "GradScaler lr_scheduler utils",
     "are downloaded": "datasets",
 }
 ARRAYS_WITHOUT_INPUTS = {

@@ -64,6 +64,22 @@ def test_data_is_placed_and_moves_only_when_needed(rng):
     assert transfers(Tensor.empty(8, 2, device="NULL").shard(("NULL", "NULL:1"), 0).sum()) == (3, 40)
 
 
+@pytest.mark.parametrize(
+    "index", [np.s_[2:9], np.s_[:3], np.s_[1::3], np.s_[::-2], np.s_[5:5], np.s_[7], np.s_[-4:, 1]]
+)
+def test_a_slice_of_the_sharded_axis(pair, rng, index):
+    array = rng.normal(size=(11, 3)).astype(np.float32)
+    x, expected = Tensor(array).shard_(pair, 0).realize(), np.zeros_like(array)
+    assert_same(x[index], array[index])
+    expected[index] = 2 * array[index]
+    assert_same(x[index].square().sum().gradient(x)[0], expected)
+
+
+def test_a_slice_of_the_sharded_axis_moves_only_the_rows_that_change_device():
+    x = Tensor.rand(12, 2).shard_(CPUS, 0).realize()
+    assert [(y.axis, transfers(y + 1)) for y in (x[2:10], x[:8])] == [(0, (0, 0)), (0, (1, 16))]
+
+
 def test_reading_a_sharded_value_computes_it_once():
     x, counts = Tensor.ones(8).shard(CPUS, 0), []
     for _ in range(30):

@@ -1,7 +1,7 @@
 """What the catalogue lacks: indexed updates, layers and optimisers, each beside its counterpart in PyTorch."""
 
 from catalogue.case import Case, floats, ints, positive
-from rgtensor import Context, nn
+from rgtensor import Context, Tensor, nn
 
 UPDATES, LAYERS, OPTIMISERS = [], [], []
 table, rows, places = floats(5, 4), floats(7, 4), ints(7, low=0, high=5)
@@ -123,6 +123,33 @@ LAYERS.append(
         lambda t, x, hidden, cell, *weights: t.lstm_cell(x, (hidden, cell), *weights),
     )
 )
+
+
+def recurrent(name, gates):
+    names = [f"{kind}_{side}_l0" for kind in ("weight", "bias") for side in ("ih", "hh")]
+
+    def ours(x, *weights):
+        made = getattr(nn, name)(5, 2)
+        vars(made).update(zip(names, weights))
+        return made(x)[0]
+
+    def counterpart(torch, x, *weights):
+        return torch.func.functional_call(getattr(torch.nn, name)(5, 2).to(x.dtype), dict(zip(names, weights)), x)[0]
+
+    weights = floats(2 * gates, 5), floats(2 * gates, 2), floats(2 * gates), floats(2 * gates)
+    LAYERS.append(Case(name, ours, None, (signal, *weights), counterpart))
+
+
+recurrent("LSTM", 4)
+recurrent("GRU", 3)
+
+
+def turned(torch, x):
+    angles, (first, second) = torch.arange(5, dtype=x.dtype)[:, None] * x.new_tensor([1, 0.01]), x.chunk(2, -1)
+    return torch.cat([first * angles.cos() - second * angles.sin(), second * angles.cos() + first * angles.sin()], -1)
+
+
+LAYERS.append(Case("rotary", lambda x: nn.rotary(x, Tensor.arange(5)), None, (table,), turned))
 
 
 def optimiser(name, options, counterpart):

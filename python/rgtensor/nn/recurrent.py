@@ -44,13 +44,12 @@ class _Recurrent:
         raise NotImplementedError
 
     def _projected(self, x: Tensor, name: str) -> Tensor:
-        return x.linear(getattr(self, f"weight_{name}").T, getattr(self, f"bias_{name}", None))._widened()
+        return x.linear(getattr(self, f"weight_{name}").T, getattr(self, f"bias_{name}", None))._to(x.dtype)
 
     def _direction(self, x: Tensor, state: list[Tensor], suffix: str, is_real: Tensor | None) -> tuple[Any, Tensor]:
         def step(old: list[Tensor], row: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
             from_input, counts = row
-            new = self._next(from_input, self._projected(old[0], f"hh{suffix}"), [each._widened() for each in old])
-            new = [each._to(x.dtype) for each in new]
+            new = self._next(from_input, self._projected(old[0], f"hh{suffix}"), old)
             if counts is None:
                 return new, new[0]
             return [counts.where(*pair) for pair in zip(new, old)], counts.where(new[0], 0)
@@ -63,9 +62,9 @@ class _Recurrent:
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             raise ValueError(f"{name}: expected sequences of {self.input_size} features, not the shape {x.shape}")
         is_transposed = self.batch_first and x.ndim == 3
-        x = (x.transpose(0, 1) if is_transposed else x).cast(
-            least_upper_dtype(x.dtype, vars(self)["weight_ih_l0"].dtype)
-        )
+        # A half type is rounded to once, at the end.
+        dtype = least_upper_dtype(x.dtype, vars(self)["weight_ih_l0"].dtype)
+        x = (x.transpose(0, 1) if is_transposed else x).cast(dtype)._widened()
         shape = (count, *x.shape[1:-1], self.hidden_size)
         state = [x.const(0, x.dtype)._expand(shape)] * self._STATES if state is None else state
         if [each.shape for each in state] != [shape] * self._STATES:
@@ -81,7 +80,8 @@ class _Recurrent:
                 finals.append(final)
                 outputs.append(output)
             x = Tensor.cat(*outputs, dim=-1)
-        return x.transpose(0, 1) if is_transposed else x, [Tensor.stack(*each) for each in zip(*finals)]
+        x = x.transpose(0, 1) if is_transposed else x
+        return x._to(dtype), [Tensor.stack(*each)._to(dtype) for each in zip(*finals)]
 
 
 class LSTM(_Recurrent):

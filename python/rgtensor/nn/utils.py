@@ -28,7 +28,7 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float, norm
         raise ValueError(f"clip_grad_norm_: cannot limit the norm of type {norm_type} to {max_norm}")
     if not (found := _with_gradients(parameters)):
         return Tensor(0.0)
-    sizes = [grad._widened().abs() for _, grad in found]
+    sizes = [(grad if norm_type == 2 and grad.is_floating_point() else grad.abs())._widened() for _, grad in found]
     if norm_type == math.inf:
         norm = functools.reduce(Tensor.maximum, (size.max().to(sizes[0].device) for size in sizes))
     else:

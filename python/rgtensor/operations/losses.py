@@ -3,7 +3,9 @@ NaN as its loss."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Self, TypeVar
 
 from ..dtype import dtypes, least_upper_float
@@ -18,6 +20,21 @@ V = TypeVar("V", bound=Reductions)
 def _weighted(logs: V, weights: V) -> V:
     """A class that is both impossible and absent adds nothing."""
     return (weights.eq(0) & logs.isinf()).where(0, logs) * weights
+
+
+def _peak_and_log_total(scores: V, axis: int) -> tuple[V, V]:
+    peak = scores._apply("detach").max(axis, True)
+    return peak, (scores - peak).exp().sum(axis, True).log()
+
+
+@functools.cache
+def _score_rule(axis: int) -> Callable[..., tuple[Losses, None]]:
+    def rule(gradient: Losses, _: Losses, scores: Losses, classes: Losses) -> tuple[Losses, None]:
+        peak, log_total = _peak_and_log_total(scores, axis)
+        chances = (scores - peak - log_total).exp()
+        return gradient._insert_axes([axis]) * scores._is_class("", axis, classes).where(chances - 1, chances), None
+
+    return rule
 
 
 class Losses(Reductions):
@@ -44,6 +61,17 @@ class Losses(Reductions):
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
         return ((classes >= 0) & (classes < self.shape[axis])).where(-picked, math.nan)
 
+    def _score_loss(self, name: str, axis: int, classes: Self, smoothing: float) -> Self:
+        """From scores. Their gradient is then one function of each score, and can take its place in memory."""
+        x = self._widened()
+        if smoothing or not x.is_floating_point() or 0 in x.shape:
+            return self.log_softmax(axis)._class_loss(name, axis, classes, smoothing)
+        is_class = x._is_class(name, axis, classes)
+        peak, log_total = _peak_and_log_total(x, axis)
+        losses = (log_total - (is_class.where(x, 0).sum(axis, True) - peak))._reshape(classes.shape)
+        losses = losses._with_gradient(_score_rule(axis), x, classes)._to(least_upper_float(self.dtype))
+        return ((classes >= 0) & (classes < self.shape[axis])).where(losses, math.nan)
+
     @as_loss
     def cross_entropy(self, Y: Operand, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:
         """From scores along axis 1, to classes or to probabilities of the scores' shape.
@@ -53,9 +81,9 @@ class Losses(Reductions):
         """
         Y = self._value(Y)
         axis = int(self.ndim > 1)
-        logs = self.log_softmax(axis)
         if Y.shape != self.shape:
-            return logs._class_loss("cross_entropy", axis, Y, label_smoothing)._reduced_loss("cross_entropy", reduction)
+            return self._score_loss("cross_entropy", axis, Y, label_smoothing)._reduced_loss("cross_entropy", reduction)
+        logs = self.log_softmax(axis)
         target = (
             Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis] if label_smoothing else Y
         )
@@ -72,7 +100,7 @@ class Losses(Reductions):
         """
         Y = self._value(Y)
         name, counts = "sparse_categorical_crossentropy", Y.ne(ignore_index)
-        losses = self.log_softmax()._class_loss(name, self.ndim - 1, Y, label_smoothing)
+        losses = self._score_loss(name, self.ndim - 1, Y, label_smoothing)
         return counts.where(losses, 0)._reduced_loss(name, reduction, counts)
 
     @as_loss

@@ -26,12 +26,15 @@ pub(super) fn lines(access: &Access, extents: &[i64]) -> Vec<i32> {
     starts.flat_map(|start| within.clone().filter_map(move |at| i32::try_from(start * size + at).ok())).collect()
 }
 
+/// The most accesses of an epilogue whose lines are asked for.
+pub(super) const EPILOGUE_LISTS: usize = 4;
+
 /// Lists of lines, each with the address that it counts from.
 #[derive(Clone, Copy)]
-pub struct Ahead(pub [(usize, *const [i32]); 3]);
+pub struct Ahead(pub [(usize, *const [i32]); EPILOGUE_LISTS + 2]);
 
 impl Ahead {
-    pub const NOTHING: Ahead = Ahead([(0, &[]); 3]);
+    pub const NOTHING: Ahead = Ahead([(0, &[]); _]);
 
     pub fn len(&self) -> usize {
         self.0.iter().map(|list| list.1.len()).sum()

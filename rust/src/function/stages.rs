@@ -249,7 +249,7 @@ impl Cutter<'_> {
             demands.sort_unstable_by_key(|&(site, is_stored)| (site, !is_stored));
             demands.dedup_by_key(|demand| demand.0);
             match entry {
-                _ if demands.is_empty() => {}
+                _ if demands.is_empty() && !matches!(entry, Entry::Call { .. }) => {}
                 Entry::Result(looped, _) => self.demands[*looped as usize].push(((0, 0), false)),
                 Entry::Input(_) => demands
                     .iter()

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 /// Which values, beside the roots, outlive a run.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keep {
+pub(crate) enum Keep {
     Nothing,
     /// Those that something outside the graph refers to, and those that must not be made twice.
     Held,
@@ -43,7 +43,7 @@ pub(super) enum ScalarSource {
 
 /// What to capture, and how.
 #[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     /// The device that the function will be compiled for. With none, no node's result is used.
     pub device: Option<Device>,
     /// Where a root that has no device is wanted.
@@ -52,11 +52,20 @@ pub(super) struct Request<'a> {
     pub donors: Option<&'a Donors>,
     /// The `Param` leaves that stand for scalars.
     pub scalar_params: &'a [UOp],
+    /// How many of the first roots give no result.
+    pub unread: usize,
 }
 
 impl Request<'_> {
     pub fn on(device: Device) -> Request<'static> {
-        Request { device: Some(device), anywhere: None, keep: Keep::Nothing, donors: None, scalar_params: &[] }
+        Request {
+            device: Some(device),
+            anywhere: None,
+            keep: Keep::Nothing,
+            donors: None,
+            scalar_params: &[],
+            unread: 0,
+        }
     }
 
     fn is_donor(&self, node: &UOp) -> bool {
@@ -143,7 +152,7 @@ impl<'a> Capture<'a> {
             inputs: Vec::new(),
             scalars: Vec::new(),
             calls: Vec::new(),
-            outputs: roots.iter().map(|&root| (root, 1)).collect(),
+            outputs: roots[request.unread..].iter().map(|&root| (root, 1)).collect(),
             orders: Vec::new(),
             kept: Vec::new(),
             writes_data: order.iter().any(is_pending_write),

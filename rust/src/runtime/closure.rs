@@ -23,26 +23,20 @@ pub struct Closure {
 }
 
 impl Closure {
-    /// `may_be_spare` tells the parameters that a run might be allowed to overwrite. Those without a device are on that of
-    /// the settings, and so are such roots.
-    pub fn new(
-        roots: &[UOp],
-        params: &[UOp],
-        may_be_spare: impl Fn(usize) -> bool,
-        settings: Settings,
-    ) -> Result<Closure> {
-        Closure::with_scalars(roots, params, &[], may_be_spare, settings)
+    /// Parameters and roots without a device are on that of the settings.
+    pub fn new(roots: &[UOp], params: &[UOp], settings: Settings) -> Result<Closure> {
+        Closure::as_requested(roots, params, Request::on(settings.device), |_| false, settings)
     }
 
-    pub(super) fn with_scalars(
+    /// `may_be_spare` tells the parameters that a run might be allowed to overwrite.
+    pub(crate) fn as_requested(
         roots: &[UOp],
         params: &[UOp],
-        scalar_params: &[UOp],
+        request: Request,
         may_be_spare: impl Fn(usize) -> bool,
         settings: Settings,
     ) -> Result<Closure> {
-        let mut capture =
-            Capture::of(&Vec::from_iter(roots), Request { scalar_params, ..Request::on(settings.device) })?;
+        let mut capture = Capture::of(&Vec::from_iter(roots), request)?;
         let position: NodeMap<_> = params.iter().cloned().zip(0..).collect();
         let source = |input: &InputSource| match input {
             InputSource::Data(buffer, start) => {

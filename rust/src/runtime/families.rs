@@ -3,6 +3,7 @@
 //! The plan takes those numbers as arguments, and has room for a range of sizes. It is a little slower than an exact one,
 //! so a member that is itself run again and again gets its own.
 
+use super::capture::Request;
 use super::closure::Closure;
 use super::compiled::Compiled;
 use super::counters::Counters;
@@ -209,8 +210,9 @@ impl Family {
         let scalar = |(number, &dtype)| UOp::param(function.inputs.len() + number, dtype, Shape::new());
         let scalars = function.scalars.iter().enumerate().map(scalar).collect::<Result<Vec<_>>>()?;
         let may_be_spare = |at: usize| function.donated.contains(&at) && !params[at].has_variable();
+        let request = Request { scalar_params: &scalars, ..Request::on(settings.device) };
         let closure =
-            Closure::with_scalars(&capacity.pad(&roots)?, &capacity.pad(&params)?, &scalars, may_be_spare, settings)?;
+            Closure::as_requested(&capacity.pad(&roots)?, &capacity.pad(&params)?, request, may_be_spare, settings)?;
         let Compiled::Plan(plan) = &closure.compiled else { unreachable!("padding adds no barrier") };
 
         // An offset into a value that has not been computed makes a plan compute all of it.

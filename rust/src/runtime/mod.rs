@@ -21,6 +21,7 @@ mod sharded;
 mod stored;
 mod trip;
 
+pub(crate) use capture::Request;
 pub use closure::Closure;
 pub use counters::Counters;
 pub use devices::{adopt_gpu, backend, download, duplicate, set_gpu_opener, upload};

@@ -48,10 +48,11 @@ impl Shared {
 
     fn place_one(&mut self, need: usize, steps: &RangeInclusive<usize>, subdivides: bool) -> (usize, usize) {
         // The one that was freed last is the likeliest to be in cache.
+        let is_result = *steps.end() == usize::MAX;
         let (buffer, start) = if let Some(&freed) = self.equal.range(..(*steps.start(), 0)).next_back() {
             self.equal.remove(&freed);
             (freed.1, 0)
-        } else if let Some(gap) = self.gap(need, steps, subdivides) {
+        } else if let Some(gap) = self.gap(need, steps, subdivides).filter(|_| !is_result) {
             gap
         } else {
             self.buffers.push(Vec::new());
@@ -73,7 +74,8 @@ impl Shared {
 }
 
 /// Renumbers the plan's buffers, and the `results` that must outlive it. Temporaries are placed largest first, and if
-/// `subdivides`, small ones may lie side by side in a large one's buffer. Returns those parts, which are numbered last.
+/// `subdivides`, small ones may lie side by side in a large one's buffer, or in a result's until that is written.
+/// Returns those parts, which are numbered last.
 pub(super) fn share<'a>(
     plan: &mut Plan,
     results: impl Iterator<Item = &'a mut BufferId>,
@@ -82,13 +84,6 @@ pub(super) fn share<'a>(
     let bytes = plan.bytes.clone();
     plan.bytes.truncate(plan.inputs);
     let mut renamed: Vec<_> = (0..bytes.len()).map(|id| (id < plan.inputs).then_some(id)).collect();
-    for result in results {
-        *result = *renamed[*result].get_or_insert_with(|| {
-            plan.bytes.push(bytes[*result]);
-            plan.bytes.len() - 1
-        });
-    }
-
     let mut lives = BTreeMap::<_, RangeInclusive<usize>>::new();
     for (at, step) in plan.steps.iter_mut().enumerate() {
         step.for_each_buffer(|id| {
@@ -96,6 +91,22 @@ pub(super) fn share<'a>(
                 lives.entry(*id).and_modify(|steps| *steps = *steps.start()..=at).or_insert(at..=at);
             }
         });
+    }
+    let results = Vec::from_iter(results);
+    for &&mut result in &results {
+        // A result has a buffer of just its size.
+        match lives
+            .get_mut(&result)
+            .filter(|_| subdivides && bytes[result] > 0 && bytes[result].is_multiple_of(ALIGNMENT))
+        {
+            Some(steps) => *steps = *steps.start()..=usize::MAX,
+            None if renamed[result].is_none() => {
+                lives.remove(&result);
+                renamed[result] = Some(plan.bytes.len());
+                plan.bytes.push(bytes[result]);
+            }
+            None => {}
+        }
     }
     let mut lives = Vec::from_iter(lives);
     let need = |life: &Life| bytes[life.0].max(1).next_multiple_of(ALIGNMENT);
@@ -115,5 +126,6 @@ pub(super) fn share<'a>(
         plan.bytes.push(bytes[id]);
     }
     plan.steps.iter_mut().for_each(|step| step.for_each_buffer(|id| *id = renamed[*id].expect("each has a place")));
+    results.into_iter().for_each(|result| *result = renamed[*result].expect("each has a place"));
     parts.into_iter().map(|(_, part)| part).collect()
 }

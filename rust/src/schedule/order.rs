@@ -14,6 +14,8 @@ struct Task {
     /// The tasks that must come before it.
     needs: Vec<usize>,
     temporaries: Vec<BufferId>,
+    /// The size of the largest buffer that it writes.
+    filled: usize,
 }
 
 /// Takes each task after those that it needs, and counts the memory that this takes.
@@ -79,6 +81,21 @@ impl Walk<'_> {
         (freed > filled).then_some(found)
     }
 
+    /// The other tasks that are ready to read what this one does, and fill little. They go first, so that this one may
+    /// write over what it reads.
+    fn light_readers(&self, task: usize) -> SmallVec<[usize; MAX_LAST_USERS]> {
+        let mut found = SmallVec::new();
+        let is_worthwhile =
+            |&&id: &&BufferId| self.users_left[id] <= MAX_LAST_USERS && self.bytes[id] <= self.tasks[task].filled;
+        for &id in self.tasks[task].temporaries.iter().filter(is_worthwhile) {
+            for &other in self.users[id].iter().filter(|&&other| !self.is_done[other] && self.unmet_needs[other] == 0) {
+                let is_light = 16 * self.tasks[other].filled < self.bytes[id];
+                found.extend((is_light && !found.contains(&other)).then_some(other));
+            }
+        }
+        found
+    }
+
     /// Depth first, without recursion. After each task come those that it lets free memory.
     fn reach(&mut self, goal: usize) {
         let (mut path, mut wanted_less) = (vec![(goal, 0)], Vec::new());
@@ -86,7 +103,10 @@ impl Walk<'_> {
             match self.tasks[task].needs.get(next) {
                 _ if self.is_done[task] => {}
                 Some(&need) => path.extend([(task, next + 1), (need, 0)]),
-                None => self.take(task, &mut wanted_less),
+                None => {
+                    self.light_readers(task).into_iter().for_each(|reader| self.take(reader, &mut wanted_less));
+                    self.take(task, &mut wanted_less)
+                }
             }
             while self.hurries
                 && let Some(buffer) = wanted_less.pop()
@@ -111,6 +131,7 @@ fn tasks_of(plan: &mut Plan, is_lasting: &[bool]) -> (Vec<Task>, Vec<Vec<usize>>
         used.sort_unstable();
         used.dedup();
         let mut needs = Vec::from_iter(used.iter().filter_map(|&id| last_writer[id]));
+        let filled = written.iter().map(|&id| plan.bytes[id]).max().unwrap_or(0);
         for id in written {
             needs.append(&mut readers[id]);
             last_writer[id] = Some(number);
@@ -119,7 +140,7 @@ fn tasks_of(plan: &mut Plan, is_lasting: &[bool]) -> (Vec<Task>, Vec<Vec<usize>>
         needs.sort_unstable();
         needs.dedup();
         used.retain(|&id| id >= plan.inputs && !is_lasting[id]);
-        tasks.push(Task { steps: steps.len(), needs, temporaries: used });
+        tasks.push(Task { steps: steps.len(), needs, temporaries: used, filled });
     }
     (tasks, readers)
 }

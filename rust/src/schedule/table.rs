@@ -73,6 +73,12 @@ impl Table {
         for source in order.iter().flat_map(|node| node.src()).chain(outputs) {
             *users.entry(source.id()).or_insert(0) += 1;
         }
+        // Attention reads what lies beneath a view, so the view is not that node's only user.
+        for node in order.iter().filter(|node| matches!(node.op(), Op::Attention { .. } | Op::AttentionPart { .. })) {
+            for source in node.src() {
+                *users.entry(stored_form(source)?.0.id()).or_insert(0) += 1;
+            }
+        }
         for node in order {
             let index = match node.src() {
                 [source] if is_alias(node) => table.index[source],

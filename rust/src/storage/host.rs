@@ -15,7 +15,9 @@ const STAGGER_STEPS: usize = 16;
 /// Any machine has this much, so small programs never stop to ask.
 const SURELY_AVAILABLE: usize = 64 << 20;
 
-static POOL: Pool<Region> = Pool::new(32 << 20, 1 << 30);
+static POOL: Pool<Region> = Pool::new(32 << 20, usize::MAX);
+/// The most that the pool keeps when it has nothing of the size that is wanted.
+const MAX_UNSUITABLE_BYTES: usize = 1 << 30;
 /// In all blocks, pooled or not.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 
@@ -103,10 +105,11 @@ impl HostMemory {
     pub fn new(bytes: usize) -> Result<HostMemory> {
         let capacity = if *IS_POOLED { Pool::<Region>::capacity_for(bytes) } else { Some(bytes.max(1)) };
         let block = capacity.and_then(|capacity| {
-            POOL.take(capacity).or_else(|| Region::new(capacity)).or_else(|| {
-                POOL.trim(0);
+            let after_trimming = |kept: usize| {
+                POOL.trim(kept);
                 Region::new(capacity)
-            })
+            };
+            POOL.take(capacity).or_else(|| after_trimming(MAX_UNSUITABLE_BYTES)).or_else(|| after_trimming(0))
         });
         let block = block.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;
         let address = block.base.as_ptr() as usize + block.start;

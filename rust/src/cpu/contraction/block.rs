@@ -16,8 +16,8 @@ pub(super) struct Patch {
     /// For each variant of the depth.
     pub slabs: Vec<Slab>,
     pub epilogue: Nest,
-    /// The cache lines that the epilogue's first store will write.
-    pub stored_lines: Vec<i32>,
+    /// The cache lines that the epilogue will touch, by cursor.
+    pub epilogue_lines: Vec<(usize, Vec<i32>)>,
     /// The scratch bytes for the packed operand, for a copy of the direct one, and for the result.
     pub bytes: [usize; 3],
 }
@@ -67,7 +67,7 @@ impl Patch {
         Patch {
             columns,
             vectors,
-            stored_lines: ahead::lines(&sides.kernel.stores[0].access, extents),
+            epilogue_lines: epilogue::lines(sides.kernel, extents),
             slabs: depths.iter().map(slab).collect(),
             epilogue: epilogue::on_block(sides.kernel, extents, &strides),
             bytes: [packed_len, copy_len, result_len].map(|len| (len * sides.lane_size()).next_multiple_of(64)),

@@ -1,5 +1,6 @@
 //! The rest of a contraction's kernel, which runs on each block's product while that is in cache.
 
+use crate::cpu::ahead;
 use crate::cpu::grid::with_a_buffer_for_each_walk;
 use crate::cpu::nest::Nest;
 use crate::cpu::program::{Addresses, Cursor};
@@ -18,6 +19,15 @@ pub(super) fn on_block(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nes
         value.instr = Instr::Load(Access { buffer: BufferId::MAX, size: value.lane.size(), view });
     }
     Nest::new(epilogue)
+}
+
+/// The cache lines that it stores and loads on a block of these extents, with the number of the cursor that they count from.
+pub(super) fn lines(kernel: &Kernel, extents: &[i64]) -> Vec<(usize, Vec<i32>)> {
+    let with_cursors = kernel.values.iter().filter(|value| Cursor::of_value(&value.instr).is_some());
+    let loads = with_cursors.map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None });
+    let accesses = kernel.stores.iter().map(|store| Some(&store.access)).chain(loads).enumerate();
+    let lists = accesses.filter_map(|(cursor, access)| Some((cursor, ahead::lines(access?, extents))));
+    lists.filter(|(_, lines)| !lines.is_empty()).take(ahead::EPILOGUE_LISTS).collect()
 }
 
 /// The epilogue's cursors over the whole kernel.

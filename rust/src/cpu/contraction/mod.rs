@@ -136,13 +136,18 @@ impl Gemm {
                 let (_, variant, [direct, source]) = self.locate(number * steps + step, &operand_starts);
                 let (next_block, next_variant, next) = self.locate(number * steps + step + 1, &operand_starts);
                 let (slab, next_lines) = (&block.slabs[variant], &next_block.slabs[next_variant].lines);
-                let if_wanted =
-                    |is_wanted: bool, lines: &[i32]| &raw const lines[..if is_wanted { lines.len() } else { 0 }];
-                let ahead = Ahead([
-                    (addresses[0], if_wanted(step + 1 == steps, &block.stored_lines)),
-                    (next[0], if_wanted(next[0] != direct, &next_lines[0])),
-                    (next[1], if_wanted(next[1] != source, &next_lines[1])),
-                ]);
+                let mut ahead = Ahead::NOTHING;
+                let [for_epilogue @ .., for_direct, for_source] = &mut ahead.0;
+                if step + 1 == steps {
+                    for (list, (cursor, lines)) in for_epilogue.iter_mut().zip(&block.epilogue_lines) {
+                        *list = (addresses[*cursor], &raw const lines[..]);
+                    }
+                }
+                for (at, (list, now)) in [(for_direct, direct), (for_source, source)].into_iter().enumerate() {
+                    if next[at] != now {
+                        *list = (next[at], &raw const next_lines[at][..]);
+                    }
+                }
                 // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
                 unsafe {
                     // The packed block lasts from one of this thread's tasks to the next.

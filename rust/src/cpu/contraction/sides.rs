@@ -15,7 +15,7 @@ use crate::view::{Ints, View};
 const MAX_VECTORS: i64 = 6;
 const MIN_STREAM: i64 = 32;
 /// The packed block takes up to half of the second-level cache, and shares it with the result and the copy.
-const MAX_PACKED_BYTES: i64 = 384 << 10;
+const PACKED_BYTES: i64 = 384 << 10;
 const RESULT_BYTES: i64 = 96 << 10;
 const COPY_BYTES: i64 = 128 << 10;
 const MAX_DEPTH: i64 = 1024;
@@ -175,6 +175,8 @@ impl<'a> Sides<'a> {
                 2.0 * m * k * moving(&[&self.rows[..], &self.depth].concat(), &self.operands[0].view, true)
             }
             true => m * k * 0.3,
+            // Each step along the depth is to another page, which nothing fetches ahead.
+            false if self.depth_step() >= 1024 && m >= 1024.0 => m * k,
             false => 0.0,
         };
         multiply + pack + store + copy
@@ -188,6 +190,10 @@ impl<'a> Sides<'a> {
         self.operands[1].size < 4 && has_lines && is_brief
     }
 
+    fn depth_step(&self) -> i64 {
+        self.depth.last().map_or(0, |&axis| self.operands[0].view.strides()[axis].abs())
+    }
+
     /// Whether each block of the direct operand is copied: to convert it, to make it a matrix, or because steps this long along the depth
     /// crowd into a few cache sets.
     pub fn copies_direct(&self) -> bool {
@@ -196,9 +202,8 @@ impl<'a> Sides<'a> {
                 |strides: Ints| self.depth.len() == 1 && matches!(self.rows[..], [axis] if strides[axis] > 0);
             return !self.direct_in_words().is_some_and(is_matrix);
         }
-        let step = self.depth.last().map_or(0, |&axis| self.operands[0].view.strides()[axis].abs());
         let is_reused = size(&self.kernel.shape, &self.columns) > 2 * self.widths().1 as i64;
-        self.method() == Method::Tiles && (self.direct_in_words().is_none() || (step >= 128 && is_reused))
+        self.method() == Method::Tiles && (self.direct_in_words().is_none() || (self.depth_step() >= 128 && is_reused))
     }
 
     pub fn block(&self) -> Ints {
@@ -229,7 +234,7 @@ impl<'a> Sides<'a> {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
         let per_word = self.multiplier.per_word();
         let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
-        let packed_room = (second_cache_bytes() / 2).min(MAX_PACKED_BYTES) / element_size;
+        let packed_room = (second_cache_bytes() / 2).min(PACKED_BYTES) / element_size;
         // With few rows, packing takes much of the time. A block that is wide and shallow reads its source in long runs.
         let widest = (3 * RESULT_BYTES / element_size / m).min(2 * MAX_COLUMNS).min(n);
         let has_long_runs = matches!(self.columns[..], [axis] if self.operands[1].view.strides()[axis] == 1);
@@ -245,13 +250,16 @@ impl<'a> Sides<'a> {
         let depth = size(&self.in_words(block), &self.depth);
         // Enough blocks for the threads to finish together.
         let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
-        let budget = (packed_room / depth).min(MAX_COLUMNS).min(n / (wanted / BLOCKS_PER_THREAD).max(1)).max(2 * panel);
+        // Where the cache has room, larger blocks pack and copy less often.
+        let growth = if second_cache_bytes() >= 2 << 20 && m >= MAX_COLUMNS && per_word == 1 { 2 } else { 1 };
+        let budget =
+            (growth * packed_room / depth).min(MAX_COLUMNS).min(n / (wanted / BLOCKS_PER_THREAD).max(1)).max(2 * panel);
         let columns = cut(shape, &self.columns, budget, panel, block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
-        let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES };
+        let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES } * growth;
         let mut budget = (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1));
         if self.copies_direct() && is_whole {
-            budget = budget.min(COPY_BYTES / element_size / depth);
+            budget = budget.min((2 * growth - 1) * COPY_BYTES / element_size / depth);
         }
         let tile_rows = self.multiplier.tile.0 as i64;
         cut(shape, &self.rows, budget.max(4 * ROWS as i64).max(tile_rows), tile_rows, block);

@@ -48,7 +48,7 @@ impl Plan {
     #[new]
     fn new(params: &Object, roots: &Object, are_scalars: Vec<bool>) -> PyResult<Plan> {
         let (py, params, roots): (_, Vec<_>, Vec<_>) = (params.py(), each(params, node_of)?, each(roots, node_of)?);
-        let closure = detached(py, "CPU", |settings| Closure::new(&roots, &params, |_| false, settings))?;
+        let closure = detached(py, "CPU", |settings| Closure::new(&roots, &params, settings))?;
         let forms = |nodes: &[UOp]| {
             nodes.iter().map(|node| Ok((node.dtype(), node.sizes()?[..].into()))).collect::<PyResult<Vec<_>>>()
         };

@@ -3,7 +3,7 @@
 use super::inputs::{Variables, range};
 use crate::error::Result;
 use crate::graph::{NodeMap, Op, UOp};
-use crate::runtime::{self, Argument, Closure, Lowered, Settings};
+use crate::runtime::{self, Argument, Closure, Lowered, Request, Settings};
 use crate::storage::{Buffer, Device, Placement};
 use crate::sym::{Dim, Variable};
 use crate::tensor::random::word;
@@ -32,6 +32,8 @@ struct Planned {
 
 pub(super) struct Plans {
     pub roots: Vec<UOp>,
+    /// Host calls, which are made in this order whether or not a root needs them: other processes wait on them.
+    calls: Vec<UOp>,
     /// The inputs' placeholders, and then the random stream's.
     params: Vec<UOp>,
     is_written: Vec<bool>,
@@ -52,8 +54,8 @@ pub(super) struct Call<'a> {
 }
 
 impl Plans {
-    pub fn new(roots: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
-        Plans { work: work(&roots), roots, params, is_written, by_ranges: LruCache::new(MAX_CAPACITIES).into() }
+    pub fn new(roots: Vec<UOp>, calls: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
+        Plans { work: work(&roots), roots, calls, params, is_written, by_ranges: LruCache::new(MAX_CAPACITIES).into() }
     }
 
     /// The roots as a graph on this call's inputs.
@@ -141,8 +143,8 @@ impl Plans {
     fn plan(&self, ranges: &Ranges, is_exact: bool, settings: Settings) -> Result<Option<Planned>> {
         let range_of = |variable: &Variable| range(variable, |slot| ranges[slot]);
         let capacity = Capacity::new(&range_of);
-        let (roots, params) = match capacity.pad(&self.roots).and_then(|roots| Ok((roots, capacity.pad(&self.params)?)))
-        {
+        let wanted = [&self.calls[..], &self.roots].concat();
+        let (roots, params) = match capacity.pad(&wanted).and_then(|roots| Ok((roots, capacity.pad(&self.params)?))) {
             Err(_) if !is_exact => return Ok(None),
             padded => padded?,
         };
@@ -155,8 +157,10 @@ impl Plans {
         let device =
             roots.iter().find_map(|root| root.placement().devices().first().copied()).unwrap_or(settings.device);
         let (roots, params) = (lowered.parts(&roots), lowered.parts(leaves().map(|leaf| leaf.1)));
-        let closure =
-            Closure::new(&roots, &params, |number| self.is_written(parts[number].0), Settings { device, ..settings })?;
+        let (request, may_be_spare) = (Request { unread: self.calls.len(), ..Request::on(device) }, |number: usize| {
+            self.is_written(parts[number].0)
+        });
+        let closure = Closure::as_requested(&roots, &params, request, may_be_spare, Settings { device, ..settings })?;
         Ok(Some(Planned { closure, ranges: ranges.clone(), device, parts }))
     }
 

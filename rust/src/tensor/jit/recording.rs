@@ -180,18 +180,25 @@ impl Trace {
         let paths = outcomes
             .iter()
             .filter_map(|outcome| if let Change::View { path, .. } = &outcome.change { Some(path) } else { None });
-        self.conditions.extend(conditions(roots.iter().chain(paths)));
+        self.conditions.extend(conditions(roots.iter().chain(paths).chain(&self.calls)));
         self.conditions.sort();
         self.conditions.dedup();
 
         // Other processes may be waiting on a host call, so it is never put off.
-        let calls_host = toposort(&roots, |node| node.src()).iter().any(|node| matches!(node.op(), Op::HostCall(_)));
+        let calls_host = toposort(self.calls.iter().chain(&roots), |node| node.src())
+            .iter()
+            .any(|node| matches!(node.op(), Op::HostCall(_)));
         let params = self.inputs.iter().map(|input| input.placeholder.clone()).chain(draws.state.clone()).collect();
         let is_written = |outcome: &Outcome| !matches!(outcome.change, Change::Same);
         Ok(Recording {
             has_history: roots.iter().map(|root| leads_to_input.contains(&root.id())).collect(),
             is_lazy: !changes_state && !calls_host && roots.iter().any(UOp::requires_grad),
-            plans: Plans::new(roots, params, outcomes[..self.inputs.len()].iter().map(is_written).collect()),
+            plans: Plans::new(
+                roots,
+                self.calls,
+                params,
+                outcomes[..self.inputs.len()].iter().map(is_written).collect(),
+            ),
             sizes: self.sizes,
             routes: self.routes,
             inputs: self.inputs,

@@ -44,6 +44,8 @@ pub struct Trace {
     pub(super) conditions: Vec<Dim>,
     /// The tensors that it has made, with their first values, or their paths if they are views.
     pub(super) born: Vec<(Weak<Mutex<Cell>>, UOp)>,
+    /// Its host calls, in their order.
+    pub(super) calls: Vec<UOp>,
     pub(super) results: Vec<Tensor>,
     pub(super) draws: Option<Draws>,
 }
@@ -218,6 +220,9 @@ pub(in crate::tensor) fn note_birth(tensor: &Tensor) {
             Source::Own(own) => own.node.clone(),
             Source::Alias(alias) => alias.path.clone(),
         };
+        if matches!(first.op(), Op::HostCall(_)) && first.is_traced() && scope::current() == trace.scope {
+            trace.calls.push(first.clone());
+        }
         trace.born.push((Arc::downgrade(&tensor.0), first));
     });
 }
