@@ -19,7 +19,7 @@ SUMS = words("""
     image_conv2d conv_transpose2d avg_pool2d interpolate layernorm batchnorm scaled_dot_product_attention index_add
     segment_sum at scatter_reduce correlate polymul poly polydiv matvec vecmat multi_dot trapezoid nancumsum
     Linear Conv1d Conv2d ConvTranspose1d ConvTranspose2d LayerNorm LayerNorm2d
-    GroupNorm InstanceNorm RMSNorm BatchNorm BatchNorm2d BatchNorm3d LSTMCell LARS LAMB Muon newton_schulz
+    GroupNorm InstanceNorm RMSNorm BatchNorm BatchNorm2d BatchNorm3d LSTMCell LSTM GRU LARS LAMB Muon newton_schulz
 """)
 # A matrix that is singular, or is not finite, has no one answer for these. `test_singular_points.py` has those that do.
 FACTORISATIONS = words(

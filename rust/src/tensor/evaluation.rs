@@ -6,6 +6,7 @@ use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::Buffer;
 use crate::view::View;
+use rustc_hash::FxHashSet;
 
 /// Whether a gradient must still be able to pass through the node to a tensor before it.
 pub(super) fn needs_history(node: &UOp) -> bool {
@@ -23,6 +24,9 @@ impl Tensor {
     /// requires gradients. For a view, it is the base that is computed. A traced value is left to its replay.
     pub fn realize(tensors: &[Tensor], settings: Settings) -> Result<()> {
         let mut owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
+        // A second handle to a node would count as a reader of all that it is made from.
+        let mut listed = FxHashSet::default();
+        owners.retain(|owner| listed.insert(owner.id()));
         if scope::is_tracing() {
             owners.retain(|owner| !owner.uop().is_ok_and(|node| node.is_traced()));
         }
