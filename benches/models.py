@@ -1,6 +1,5 @@
 """Times the examples' pretrained models beside transformers on PyTorch, on the CPU."""
 
-import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -101,24 +100,9 @@ def start(library: str, job: str) -> tuple[float, Any, int]:
     return first, np.array(result), turns.peak_bytes() - baseline
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(MODELS), metavar="job", help=f"any of {', '.join(MODELS)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    print("| ms (first call), peak MB | rgtensor | PyTorch | time over PyTorch's |\n|---|---|---|---|")
-    for job in options.jobs:
-        with turns.processes(["rgtensor", "torch"]) as pools:
-            started = {name: pool.submit(start, name, job).result() for name, pool in pools.items()}
-            ours, theirs = (result for _, result, _ in started.values())
-            if not np.abs(ours - theirs).max() <= (0 if job == "gpt2" else 1e-4 * np.abs(theirs).max()):
-                raise SystemExit(f"{job}: the results differ")
-            times = turns.seconds(pools, options.rounds)
-        cells = [
-            f"{1e3 * times[n]:.0f} ({1e3 * first:.0f}), {peak / 1e6:.0f}" for n, (first, _, peak) in started.items()
-        ]
-        print(f"| {job}", *cells, f"{times['rgtensor'] / times['torch']:.2f} |", sep=" | ", flush=True)
+def agree(job: str, ours: Any, theirs: Any) -> bool:
+    return np.abs(ours - theirs).max() <= (0 if job == "gpt2" else 1e-4 * np.abs(theirs).max())
 
 
 if __name__ == "__main__":
-    main()
+    turns.beside_pytorch(__doc__, list(MODELS), start, agree)

@@ -1,6 +1,5 @@
 """Times training steps on the CPU beside PyTorch, with each one's peak memory, and checks that the losses agree."""
 
-import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -188,25 +187,9 @@ def start(library: str, job: str) -> tuple[float, Any, int]:
     return first, np.array([result, step(), step()]), turns.peak_bytes() - baseline
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=JOBS, metavar="job", help=f"any of {', '.join(JOBS)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    print("| ms (first step), peak MB | rgtensor | PyTorch | time ratio | memory ratio |\n|---|---|---|---|---|")
-    for job in options.jobs:
-        with turns.processes(["rgtensor", "torch"]) as pools:
-            started = {name: pool.submit(start, name, job).result() for name, pool in pools.items()}
-            (_, ours, our_peak), (_, theirs, their_peak) = started.values()
-            if not np.allclose(ours, theirs, rtol=1e-4 if job in (*MODELS, "attention") else 2e-3, atol=0):
-                raise SystemExit(f"{job}: the results differ: {ours} and {theirs}")
-            times = turns.seconds(pools, options.rounds)
-        cells = [
-            f"{1e3 * times[n]:.0f} ({1e3 * first:.0f}), {peak / 1e6:.0f}" for n, (first, _, peak) in started.items()
-        ]
-        ratios = f"{times['rgtensor'] / times['torch']:.2f} | {our_peak / their_peak:.2f} |"
-        print(f"| {job}", *cells, ratios, sep=" | ", flush=True)
+def agree(job: str, ours: Any, theirs: Any) -> bool:
+    return np.allclose(ours, theirs, rtol=1e-4 if job in (*MODELS, "attention") else 2e-3, atol=0)
 
 
 if __name__ == "__main__":
-    main()
+    turns.beside_pytorch(__doc__, JOBS, start, agree)

@@ -4,6 +4,7 @@ Each library has a process of its own. They take turns in several rounds, so tha
 all alike. A figure is the median over rounds of each round's median.
 """
 
+import argparse
 import contextlib
 import multiprocessing
 import os
@@ -68,3 +69,26 @@ def reset_peak() -> int:
     """Returns the memory in use now."""
     Path("/proc/self/clear_refs").write_text("5")
     return peak_bytes()
+
+
+def beside_pytorch(
+    description: str, jobs: list[str], start: Callable[[str, str], Any], agree: Callable[[str, Any, Any], bool]
+) -> None:
+    """A benchmark's main. `start(library, job)` gives the first call's time, a result and the peak memory."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("jobs", nargs="*", default=jobs, metavar="job", help=f"any of {', '.join(jobs)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    print("| ms (first call), peak MB | rgtensor | PyTorch | time ratio | memory ratio |\n|---|---|---|---|---|")
+    for job in options.jobs:
+        with processes(["rgtensor", "torch"]) as pools:
+            started = {name: pool.submit(start, name, job).result() for name, pool in pools.items()}
+            (_, ours, our_peak), (_, theirs, their_peak) = started.values()
+            if not agree(job, ours, theirs):
+                raise SystemExit(f"{job}: the results differ: {ours} and {theirs}")
+            times = seconds(pools, options.rounds)
+        cells = [
+            f"{1e3 * times[n]:.0f} ({1e3 * first:.0f}), {peak / 1e6:.0f}" for n, (first, _, peak) in started.items()
+        ]
+        ratios = f"{times['rgtensor'] / times['torch']:.2f} | {our_peak / their_peak:.2f} |"
+        print(f"| {job}", *cells, ratios, sep=" | ", flush=True)

@@ -37,12 +37,33 @@ def _require_positive(**counts: float) -> None:
             raise ValueError(f"{name} must be positive, not {count}")
 
 
-class LRScheduler:
-    """Sets the rate from the first one and the number of steps taken. A subclass defines `rate`."""
+class _Steering:
+    def __init__(self, optimizer: Optimizer) -> None:
+        # Through a method, so that the optimiser's state is no part of the schedule's.
+        self.rates, self._find_rates = optimizer._rates(), optimizer._rates
+
+    def _present_rates(self) -> list[Tensor]:
+        """`optimizer.lr` may have been given another tensor."""
+        self.rates[:] = self._find_rates()
+        return self.rates
+
+    def get_last_lr(self) -> list[float]:
+        """The present rate of each optimiser."""
+        return [rate.item() for rate in self._present_rates()]
+
+
+class LRScheduler(_Steering):
+    """Sets the rate from the first one and the number of steps taken. A subclass defines `rate`.
+
+    If something else has scaled the rate, such as a second schedule, it stays scaled by as much.
+    """
 
     def __init__(self, optimizer: Optimizer) -> None:
-        self.rates = optimizer._rates()
-        self.first_rates = [rate.clone().is_param_(False).realize() for rate in self.rates]
+        super().__init__(optimizer)
+        # A warm-up may have set the rate to 0, from which nothing could be scaled.
+        self.first_rates, self.planned_rates = (
+            [rate.eq(0).where(1, rate).clone().is_param_(False).realize() for rate in self.rates] for _ in range(2)
+        )
         self.steps = Tensor.zeros(dtype="int32", device=self.rates[0].device, requires_grad=False)
         self._apply()
 
@@ -51,18 +72,16 @@ class LRScheduler:
         raise NotImplementedError
 
     def _apply(self) -> None:
-        for rate, first in zip(self.rates, self.first_rates):
-            rate.assign(self.rate(first, self.steps.to(first.device).cast(first.dtype)))
-        Tensor.realize(self.steps, *self.rates)
+        for rate, first, planned in zip(self._present_rates(), self.first_rates, self.planned_rates):
+            new = self.rate(first, self.steps.to(first.device).cast(first.dtype))
+            rate.assign((new * planned.eq(0).where(1, rate / planned))._reshape(rate.shape))
+            planned.assign(new)
+        Tensor.realize(self.steps, *self.rates, *self.planned_rates)
 
     def step(self) -> None:
         """Counts a step, and sets the rate for the next."""
         self.steps += 1
         self._apply()
-
-    def get_last_lr(self) -> list[float]:
-        """The present rate of each optimiser."""
-        return [rate.item() for rate in self.rates]
 
 
 class LambdaLR(LRScheduler):
@@ -155,7 +174,7 @@ class WarmupCosineLR(LRScheduler):
         return (steps < self.warmup_steps).where(rising, _along_cosine(first, self.eta_min, progress))
 
 
-class ReduceLROnPlateau:
+class ReduceLROnPlateau(_Steering):
     """Multiplies the rate by `factor` when a metric has not beaten its best, by a share of `threshold`, for more than
     `patience` steps. `mode` is `"min"` or `"max"`."""
 
@@ -170,7 +189,8 @@ class ReduceLROnPlateau:
     ) -> None:
         if mode not in ("min", "max") or not 0 <= factor < 1:
             raise ValueError(f"ReduceLROnPlateau: expected 'min' or 'max' and a factor below 1, not {mode!r}, {factor}")
-        self.rates, self.sign = optimizer._rates(), 1 if mode == "min" else -1
+        super().__init__(optimizer)
+        self.sign = 1 if mode == "min" else -1
         self.factor, self.patience, self.threshold, self.min_lr = factor, patience, threshold, min_lr
         self.best = self.rates[0].full_like(self.sign * math.inf, requires_grad=False)
         self.waited = self.rates[0].full_like(0, "int32", requires_grad=False)
@@ -180,7 +200,7 @@ class ReduceLROnPlateau:
         latest = self.best._value(metrics)._apply("detach").to(self.best.device)
         is_better = self.sign * latest < self.sign * self.best * (1 - self.sign * self.threshold)
         waited = is_better.where(0, self.waited + 1)
-        for rate in self.rates:
+        for rate in self._present_rates():
             lowered = (rate * self.factor).maximum(self.min_lr).minimum(rate)
             rate.assign((waited > self.patience).to(rate.device).where(lowered, rate))
         self.best.assign(is_better.where(latest, self.best))

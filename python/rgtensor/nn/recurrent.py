@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..dtype import least_upper_dtype
+from ..operations.arguments import require_fixed
 from ..tensor import Tensor
 from ..transforms.control import scan
 from .layers import _initial, lstm_state
+from .state import get_parameters
 
 
 class _Recurrent:
@@ -61,6 +63,7 @@ class _Recurrent:
         name, count = type(self).__name__, self.num_layers * (1 + self.bidirectional)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             raise ValueError(f"{name}: expected sequences of {self.input_size} features, not the shape {x.shape}")
+        require_fixed(name, "a weight's shape", [size for each in get_parameters(self) for size in each.shape])
         is_transposed = self.batch_first and x.ndim == 3
         # A half type is rounded to once, at the end.
         dtype = least_upper_dtype(x.dtype, vars(self)["weight_ih_l0"].dtype)

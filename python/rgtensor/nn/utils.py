@@ -13,6 +13,8 @@ __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 
 def _with_gradients(parameters: Tensor | Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     distinct = dict.fromkeys([parameters] if isinstance(parameters, Tensor) else parameters)
+    if others := [each for each in distinct if not isinstance(each, Tensor)]:
+        raise TypeError(f"expected tensors whose gradients to clip, not {others[0]!r}")
     return [(param, grad) for param in distinct if (grad := param.grad) is not None and grad.numel()]
 
 

@@ -204,8 +204,8 @@ impl AttentionGradients {
         let in_chunk = |side: usize| scratch.chunk[side].element(row * self.pitches[side]) as usize;
         // SAFETY: as in `chunk`.
         unsafe {
-            for side in 0..2 {
-                let direct = (in_chunk(side), &self.rows[side][..count], &self.counting[..widths[side]]);
+            for (side, width) in widths.into_iter().enumerate() {
+                let direct = (in_chunk(side), &self.rows[side][..count], &self.counting[..width]);
                 multiply(multiplier, direct, (scratch.in_lanes[side], lanes), scratch.tiles[side], false);
             }
             matrix.hide([block.start, keys.start], [block.len(), count], weights, scratch.mask);
