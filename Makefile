@@ -23,7 +23,7 @@ $(VENV)/.peers: $(VENV)/.dev
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev
-	. $(BIN)/activate && maturin develop --release --extras torch
+	. $(BIN)/activate && maturin develop --release --extras torch,gguf
 	touch $@
 
 with-torch: $(VENV)/.torch

@@ -131,7 +131,7 @@ def main() -> None:
     tokenizer = source.tokenizer()
     tokens = np.array(tokenizer.encode(text).ids, np.int32)
     Tensor.manual_seed(0)
-    model = (Llama if source.config.get("model_type") == "llama" else GPT2).load(source)
+    model = (GPT2 if source.config.get("model_type", "gpt2") == "gpt2" else Llama).load(source)
     if not options.length <= (most := min(len(tokens) - 1, model.positions)):
         raise ValueError(f"{options.text_file} has {len(tokens)} tokens, so --length can be {max(most, 0)} at most")
     for folder in filter(None, (options.save, options.checkpoint and options.checkpoint.parent)):

@@ -27,7 +27,7 @@ class LanguageModel:
         raise NotImplementedError
 
     def features(self, tokens: Tensor, caches: list[Tensor] | None = None, start: Any = 0) -> Tensor:
-        """With caches, the tokens are either a text's first or a single one at `start`."""
+        """With caches, the first token is at `start`. GPT-2 then takes either a text's first tokens or a single one."""
         x = self.embedded(tokens, start)
         for number, block in enumerate(self.blocks()):
             x = (

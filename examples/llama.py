@@ -1,4 +1,4 @@
-"""Language models of Llama's architecture, such as SmolLM2, with the names that their files use."""
+"""Language models of Llama's architecture, such as SmolLM2, Mistral and Qwen, with the names that their files use."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 from language import LanguageModel
 from pretrained import Pretrained
 from rgtensor import Tensor, nn
+
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def frequencies(config: dict[str, Any], width: int) -> list[float]:
@@ -35,11 +37,15 @@ class Block:
         self.self_attn = nn.MultiheadAttention(
             width,
             heads,
-            bias=config.get("attention_bias", False),
+            bias=config.get("attention_bias") or config["model_type"] == "qwen2",
             num_kv_heads=config.get("num_key_value_heads"),
             head_dim=head_width,
             rope_theta=frequencies(config, head_width),
+            rope_interleaved=config.get("rope_interleaved", False),
+            qk_norm_eps=config["rms_norm_eps"] if config["model_type"] == "qwen3" else None,
         )
+        if config["model_type"] == "qwen2":
+            self.self_attn.o_proj.bias = None
         sizes = {"gate_proj": (width, inner), "up_proj": (width, inner), "down_proj": (inner, width)}
         self.mlp = {name: nn.Linear(*pair, bias=config.get("mlp_bias", False)) for name, pair in sizes.items()}
 
@@ -52,7 +58,9 @@ class Block:
 class Llama(LanguageModel):
     def __init__(self, config: dict[str, Any]) -> None:
         width, vocabulary = config["hidden_size"], config["vocab_size"]
-        self.positions = config["max_position_embeddings"]
+        # Within its window, a model that has one sees all earlier tokens.
+        window = config.get("use_sliding_window", True) and config.get("sliding_window")
+        self.positions = min(config["max_position_embeddings"], window or np.inf)
         self.embed_tokens = nn.Embedding(vocabulary, width)
         self.layers = [Block(config) for _ in range(config["num_hidden_layers"])]
         self.norm, self.lm_head = nn.RMSNorm(width, config["rms_norm_eps"]), nn.Linear(width, vocabulary, bias=False)
@@ -61,7 +69,9 @@ class Llama(LanguageModel):
 
     @classmethod
     def load(cls, source: Pretrained) -> "Llama":
-        source.require(model_type="llama", hidden_act="silu")
+        if (family := source.config.get("model_type")) not in FAMILIES:
+            raise ValueError(f"{source.name} is a model of the type {family}, and this example needs one of {FAMILIES}")
+        source.require(hidden_act="silu")
         model = cls(source.config)
         source.load_into(model, "model.")
         return model

@@ -42,6 +42,16 @@ class Pretrained:
 
         return Tokenizer.from_file(str(self.file("tokenizer.json")))
 
+    def chat_format(self) -> dict[str, Any]:
+        """The `chat_template`, and the tokens that it may name, such as `eos_token`."""
+        stored = self.settings("tokenizer_config.json")
+        tokens = {key: each for key, each in stored.items() if key.endswith("_token")}
+        template = stored.get("chat_template") or self.file("chat_template.jinja").read_text("utf-8")
+        if isinstance(template, list):
+            template = next(each["template"] for each in template if each["name"] == "default")
+        texts = {key: each["content"] if isinstance(each, dict) else each for key, each in tokens.items()}
+        return {"chat_template": template, **texts}
+
     def weights(self) -> Path:
         """What `safe_load` takes: a folder, a file, or an index whose shards have been downloaded."""
         if Path(self.name).is_dir():

@@ -57,8 +57,8 @@ def outputs(result):
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-def import_torch():
-    """Skips the test without PyTorch, except in CI."""
-    if os.environ.get("REQUIRE_TORCH"):
-        return importlib.import_module("torch")
-    return pytest.importorskip("torch", reason="PyTorch is optional: run make test-peers")
+def import_optional(name):
+    """Skips the test without this package, except in CI."""
+    if os.environ.get(f"REQUIRE_{name.upper()}"):
+        return importlib.import_module(name)
+    return pytest.importorskip(name, reason=f"{name} is optional: run make test-peers")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from checks import import_torch
+from checks import import_optional
 
 DTYPES = ["float32", "int32", "bool", "complex64", "float16"]
 
@@ -14,7 +14,7 @@ def address(array):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_pytorch(dtype):
-    torch = import_torch()
+    torch = import_optional("torch")
     x = rnp.arange(12).reshape(3, 4).astype(dtype)
     for view in (x, x.T, x[1:, ::2]):
         theirs = torch.from_dlpack(view)

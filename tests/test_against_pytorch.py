@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from catalogue import CASES
-from checks import assert_close, import_torch, outputs, widened
+from checks import assert_close, import_optional, outputs, widened
 from rgtensor import Tensor
 
-torch = import_torch()
+torch = import_optional("torch")
 
 
 def compare(ours, theirs, arrays, order=1):

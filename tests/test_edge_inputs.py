@@ -4,7 +4,7 @@ import os
 
 import pytest
 from catalogue import CASES
-from checks import import_torch
+from checks import import_optional
 from rgtensor import Tensor, nn
 from sweep import arrays
 from sweep.inputs import FLOATS, INTEGERS
@@ -73,7 +73,7 @@ def check(case, peer, dtypes):
 
 @pytest.mark.parametrize("case", CASES + UPDATES + LAYERS + OPTIMISERS, ids=lambda case: case.name)
 def test_against_pytorch(case):
-    import_torch().set_num_threads(1)
+    import_optional("torch").set_num_threads(1)
     check(case, by_pytorch, FLOATS + INTEGERS * (case in CASES))
 
 
@@ -86,7 +86,7 @@ def test_against_numpy(case, way):
 
 @pytest.mark.parametrize("case", [case for case in arrays.FUNCTIONS if case.torch], ids=lambda case: case.name)
 def test_gradients_of_array_functions(case):
-    import_torch()
+    import_optional("torch")
     check(case, by_pytorch, FLOATS[2:])
 
 
@@ -100,7 +100,7 @@ def test_gradients_of_array_functions(case):
     ],
 )
 def test_the_sweep_finds_a_planted_flaw(name, flawed):
-    import_torch()
+    import_optional("torch")
     case = next(case for case in CASES if case.name == name)
     planted = type(case)(name, flawed, case.numpy, case.inputs, case.torch)
     assert sweep(planted, by_pytorch, FLOATS, 1)[1]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas
 import pytest
 import rgtensor.numpy as rnp
-from checks import import_torch
+from checks import import_optional
 from matplotlib.figure import Figure
 from PIL import Image
 from processes import run_python
@@ -234,7 +234,7 @@ def test_an_export_says_whether_it_is_a_copy(device):
 
 def test_triton_can_be_imported_after_a_gpu_was_used(webgpu):
     """Its LLVM would take symbols from Mesa's, if OpenGL were started."""
-    import_torch()
+    import_optional("torch")
     if not importlib.util.find_spec("triton"):
         pytest.skip("this build of PyTorch comes without Triton")
     script = "from rgtensor import Tensor; Tensor([1.0], 'WEBGPU').exp().item(); import triton; print('imported')"

@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from checks import import_torch
+from checks import import_optional
 from processes import isolated, run_python
 from rgtensor import Tensor, dtypes, nn
 from rgtensor.nn.state import load_state_dict, safe_save, torch_load
 
-torch = import_torch()
+torch = import_optional("torch")
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 FORMATS = {

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
-from checks import assert_close, import_torch
+from checks import assert_close, import_optional
 from rgtensor import Context, Tensor, Variable, autocast, jit, nn
 from rgtensor.nn import lr_scheduler
 
-torch = import_torch()
+torch = import_optional("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler")
 eager_and_jitted = pytest.mark.parametrize("compile", [lambda step: step, jit], ids=["eager", "jit"])
 
@@ -42,6 +42,24 @@ def test_schedules(name, arguments, compile):
         assert [optimizer.lr.item()] == ours.get_last_lr() == pytest.approx(theirs.get_last_lr(), rel=1e-5)
         step()
         theirs.step()
+
+
+@eager_and_jitted
+def test_schedules_combine_with_each_other_and_with_a_rate_that_is_set(compile):
+    optimizer, peer = optimizers()
+    ours, theirs = (
+        [module.LinearLR(each, 0.5, 1, 4), module.ExponentialLR(each, 0.9)]
+        for module, each in [(lr_scheduler, optimizer), (torch.optim.lr_scheduler, peer)]
+    )
+    step = compile(lambda: [each.step() for each in ours])
+    for number in range(8):
+        if number in (2, 5):
+            optimizer.lr, peer.param_groups[0]["lr"] = Tensor([3.0]) if number == 2 else 3.0, 3.0
+        step()
+        for each in theirs:
+            each.step()
+        assert optimizer.lr.item() == pytest.approx(peer.param_groups[0]["lr"], rel=1e-5)
+    assert list(nn.state.get_state_dict(ours[0])) == ["rates.0", "first_rates.0", "planned_rates.0", "steps"]
 
 
 def test_a_warm_up_that_is_saved_half_way():
@@ -226,6 +244,9 @@ def test_a_cache_gives_what_the_whole_sequence_does(device, count):
         assert_close(found, expected[:, start : start + count])
     with pytest.raises(ValueError, match="positions 8 to 10 are not in a cache of 9"):
         layer(x[:, :2], cache=cache, start=8)
+    step(x[:, :2], Variable("start", 1, 20).bind(7))
+    with pytest.raises(ValueError, match="not in a cache of 9"):
+        step(x[:, :2], Variable("start", 1, 20).bind(8))
 
 
 def test_lora_trains_only_its_own_weights_and_merges(device):

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..dtype import DTypeLike, dtypes
+from ..operations.arguments import require_fixed
 from ..tensor import Tensor
 from .layers import Linear
+from .norms import RMSNorm
 
 
 def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.0, interleaved: bool = False) -> Tensor:
@@ -23,10 +25,15 @@ def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.
     array([[1.    , 0.    ],
            [0.5403, 0.8415]], dtype=float32)
     """
+    require_fixed("rotary", "the last axis", x.shape[-1:])
     width, wide = x.shape[-1], x._widened()
     frequencies = theta ** (np.arange(0, width, 2) / -width) if isinstance(theta, int | float) else np.asarray(theta)
     if frequencies.ndim != 1 or 2 * (pairs := len(frequencies)) > width:
         raise ValueError(f"rotary: the last axis of {x.shape} does not hold {frequencies.size} pairs")
+    try:
+        positions._expand(x.shape[:-1])
+    except ValueError:
+        raise ValueError(f"rotary: positions of shape {positions.shape} do not broadcast to {x.shape[:-1]}") from None
     if 2 * pairs < width:
         return rotary(x[..., : 2 * pairs], positions, theta, interleaved).cat(x[..., 2 * pairs :], dim=-1)
     # As constants, the angles of equal positions are one node for all layers.
@@ -41,7 +48,8 @@ def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.
 class MultiheadAttention:
     """Attention over `(batch, length, embed_dim)`, with learned projections.
 
-    With fewer `num_kv_heads`, consecutive heads share their keys and values. `rope_theta` turns on `rotary` positions.
+    With fewer `num_kv_heads`, consecutive heads share their keys and values. `rope_theta` turns on `rotary` positions,
+    and `qk_norm_eps` an `RMSNorm` of each head's queries and keys.
 
     >>> layer = nn.MultiheadAttention(8, 2, rope_theta=10000.0)
     >>> x, cache = Tensor.randn(1, 3, 8), layer.new_cache(1, 16)
@@ -61,6 +69,7 @@ class MultiheadAttention:
         head_dim: int | None = None,
         rope_theta: float | Sequence[float] | None = None,
         rope_interleaved: bool = False,
+        qk_norm_eps: float | None = None,
     ) -> None:
         num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         if min(num_heads, num_kv_heads) < 1 or num_heads % num_kv_heads or (not head_dim and embed_dim % num_heads):
@@ -72,14 +81,18 @@ class MultiheadAttention:
         self.q_proj = Linear(embed_dim, num_heads * self.head_dim, bias)
         self.k_proj, self.v_proj = (Linear(embed_dim, num_kv_heads * self.head_dim, bias) for _ in range(2))
         self.o_proj = Linear(num_heads * self.head_dim, embed_dim, bias)
+        self.q_norm, self.k_norm = (
+            None if qk_norm_eps is None else RMSNorm(self.head_dim, qk_norm_eps) for _ in range(2)
+        )
 
     def new_cache(self, batch: int, length: int, dtype: DTypeLike | None = None, device: Any = None) -> Tensor:
         """Room for the keys and the values of `length` positions."""
         shape = (2, batch, self.num_kv_heads, length, self.head_dim)
         return Tensor.zeros(shape, dtype=dtype, device=device, requires_grad=False).realize()
 
-    def _heads(self, projected: Tensor, count: int, start: Any = None) -> Tensor:
+    def _heads(self, projected: Tensor, count: int, norm: RMSNorm | None = None, start: Any = None) -> Tensor:
         heads = projected._replace_axes(2, 3, [count, self.head_dim])
+        heads = norm(heads) if norm else heads
         if self.rope_theta is not None and start is not None:
             positions = Tensor.arange(heads.shape[1]) + start
             heads = rotary(heads, positions.unsqueeze(-1), self.rope_theta, self.rope_interleaved)
@@ -89,6 +102,7 @@ class MultiheadAttention:
         self,
         x: Tensor,
         memory: Tensor | None = None,
+        *,
         attn_mask: Tensor | None = None,
         is_causal: bool = False,
         cache: Tensor | None = None,
@@ -102,12 +116,12 @@ class MultiheadAttention:
             raise ValueError(
                 "MultiheadAttention: expected (batch, length, width), and a memory or a cache but not both"
             )
-        queries, count = self._heads(self.q_proj(x), self.num_heads, start), x.shape[1]
-        keys = self._heads(self.k_proj(source), self.num_kv_heads, start if memory is None else 0)
+        queries, count = self._heads(self.q_proj(x), self.num_heads, self.q_norm, start), x.shape[1]
+        keys = self._heads(self.k_proj(source), self.num_kv_heads, self.k_norm, start if memory is None else 0)
         values = self._heads(self.v_proj(source), self.num_kv_heads)
         is_first = cache is None or (isinstance(start, int) and start == 0)
         if cache is not None:
-            if isinstance(end := start + count, int) and not count <= end <= cache.shape[3]:
+            if not count <= (end := start + count) <= cache.shape[3]:
                 raise ValueError(
                     f"MultiheadAttention: positions {start} to {end} are not in a cache of {cache.shape[3]}"
                 )

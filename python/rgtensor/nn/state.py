@@ -8,6 +8,7 @@ from .. import _native
 from ..tensor import Tensor
 from ..transforms import trees
 from .files.archives import tar_extract, zip_extract
+from .files.gguf import gguf_load
 from .files.opening import TensorIO
 from .files.pytorch import torch_load
 from .files.safe import inverse_safe_dtypes, safe_dtypes, safe_load, safe_load_metadata, safe_save
@@ -16,6 +17,7 @@ __all__ = [
     "TensorIO",
     "get_parameters",
     "get_state_dict",
+    "gguf_load",
     "inverse_safe_dtypes",
     "load_state_dict",
     "safe_dtypes",

@@ -25,7 +25,7 @@ _KINDS = {
     rb".{4}\0{4}\{": "a safetensors file: use safe_load",
     rb".{257}ustar": "a tar archive: use tar_extract",
     rb"\x1f\x8b\x08": "compressed with gzip",
-    rb"GGUF": "a GGUF file",
+    rb"GGUF": "a GGUF file: use gguf_load",
     rb"\x93NUMPY": "a NumPy file: use rgtensor.numpy.load",
     rb"\x89HDF": "an HDF5 file",
     rb"\x80[\x02-\x05]": "a plain pickle",

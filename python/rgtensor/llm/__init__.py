@@ -1,0 +1,1 @@
+"""Language models' files, where tinygrad has them."""

@@ -1,0 +1,121 @@
+"""GGUF files. The `gguf` package reads their headers."""
+
+from __future__ import annotations
+
+import functools
+import re
+import struct
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...dtype import dtypes
+from ...operations.arguments import Devices
+from ...stored import Source
+from ...tensor import Tensor
+from .blocks import DECODERS
+from .elements import read_tensor
+from .opening import File, Refused, naming_faults, not_a, opened
+
+_PLAIN = {
+    "F32": dtypes.float32,
+    "F16": dtypes.float16,
+    "BF16": dtypes.bfloat16,
+    "F64": dtypes.float64,
+    "I8": dtypes.int8,
+    "I16": dtypes.int16,
+    "I32": dtypes.int32,
+    "I64": dtypes.int64,
+}
+
+
+def _text(data: Any) -> str:
+    # A vocabulary may hold parts of characters.
+    return str(data, "utf-8", "surrogateescape")
+
+
+@functools.cache
+def _header_reader() -> Any:
+    try:
+        import gguf
+    except ImportError as error:
+        raise ImportError(f"to open GGUF files, pip install 'rgtensor[gguf]': {error}") from None
+    kinds = gguf.GGUFValueType
+
+    class Reader(gguf.GGUFReader):  # type: ignore[misc]
+        """The package's own makes arrays for each token of a vocabulary, which takes seconds, and follows a damaged
+        count past the end of the file. Here the last part of each field is its value."""
+
+        def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+            if self.byte_order != "I":
+                raise Refused("it is big-endian")
+            return np.frombuffer(self.data, dtype, int(count), offset)
+
+        def _get_field_parts(self, start: int, kind: int) -> tuple[int, list[Any], list[int], list[Any]]:
+            end, value = self._value(memoryview(self.data), start, kinds(kind))
+            return end - start, [[value]], [0], [kinds(kind)]
+
+        def _value(self, data: memoryview, at: int, kind: Any) -> tuple[int, Any]:
+            if kind is kinds.STRING:
+                end = at + 8 + struct.unpack_from("<Q", data, at)[0]
+                return end, _text(data[at + 8 : end])
+            if kind is not kinds.ARRAY:
+                number = self._get(at, self.gguf_scalar_to_np[kind])
+                return at + number.nbytes, number.item()
+            code, count = struct.unpack_from("<IQ", data, at)
+            kind, at, items = kinds(code), at + 12, []
+            if kind in self.gguf_scalar_to_np:
+                numbers = self._get(at, self.gguf_scalar_to_np[kind], count)
+                return at + numbers.nbytes, numbers.tolist()
+            for _ in range(count):
+                at, item = self._value(data, at, kind)
+                items.append(item)
+            return at, items
+
+    return Reader
+
+
+def _tensor(source: Source, stored: Any, device: Devices) -> Tensor:
+    kind, shape = stored.tensor_type.name, stored.shape.tolist()[::-1]
+    if kind in _PLAIN:
+        return read_tensor(source, stored.data_offset, shape, _PLAIN[kind], device)
+    if kind not in DECODERS:
+        raise Refused(f"its tensor {stored.name} has the type {kind}, and we decode only {', '.join(DECODERS)}")
+    weights, size, decoded = DECODERS[kind]
+    blocks = read_tensor(source, stored.data_offset, (stored.n_elements // weights, size), dtypes.uint8, device)
+    tensor = decoded(blocks).reshape(shape)
+    tensor._file = source.name
+    return tensor
+
+
+def _load_file(path: Path, name: str, device: Devices) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    reader_class = _header_reader()
+    with opened(path) as source:
+        source.name = name
+        if source.read(0, 4) != b"GGUF":
+            raise not_a("a GGUF file", source)
+        with naming_faults(source):
+            header = reader_class(path)
+            settings = {key: field.parts[-1][0] for key, field in header.fields.items() if not key.startswith("GGUF.")}
+            return settings, {stored.name: _tensor(source, stored, device) for stored in header.tensors}
+
+
+def gguf_load(fn: File, device: Devices = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A GGUF file's settings and its tensors, by name. A quantised tensor is a lazy float32 expression over the file's
+    bytes. A model that is split among files is opened by the first."""
+    if isinstance(fn, Tensor):
+        # The package reads only files.
+        with opened(fn) as source, tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "bytes.gguf")).write_bytes(fn.data())
+            name, (settings, tensors) = source.name, _load_file(path, source.name, device)
+    else:
+        name, (settings, tensors) = str(fn), _load_file(Path(fn), str(fn), device)
+    if (count := settings.get("split.count", 1)) > 1:
+        if not (first := re.fullmatch(rf"(.*)-00001-of-{count:05}\.gguf", name)):
+            raise ValueError(f"{name} is one of {count} parts: open the one that ends in -00001-of-{count:05}.gguf")
+        for number in range(2, count + 1):
+            part = f"{first[1]}-{number:05}-of-{count:05}.gguf"
+            tensors |= _load_file(Path(part), part, device)[1]
+    return settings, tensors
