@@ -79,6 +79,7 @@ def train(rows, averages, compile, make=lambda params, kind, **options: kind(par
         optimizer.step()
 
     with Context(TRAINING=1):
+        optimizer.lr = Tensor([0.2])
         for batch in np.random.default_rng(0).random((4, 6, 5), np.float32):
             step(Tensor(batch[rows]))
             optimizer.lr = 0.05

@@ -16,6 +16,7 @@ PAGE = (DOCS / "tinygrad.md").read_text("utf-8")
 MODULES = ["tinygrad", *(found.name for found in pkgutil.iter_modules(tinygrad.__path__, "tinygrad."))]
 MODULES += [f"tinygrad.{name}" for name in ("engine.jit", "engine.realize", "uop.ops")]
 MODULES += [found.name for found in pkgutil.iter_modules(tinygrad.nn.__path__, "tinygrad.nn.")]
+MODULES += [f"tinygrad.llm.{name}" for name in ("cli", "gguf", "model", "serve")]
 OBJECTS = {
     "Tensor": lambda library: library.Tensor,
     "UOp": lambda library: library.UOp,

@@ -62,6 +62,18 @@ def test_schedules_combine_with_each_other_and_with_a_rate_that_is_set(compile):
     assert list(nn.state.get_state_dict(ours[0])) == ["rates.0", "first_rates.0", "planned_rates.0", "steps"]
 
 
+@pytest.mark.parametrize("first", [0.0, 0.5])
+@pytest.mark.parametrize("decays", [False, True])
+def test_a_warm_up_from_zero(first, decays):
+    optimizer = optimizers(first)[0]
+    schedules = [lr_scheduler.LambdaLR(optimizer, lambda steps: steps / 4)]
+    schedules += [lr_scheduler.ExponentialLR(optimizer, 0.5)] if decays else []
+    for steps in range(4):
+        assert optimizer.lr.item() == pytest.approx(first * steps / 4 * 0.5 ** (steps * decays))
+        for schedule in schedules:
+            schedule.step()
+
+
 def test_a_warm_up_that_is_saved_half_way():
     rates, saved = [], None
     for _ in range(2):

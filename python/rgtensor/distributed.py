@@ -222,6 +222,8 @@ class ShardedOptimizer(Optimizer):
         return self
 
     def _writes(self) -> list[tuple[Tensor, Tensor]]:
+        # It may have been given another tensor.
+        self.local.lr = self.lr
         has_own = any(param.grad is not None for param in self.local.params)
         # With no gradient on any rank, it is the local optimiser that says so.
         writes = dict(self.local._writes() if has_own or all(param.grad is None for param in self.params) else ())

@@ -60,9 +60,8 @@ class LRScheduler(_Steering):
 
     def __init__(self, optimizer: Optimizer) -> None:
         super().__init__(optimizer)
-        # A warm-up may have set the rate to 0, from which nothing could be scaled.
         self.first_rates, self.planned_rates = (
-            [rate.eq(0).where(1, rate).clone().is_param_(False).realize() for rate in self.rates] for _ in range(2)
+            [rate.clone().is_param_(False).realize() for rate in self.rates] for _ in range(2)
         )
         self.steps = Tensor.zeros(dtype="int32", device=self.rates[0].device, requires_grad=False)
         self._apply()
@@ -73,8 +72,11 @@ class LRScheduler(_Steering):
 
     def _apply(self) -> None:
         for rate, first, planned in zip(self._present_rates(), self.first_rates, self.planned_rates):
-            new = self.rate(first, self.steps.to(first.device).cast(first.dtype))
-            rate.assign((new * planned.eq(0).where(1, rate / planned))._reshape(rate.shape))
+            # A first rate of 0 may be another schedule's warm-up, so this one then only scales what it finds.
+            is_relative = first.eq(0)
+            new = self.rate(is_relative.where(1, first), self.steps.to(first.device).cast(first.dtype))
+            scale = planned.eq(0).where(is_relative.where(rate, 1), rate / planned)
+            rate.assign((new * scale)._reshape(rate.shape))
             planned.assign(new)
         Tensor.realize(self.steps, *self.rates, *self.planned_rates)
 
