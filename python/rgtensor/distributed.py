@@ -121,8 +121,6 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
 
 def _buckets(items: list[tuple[T, Tensor]], bucket_bytes: int) -> list[list[tuple[T, Tensor]]]:
     """Neighbours that can travel together."""
-    if bucket_bytes < 1:
-        raise ValueError(f"a bucket cannot hold {bucket_bytes} bytes")
     ends = itertools.accumulate(tensor.nbytes() for _, tensor in items)
     keys = [((end - 1) // bucket_bytes, tensor.dtype, tensor.device) for end, (_, tensor) in zip(ends, items)]
     return [[item for _, item in group] for _, group in itertools.groupby(zip(keys, items), lambda pair: pair[0])]
@@ -177,17 +175,19 @@ def average_gradients(params: Iterable[Tensor], bucket_bytes: int = 25 << 20) ->
     >>> weight.grad.tolist()
     [6.0]
     """
-    found = {at: (param, grad) for at, param in enumerate(dict.fromkeys(params)) if (grad := param.grad) is not None}
-    buckets = _buckets([(param, grad._widened()) for param, grad in reversed(found.values())], bucket_bytes)
+    if bucket_bytes < 1:
+        raise ValueError(f"average_gradients: a bucket cannot hold {bucket_bytes} bytes")
     if _world is None:
         return
-    # Ranks whose gradients differ in which parameters have one would otherwise mix them up.
-    sizes = [(bucket[0][1].dtype.name, sum(grad.numel() for _, grad in bucket)) for bucket in buckets]
-    call = f"average_gradients of parameters {list(found)}, in buckets of {sizes}"
-    if not buckets:
+    found = {at: (param, grad) for at, param in enumerate(dict.fromkeys(params)) if (grad := param.grad) is not None}
+    if not found:
         return
     if any(isinstance(grad.device, tuple) for _, grad in found.values()):
         raise ValueError("average_gradients: a gradient is sharded; move its parameter to one device with to()")
+    buckets = _buckets([(param, grad._widened()) for param, grad in reversed(found.values())], bucket_bytes)
+    # Ranks whose gradients differ in which parameters have one would otherwise mix them up.
+    sizes = [(bucket[0][1].dtype.name, sum(grad.numel() for _, grad in bucket)) for bucket in buckets]
+    call = f"average_gradients of parameters {list(found)}, in buckets of {sizes}"
     for bucket, total in zip(buckets, _sums(_world, call, list(map(_packed, buckets)))):
         for param, piece in _unpacked(total, bucket):
             param.grad = (piece / world_size())._to(param.dtype)

@@ -22,6 +22,10 @@ def _weighted(logs: V, weights: V) -> V:
     return (weights.eq(0) & logs.isinf()).where(0, logs) * weights
 
 
+def _of_known_classes(losses: V, classes: V, count: int) -> V:
+    return ((classes >= 0) & (classes < count)).where(losses, math.nan)
+
+
 def _peak_and_log_total(scores: V, axis: int) -> tuple[V, V]:
     peak = scores._apply("detach").max(axis, True)
     return peak, (scores - peak).exp().sum(axis, True).log()
@@ -59,7 +63,7 @@ class Losses(Reductions):
         picked = self._is_class(name, axis, classes).where(self, 0).sum(axis)
         if smoothing:
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
-        return ((classes >= 0) & (classes < self.shape[axis])).where(-picked, math.nan)
+        return _of_known_classes(-picked, classes, self.shape[axis])
 
     def _score_loss(self, name: str, axis: int, classes: Self, smoothing: float) -> Self:
         """From scores. Their gradient is then one function of each score, and can take its place in memory."""
@@ -70,7 +74,7 @@ class Losses(Reductions):
         peak, log_total = _peak_and_log_total(x, axis)
         losses = (log_total - (is_class.where(x, 0).sum(axis, True) - peak))._reshape(classes.shape)
         losses = losses._with_gradient(_score_rule(axis), x, classes)._to(least_upper_float(self.dtype))
-        return ((classes >= 0) & (classes < self.shape[axis])).where(losses, math.nan)
+        return _of_known_classes(losses, classes, self.shape[axis])
 
     @as_loss
     def cross_entropy(self, Y: Operand, reduction: str = "mean", label_smoothing: float = 0.0) -> Self:

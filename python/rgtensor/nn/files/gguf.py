@@ -18,17 +18,7 @@ from ...tensor import Tensor
 from .blocks import DECODERS
 from .elements import read_tensor
 from .opening import File, Refused, naming_faults, not_a, opened
-
-_PLAIN = {
-    "F32": dtypes.float32,
-    "F16": dtypes.float16,
-    "BF16": dtypes.bfloat16,
-    "F64": dtypes.float64,
-    "I8": dtypes.int8,
-    "I16": dtypes.int16,
-    "I32": dtypes.int32,
-    "I64": dtypes.int64,
-}
+from .safe import safe_dtypes
 
 
 def _text(data: Any) -> str:
@@ -79,8 +69,9 @@ def _header_reader() -> Any:
 
 def _tensor(source: Source, stored: Any, device: Devices) -> Tensor:
     kind, shape = stored.tensor_type.name, stored.shape.tolist()[::-1]
-    if kind in _PLAIN:
-        return read_tensor(source, stored.data_offset, shape, _PLAIN[kind], device)
+    # The two formats name plain dtypes alike.
+    if kind in safe_dtypes:
+        return read_tensor(source, stored.data_offset, shape, safe_dtypes[kind], device)
     if kind not in DECODERS:
         raise Refused(f"its tensor {stored.name} has the type {kind}, and we decode only {', '.join(DECODERS)}")
     weights, size, decoded = DECODERS[kind]

@@ -100,22 +100,22 @@ pub unsafe fn search(lane: Lane, ordered: (usize, usize), values: (usize, usize)
     /// Searches that go in step, so that one's wait for memory hides the others'.
     const ABREAST: usize = 8;
     with_lane!(lane, T => share(values.1, 32 * values.1, |part| {
-           // SAFETY: the caller's promise, and each result goes to one thread.
-           let (ordered, values, found) = unsafe {
-               (Shared::<T>::at(ordered.0).part(0..ordered.1), Shared::<T>::at(values.0).part(part.clone()), Shared::<i64>::at(to).part_mut(part))
-           };
-           let is_before = |x: T, value: T| if inclusive { (x <= value) | is_nan(value) } else { !((x >= value) | is_nan(x)) };
-           for (values, found) in values.chunks(ABREAST).zip(found.chunks_mut(ABREAST)) {
-               let (mut starts, mut left) = ([0; ABREAST], ordered.len());
-               while left > 0 {
-                   let (half, step) = (left / 2, left - left / 2);
-                   for (start, &value) in starts.iter_mut().zip(values) {
-                       let is_past = is_before(ordered[*start + step - 1], value);
-    *start = std::hint::select_unpredictable(is_past, *start + step, *start);
-                   }
-                   left = half;
-               }
-               found.iter_mut().zip(starts).for_each(|(found, start)| *found = start as i64);
-           }
-       }))
+        // SAFETY: the caller's promise, and each result goes to one thread.
+        let (ordered, values, found) = unsafe {
+            (Shared::<T>::at(ordered.0).part(0..ordered.1), Shared::<T>::at(values.0).part(part.clone()), Shared::<i64>::at(to).part_mut(part))
+        };
+        let is_before = |x: T, value: T| if inclusive { (x <= value) | is_nan(value) } else { !((x >= value) | is_nan(x)) };
+        for (values, found) in values.chunks(ABREAST).zip(found.chunks_mut(ABREAST)) {
+            let (mut starts, mut left) = ([0; ABREAST], ordered.len());
+            while left > 0 {
+                let (half, step) = (left / 2, left - left / 2);
+                for (start, &value) in starts.iter_mut().zip(values) {
+                    let is_past = is_before(ordered[*start + step - 1], value);
+                    *start = std::hint::select_unpredictable(is_past, *start + step, *start);
+                }
+                left = half;
+            }
+            found.iter_mut().zip(starts).for_each(|(found, start)| *found = start as i64);
+        }
+    }))
 }

@@ -157,9 +157,8 @@ impl Plans {
         let device =
             roots.iter().find_map(|root| root.placement().devices().first().copied()).unwrap_or(settings.device);
         let (roots, params) = (lowered.parts(&roots), lowered.parts(leaves().map(|leaf| leaf.1)));
-        let (request, may_be_spare) = (Request { unread: self.calls.len(), ..Request::on(device) }, |number: usize| {
-            self.is_written(parts[number].0)
-        });
+        let request = Request { unread: self.calls.len(), ..Request::on(device) };
+        let may_be_spare = |number: usize| self.is_written(parts[number].0);
         let closure = Closure::as_requested(&roots, &params, request, may_be_spare, Settings { device, ..settings })?;
         Ok(Some(Planned { closure, ranges: ranges.clone(), device, parts }))
     }

@@ -5,18 +5,12 @@
 
 use super::{COLUMNS, Layout, TILE_KEYS, ceiling};
 use crate::error::Result;
+use crate::graph::AttentionPart;
 use crate::kernel::{Access, Attention, BufferId};
 use crate::scalar::Lane;
 use crate::wgsl::copies::Copies;
 use crate::wgsl::shader::{Shader, put};
 use crate::wgsl::{Adapter, Program};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Gradient {
-    Queries,
-    Keys,
-    Values,
-}
 
 impl Program {
     pub(super) fn attention_gradients(
@@ -25,10 +19,10 @@ impl Program {
         given: &[Access; 2],
         outputs: [BufferId; 3],
     ) -> Result<()> {
-        for (gradient, output) in [Gradient::Queries, Gradient::Keys, Gradient::Values].into_iter().zip(outputs) {
+        for (gradient, output) in AttentionPart::GRADIENTS.into_iter().zip(outputs) {
             let forward = Layout::whole(step, false);
-            let mixed_width = if gradient == Gradient::Values { forward.mixed_width } else { forward.width };
-            let layout = Layout { mixed_width, ..Layout::whole(step, gradient != Gradient::Queries) };
+            let mixed_width = if gradient == AttentionPart::Values { forward.mixed_width } else { forward.width };
+            let layout = Layout { mixed_width, ..Layout::whole(step, gradient != AttentionPart::Queries) };
             let shader = layout.differentiating(self.adapter, gradient, (given, forward.mixed_width), output);
             self.dispatches.push(shader.finish(layout.blocks() as u64, layout.group_size())?);
         }
@@ -57,13 +51,13 @@ impl Layout<'_> {
     fn differentiating(
         &self,
         adapter: Adapter,
-        gradient: Gradient,
+        gradient: AttentionPart,
         ([seed, statistics], value_width): (&[Access; 2], i64),
         output: BufferId,
     ) -> Shader {
-        let is_swapped = gradient != Gradient::Queries;
+        let is_swapped = gradient != AttentionPart::Queries;
         let mut operands = self.operands();
-        operands.retain(|operand| operand.0 != "value" || gradient != Gradient::Values);
+        operands.retain(|operand| operand.0 != "value" || gradient != AttentionPart::Values);
         operands.push(("seed", seed, super::define_reader));
         operands.push(("statistics", statistics, define_statistics));
         let mut shader = self.opening(adapter, &operands);
@@ -81,7 +75,7 @@ impl Layout<'_> {
             if is_swapped { [of_keys, of_queries] } else { [of_queries, of_keys] }
         };
         self.score(&mut shader, "scores", in_roles(["query", "key"]), self.width);
-        if gradient != Gradient::Values {
+        if gradient != AttentionPart::Values {
             self.score(&mut shader, "slopes", in_roles(["seed", "value"]), value_width);
         }
         for line in 0..TILE_KEYS / COLUMNS {
@@ -92,7 +86,7 @@ impl Layout<'_> {
                 put!(shader.body, "let known{line} = statistics(statistics_start, {at});");
             }
             put!(shader.body, "scores{line} = weighed(scores{line}, {peak}) * {share};");
-            if gradient != Gradient::Values {
+            if gradient != AttentionPart::Values {
                 put!(shader.body, "scores{line} *= (slopes{line} - {mean}) * {:?};", self.scale());
             }
         }
