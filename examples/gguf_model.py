@@ -60,8 +60,8 @@ def sentence_pieces(vocabulary: dict[str, int], scores: list[float], adds_space:
 
 
 class GGUFModel(Pretrained):
-    def __init__(self, name: str) -> None:
-        self.name, (self.stored, self.tensors) = name, nn.state.gguf_load(name)
+    def __init__(self, name: str, activations: str = "float32") -> None:
+        self.name, (self.stored, self.tensors) = name, nn.state.gguf_load(name, activations=activations)
         kind = self.setting("general.architecture")
         self.config = {key: self.stored[own] for key in SETTINGS if (own := f"{kind}.{SETTINGS[key]}") in self.stored}
         self.config |= {

@@ -88,5 +88,5 @@ class Llama(LanguageModel):
     def normalised(self, x: Tensor) -> Tensor:
         return self.norm(x)
 
-    def new_caches(self, length: int) -> list[Tensor]:
-        return [block.self_attn.new_cache(1, length) for block in self.layers]
+    def new_caches(self, length: int, dtype: str | None = None) -> list[Tensor]:
+        return [block.self_attn.new_cache(1, length, dtype) for block in self.layers]

@@ -81,6 +81,8 @@ class Ops(enum.StrEnum):
     CONCAT = enum.auto()
     REDUCE = enum.auto()
     CONTRACT = enum.auto()
+    DEQUANTIZE = enum.auto()
+    PACKED_PRODUCT = enum.auto()
     GATHER = enum.auto()
     SCATTER = enum.auto()
     UPDATE = enum.auto()

@@ -5,6 +5,7 @@ from .attention import MultiheadAttention, rotary
 from .layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear, LSTMCell
 from .lora import LoRA, add_lora, merge_lora
 from .norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, LayerNorm2d, RMSNorm
+from .quantizing import quantize
 from .recurrent import GRU, LSTM
 from .scaling import GradScaler
 
@@ -36,6 +37,7 @@ __all__ = [
     "lr_scheduler",
     "merge_lora",
     "optim",
+    "quantize",
     "rotary",
     "state",
     "utils",

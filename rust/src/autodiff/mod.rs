@@ -19,6 +19,7 @@ use rustc_hash::FxHashSet;
 fn upstream(node: &UOp) -> &[UOp] {
     match node.op() {
         Op::Detach | Op::HostCall(_) | Op::Shader(_) | Op::Library(_) | Op::Bitcast(_) | Op::Argsort { .. } => &[],
+        Op::Dequantize(_) => &[],
         Op::Binary(op) if op.is_comparison() => &[],
         Op::Store | Op::Where | Op::CustomGradient(_) => &node.src()[1..],
         Op::Gather => &node.src()[..1],

@@ -20,6 +20,7 @@ mod machine;
 mod math;
 mod nest;
 mod program;
+mod quantized;
 mod reduce;
 mod scan;
 mod scatter;
@@ -37,11 +38,12 @@ use crate::kernel::{
     Arguments, AttentionResults, AttentionSizes, Backend, Executable, Kernel, Plan, Step, Target, UNINTERRUPTED,
 };
 use crate::storage::{Buffer, Device, HostMemory};
-use attention::{AttentionGradients, TiledAttention};
+use attention::{AttentionGradients, StreamedAttention, TiledAttention};
 use contraction::{Gemm, Winograd};
 use join::Join;
 use nest::Nest;
 use program::Cursor;
+use quantized::PackedGemm;
 
 pub struct Cpu(Device);
 
@@ -59,13 +61,8 @@ impl Cpu {
         subdivides_buffers: true,
         sorts_values: true,
         // It has a query in each lane of its vectors, so it needs several.
-        attention: AttentionSizes {
-            min_queries: 8,
-            min_scores: 1,
-            max_width: i64::MAX,
-            max_keys: i64::MAX,
-            max_bytes: i64::MAX,
-        },
+        attention: AttentionSizes { min_queries: 8, min_scores: 1, max_width: i64::MAX, max_keys: i64::MAX },
+        max_step_bytes: i64::MAX,
         streams_vectors: true,
         contracts: &[DType::Float32, DType::Float64, DType::Int32, DType::UInt32, DType::Int64, DType::UInt64],
         multiplies_bfloat16: false,
@@ -125,13 +122,17 @@ impl Backend for Cpu {
             Step::Fused(kernel) if kernel.product().is_some() => Some(CompiledStep::contraction(kernel)),
             Step::Fused(kernel) => Some(CompiledStep::Nest(Nest::new(kernel.clone()).into())),
             Step::Attention(step) => Some(match step.results {
-                AttentionResults::Mixed { output, softmaxes } => {
-                    CompiledStep::Attention(TiledAttention::new(step, output, softmaxes).into())
-                }
+                AttentionResults::Mixed { output, softmaxes } => match step.streamed {
+                    Some(dtypes) => {
+                        CompiledStep::StreamedAttention(StreamedAttention::new(step, output, dtypes).into())
+                    }
+                    None => CompiledStep::Attention(TiledAttention::new(step, output, softmaxes).into()),
+                },
                 AttentionResults::Gradients { ref given, outputs } => {
                     CompiledStep::AttentionGradients(AttentionGradients::new(step, given, outputs).into())
                 }
             }),
+            Step::PackedProduct(step) => Some(CompiledStep::Packed(PackedGemm::new(step).into())),
             step => Some(CompiledStep::Rows(step.clone())),
         };
         let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
@@ -149,6 +150,8 @@ enum CompiledStep {
     Gemm(Box<Gemm>),
     Winograd(Box<Winograd>),
     Attention(Box<TiledAttention>),
+    StreamedAttention(Box<StreamedAttention>),
+    Packed(Box<PackedGemm>),
     AttentionGradients(Box<AttentionGradients>),
     Rows(Step),
 }
@@ -172,6 +175,8 @@ impl CompiledStep {
                 CompiledStep::Gemm(contraction) => contraction.run(buffers, arguments)?,
                 CompiledStep::Winograd(convolution) => convolution.run(buffers, arguments)?,
                 CompiledStep::Attention(attention) => attention.run(buffers, arguments.interrupt)?,
+                CompiledStep::StreamedAttention(attention) => attention.run(buffers, arguments.interrupt)?,
+                CompiledStep::Packed(product) => product.run(buffers, arguments.interrupt)?,
                 CompiledStep::AttentionGradients(gradients) => gradients.run(buffers, arguments.interrupt)?,
                 &CompiledStep::Rows(Step::Scan { op, input, output }) => {
                     scan::run(op, input, buffers[input.buffer], buffers[output])
@@ -186,7 +191,9 @@ impl CompiledStep {
                 &CompiledStep::Rows(Step::Scatter { op, table, indices, updates }) => {
                     scatter::run(op, table, indices, [table.buffer, indices.buffer, updates].map(|id| buffers[id]))
                 }
-                CompiledStep::Rows(Step::Fused(_) | Step::Attention(_)) => unreachable!("these are compiled"),
+                CompiledStep::Rows(Step::Fused(_) | Step::Attention(_) | Step::PackedProduct(_)) => {
+                    unreachable!("these are compiled")
+                }
             }
         }
         Ok(())

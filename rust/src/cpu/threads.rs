@@ -243,6 +243,19 @@ pub(super) fn with_labelled_scratch(bytes: usize, run: impl FnOnce(usize, &mut L
     SCRATCH.set((scratch, label));
 }
 
+/// Lends memory that a job's threads share, apart from the scratch memory of each.
+pub(super) fn with_common_scratch<R>(bytes: usize, run: impl FnOnce(usize) -> R) -> R {
+    const MAX_KEPT_BYTES: usize = 16 << 20;
+    thread_local!(static COMMON: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
+    let mut scratch = COMMON.take();
+    scratch.resize(scratch.len().max(bytes.div_ceil(64)), CacheLine([0; 64]));
+    let result = run(scratch.as_mut_ptr() as usize);
+    if bytes <= MAX_KEPT_BYTES {
+        COMMON.set(scratch);
+    }
+    result
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

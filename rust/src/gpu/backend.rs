@@ -20,13 +20,8 @@ impl Backend for Gpu {
             subdivides_buffers: false,
             sorts_values: false,
             // A workgroup has room for 32 queries or more, and their results in registers. It may loop over all keys.
-            attention: AttentionSizes {
-                min_queries: 16,
-                min_scores: 1 << 18,
-                max_width: 128,
-                max_keys: 1 << 15,
-                max_bytes: self.0.limits.adapter.binding_bytes as i64,
-            },
+            attention: AttentionSizes { min_queries: 16, min_scores: 1 << 18, max_width: 128, max_keys: 1 << 15 },
+            max_step_bytes: self.0.limits.adapter.binding_bytes as i64,
             streams_vectors: false,
             // Emulated arithmetic is so slow that tiles would save nothing.
             contracts: &[DType::Float32, DType::Float64][..1 + usize::from(self.0.limits.adapter.has_float64)],

@@ -3,7 +3,7 @@
 use super::{Axes, Op, ParamArg, Shape, UOp};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};
-use crate::scalar::{BinaryOp, Number};
+use crate::scalar::{BinaryOp, Encoding, Number};
 use crate::storage::{Buffer, Placement};
 use crate::sym::Dim;
 use crate::view::View;
@@ -75,7 +75,24 @@ impl UOp {
             Op::Copy(placement) => placement == self.placement(),
             _ => false,
         };
-        if changes_nothing { Ok(self.clone()) } else { UOp::new(op, std::slice::from_ref(self)) }
+        let copies_rows = matches!(&op, Op::Copy(to) if to.axis().is_none_or(|axis| axis + 1 < self.rank()));
+        match copies_rows.then(|| self.packed()).flatten() {
+            _ if changes_nothing => Ok(self.clone()),
+            Some((encoding, bytes)) => bytes.apply(op)?.apply(Op::Dequantize(encoding)),
+            None => UOp::new(op, std::slice::from_ref(self)),
+        }
+    }
+
+    /// The bytes of quantised weights, which are kept and moved in their stead unless the weights are being trained.
+    pub(crate) fn packed(&self) -> Option<(Encoding, &UOp)> {
+        let mut node = self;
+        while matches!(node.op(), Op::Store | Op::Detach) {
+            node = node.src().last()?;
+        }
+        let &Op::Dequantize(encoding) = node.op() else { return None };
+        let bytes = &node.src()[0];
+        (!self.requires_grad() && bytes.placement() == self.placement() && !self.has_variable())
+            .then_some((encoding, bytes))
     }
 
     /// One size may be -1, and is then inferred.

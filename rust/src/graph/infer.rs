@@ -43,7 +43,7 @@ fn arity(op: &Op) -> std::ops::RangeInclusive<usize> {
     use Op::*;
     match op {
         Buffer(_) | Alloc(_) | Param(_) | Const(_) | Variable(_) | Arange(..) => 0..=0,
-        Binary(_) | Contract(_) | Update(_) | Store => 2..=2,
+        Binary(_) | Contract(_) | PackedProduct(_) | Update(_) | Store => 2..=2,
         Where | Scatter(_) => 3..=3,
         Attention { .. } | AttentionPart { part: super::AttentionPart::Softmaxes, .. } => 3..=4,
         AttentionPart { .. } => 5..=6,
@@ -100,6 +100,12 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             [a, b] if a == b && a.is_float() => a,
             _ => return Err(undefined()),
         },
+        Op::Dequantize(_) | Op::PackedProduct(_) => {
+            let (bytes, factors) = src.split_last().expect("it has a source");
+            ensure!(bytes.dtype() == DType::UInt8, Type, "{name}: weights come from uint8, not {}", bytes.dtype());
+            ensure!(factors.iter().all(|x| x.dtype() == DType::Float32), Type, "{name}: factors must be float32");
+            DType::Float32
+        }
         Op::Concat(_) | Op::Update(_) | Op::Store => common(&src.iter().collect::<Vec<_>>())?,
         Op::Gather => indices(&src[1..]).map(|()| src[0].dtype())?,
         Op::Scatter(combine) => {
@@ -265,6 +271,26 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
                 && readable(b, &src[1]);
             ensure!(fits, Value, "contract: the views do not suit the sources");
             a.shape()[..a.rank() - contraction.summed].iter().map(|&size| size.into()).collect()
+        }
+        Op::Dequantize(encoding) => {
+            let (width, bytes) = (encoding.width as i64, encoding.row_bytes() as i64);
+            let fits = from.last().is_some_and(|size| size.is(bytes));
+            ensure!(fits, Value, "{name}: rows of {width} weights need {bytes} bytes, unlike those of {}", tuple(from));
+            from[..from.len() - 1].iter().cloned().chain([width.into()]).collect()
+        }
+        Op::PackedProduct(product) => {
+            let (rows, bytes) = (&product.rows, product.encoding.row_bytes() as i64);
+            let has_rows = |all: &Dim| rows.start >= 0 && !rows.is_empty() && all.fixed() >= Some(rows.end);
+            let fits = matches!(src[1].shape(), [all, row] if has_rows(all) && row.is(bytes) && bytes > 0)
+                && matches!(from, [_, depth] if depth.is(product.lens()[0]));
+            ensure!(
+                fits,
+                Value,
+                "{name}: cannot multiply {} by rows {rows:?} of {}",
+                tuple(from),
+                tuple(src[1].shape())
+            );
+            [from[0].clone(), product.lens()[1].into()].into_iter().collect()
         }
         Op::Gather => {
             let (indexed, indices) = (src.len() - 1, src[1].shape());

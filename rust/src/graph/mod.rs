@@ -35,7 +35,7 @@ pub use elementwise::Operand;
 pub(crate) use marks::Identity;
 pub use node::UOp;
 pub(crate) use op::AttentionPart;
-pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
+pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, PackedProduct, ParamArg, Shape, Window};
 pub use routine::Routine;
 pub use shader::UserShader;
 pub use walk::{NodeMap, rebuild, substitute, toposort};

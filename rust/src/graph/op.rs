@@ -3,7 +3,7 @@
 use super::{Routine, UOp, UserShader};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::scalar::{BinaryOp, Scalar, UnaryOp};
+use crate::scalar::{BinaryOp, Encoding, Scalar, UnaryOp};
 use crate::storage::{Buffer, Placement};
 use crate::sym::{Dim, Variable};
 use crate::view::View;
@@ -61,6 +61,10 @@ pub enum Op {
     Reduce(BinaryOp, Axes),
     /// A sum of products, as the scheduler sees it.
     Contract(Arc<Contraction>),
+    /// Rows of float32 weights, from rows of bytes. It is never kept, and a product reads the bytes themselves.
+    Dequantize(Encoding),
+    /// Such a product, as the scheduler sees it. Sources: a matrix of float32 factors, and one of bytes.
+    PackedProduct(Arc<PackedProduct>),
     /// Sources: a table, then indices of one shape for its leading axes. An index out of range reads zeros.
     Gather,
     /// Sources: a table, a vector of indices into its first axis, and a row for each. Rows are combined with the
@@ -178,6 +182,23 @@ impl Window {
 pub struct Contraction {
     pub views: [View; 2],
     pub summed: usize,
+}
+
+/// Multiplies each row of factors by some rows of quantised weights, spare ones included.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PackedProduct {
+    pub encoding: Encoding,
+    pub rows: std::ops::Range<i64>,
+    /// Whether there is a factor for each row, which scales it. If not, each row has a dot product with the factors.
+    pub sums_rows: bool,
+}
+
+impl PackedProduct {
+    /// The length of a row of factors, and of a row of results.
+    pub(crate) fn lens(&self) -> [i64; 2] {
+        let (rows, width) = (self.rows.end - self.rows.start, self.encoding.full_width() as i64);
+        if self.sums_rows { [rows, width] } else { [width, rows] }
+    }
 }
 
 /// A closed graph from `Param` leaves, whose slots number the loop's sources, to the next carried values.

@@ -41,7 +41,8 @@ fn sharded_axis(op: &Op, src: &[UOp], at: usize, to: &[Dim]) -> Option<usize> {
         // A write keeps its table's layout.
         Op::Store | Op::Scatter(_) | Op::Update(_) | Op::CustomGradient(_) => (at == 0).then_some(axis),
         Op::Shrink(_) if !to[axis].is(0) && !to[axis].is(1) => Some(axis),
-        Op::View(_) | Op::Contract(_) | Op::Loop(_) => None,
+        Op::View(_) | Op::Contract(_) | Op::PackedProduct(_) | Op::Loop(_) => None,
+        Op::Dequantize(_) => (axis + 1 < to.len()).then_some(axis),
         Op::Attention { .. } => (axis + 2 < to.len() || (at == 0 && axis + 2 == to.len())).then_some(axis),
         Op::AttentionPart { .. } => (axis + 2 < to.len()).then_some(axis),
         _ => (to.get(axis) == from.get(axis)).then_some(axis),

@@ -19,7 +19,9 @@ pub struct Target {
     /// Whether it can sort values without finding their order, and fill only some places of a sorted row.
     pub sorts_values: bool,
     pub attention: AttentionSizes,
-    /// Whether a contraction may have a vector as a factor.
+    /// Of a buffer that attention or a packed product reads or writes.
+    pub max_step_bytes: i64,
+    /// Whether a contraction may have a vector as a factor, and attention too few queries for tiles.
     pub streams_vectors: bool,
     /// The dtypes that a contraction may sum in.
     pub contracts: &'static [DType],
@@ -49,8 +51,6 @@ pub struct AttentionSizes {
     pub min_scores: i64,
     pub max_width: i64,
     pub max_keys: i64,
-    /// Of the buffer that holds an operand or the result.
-    pub max_bytes: i64,
 }
 
 pub trait Backend: Send + Sync {

@@ -68,6 +68,7 @@ impl Step {
             Step::Sort { places: Some(_), .. } => vec!["select".into()],
             Step::Sort { gives_order, .. } => vec![if *gives_order { "argsort" } else { "sort" }.into()],
             Step::Scatter { op, .. } => vec![format!("scatter_{}", op.map_or("set", |op| op.name()))],
+            Step::PackedProduct(step) => vec![format!("product_{}", step.product.encoding.format).to_lowercase()],
             Step::Attention(step) => {
                 vec![if step.given().is_empty() { "attention" } else { "attention_gradients" }.into()]
             }
@@ -80,6 +81,7 @@ impl Step {
             Step::Fused(kernel) => kernel.shape.to_vec(),
             Step::Scan { input, .. } | Step::Sort { input, .. } => vec![input.count as i64, input.len as i64],
             Step::Scatter { table, indices, .. } => vec![indices.len as i64, table.len as i64],
+            Step::PackedProduct(step) => step.sizes().to_vec(),
             Step::Attention(step) => step.operands[0].view.shape().to_vec(),
         }
     }

@@ -1,7 +1,11 @@
 //! A sequence of steps over numbered buffers.
 
 use super::{Access, Kernel};
+use crate::dtype::DType;
+use crate::graph::PackedProduct;
 use crate::scalar::{BinaryOp, Lane};
+use crate::view::View;
+use std::sync::Arc;
 
 pub type BufferId = usize;
 
@@ -42,6 +46,34 @@ pub enum Step {
         updates: BufferId,
     },
     Attention(Box<Attention>),
+    PackedProduct(PackedStep),
+}
+
+/// A [`PackedProduct`] of row-major buffers.
+#[derive(Clone, Debug)]
+pub struct PackedStep {
+    pub product: Arc<PackedProduct>,
+    pub factors: Rows,
+    pub weights: BufferId,
+    pub output: BufferId,
+}
+
+impl PackedStep {
+    /// The bytes of the rows that it reads.
+    pub fn weight_bytes(&self) -> Access {
+        let (rows, len) = (&self.product.rows, self.product.encoding.row_bytes() as i64);
+        let view = View::new([(rows.end - rows.start) * len][..].into(), [1][..].into(), rows.start * len, None);
+        Access { buffer: self.weights, size: 1, view }
+    }
+
+    pub fn results(&self) -> Rows {
+        Rows { buffer: self.output, len: self.product.lens()[1] as usize, ..self.factors }
+    }
+
+    /// The rows of factors, the results of each, and the terms of each of those.
+    pub fn sizes(&self) -> [i64; 3] {
+        [self.factors.count, self.results().len, self.factors.len].map(|size| size as i64)
+    }
 }
 
 /// [`Op::Attention`](crate::graph::Op::Attention) or its gradients in float32, into row-major results.
@@ -52,6 +84,9 @@ pub struct Attention {
     pub is_causal: bool,
     /// Whether the queries, the keys and the values were all widened from bfloat16.
     pub is_from_bfloat16: bool,
+    /// If it has so few queries that the keys and the values are streamed past them: the dtypes in which those lie. It
+    /// then reads no value after the last key that the mask shows.
+    pub streamed: Option<[DType; 2]>,
     pub results: AttentionResults,
 }
 
@@ -94,6 +129,7 @@ impl Step {
         match self {
             Step::Fused(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),
             Step::Scan { output, .. } | Step::Sort { output, .. } => vec![*output],
+            Step::PackedProduct(step) => vec![step.output],
             Step::Scatter { table, .. } => vec![table.buffer],
             Step::Attention(step) => step.outputs().into_iter().map(|output| output.0).collect(),
         }
@@ -116,6 +152,9 @@ impl Step {
                         given.iter_mut().map(|access| &mut access.buffer).chain(outputs).for_each(visit)
                     }
                 }
+            }
+            Step::PackedProduct(step) => {
+                [&mut step.factors.buffer, &mut step.weights, &mut step.output].into_iter().for_each(visit)
             }
             Step::Scatter { table, indices, updates, .. } => {
                 [&mut table.buffer, &mut indices.buffer, updates].into_iter().for_each(&mut visit)

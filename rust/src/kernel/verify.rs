@@ -67,6 +67,13 @@ fn accesses(step: &Step) -> Vec<(Access, Mode)> {
             let updates = Rows { buffer: *updates, count: indices.len, ..*table };
             vec![(whole(table), Mode::Change), (whole(indices), Mode::Read), (whole(&updates), Mode::Read)]
         }
+        Step::PackedProduct(step) => {
+            vec![
+                (whole(&step.factors), Mode::Read),
+                (step.weight_bytes(), Mode::Read),
+                (whole(&step.results()), Mode::Write),
+            ]
+        }
         Step::Attention(step) => {
             let reads = step.operands.iter().chain(step.given()).map(|operand| (operand.clone(), Mode::Read));
             let write = |(buffer, elements)| (dense(buffer, 4, elements as usize), Mode::Write);

@@ -1,10 +1,12 @@
 //! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
 
 pub mod attention;
+mod dequantize;
 mod loops;
 mod softmax;
 mod write;
 
+pub use dequantize::dequantized;
 pub use loops::OpenLoop;
 pub use softmax::softmax;
 pub use write::{replay, steps_between, write_through};

@@ -5,8 +5,10 @@ use super::value::{Object, PyValue, node_of};
 use super::view::PyView;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Contraction, GradientRule, LoopBody, Op, ParamArg, Routine, UOp, UserShader, Window};
-use crate::scalar::{BinaryOp, UnaryOp};
+use crate::graph::{
+    Contraction, GradientRule, LoopBody, Op, PackedProduct, ParamArg, Routine, UOp, UserShader, Window,
+};
+use crate::scalar::{BinaryOp, Encoding, UnaryOp};
 use crate::storage::Buffer;
 use crate::sym::{Dim, Variable};
 use pyo3::IntoPyObjectExt;
@@ -107,6 +109,12 @@ fn combiner(arg: &Object) -> PyResult<BinaryOp> {
     arg.extract::<&str>()?.parse().map_err(|_| PyValueError::new_err(format!("{arg:?} cannot combine elements")))
 }
 
+fn encoding(arg: &Object) -> PyResult<Encoding> {
+    let (name, group, width, rounds_factors): (String, _, _, _) = arg.extract()?;
+    let format = name.parse().map_err(|_| PyValueError::new_err(format!("no quantised format is named {name:?}")))?;
+    Ok(Encoding::new(format, group, width, rounds_factors)?)
+}
+
 pub(super) fn routine(name: &str) -> PyResult<Routine> {
     name.parse().map_err(|_| PyValueError::new_err(format!("no library has the routine {name:?}")))
 }
@@ -140,6 +148,11 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
         "scan" => Op::Scan(combiner(arg)?),
         "argsort" => Op::Argsort { descending: arg.is_truthy()? },
         "sort" => Op::Sort { descending: arg.is_truthy()? },
+        "dequantize" => Op::Dequantize(encoding(arg)?),
+        "packed_product" => {
+            let (encoded, first, end, sums_rows): (Object, _, _, _) = arg.extract()?;
+            Op::PackedProduct(PackedProduct { encoding: encoding(&encoded)?, rows: first..end, sums_rows }.into())
+        }
         "attention" => Op::Attention { is_causal: arg.is_truthy()? },
         "attention_part" => {
             let (is_causal, part): (bool, String) = arg.extract()?;
@@ -200,6 +213,7 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
     let windows =
         |windows: &[Window]| to_tuple(py, windows, |w| (w.axis, w.size, w.stride, w.dilation).into_bound_py_any(py));
     let node = |node: &UOp| PyValue::for_node(py, node.clone());
+    let encoded = |each: &Encoding| (each.format.to_string(), each.group, each.width, each.rounds_factors);
     match op {
         Op::Buffer(param) | Op::Alloc(param) | Op::Param(param) => kind("ParamArg")?.call1((
             param.slot,
@@ -230,6 +244,10 @@ pub(super) fn of<'py>(py: Python<'py>, op: &Op) -> PyResult<Object<'py>> {
         Op::Contract(contraction) => {
             let [a, b] = contraction.views.clone().map(PyView);
             (a, b, contraction.summed).into_bound_py_any(py)
+        }
+        Op::Dequantize(encoding) => encoded(encoding).into_bound_py_any(py),
+        Op::PackedProduct(product) => {
+            (encoded(&product.encoding), product.rows.start, product.rows.end, product.sums_rows).into_bound_py_any(py)
         }
         Op::Scatter(Some(op)) | Op::Scan(op) => combiner(op),
         Op::Argsort { descending: flag } | Op::Sort { descending: flag } | Op::Attention { is_causal: flag } => {

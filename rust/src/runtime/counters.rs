@@ -77,6 +77,10 @@ fn cost(step: &Step) -> (f64, f64) {
             let elements = (input.count * input.len) as f64;
             return (elements, elements * 2.0 * input.lane.size() as f64);
         }
+        Step::PackedProduct(step) => {
+            let [count, len, depth] = step.sizes().map(|size| size as f64);
+            return (2.0 * count * len * depth, 4.0 * count * (len + depth) + step.weight_bytes().view.size() as f64);
+        }
         Step::Attention(step) => {
             let [queries, keys, values] = [0, 1, 2].map(|at| step.operands[at].view.size() as f64);
             let rows = step.operands[0].view.shape().iter().nth_back(1).map_or(0.0, |&rows| rows as f64);

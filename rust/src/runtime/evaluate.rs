@@ -96,7 +96,9 @@ fn compute(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) ->
     let Outputs { results, kept } = run(&mut capture, Settings { device, ..settings })?;
     let mut buffers = results.iter().cloned();
     for (node, count) in capture.outputs.iter().copied().chain(capture.orders.iter().map(|order| (order, 1))) {
-        node.set_results(buffers.by_ref().take(count));
+        let own = buffers.by_ref().take(count);
+        // Quantised weights are decoded for each reading.
+        if matches!(node.op(), Op::Dequantize(_)) { own.for_each(drop) } else { node.set_results(own) }
     }
     capture.kept.iter().zip(kept).filter(|pair| pair.1.is_some()).for_each(|(node, buffer)| node.set_results(buffer));
     Ok(results)

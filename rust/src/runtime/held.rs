@@ -33,10 +33,11 @@ struct Facts {
     is_checkpointed: bool,
 }
 
+/// Decoding counts, so that what is kept of quantised weights is their bytes.
 fn only_moves(node: &UOp) -> bool {
     node.op().is_movement()
         || node.op().annotated_source().is_some()
-        || matches!(node.op(), Op::Contiguous | Op::Copy(_))
+        || matches!(node.op(), Op::Contiguous | Op::Copy(_) | Op::Dequantize(_))
 }
 
 /// `order` lists each node after its `sources`.

@@ -1,11 +1,12 @@
-//! One step makes several nodes: attention with its softmaxes, or its three gradients.
+//! Attention's steps. One makes several nodes: attention with its softmaxes, or its three gradients.
 
+use super::attention_operands::{can_stream, operands};
 use super::table::Table;
-use super::views::stored_form;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{AttentionPart, Op, UOp};
 use crate::kernel::{Access, Attention, AttentionResults, Step};
+use crate::view::View;
 
 /// Steps are built last to first, and this one is made for the earliest of its nodes. For the others there is none.
 pub(super) fn step(table: &mut Table, node: usize, is_causal: bool) -> Result<Option<Step>> {
@@ -21,10 +22,14 @@ pub(super) fn step(table: &mut Table, node: usize, is_causal: bool) -> Result<Op
         return Ok(None);
     }
 
-    let operand = |(source, &base): (&UOp, &usize)| {
-        Ok(Access { buffer: table.store(base), size: source.dtype().size(), view: stored_form(source)?.1 })
+    let stored = operands(&uop)?;
+    let streamed = can_stream(&uop)?.then(|| [1, 2].map(|at| stored[at].0.dtype()));
+    let operand = |((source, view), &base): ((&UOp, View), &usize)| Access {
+        buffer: table.store(base),
+        size: source.dtype().size(),
+        view,
     };
-    let mut operands = uop.src().iter().zip(&sources).map(operand).collect::<Result<Vec<_>>>()?;
+    let mut operands = Vec::from_iter(stored.into_iter().zip(&sources).map(operand));
     let is_widened = |&base: &usize| {
         let stored = &table.entries[base].node;
         matches!((stored.op(), stored.src()), (Op::Cast(_), [narrow]) if narrow.dtype() == DType::BFloat16)
@@ -42,5 +47,5 @@ pub(super) fn step(table: &mut Table, node: usize, is_causal: bool) -> Result<Op
         let output = buffer(0, Attention::query_count(&operands) * operands[2].view.shape()[uop.rank() - 1]);
         AttentionResults::Mixed { output, softmaxes: made[1].map(|node| table.store(node)) }
     };
-    Ok(Some(Step::Attention(Attention { operands, is_causal, is_from_bfloat16, results }.into())))
+    Ok(Some(Step::Attention(Attention { operands, is_causal, is_from_bfloat16, streamed, results }.into())))
 }

@@ -1,5 +1,6 @@
 //! Rules that leave fewer kinds of node for the later stages: all movement becomes `View`, and nothing is empty.
 
+use super::attention_operands::can_stream;
 use super::views::{stored_form, unwrap_view};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -75,13 +76,14 @@ fn untiled_attention(node: &UOp, target: Target) -> Result<Option<UOp>> {
     is_tiled &= (src[0].numel().value()? / widths[0].max(1)).saturating_mul(keys) >= sizes.min_scores;
     for operand in src.iter().chain([node]) {
         let stored = stored_form(operand)?.0;
-        is_tiled &= stored.numel().value()?.saturating_mul(stored.dtype().size() as i64) <= sizes.max_bytes;
+        is_tiled &= stored.numel().value()?.saturating_mul(stored.dtype().size() as i64) <= target.max_step_bytes;
     }
     // One step makes all of these, whichever is asked for.
     let rows = src[0].numel().value()? / widths[0].max(1) / queries.max(1) * queries.max(keys);
-    is_tiled &= part.is_none() || rows.saturating_mul(4 * widths[0].max(widths[1]).max(2)) <= sizes.max_bytes;
+    is_tiled &= part.is_none() || rows.saturating_mul(4 * widths[0].max(widths[1]).max(2)) <= target.max_step_bytes;
     match part {
         _ if is_tiled => Ok(None),
+        None if target.streams_vectors && keys <= sizes.max_keys && can_stream(node)? => Ok(None),
         None => ops::attention::composed(src, is_causal).map(Some),
         Some(part) => ops::attention::composed_part(src, is_causal, part).map(Some),
     }
@@ -137,6 +139,10 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
             Pattern::ops(&["attention", "attention_part"]),
             move |node, _| untiled_attention(node, target),
         ),
+        Rule::new("decoding -> shifts and products", Pattern::ops(&["dequantize"]), |node, _| match *node.op() {
+            Op::Dequantize(encoding) => ops::dequantized(&node.src()[0], encoding).map(Some),
+            _ => Ok(None),
+        }),
         Rule::new("a plan has no gradients to stop", Pattern::ops(&["detach", "custom_gradient"]), |node, _| {
             Ok(Some(node.src()[0].clone()))
         }),

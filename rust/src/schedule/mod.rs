@@ -1,6 +1,7 @@
 //! From a function to a plan: rewrite it into the few forms that kernels have, cut it into kernels, and share memory.
 
 mod attention;
+mod attention_operands;
 mod complex;
 mod complex_products;
 mod contraction;
@@ -14,6 +15,7 @@ mod lower;
 mod memory;
 mod nest;
 mod order;
+mod quantized;
 mod rules;
 mod selection;
 mod split;
@@ -52,7 +54,10 @@ fn input_node(number: usize, input: &Input) -> Result<UOp> {
 /// For a function that is one plan. Unless it `optimises`, no identity is applied, each operation is a kernel, and no
 /// write is done in place. Only a product is still fused, with its sum, since it may be far too large to store.
 pub fn schedule(function: &Function, target: Target, optimises: bool) -> Result<Schedule> {
-    let nodes = function.nodes(input_node, |op, src| UOp::new(op.clone(), src))?;
+    let nodes = function.nodes(input_node, |op, src| {
+        let node = UOp::new(op.clone(), src)?;
+        if optimises { quantized::kept_packed(node, target) } else { Ok(node) }
+    })?;
     let rules = Rules::new(rules(target, optimises));
     let (mut rewriter, mut results) = (Rewriter::new(&rules), Vec::new());
     for &(entry, _) in &function.results {

@@ -8,7 +8,7 @@ use super::views::unwrap_view;
 use super::{attention, fuse};
 use crate::error::Result;
 use crate::graph::{Op, UOp, Window};
-use crate::kernel::{BufferId, Kernel, Rows, Step, Target};
+use crate::kernel::{BufferId, Kernel, PackedStep, Rows, Step, Target};
 use crate::scalar::Lane;
 use crate::view::View;
 
@@ -96,6 +96,12 @@ fn build(
         &Op::Attention { is_causal } | &Op::AttentionPart { is_causal, .. } => {
             steps.extend(attention::step(table, node, is_causal)?)
         }
+        Op::PackedProduct(product) => steps.push(Step::PackedProduct(PackedStep {
+            factors: rows(table, 0, product.lens()[0]),
+            weights: rows(table, 1, product.encoding.row_bytes() as i64).buffer,
+            output: buffer,
+            product: product.clone(),
+        })),
         Op::Scatter(op) => {
             let indices = rows(table, 1, table.entries[sources[1]].size);
             let updates = rows(table, 2, whole.size() / whole.shape()[0]);

@@ -1,5 +1,6 @@
 //! The lowered graph as a table in topological order, with what fusion needs to know about each node.
 
+use super::attention_operands;
 use super::contraction::permuted_contraction;
 use super::cost::Cost;
 use super::views::stored_form;
@@ -75,8 +76,8 @@ impl Table {
         }
         // Attention reads what lies beneath a view, so the view is not that node's only user.
         for node in order.iter().filter(|node| matches!(node.op(), Op::Attention { .. } | Op::AttentionPart { .. })) {
-            for source in node.src() {
-                *users.entry(stored_form(source)?.0.id()).or_insert(0) += 1;
+            for (source, _) in attention_operands::operands(node)? {
+                *users.entry(source.id()).or_insert(0) += 1;
             }
         }
         for node in order {
@@ -114,11 +115,12 @@ impl Table {
                 0..1
             }
             Op::Attention { .. } | Op::AttentionPart { .. } => {
-                sources =
-                    node.src().iter().map(|source| Ok(self.index[stored_form(source)?.0])).collect::<Result<_>>()?;
+                sources = attention_operands::operands(node)?.iter().map(|operand| self.index[operand.0]).collect();
                 0..sources.len()
             }
-            Op::Contract(_) | Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => 0..sources.len(),
+            Op::Contract(_) | Op::PackedProduct(_) | Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => {
+                0..sources.len()
+            }
             Op::Scatter(_) => 1..3,
             _ => 0..0,
         };

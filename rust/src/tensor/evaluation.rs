@@ -1,6 +1,6 @@
 //! Computing tensors, and what that does to their history.
 
-use super::{Source, Tensor, jit, scope};
+use super::{Cell, Source, Tensor, jit, scope};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
@@ -13,6 +13,18 @@ pub(super) fn needs_history(node: &UOp) -> bool {
     if *node.op() == Op::Store { node.src()[1].requires_grad() } else { node.requires_grad() }
 }
 
+/// A copy of what another library can write must not follow its writes.
+fn unshared(buffer: Buffer) -> Result<Buffer> {
+    if buffer.is_shared() { runtime::duplicate(&buffer) } else { Ok(buffer) }
+}
+
+impl Cell {
+    /// Another thread may have written it since the node was read.
+    fn holds(&self, node: &UOp) -> bool {
+        matches!(&self.source, Source::Own(own) if own.node == *node)
+    }
+}
+
 impl Tensor {
     /// Its elements in row-major order. It keeps its history.
     pub fn buffer(&self, settings: Settings) -> Result<Buffer> {
@@ -21,9 +33,31 @@ impl Tensor {
     }
 
     /// Computes the tensors together. Each then forgets how it was computed, unless it depends on a tensor that
-    /// requires gradients. For a view, it is the base that is computed. A traced value is left to its replay.
+    /// requires gradients. For a view, it is the base that is computed. A traced value is left to its replay. Quantised
+    /// weights stay packed.
     pub fn realize(tensors: &[Tensor], settings: Settings) -> Result<()> {
-        let mut owners = tensors.iter().map(Tensor::owner).collect::<Result<Vec<_>>>()?;
+        let mut plain = Vec::with_capacity(tensors.len());
+        for tensor in tensors {
+            let owner = tensor.owner()?;
+            let node = owner.uop()?;
+            let Some((encoding, bytes)) = node.packed().filter(|_| !node.is_traced()) else {
+                plain.push(owner);
+                continue;
+            };
+            let buffer = runtime::evaluate(std::slice::from_ref(bytes), settings)?.remove(0);
+            let data = UOp::from_buffer(unshared(buffer)?, bytes.dtype(), bytes.shape())?;
+            let mut cell = owner.0.lock();
+            let is_settled = node.src()[0] == *bytes && matches!(bytes.op(), Op::Buffer(_));
+            if !is_settled && cell.holds(&node) {
+                cell.settle(data.apply(Op::Dequantize(encoding))?);
+            }
+        }
+        Tensor::realize_elements(plain, settings)
+    }
+
+    /// As [`realize`](Tensor::realize), for what needs a buffer of the elements themselves.
+    pub(super) fn realize_elements(tensors: Vec<Tensor>, settings: Settings) -> Result<()> {
+        let mut owners = tensors.into_iter().map(|tensor| tensor.owner()).collect::<Result<Vec<_>>>()?;
         // A second handle to a node would count as a reader of all that it is made from.
         let mut listed = FxHashSet::default();
         owners.retain(|owner| listed.insert(owner.id()));
@@ -37,12 +71,8 @@ impl Tensor {
             owners.iter().zip(&nodes).zip(runtime::evaluate_last_use(&nodes, doomed_handles, settings)?)
         {
             let mut cell = owner.0.lock();
-            // Another thread may have written it in the meantime.
-            let is_current = matches!(&cell.source, Source::Own(own) if own.node == *node);
-            if is_current && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
-                // A copy of what another library can write must not follow its writes.
-                let buffer = if buffer.is_shared() { runtime::duplicate(&buffer)? } else { buffer };
-                cell.settle(UOp::from_buffer(buffer, node.dtype(), node.shape())?);
+            if cell.holds(node) && !matches!(node.op(), Op::Buffer(_)) && !needs_history(node) {
+                cell.settle(UOp::from_buffer(unshared(buffer)?, node.dtype(), node.shape())?);
             }
         }
         Ok(())
@@ -59,7 +89,7 @@ impl Tensor {
     /// `None` for a view that no strides describe.
     pub fn share(&self, settings: Settings) -> Result<Option<(Buffer, View)>> {
         let owner = self.owner()?;
-        Tensor::realize(std::slice::from_ref(&owner), settings)?;
+        Tensor::realize_elements(vec![owner.clone()], settings)?;
         let layout = match &self.0.lock().source {
             Source::Alias(alias) => alias.layout.clone(),
             Source::Own(own) => Some(View::contiguous(&own.node.sizes()?)),

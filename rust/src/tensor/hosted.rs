@@ -112,7 +112,7 @@ impl Tensor {
 
     /// Computes it. If it is pinned, the value then goes to where the other library looks.
     pub fn make_ready(&self, settings: Settings) -> Result<()> {
-        Tensor::realize(std::slice::from_ref(self), settings)?;
+        Tensor::realize_elements(vec![self.clone()], settings)?;
         let mut cell = self.0.lock();
         let node = cell.node()?;
         let Some((pin, value)) = cell.pin.upgrade().zip(node.result()) else { return Ok(()) };

@@ -98,6 +98,7 @@ impl Batch<'_> {
             | Op::Sort { .. }
             | Op::Attention { .. }
             | Op::AttentionPart { .. }
+            | Op::Dequantize(_)
             | Op::Library(_)
             | Op::Contiguous
             | Op::Detach) => op.clone(),

@@ -237,6 +237,7 @@ impl<'a> Capacity<'a> {
 pub fn work(roots: &[UOp]) -> Dim {
     let own = |node: &UOp| match node.op() {
         op if op.is_movement() || op.annotated_source().is_some() || node.src().is_empty() => Dim::Fixed(0),
+        Op::Dequantize(_) => Dim::Fixed(0),
         Op::Reduce(..) => node.src()[0].numel(),
         // A write costs what it touches.
         Op::Scatter(_) | Op::Update(_) => node.src()[node.src().len() - 1].numel(),

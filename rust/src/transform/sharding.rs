@@ -196,7 +196,7 @@ fn local_axes(node: &UOp, axis: usize) -> Option<Vec<Option<usize>>> {
         Op::Flip(axes) => alike(!axes.contains(&axis)),
         Op::Window(windows) | Op::Fold(windows, _) => alike(windows.iter().all(|window| window.axis != axis)),
         Op::Concat(joined) => alike(*joined != axis),
-        Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } => alike(axis + 1 < node.rank()),
+        Op::Scan(_) | Op::Argsort { .. } | Op::Sort { .. } | Op::Dequantize(_) => alike(axis + 1 < node.rank()),
         Op::Attention { .. } | Op::AttentionPart { .. } => alike(axis + 2 < node.rank()),
         Op::Gather => {
             let table = axis.checked_sub(src[1].rank()).map(|within_row| src.len() - 1 + within_row);

@@ -13,10 +13,10 @@ use super::dispatch::Dispatch;
 use super::shader::{Shader, put, type_of};
 use super::tile::{Problem, Tile};
 use super::values::{digit, positions, steps, trips};
-use super::{Adapter, work};
+use super::{Adapter, quantized, work};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::kernel::{Access, Instr, Kernel, ProductAxes, ValueId};
+use crate::kernel::{Access, Instr, Kernel, PackedStep, ProductAxes, ValueId};
 use crate::scalar::Lane;
 
 const NAMES: [&str; 2] = ["row", "column"];
@@ -28,6 +28,8 @@ pub struct TiledProduct<'a> {
     sides: [(&'a Access, DType, Vec<usize>); 2],
     batch: Vec<usize>,
     depth_axes: Vec<usize>,
+    /// Where the operand in this step's buffer of weights is quantised.
+    packed: Option<&'a PackedStep>,
     pub problem: Problem,
 }
 
@@ -55,7 +57,15 @@ impl<'a> TiledProduct<'a> {
             runs_along_depth,
             element_bytes: kernel.values[product].lane.size() as i64,
         };
-        Some(TiledProduct { kernel, product, sides, batch, depth_axes, problem })
+        Some(TiledProduct { kernel, product, sides, batch, depth_axes, packed: None, problem })
+    }
+
+    pub(super) fn decoding(self, step: &'a PackedStep) -> Self {
+        TiledProduct { packed: Some(step), ..self }
+    }
+
+    fn is_packed(&self, side: usize) -> bool {
+        self.packed.is_some_and(|step| step.weights == self.sides[side].0.buffer)
     }
 
     pub fn work(&self) -> f64 {
@@ -73,8 +83,8 @@ impl<'a> TiledProduct<'a> {
         let (along_depth, len, depth) =
             (self.problem.runs_along_depth[side], self.problem.sides[side], self.problem.depth);
         let running = if along_depth { self.depth_axes.last() } else { axes.last() };
-        let is_quad =
-            shader.adapter.are_buffers_aligned && running.is_some_and(|&axis| copies::has_quads(access, axis));
+        let is_quad = self.is_packed(side)
+            || shader.adapter.are_buffers_aligned && running.is_some_and(|&axis| copies::has_quads(access, axis));
         let coordinate = |name: &str, len: i64, runs: bool| {
             let position = if runs && !is_quad { format!("({name} + #u)") } else { name.into() };
             let last = len - if runs && is_quad { 4 } else { 1 };
@@ -94,7 +104,10 @@ impl<'a> TiledProduct<'a> {
         let element = if *dtype == DType::BFloat16 { format!("unpack_bfloat16({element})") } else { element };
         put!(shader.head, "fn {name}_quad(start: u32, own: u32, k: u32) -> vec4<{kind}> {{");
         if is_quad {
-            let quad = shader.bindings.read_quad(access, reading, "at");
+            let quad = match self.is_packed(side) {
+                true => "weight_codes(at) * weight_scales(at).x + weight_scales(at).y".into(),
+                false => shader.bindings.read_quad(access, reading, "at"),
+            };
             put!(shader.head, "let at = start + {} + {};\nlet stored = {quad};", at[0], at[1]);
         } else {
             shader.head.extend(Copies::lanes_of(&format!("let at# = start + {} + {};\n", at[0], at[1])));
@@ -121,7 +134,7 @@ impl<'a> TiledProduct<'a> {
             tile.each[side]
         );
         put!(shader.head, "var<workgroup> {name}_slab: array<{name}_step, {steps_deep}>;");
-        let start = shader.start(access);
+        let start = if self.is_packed(side) { "0u".into() } else { shader.start(access) };
         put!(
             shader.body,
             "let {name}_start = {start} + {};",
@@ -225,6 +238,7 @@ impl<'a> TiledProduct<'a> {
         let [tall, wide] = [0, 1].map(|side| (sides[side] + tile.sides[side] - 1) / tile.sides[side]);
         let (groups, [row_threads, column_threads]) = (matrices * tall * wide, tile.threads());
         let mut shader = Shader::new(adapter);
+        self.packed.iter().for_each(|step| quantized::define_decoder(&mut shader, step));
         shader.body += &positions(&self.kernel.shape, &self.batch, &format!("(group / {}u)", tall * wide));
         put!(shader.body, "let row_first = group / {wide}u % {tall}u * {}u;", tile.sides[0]);
         put!(shader.body, "let column_first = group % {wide}u * {}u;", tile.sides[1]);

@@ -21,6 +21,7 @@ static CORE: Functions = LazyLock::new(|| {
         include_str!("../../../shaders/integer.wgsl"),
         include_str!("../../../shaders/wide.wgsl"),
         include_str!("../../../shaders/convert.wgsl"),
+        include_str!("../../../shaders/quantized.wgsl"),
     ])
 });
 /// These replace or add to the core's, on an adapter that has the feature.

@@ -12,6 +12,7 @@ mod copies;
 mod dispatch;
 mod library;
 mod nest;
+mod quantized;
 mod rows;
 mod shader;
 mod team;
@@ -87,6 +88,7 @@ impl Program {
                 }
                 Step::Sort { .. } => unreachable!("the target sorts no values"),
                 Step::Scatter { op, table, indices, updates } => program.scatter(*op, *table, *indices, *updates)?,
+                Step::PackedProduct(step) => program.dispatches.push(quantized::emit(step, adapter, &choose_tile)?),
                 Step::Attention(step) => program.attention(step)?,
             }
             // Attention's second dispatch only merges what its first has made.

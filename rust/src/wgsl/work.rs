@@ -18,6 +18,10 @@ pub(super) fn of_step(step: &Step) -> f64 {
         Step::Fused(kernel) => of_kernel(kernel),
         Step::Scan { input, .. } | Step::Sort { input, .. } => (input.count * input.len) as f64 * STRAY_ACCESS,
         Step::Scatter { table, indices, .. } => (indices.len * table.len) as f64 * STRAY_ACCESS,
+        Step::PackedProduct(step) => {
+            let [count, len, depth] = step.sizes().map(|size| size as f64);
+            (count + LIBRARY_FUNCTION) * len * depth
+        }
         Step::Attention(step) => {
             let [queries, _, values] = [0, 1, 2].map(|at| step.operands[at].view.shape());
             let (&width, rows) = queries.split_last().expect("it is a matrix");

@@ -31,6 +31,13 @@ FLOAT8S = {
 }
 
 
+def rounds_activations(operation: str, activations: str) -> bool:
+    """Whether quantised weights may round what they multiply."""
+    if activations not in ("float32", "int8"):
+        raise ValueError(f"{operation}: activations must be 'float32' or 'int8', not {activations!r}")
+    return activations == "int8"
+
+
 def read_tensor(source: Source, offset: int, shape: Sequence[int], dtype: DType | Float8, device: Devices) -> Tensor:
     """float8 becomes bfloat16, which holds every value of each kind."""
     if isinstance(dtype, Float8):

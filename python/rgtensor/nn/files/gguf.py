@@ -15,10 +15,12 @@ from ...dtype import dtypes
 from ...operations.arguments import Devices
 from ...stored import Source
 from ...tensor import Tensor
-from .blocks import DECODERS
-from .elements import read_tensor
+from .elements import read_tensor, rounds_activations
 from .opening import File, Refused, naming_faults, not_a, opened
 from .safe import safe_dtypes
+
+# With the weights in a block.
+QUANTIZED = {"Q8_0": 32, "Q4_0": 32, "Q4_1": 32, "Q5_0": 32, "Q5_1": 32, "Q4_K": 256, "Q5_K": 256, "Q6_K": 256}
 
 
 def _text(data: Any) -> str:
@@ -67,21 +69,20 @@ def _header_reader() -> Any:
     return Reader
 
 
-def _tensor(source: Source, stored: Any, device: Devices) -> Tensor:
+def _tensor(source: Source, stored: Any, device: Devices, rounds: bool) -> Tensor:
     kind, shape = stored.tensor_type.name, stored.shape.tolist()[::-1]
     # The two formats name plain dtypes alike.
     if kind in safe_dtypes:
         return read_tensor(source, stored.data_offset, shape, safe_dtypes[kind], device)
-    if kind not in DECODERS:
-        raise Refused(f"its tensor {stored.name} has the type {kind}, and we decode only {', '.join(DECODERS)}")
-    weights, size, decoded = DECODERS[kind]
-    blocks = read_tensor(source, stored.data_offset, (stored.n_elements // weights, size), dtypes.uint8, device)
-    tensor = decoded(blocks).reshape(shape)
+    if kind not in QUANTIZED:
+        raise Refused(f"its tensor {stored.name} has the type {kind}, and we decode only {', '.join(QUANTIZED)}")
+    blocks = read_tensor(source, stored.data_offset, stored.data.shape, dtypes.uint8, device)
+    tensor = blocks._apply("dequantize", (kind, QUANTIZED[kind], shape[-1], rounds))
     tensor._file = source.name
     return tensor
 
 
-def _load_file(path: Path, name: str, device: Devices) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _load_file(path: Path, name: str, device: Devices, rounds: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
     reader_class = _header_reader()
     with opened(path) as source:
         source.name = name
@@ -90,23 +91,24 @@ def _load_file(path: Path, name: str, device: Devices) -> tuple[dict[str, Any], 
         with naming_faults(source):
             header = reader_class(path)
             settings = {key: field.parts[-1][0] for key, field in header.fields.items() if not key.startswith("GGUF.")}
-            return settings, {stored.name: _tensor(source, stored, device) for stored in header.tensors}
+            return settings, {stored.name: _tensor(source, stored, device, rounds) for stored in header.tensors}
 
 
-def gguf_load(fn: File, device: Devices = None) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A GGUF file's settings and its tensors, by name. A quantised tensor is a lazy float32 expression over the file's
-    bytes. A model that is split among files is opened by the first."""
+def gguf_load(fn: File, device: Devices = None, activations: str = "float32") -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A GGUF file's settings and its tensors, by name. A quantised tensor reads as float32, and stays in the file's
+    bytes. `activations` is as in `nn.quantize`. A model that is split among files is opened by the first."""
+    rounds = rounds_activations("gguf_load", activations)
     if isinstance(fn, Tensor):
         # The package reads only files.
         with opened(fn) as source, tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "bytes.gguf")).write_bytes(fn.data())
-            name, (settings, tensors) = source.name, _load_file(path, source.name, device)
+            name, (settings, tensors) = source.name, _load_file(path, source.name, device, rounds)
     else:
-        name, (settings, tensors) = str(fn), _load_file(Path(fn), str(fn), device)
+        name, (settings, tensors) = str(fn), _load_file(Path(fn), str(fn), device, rounds)
     if (count := settings.get("split.count", 1)) > 1:
         if not (first := re.fullmatch(rf"(.*)-00001-of-{count:05}\.gguf", name)):
             raise ValueError(f"{name} is one of {count} parts: open the one that ends in -00001-of-{count:05}.gguf")
         for number in range(2, count + 1):
             part = f"{first[1]}-{number:05}-of-{count:05}.gguf"
-            tensors |= _load_file(Path(part), part, device)[1]
+            tensors |= _load_file(Path(part), part, device, rounds)[1]
     return settings, tensors

@@ -103,6 +103,9 @@ impl TiledAttention {
             let [[key_offsets, across_key], [value_offsets, across_value]] = &self.offsets;
             for start in (0..end).step_by(KEYS) {
                 let keys = KEYS.min(end - start);
+                if start > 0 && self.matrices.has_lines_of_bools() && !matrix.shown([first, start], [count, keys]).any {
+                    continue;
+                }
                 let direct = (matrix.address(1, [start, 0]), &key_offsets[..keys], &across_key[..]);
                 multiply(multiplier, direct, (queries, lanes), scores, false);
                 if takes_pairs {

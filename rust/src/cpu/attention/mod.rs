@@ -5,9 +5,11 @@
 
 mod backward;
 mod forward;
+mod streamed;
 
 pub(super) use backward::AttentionGradients;
 pub(super) use forward::TiledAttention;
+pub(super) use streamed::StreamedAttention;
 
 use super::ahead::Ahead;
 use super::contraction::Multiplier;
@@ -43,6 +45,12 @@ struct Matrix<'a> {
     starts: Vec<usize>,
 }
 
+/// Whether the mask leaves in any of some scores, and all of them.
+struct Shown {
+    any: bool,
+    all: bool,
+}
+
 impl Matrices {
     /// `more` are numbered after the step's operands.
     fn new(step: &Attention, more: &[Access]) -> Matrices {
@@ -69,6 +77,11 @@ impl Matrices {
     /// From one row of an operand's matrix to the next, and from one column to the next.
     fn strides(&self, operand: usize) -> &[i64] {
         &self.operands[operand].0.view.strides()[self.batch.len()..]
+    }
+
+    /// Whether it has a mask that is quick to look through.
+    fn has_lines_of_bools(&self) -> bool {
+        self.has_mask && self.operands[MASK].0.size == 1 && self.strides(MASK)[1] == 1
     }
 
     fn scale(&self) -> f32 {
@@ -112,6 +125,38 @@ impl Matrix<'_> {
         unsafe { Transfer::new(axes, mode).run(self.address(operand, corner), to.element(0) as usize) }
     }
 
+    /// What the mask adds to one score, unless it leaves that out.
+    unsafe fn bias(&self, place: [usize; 2]) -> Option<f32> {
+        // SAFETY: the caller vouches for the place.
+        unsafe {
+            match self.all.operands.get(MASK).filter(|_| self.all.has_mask).map(|mask| mask.0.size) {
+                None => Some(0.0),
+                Some(1) => (*(self.address(MASK, place) as *const u8) != 0).then_some(0.0),
+                Some(_) => Some(*(self.address(MASK, place) as *const f32)).filter(|&bias| bias != f32::NEG_INFINITY),
+            }
+        }
+    }
+
+    /// Of a box of queries and keys.
+    unsafe fn shown(&self, [first, start]: [usize; 2], [count, keys]: [usize; 2]) -> Shown {
+        let (mut any, mut all) = (u8::from(!self.all.has_mask), 1);
+        for query in (first..first + count).filter(|_| self.all.has_mask) {
+            let mut note = |flag: u8| (any, all) = (any | flag, all & flag);
+            // SAFETY: the caller vouches for the box.
+            unsafe {
+                if self.all.has_lines_of_bools() {
+                    Shared::<u8>::at(self.address(MASK, [query, start]))
+                        .part(0..keys)
+                        .iter()
+                        .for_each(|&flag| note(flag));
+                } else {
+                    (start..start + keys).for_each(|key| note(self.bias([query, key]).is_some().into()));
+                }
+            }
+        }
+        Shown { any: any != 0, all: all != 0 }
+    }
+
     /// Applies the mask and causality to the scores of a box of queries and keys. `mask` is scratch memory.
     unsafe fn hide(
         &self,
@@ -123,7 +168,8 @@ impl Matrix<'_> {
         let lanes = self.all.lanes;
         // SAFETY: both have a line for each key.
         unsafe {
-            if self.all.has_mask {
+            let changes_nothing = self.all.has_lines_of_bools() && self.shown([first, start], [count, keys]).all;
+            if self.all.has_mask && !changes_nothing {
                 self.load(MASK, [first, start], [count, keys], mask, [1, lanes]);
                 let is_bool = self.all.operands[MASK].0.size == 1;
                 apply_mask(scores.part_mut(0..keys * lanes), mask.part(0..keys * lanes), is_bool);

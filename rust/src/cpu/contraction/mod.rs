@@ -16,6 +16,7 @@ mod winograd;
 
 pub(super) use multipliers::{Multiplier, multiplies_bfloat16};
 pub(super) use small::as_nest;
+pub(super) use streams::streamer;
 pub(super) use winograd::Winograd;
 
 use super::ahead::Ahead;

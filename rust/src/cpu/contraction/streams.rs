@@ -15,7 +15,7 @@ use std::marker::PhantomData;
 const AHEAD: usize = 4096;
 
 /// For a matrix of this dtype that is contiguous along the depth, or else along its rows.
-pub(super) fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
+pub fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
     fn of<M: Stored>(runs_along_depth: bool) -> Entry<Product> {
         if runs_along_depth { entry::<Dots<M>>() } else { entry::<Sums<M>>() }
     }

@@ -31,8 +31,8 @@ pub(super) fn paged(plan: &Plan, page: usize) -> Result<Plan> {
                 pager.argsort(descending, input, output)?
             }
             Step::Scatter { op, table, indices, updates } => pager.scatter(op, table, indices, updates)?,
-            // The target has this step only for operands that lie in their buffers' first pages.
-            Step::Attention(_) => pager.push(step.clone()),
+            // The target has these steps only for operands that lie in their buffers' first pages.
+            Step::Attention(_) | Step::PackedProduct(_) => pager.push(step.clone()),
             Step::Sort { .. } => unreachable!("the target sorts no values"),
         }
     }

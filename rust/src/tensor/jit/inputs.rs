@@ -4,6 +4,7 @@ use super::history::has_hidden_history;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Shape, UOp};
+use crate::scalar::Encoding;
 use crate::storage::Placement;
 use crate::sym::{Dim, Variable};
 use crate::tensor::{Cell, Source, Tensor};
@@ -25,6 +26,8 @@ pub(super) struct Form {
     pub dtype: DType,
     pub shape: Shape,
     pub placement: Placement,
+    /// Of quantised weights, which a replay takes packed.
+    pub encoding: Option<Encoding>,
     pub asked_for_grad: Option<bool>,
     pub requires_grad: bool,
     pub has_hidden_history: bool,
@@ -45,6 +48,7 @@ impl Form {
                 _ => node.shape().into(),
             },
             placement: node.placement().clone(),
+            encoding: node.packed().map(|packed| packed.0),
             asked_for_grad: cell.requires_grad,
             requires_grad: node.requires_grad(),
             has_hidden_history: has_hidden_history(&node),

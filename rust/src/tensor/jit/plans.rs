@@ -53,6 +53,15 @@ pub(super) struct Call<'a> {
     pub values: &'a [i64],
 }
 
+/// What stands for an input's buffer. One that is a view of another has its path in place of a placeholder, and so none.
+fn leaf_of(param: &UOp) -> Option<&UOp> {
+    if is_packed(param) { param.src().first() } else { param.src().is_empty().then_some(param) }
+}
+
+fn is_packed(param: &UOp) -> bool {
+    matches!(param.op(), Op::Dequantize(_))
+}
+
 impl Plans {
     pub fn new(roots: Vec<UOp>, calls: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
         Plans { work: work(&roots), roots, calls, params, is_written, by_ranges: LruCache::new(MAX_CAPACITIES).into() }
@@ -62,7 +71,7 @@ impl Plans {
     pub fn build(&self, call: &Call) -> Result<Vec<UOp>> {
         let actual = call.inputs.iter().cloned().chain([word(call.random[0])?, word(call.random[1])?]);
         let inputs: NodeMap<_> =
-            self.params.iter().cloned().zip(actual).filter(|(param, _)| param.src().is_empty()).collect();
+            self.params.iter().cloned().zip(actual).filter(|(param, _)| leaf_of(param).is_some()).collect();
         instantiate(&self.roots, &inputs, &call.variables.0)
     }
 
@@ -73,7 +82,7 @@ impl Plans {
         let computed = self.inputs_to_compute(&planned, call, settings)?;
         let argument = |number: usize| {
             let (at, part) = planned.parts[number];
-            let whole = computed[at].as_ref().or_else(|| runtime::evaluated(&call.inputs[at]));
+            let whole = computed[at].as_ref().or_else(|| runtime::evaluated(self.given(call, at)?));
             let buffer = &whole.expect("it has been computed").parts()[part];
             // The node is held by its tensor, which is about to be given another, and by this call.
             let is_donated = self.is_written(at) && call.is_own[at] && runtime::is_spare(&call.inputs[at], buffer);
@@ -94,6 +103,12 @@ impl Plans {
             data.apply(Op::Shrink(root.shape().iter().map(|size| (0.into(), call.variables.actual(size))).collect()))
         };
         self.roots.iter().map(data).collect()
+    }
+
+    /// The node whose buffer a parameter takes, unless it is the random stream's.
+    fn given<'a>(&self, call: &Call<'a>, param: usize) -> Option<&'a UOp> {
+        let node = call.inputs.get(param)?;
+        Some(node.packed().filter(|_| is_packed(&self.params[param])).map_or(node, |packed| packed.1))
     }
 
     fn is_written(&self, param: usize) -> bool {
@@ -148,8 +163,7 @@ impl Plans {
             Err(_) if !is_exact => return Ok(None),
             padded => padded?,
         };
-        // An input that is a view of another has its path in place of a placeholder.
-        let leaves = || params.iter().enumerate().filter(|(_, param)| param.src().is_empty());
+        let leaves = || params.iter().enumerate().filter_map(|(at, param)| Some((at, leaf_of(param)?)));
         let lowered = Lowered::of(roots.iter().chain(leaves().map(|leaf| leaf.1)))?;
         let shards =
             |(at, param): (usize, &UOp)| (0..param.placement().devices().len().max(1)).map(move |part| (at, part));
@@ -167,7 +181,7 @@ impl Plans {
     fn inputs_to_compute(&self, planned: &Planned, call: &Call, settings: Settings) -> Result<Vec<Option<Buffer>>> {
         let (mut buffers, mut pending, mut nodes) = (vec![None; self.params.len()], Vec::new(), Vec::new());
         for at in planned.closure.params().map(|number| planned.parts[number].0) {
-            let Some(node) = call.inputs.get(at) else {
+            let Some(node) = self.given(call, at) else {
                 buffers[at] =
                     Some(runtime::upload(&call.random[at - call.inputs.len()].to_le_bytes(), settings.device)?);
                 continue;

@@ -128,7 +128,11 @@ impl Trace {
         let (form, node) = Form::of(tensor, is_argument.then_some(&mut self.variables))?;
         ensure!(!node.is_traced(), Runtime, "jit: a tensor that escaped from an earlier trace has no value");
         let shape: Shape = form.shape.iter().map(|size| self.variables.traced(size)).collect();
-        let placeholder = UOp::placeholder(form.dtype, &shape, form.placement.clone())?;
+        let placeholder = match node.packed() {
+            Some((encoding, bytes)) => UOp::placeholder(bytes.dtype(), bytes.shape(), form.placement.clone())?
+                .apply(Op::Dequantize(encoding))?,
+            None => UOp::placeholder(form.dtype, &shape, form.placement.clone())?,
+        };
         let stand_in = Tensor::in_scope(Source::own(placeholder.clone(), false), form.is_read_only, self.scope);
         placeholder.set_requires_grad(form.requires_grad);
         if form.has_hidden_history {

@@ -1,0 +1,182 @@
+//! Products with quantised weights, which are unpacked as they are used.
+//!
+//! A few rows of factors wait on memory, so the weights are streamed past them. More are rearranged into panels, with a
+//! row in each lane, and take the weights a cached block at a time. Either way, `exact` multiplies in float32, and
+//! `rounded` in bytes.
+
+mod blocks;
+mod exact;
+#[cfg(target_arch = "x86_64")]
+mod rounded;
+
+use super::threads::{Shared, share, share_until, with_common_scratch, with_scratch};
+use super::transfer::{self, Mode, Transfer};
+use crate::error::Result;
+use crate::kernel::{Interrupt, PackedStep};
+use crate::scalar::{Format, UNIT};
+use blocks::Rows;
+use std::ops::Range;
+
+const MAX_STREAMED: usize = 4;
+/// The rows of weights that are streamed together.
+const TOGETHER: usize = 4;
+/// Rearranged factors are read again for each block of weights, so they should stay in cache.
+const FACTOR_BYTES: usize = 1 << 20;
+
+/// One run, on some of the rows of factors.
+#[derive(Clone, Copy)]
+struct Work {
+    weights: usize,
+    row_bytes: usize,
+    group: usize,
+    sums_rows: bool,
+    factors: Shared<f32>,
+    results: Shared<f32>,
+    /// The rows of factors, the results of each, and the terms of each of those.
+    count: usize,
+    len: usize,
+    depth: usize,
+    /// The factors as the method has rearranged them.
+    prepared: usize,
+}
+
+/// A way to multiply.
+#[derive(Clone, Copy)]
+struct Method {
+    /// The rows of factors that are rearranged together, and the bytes that they then take for each unit of depth.
+    panel: usize,
+    unit_bytes: usize,
+    /// The results of each row that are found together.
+    block: usize,
+    scratch_bytes: usize,
+    /// These take a panel's number, and a range of results. Both have scratch memory.
+    prepare: Option<unsafe fn(&(Work, usize, usize))>,
+    multiply: unsafe fn(&(Work, Range<usize>, usize)),
+}
+
+impl Work {
+    #[inline(always)]
+    fn rows<const F: u8>(&self) -> Rows<F> {
+        Rows { start: self.weights, row_bytes: self.row_bytes, group: self.group }
+    }
+
+    /// Copies a stretch of a panel's factors so that each term has a line, in which spare lanes are 0.
+    unsafe fn transpose_factors(&self, (first, lanes): (usize, usize), terms: Range<usize>, to: Shared<f32>) {
+        let count = lanes.min(self.count - first);
+        // SAFETY: the caller vouches for room for the lines.
+        unsafe {
+            if count < lanes {
+                to.part_mut(0..terms.len() * lanes).fill(0.0);
+            }
+            let from = self.factors.skip(first * self.depth + terms.start);
+            copy([count, terms.len()], (from, [self.depth, 1]), (to, [1, lanes]));
+        }
+    }
+
+    /// Stores a panel's results, of which each has a line.
+    unsafe fn store_results(&self, (first, lanes): (usize, usize), own: Range<usize>, from: Shared<f32>) {
+        let to = self.results.skip(first * self.len + own.start);
+        // SAFETY: the caller vouches for the lines.
+        unsafe { copy([lanes.min(self.count - first), own.len()], (from, [1, lanes]), (to, [self.len, 1])) }
+    }
+}
+
+unsafe fn copy(extents: [usize; 2], from: (Shared<f32>, [usize; 2]), to: (Shared<f32>, [usize; 2])) {
+    let [extents, from_strides, to_strides] = [extents, from.1, to.1].map(|pair| pair.map(|number| number as i64));
+    let transfer = Transfer::new(transfer::axes(&extents, &from_strides, &to_strides), Mode::Copy(4, 4));
+    // SAFETY: the caller vouches for both boxes.
+    unsafe { transfer.run(from.0.element(0) as usize, to.0.element(0) as usize) }
+}
+
+pub(super) struct PackedGemm {
+    step: PackedStep,
+    method: Method,
+}
+
+fn method<const F: u8>(step: &PackedStep) -> Method {
+    let (units, encoding) = (step.product.encoding.full_width() / UNIT, step.product.encoding);
+    let is_streamed = step.factors.count <= MAX_STREAMED && !step.product.sums_rows;
+    #[cfg(target_arch = "x86_64")]
+    if encoding.rounds_factors
+        && !step.product.sums_rows
+        && let Some(method) = rounded::method::<F>(is_streamed, units, rounded::has_dot_products())
+    {
+        return method;
+    }
+    exact::method::<F>(is_streamed, units, encoding.group)
+}
+
+impl PackedGemm {
+    pub fn new(step: &PackedStep) -> PackedGemm {
+        macro_rules! by_format {
+            ($($name:ident),*) => {
+                match step.product.encoding.format {
+                    $(Format::$name => method::<{ Format::$name as u8 }>(step),)*
+                }
+            };
+        }
+        PackedGemm {
+            method: by_format!(Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Int8, Int4),
+            step: step.clone(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `buffers` must be the addresses of buffers of the planned sizes.
+    pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
+        let (step, method, encoding) = (&self.step, self.method, self.step.product.encoding);
+        let [all, len, depth] = step.sizes().map(|size| size as usize);
+        let panel_bytes = method.unit_bytes * depth.div_ceil(UNIT);
+        let most = method.panel * (FACTOR_BYTES / panel_bytes.max(1)).max(4);
+        let at_once = all.div_ceil(all.div_ceil(most)).next_multiple_of(method.panel);
+        with_common_scratch(at_once / method.panel * panel_bytes, |prepared| {
+            (0..all).step_by(at_once).try_for_each(|first| {
+                let work = Work {
+                    weights: buffers[step.weights] + step.product.rows.start as usize * encoding.row_bytes(),
+                    row_bytes: encoding.row_bytes(),
+                    group: encoding.group,
+                    sums_rows: step.product.sums_rows,
+                    factors: Shared::at(buffers[step.factors.buffer]).skip(first * depth),
+                    results: Shared::at(buffers[step.output]).skip(first * len),
+                    count: at_once.min(all - first),
+                    len,
+                    depth,
+                    prepared,
+                };
+                // SAFETY: the buffers have these sizes.
+                unsafe { method.run(work, interrupt) }
+            })
+        })
+    }
+}
+
+impl Method {
+    unsafe fn run(self, work: Work, interrupt: Interrupt) -> Result<()> {
+        if let Some(prepare) = self.prepare {
+            share(work.count.div_ceil(self.panel), 4 * work.count * work.depth, |panels| {
+                // SAFETY: each panel has its own part of the common memory.
+                with_scratch(self.scratch_bytes, |scratch| {
+                    panels.for_each(|at| unsafe { prepare(&(work, at, scratch)) })
+                })
+            });
+        }
+        share_until(interrupt, work.len.div_ceil(self.block), work.len * work.depth * (2 + work.count / 8), |blocks| {
+            let own = blocks.start * self.block..work.len.min(blocks.end * self.block);
+            // SAFETY: different blocks write different results.
+            with_scratch(self.scratch_bytes, |scratch| unsafe { (self.multiply)(&(work, own, scratch)) })
+        })
+    }
+}
+
+/// The parts of a range, of which all but the last have this length.
+#[inline(always)]
+fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}
+
+/// Cuts scratch memory into arrays of floats, each of which starts a cache line if those before fill whole ones.
+#[inline(always)]
+fn carved<const N: usize>(mut scratch: usize, lens: [usize; N]) -> [Shared<f32>; N] {
+    lens.map(|len| Shared::at((scratch, scratch += 4 * len).0))
+}
