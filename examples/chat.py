@@ -11,9 +11,9 @@ import numpy as np
 import numpy.typing as npt
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from llama import Llama
+from llama import Block, Llama
 from pretrained import Pretrained, run_reporting_errors
-from rgtensor import Tensor, Variable, jit, no_grad
+from rgtensor import Tensor, Variable, jit, nn, no_grad
 from tokenizers.decoders import DecodeStream
 
 Scores = npt.NDArray[np.float32]
@@ -35,17 +35,26 @@ def refuse(message: str) -> None:
     raise TemplateError(message)
 
 
+@jit
+def through_block(block: Block, x: Tensor, cache: Tensor, start: Any) -> Tensor:
+    return block(x, cache, start)
+
+
 class Conversation:
-    def __init__(self, source: Pretrained, context: int) -> None:
+    def __init__(self, source: Pretrained, context: int, quantize: str | None = None) -> None:
         self.model, self.format, self.tokenizer = Llama.load(source), source.chat_format(), source.tokenizer()
         self.context = min(context, self.model.positions)
-        self.caches = self.model.new_caches(self.context)
+        if quantize:
+            nn.quantize(self.model, quantize, activations=source.activations)
+        is_rounded = source.activations == "int8" and (quantize or source.is_quantized)
+        self.caches = self.model.new_caches(self.context, "float16" if is_rounded else "float32")
         marks = [self.tokenizer.token_to_id(self.format.get(key) or "") for key in ("eos_token", "eot_token")]
         self.ends = {*marks, *np.ravel(source.config.get("eos_token_id")).tolist()}
         self.messages: list[dict[str, str]] = []
         # The tokens whose keys and values are in the caches.
         self.known: list[int] = []
-        self.counts, self.seconds = {"prefill": 0, "decode": 0}, {"prefill": 0.0, "decode": 0.0}
+        # The tokens and the seconds of each reading.
+        self.readings: dict[str, list[tuple[int, float]]] = {"prefill": [], "decode": []}
 
     def prompt(self) -> list[int]:
         # A template is a stranger's code.
@@ -61,21 +70,33 @@ class Conversation:
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
     @jit
-    def last_scores(self, tokens: Tensor, start: Any) -> Tensor:
-        return self.model.scores(self.model.features(tokens, self.caches, start)[0, -1])
+    def after_token(self, token: Tensor, start: Any) -> Tensor:
+        return self.model.scores(self.model.features(token, self.caches, start)[0, -1])
 
+    def after_text(self, tokens: Tensor, start: Any) -> Tensor:
+        """Texts come in all lengths, so what is compiled for each is one block, which serves for all of them."""
+        x = self.model.embedded(tokens, start)
+        for block, cache in zip(self.model.layers, self.caches):
+            x = through_block(block, x, cache, start)
+        return self.model.scores(self.model.normalised(x[0, -1]))
+
+    @no_grad()
     def read(self, tokens: list[int], phase: str) -> Scores:
         """Adds the tokens to the caches, and gives the scores for the next."""
         began = time.perf_counter()
         for first in range(0, len(tokens), CHUNK):
-            chunk = tokens[first : first + CHUNK]
-            with no_grad():
-                start = Variable("start", 0, self.context - 1).bind(len(self.known))
-                scores = self.last_scores(Tensor([chunk]), start).numpy()
+            chunk, after = tokens[first : first + CHUNK], self.after_token if phase == "decode" else self.after_text
+            start = len(self.known) and Variable("start", 0, self.context - 1).bind(len(self.known))
+            scores = after(Tensor([chunk]), start)
             self.known += chunk
-        self.counts[phase] += len(tokens)
-        self.seconds[phase] += time.perf_counter() - began
-        return scores
+        found = scores.numpy()
+        self.readings[phase].append((len(tokens), time.perf_counter() - began))
+        return found
+
+    def rate(self, phase: str) -> float:
+        """Tokens a second. The first token that is decoded is left out, since the model is compiled for it."""
+        readings = self.readings[phase][phase == "decode" :] or self.readings[phase]
+        return sum(count for count, _ in readings) / (sum(seconds for _, seconds in readings) or 1)
 
     def reply(self, text: str, most: int, choose: Callable[[Scores], int]) -> Iterator[str]:
         # Encoding refuses what the terminal could not decode.
@@ -96,12 +117,12 @@ class Conversation:
         self.messages.append({"role": "assistant", "content": self.tokenizer.decode(answer)})
 
 
-def open_model(name: str) -> Pretrained:
+def open_model(name: str, activations: str = "float32") -> Pretrained:
     if not (Path(name).is_file() or name.endswith(".gguf")):
-        return Pretrained(name)
+        return Pretrained(name, activations)
     from gguf_model import GGUFModel
 
-    return GGUFModel(name)
+    return GGUFModel(name, activations)
 
 
 def typed_lines() -> Iterator[str]:
@@ -121,6 +142,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--top-k", type=int, default=40, help="0 keeps all")
     parser.add_argument("--top-p", type=float, default=0.95)
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--quantize", choices=["int8", "int4"], help="the weights, as they are loaded")
+    parser.add_argument(
+        "--exact",
+        action="store_true",
+        help="with quantised weights, keep activations and caches in float32, and not in 8 and 16 bits",
+    )
     options = parser.parse_args()
     if not (min(options.tokens, options.context) > 0 <= options.temperature and options.top_k >= 0):
         parser.error("--tokens and --context must be positive, and --temperature and --top-k cannot be negative")
@@ -131,7 +158,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    chat, rng = Conversation(open_model(options.model), options.context), np.random.default_rng(options.seed)
+    source = open_model(options.model, "float32" if options.exact else "int8")
+    chat, rng = Conversation(source, options.context, options.quantize), np.random.default_rng(options.seed)
 
     def choose(scores: Scores) -> int:
         return sample(scores, options.temperature, options.top_k, options.top_p, rng)
@@ -140,8 +168,8 @@ def main() -> None:
         for piece in chat.reply(text, options.tokens, choose):
             print(piece, end="", flush=True)
         print()
-    for phase, count in chat.counts.items():
-        print(f"{phase}: {count and count / chat.seconds[phase]:.1f} tokens/s")
+    for phase in chat.readings:
+        print(f"{phase}: {chat.rate(phase):.1f} tokens/s")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 import gguf
 from pretrained import Pretrained
 from rgtensor import nn
+from rgtensor.uop.ops import Ops
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 # The name of each setting in config.json, and in the file after the architecture's.
@@ -61,7 +62,9 @@ def sentence_pieces(vocabulary: dict[str, int], scores: list[float], adds_space:
 
 class GGUFModel(Pretrained):
     def __init__(self, name: str, activations: str = "float32") -> None:
-        self.name, (self.stored, self.tensors) = name, nn.state.gguf_load(name, activations=activations)
+        self.name, self.activations = name, activations
+        self.stored, self.tensors = nn.state.gguf_load(name, activations=activations)
+        self.is_quantized = any(tensor.uop.op is Ops.DEQUANTIZE for tensor in self.tensors.values())
         kind = self.setting("general.architecture")
         self.config = {key: self.stored[own] for key in SETTINGS if (own := f"{kind}.{SETTINGS[key]}") in self.stored}
         self.config |= {

@@ -12,8 +12,11 @@ from rgtensor import nn
 
 
 class Pretrained:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    is_quantized = False
+
+    def __init__(self, name: str, activations: str = "float32") -> None:
+        """`activations` is for the weights that are quantised, as in `nn.quantize`."""
+        self.name, self.activations = name, activations
         self.config = self.settings("config.json")
 
     def file(self, filename: str) -> Path:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dtype import DTypeLike, dtypes
+from ..dtype import DType, DTypeLike, dtypes
 from ..operations.arguments import require_fixed
 from ..tensor import Tensor
+from ..uop.ops import UOp
 from .layers import Linear
 from .norms import RMSNorm
+
+
+@functools.lru_cache(16)
+def _constants(values: tuple[float, ...], dtype: DType) -> UOp:
+    """Unlike data, these suit any device, and the angles of equal positions are one node for all layers."""
+    return UOp.stack(*(UOp.const(each, dtype) for each in values))
 
 
 def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.0, interleaved: bool = False) -> Tensor:
@@ -36,8 +44,7 @@ def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.
         raise ValueError(f"rotary: positions of shape {positions.shape} do not broadcast to {x.shape[:-1]}") from None
     if 2 * pairs < width:
         return rotary(x[..., : 2 * pairs], positions, theta, interleaved).cat(x[..., 2 * pairs :], dim=-1)
-    # As constants, the angles of equal positions are one node for all layers.
-    scales = Tensor.stack(*(Tensor.const(each, wide.dtype) for each in frequencies.tolist()))
+    scales = Tensor(_constants(tuple(frequencies.tolist()), wide.dtype))
     angles = (positions._to(wide.dtype).unsqueeze(-1) * scales).unsqueeze(-1 if interleaved else -2)
     signs = (Tensor.arange(2) * 2 - 1)._reshape((2,) if interleaved else (2, 1))._to(wide.dtype)
     paired = wide._replace_axes(x.ndim - 1, x.ndim, [pairs, 2] if interleaved else [2, pairs])

@@ -52,6 +52,36 @@ pub(super) trait Float: Element {
     /// These two round once where the processor can, and else twice.
     fn mul_add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>, c: Self::Vector<S>) -> Self::Vector<S>;
     fn scalar_mul_add<S: Simd>(a: Self, b: Self, c: Self) -> Self;
+
+    /// The sum of each of four vectors' lanes, in fewer steps than one at a time.
+    #[inline(always)]
+    fn totals<S: Simd>(simd: S, vectors: [Self::Vector<S>; 4]) -> [Self; 4] {
+        #[cfg(target_arch = "x86_64")]
+        if S::F32_LANES >= 8 && size_of::<Self>() == 4 {
+            use std::arch::x86_64::*;
+            // SAFETY: vectors this wide mean that AVX2 is enabled, and each has one or two of its vectors of float32.
+            unsafe {
+                let mut eights = [_mm256_setzero_ps(); 4];
+                for (eight, vector) in eights.iter_mut().zip(&vectors) {
+                    let halves = (&raw const *vector).cast::<__m256>();
+                    *eight = halves.read_unaligned();
+                    if S::F32_LANES == 16 {
+                        *eight = _mm256_add_ps(*eight, halves.add(1).read_unaligned());
+                    }
+                }
+                let fours = _mm256_hadd_ps(_mm256_hadd_ps(eights[0], eights[1]), _mm256_hadd_ps(eights[2], eights[3]));
+                return std::mem::transmute_copy(&_mm_add_ps(
+                    _mm256_castps256_ps128(fours),
+                    _mm256_extractf128_ps::<1>(fours),
+                ));
+            }
+        }
+        let mut totals = [Self::default(); 4];
+        for (total, vector) in totals.iter_mut().zip(vectors) {
+            *total = Self::total(simd, BinaryOp::Add, vector);
+        }
+        totals
+    }
 }
 
 /// A vector's worth of clear bytes and then of set ones, from which any splice's mask can be read.

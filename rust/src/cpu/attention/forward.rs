@@ -84,7 +84,7 @@ impl TiledAttention {
         let [queries, scores, mask, mixed, state, transposed] = parts;
         let (multiplier, takes_pairs, scale) =
             (self.multiplier, self.multiplier.takes_matrices(), self.matrices.scale());
-        let &Matrices { keys: all_keys, lanes, widths: [width, mixed_width], is_causal, .. } = &self.matrices;
+        let &Matrices { lanes, widths: [width, mixed_width], .. } = &self.matrices;
         // SAFETY: each part of scratch memory has the lines that `run` gave it, and the tiles lie inside the operands.
         unsafe {
             if count < lanes {
@@ -99,13 +99,10 @@ impl TiledAttention {
             peaks.fill(f32::NEG_INFINITY);
             totals.fill(0.0);
 
-            let end = if is_causal { all_keys.min(first + count) } else { all_keys };
+            let end = matrix.keys_shown(first..first + count, 1);
             let [[key_offsets, across_key], [value_offsets, across_value]] = &self.offsets;
             for start in (0..end).step_by(KEYS) {
                 let keys = KEYS.min(end - start);
-                if start > 0 && self.matrices.has_lines_of_bools() && !matrix.shown([first, start], [count, keys]).any {
-                    continue;
-                }
                 let direct = (matrix.address(1, [start, 0]), &key_offsets[..keys], &across_key[..]);
                 multiply(multiplier, direct, (queries, lanes), scores, false);
                 if takes_pairs {

@@ -20,6 +20,7 @@ use super::threads::Shared;
 use super::transfer::{self, Mode, Transfer};
 use crate::kernel::{Access, Attention};
 use crate::view::Ints;
+use std::ops::Range;
 
 /// Keys in a tile.
 const KEYS: usize = 16 * ROWS;
@@ -43,12 +44,6 @@ struct Matrices {
 struct Matrix<'a> {
     all: &'a Matrices,
     starts: Vec<usize>,
-}
-
-/// Whether the mask leaves in any of some scores, and all of them.
-struct Shown {
-    any: bool,
-    all: bool,
 }
 
 impl Matrices {
@@ -77,11 +72,6 @@ impl Matrices {
     /// From one row of an operand's matrix to the next, and from one column to the next.
     fn strides(&self, operand: usize) -> &[i64] {
         &self.operands[operand].0.view.strides()[self.batch.len()..]
-    }
-
-    /// Whether it has a mask that is quick to look through.
-    fn has_lines_of_bools(&self) -> bool {
-        self.has_mask && self.operands[MASK].0.size == 1 && self.strides(MASK)[1] == 1
     }
 
     fn scale(&self) -> f32 {
@@ -137,24 +127,32 @@ impl Matrix<'_> {
         }
     }
 
-    /// Of a box of queries and keys.
-    unsafe fn shown(&self, [first, start]: [usize; 2], [count, keys]: [usize; 2]) -> Shown {
-        let (mut any, mut all) = (u8::from(!self.all.has_mask), 1);
-        for query in (first..first + count).filter(|_| self.all.has_mask) {
-            let mut note = |flag: u8| (any, all) = (any | flag, all & flag);
-            // SAFETY: the caller vouches for the box.
+    /// A query's flags for some keys, if the mask has those side by side.
+    unsafe fn flags(&self, query: usize, keys: Range<usize>) -> Option<&[u8]> {
+        let has_lines = self.all.has_mask && self.all.operands[MASK].0.size == 1 && self.all.strides(MASK)[1] == 1;
+        // SAFETY: the caller vouches for the query and the keys.
+        has_lines.then(|| unsafe { Shared::at(self.address(MASK, [query, 0])).part(keys) })
+    }
+
+    /// Just past the last key that any of these queries sees, or `known` if that is more.
+    unsafe fn keys_shown(&self, queries: Range<usize>, known: usize) -> usize {
+        let end = if self.all.is_causal { self.all.keys.min(queries.end) } else { self.all.keys };
+        queries.rev().fold(known.min(end), |known, query| {
+            // SAFETY: the caller vouches for the queries.
             unsafe {
-                if self.all.has_lines_of_bools() {
-                    Shared::<u8>::at(self.address(MASK, [query, start]))
-                        .part(0..keys)
-                        .iter()
-                        .for_each(|&flag| note(flag));
-                } else {
-                    (start..start + keys).for_each(|key| note(self.bias([query, key]).is_some().into()));
-                }
+                let lines = self.flags(query, known..end).unwrap_or_default().as_rchunks::<64>().1;
+                let hidden =
+                    64 * lines.iter().rev().take_while(|line| line.iter().fold(0, |any, flag| any | flag) == 0).count();
+                (known..end - hidden).rfind(|&key| self.bias([query, key]).is_some()).map_or(known, |key| key + 1)
             }
-        }
-        Shown { any: any != 0, all: all != 0 }
+        })
+    }
+
+    /// Whether it is quick to tell that the mask changes none of these scores.
+    unsafe fn is_unmasked(&self, mut queries: Range<usize>, keys: Range<usize>) -> bool {
+        let are_set = |flags: &[u8]| flags.iter().fold(1, |all, flag| all & flag) != 0;
+        // SAFETY: the caller vouches for the box.
+        !self.all.has_mask || queries.all(|query| unsafe { self.flags(query, keys.clone()) }.is_some_and(are_set))
     }
 
     /// Applies the mask and causality to the scores of a box of queries and keys. `mask` is scratch memory.
@@ -168,8 +166,7 @@ impl Matrix<'_> {
         let lanes = self.all.lanes;
         // SAFETY: both have a line for each key.
         unsafe {
-            let changes_nothing = self.all.has_lines_of_bools() && self.shown([first, start], [count, keys]).all;
-            if self.all.has_mask && !changes_nothing {
+            if !self.is_unmasked(first..first + count, start..start + keys) {
                 self.load(MASK, [first, start], [count, keys], mask, [1, lanes]);
                 let is_bool = self.all.operands[MASK].0.size == 1;
                 apply_mask(scores.part_mut(0..keys * lanes), mask.part(0..keys * lanes), is_bool);

@@ -3,7 +3,7 @@
 //! Queries that share their keys and values, as grouped heads do, go past them together. The keys are taken in spans,
 //! each with a softmax of its own, so that threads can share one matrix and what the mask hides is never read.
 
-use super::{MASK, Matrices, Matrix, map_in_place};
+use super::{Matrices, Matrix, map_in_place};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{streamer, tiles::Product};
 use crate::cpu::grid::offsets;
@@ -61,7 +61,8 @@ impl StreamedAttention {
             (all.widths, Vec::from_iter((0..all.count()).map(|at| all.matrix(at, buffers))));
         let groups = matrices.chunks(self.sharing);
         // SAFETY: the mask has a row for each query.
-        let ends = Vec::from_iter(groups.clone().map(|group| unsafe { self.keys_shown(group) }));
+        let extended = |known, matrix: &Matrix| unsafe { matrix.keys_shown(0..all.queries, known) };
+        let ends = Vec::from_iter(groups.map(|group| group.iter().fold(0, extended)));
         let spans = ends.iter().enumerate().flat_map(|(group, &end)| (0..end).step_by(SPAN).map(move |at| (group, at)));
         // Each span leaves its rows' mixtures, and then their peaks and totals.
         let (spans, part_len) = (Vec::from_iter(spans), rows * (mixed + 2));
@@ -97,20 +98,6 @@ impl StreamedAttention {
         })
     }
 
-    /// Up to the last that any of these matrices' queries sees.
-    unsafe fn keys_shown(&self, group: &[Matrix]) -> usize {
-        let all = &self.matrices;
-        let end = if all.is_causal { all.keys.min(all.queries) } else { all.keys };
-        let rows = group.iter().flat_map(|matrix| (0..all.queries).map(move |query| (matrix, query)));
-        rows.fold(0, |known, (matrix, query)| {
-            // SAFETY: the caller's promise.
-            let has_shown = |first: &usize| unsafe { matrix.shown([query, *first], [1, 64.min(end - first)]).any };
-            let reach = (known..end).step_by(64).rfind(has_shown).map_or(known, |first| end.min(first + 64));
-            // SAFETY: likewise.
-            (known..reach).rfind(|&key| unsafe { matrix.bias([query, key]) }.is_some()).map_or(known, |key| key + 1)
-        })
-    }
-
     unsafe fn attend(&self, group: &[Matrix], start: usize, keys: usize, scratch: Shared<f32>, part: Shared<f32>) {
         let all = &self.matrices;
         let (rows, [width, mixed], scale) = (group.len() * all.queries, all.widths, all.scale());
@@ -142,8 +129,7 @@ impl StreamedAttention {
             stream(1, &key_offsets[..keys], across_key, queries, scores);
             for row in 0..rows {
                 let (matrix, query, line) = (&group[row / all.queries], row % all.queries, scores.skip(row * keys));
-                let changes_scores = all.is_causal || (all.has_mask && all.operands[MASK].0.size > 1);
-                if changes_scores || !matrix.shown([query, start], [1, keys]).all {
+                if all.is_causal || !matrix.is_unmasked(query..query + 1, start..start + keys) {
                     for (key, score) in (start..).zip(line.part_mut(0..keys)) {
                         let bias = matrix.bias([query, key]).filter(|_| !all.is_causal || key <= query);
                         *score = bias.map_or(f32::NEG_INFINITY, |bias| *score + bias);

@@ -13,6 +13,9 @@ use std::marker::PhantomData;
 
 /// The bytes ahead of its reading that each line is asked for.
 const AHEAD: usize = 4096;
+/// So many short lines stay in cache while they are read in several passes.
+const MAX_SHORT: usize = 128;
+const MAX_SHORT_LINES: usize = 256;
 
 /// For a matrix of this dtype that is contiguous along the depth, or else along its rows.
 pub fn streamer(dtype: DType, runs_along_depth: bool) -> Entry<Product> {
@@ -71,16 +74,18 @@ impl<const IS_BFLOAT: bool> Stored for Half<IS_BFLOAT> {
             #[cfg(target_arch = "x86_64")]
             if S::F32_LANES >= 8 {
                 use std::arch::x86_64::*;
-                let mut eights = [_mm256_setzero_ps(); 2];
-                for (at, eight) in eights.iter_mut().enumerate().take(S::F32_LANES / 8) {
-                    let stored = _mm_loadu_si128(from.add(8 * at).cast());
-                    *eight = if IS_BFLOAT {
-                        pulp::cast(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(stored)))
-                    } else {
-                        _mm256_cvtph_ps(stored)
-                    };
-                }
-                return f32::load::<S>(eights.as_ptr().cast());
+                use std::mem::transmute_copy;
+                let (eight, sixteen) = (from.cast(), from.cast());
+                return match (S::F32_LANES, IS_BFLOAT) {
+                    (16, true) => {
+                        transmute_copy(&_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(sixteen))))
+                    }
+                    (16, false) => transmute_copy(&_mm512_cvtph_ps(_mm256_loadu_si256(sixteen))),
+                    (_, true) => {
+                        transmute_copy(&_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(eight))))
+                    }
+                    (_, false) => transmute_copy(&_mm256_cvtph_ps(_mm_loadu_si128(eight))),
+                };
             }
             let mut lanes = [0.0; 16];
             (0..S::F32_LANES).for_each(|at| lanes[at] = (*from.add(at)).widened());
@@ -150,6 +155,63 @@ impl<M: Stored> Sums<M> {
         }
     }
 
+    /// For lines so short that `WIDE` vectors of the results of `N` vectors may as well stay in registers.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the sums in registers")]
+    unsafe fn short<S: Simd, const WIDE: usize, const N: usize>(simd: S, product: &Product, vector: usize) {
+        let (lanes, rows) = (M::Wide::lanes::<S>(), product.row_offsets.len());
+        // SAFETY: as above, and the rows fill whole tiles.
+        unsafe {
+            let (depths, zero) = (&*product.depth_offsets, M::Wide::splat(simd, Default::default()));
+            let factors = (product.packed as *const M::Wide).add(vector * depths.len());
+            let later = depths.get(1).map_or(0, |next| (next - depths[0]) as isize)
+                * (AHEAD / 2 / size_of::<M>() / rows) as isize;
+            for first in (0..rows).step_by(WIDE * lanes) {
+                let mut sums = [[zero; WIDE]; N];
+                for (term, &depth) in depths.iter().enumerate() {
+                    let (line, mut elements) =
+                        ((product.direct as *const M).offset(depth as isize).add(first), [zero; WIDE]);
+                    for at in 0..WIDE {
+                        if (at * lanes * size_of::<M>()).is_multiple_of(64) {
+                            prefetch_far(line.add(at * lanes).wrapping_offset(later) as usize);
+                        }
+                        elements[at] = M::read::<S>(line.add(at * lanes));
+                    }
+                    for own in 0..N {
+                        let factor = M::Wide::splat(simd, *factors.add(own * depths.len() + term));
+                        for at in 0..WIDE {
+                            sums[own][at] = M::Wide::mul_add(simd, factor, elements[at], sums[own][at]);
+                        }
+                    }
+                }
+                for own in 0..N {
+                    for at in 0..WIDE {
+                        let result = (product.result as *mut M::Wide).add((vector + own) * rows + first + at * lanes);
+                        M::Wide::store::<S>(
+                            result,
+                            M::Wide::combine(simd, Add, M::Wide::load::<S>(result), sums[own][at]),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn all_short<S: Simd, const WIDE: usize>(simd: S, product: &Product) {
+        for vector in (0..product.vectors).step_by(4) {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match product.vectors - vector {
+                    1 => Self::short::<S, WIDE, 1>(simd, product, vector),
+                    2 => Self::short::<S, WIDE, 2>(simd, product, vector),
+                    3 => Self::short::<S, WIDE, 3>(simd, product, vector),
+                    _ => Self::short::<S, WIDE, 4>(simd, product, vector),
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn sum<S: Simd, const LINES: usize>(
         simd: S,
@@ -181,7 +243,14 @@ impl<M: Stored> Routine for Sums<M> {
             if !product.continues {
                 (product.result as *mut M::Wide).write_bytes(0, product.vectors * product.row_offsets.len());
             }
-            let depths = &*product.depth_offsets;
+            let (depths, rows, lanes) = (&*product.depth_offsets, product.row_offsets.len(), M::Wide::lanes::<S>());
+            if rows <= MAX_SHORT && depths.len() <= MAX_SHORT_LINES && S::F32_LANES >= 8 {
+                if S::F32_LANES == 16 && rows.is_multiple_of(4 * lanes) {
+                    return Self::all_short::<S, 4>(simd, product);
+                } else if rows.is_multiple_of(2 * lanes) {
+                    return Self::all_short::<S, 2>(simd, product);
+                }
+            }
             let (later, whole) = (depths.get(LINES).map_or(0, |&offset| offset as isize), depths.len() / LINES * LINES);
             for first in (0..whole).step_by(LINES) {
                 Self::add::<S, LINES>(simd, product, first, later);
@@ -207,8 +276,8 @@ impl<M: Stored> Dots<M> {
         unsafe {
             let line =
                 |row: usize| (product.direct as *const M).offset((*product.row_offsets)[row.min(rows - 1)] as isize);
-            let [lines, later]: [[_; 4]; 2] =
-                [first, first + 4].map(|first| std::array::from_fn(|at| line(first + at)));
+            let [lines, later]: [[_; 4]; 2] = [first, first + (AHEAD / 2 / size_of::<M>() / depth).max(4)]
+                .map(|first| std::array::from_fn(|at| line(first + at)));
             let (factors, mut sums) = ((product.packed as *const M::Wide).add(vector * depth), [[zero; N]; 4]);
             // What whole vectors leave over ends the last vector, whose other lanes are counted below.
             for row in 0..if depth % lanes == 0 { 0 } else { 4 } {
@@ -237,11 +306,16 @@ impl<M: Stored> Dots<M> {
                     }
                 }
             }
-            for row in 0..4 {
-                for at in 0..if first + row < rows { N } else { 0 } {
-                    let result = (product.result as *mut M::Wide).add((vector + at) * rows + first + row);
-                    let sum = M::Wide::total(simd, Add, sums[row][at]);
-                    *result = if product.continues { Arithmetic::binary(Add, *result, sum) } else { sum };
+            for at in 0..N {
+                let totals = M::Wide::totals(simd, [sums[0][at], sums[1][at], sums[2][at], sums[3][at]]);
+                let results = (product.result as *mut M::Wide).add((vector + at) * rows + first);
+                if first + 4 <= rows && !product.continues {
+                    results.cast::<[M::Wide; 4]>().write(totals);
+                    continue;
+                }
+                for (row, sum) in totals.into_iter().enumerate().take(rows - first) {
+                    *results.add(row) =
+                        if product.continues { Arithmetic::binary(Add, *results.add(row), sum) } else { sum };
                 }
             }
         }

@@ -51,6 +51,12 @@ impl<const F: u8> Rows<F> {
         (self.start + row * self.row_bytes) as *const u8
     }
 
+    /// Of some rows, the last of which is repeated.
+    #[inline(always)]
+    pub fn starts<const N: usize>(self, rows: &std::ops::Range<usize>) -> [*const u8; N] {
+        std::array::from_fn(|at| self.row((rows.start + at).min(rows.end - 1)))
+    }
+
     /// The codes of one of a block's units, with their bias.
     #[inline(always)]
     pub unsafe fn codes<S: Simd>(block: *const u8, unit: usize) -> [u8; UNIT] {

@@ -7,7 +7,7 @@ use crate::cpu::contraction::{Multiplier, tiles::Product};
 use crate::cpu::isa::{Isa, Routine, entry};
 use crate::cpu::threads::Shared;
 use crate::cpu::vector::{Element, Float};
-use crate::scalar::{BinaryOp, Lane, UNIT};
+use crate::scalar::{Lane, UNIT};
 use pulp::Simd;
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ pub(super) fn method<const F: u8>(is_streamed: bool, units: usize, group: usize)
         let scratch_bytes = 8 * TOGETHER * list_len(units);
         return Method {
             panel: 1,
-            unit_bytes: 0,
+            panel_bytes: 0,
             block: TOGETHER,
             scratch_bytes,
             prepare: None,
@@ -40,7 +40,7 @@ pub(super) fn method<const F: u8>(is_streamed: bool, units: usize, group: usize)
     let panel = panel_lanes();
     Method {
         panel,
-        unit_bytes: 4 * UNIT * panel,
+        panel_bytes: 4 * units * UNIT * panel,
         block: BLOCK,
         scratch_bytes: 4 * tile_scratch(group).iter().sum::<usize>(),
         prepare: Some(transpose),
@@ -76,9 +76,7 @@ impl<const F: u8> Routine for Stream<F> {
         // SAFETY: the rows lie in the matrix, and each has two lists in scratch memory.
         unsafe {
             for together in parts(own.clone(), TOGETHER) {
-                // Rows past the end repeat the last.
-                let starts: [_; TOGETHER] =
-                    std::array::from_fn(|at| rows.row((together.start + at).min(together.end - 1)));
+                let starts: [_; TOGETHER] = rows.starts(&together);
                 for at in 0..TOGETHER {
                     rows.scales::<S>(starts[at], blocks, [0, list].map(|place| lists[at].element(place)));
                 }
@@ -111,9 +109,7 @@ impl<const F: u8> Routine for Stream<F> {
                             }
                         }
                     }
-                    for (row, sum) in together.clone().zip(sums) {
-                        *work.results.element(vector * work.len + row) = f32::total(simd, BinaryOp::Add, sum);
-                    }
+                    work.store_sums(simd, vector, &together, sums);
                 }
             }
         }

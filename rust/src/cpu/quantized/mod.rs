@@ -11,10 +11,12 @@ mod rounded;
 
 use super::threads::{Shared, share, share_until, with_common_scratch, with_scratch};
 use super::transfer::{self, Mode, Transfer};
+use super::vector::Float;
 use crate::error::Result;
 use crate::kernel::{Interrupt, PackedStep};
 use crate::scalar::{Format, UNIT};
 use blocks::Rows;
+use pulp::Simd;
 use std::ops::Range;
 
 const MAX_STREAMED: usize = 4;
@@ -43,9 +45,9 @@ struct Work {
 /// A way to multiply.
 #[derive(Clone, Copy)]
 struct Method {
-    /// The rows of factors that are rearranged together, and the bytes that they then take for each unit of depth.
+    /// The rows of factors that are rearranged together, and the bytes that they then take.
     panel: usize,
-    unit_bytes: usize,
+    panel_bytes: usize,
     /// The results of each row that are found together.
     block: usize,
     scratch_bytes: usize,
@@ -70,6 +72,17 @@ impl Work {
             }
             let from = self.factors.skip(first * self.depth + terms.start);
             copy([count, terms.len()], (from, [self.depth, 1]), (to, [1, lanes]));
+        }
+    }
+
+    /// Stores the totals of the sums of some rows of weights that were streamed past one row of factors.
+    #[inline(always)]
+    unsafe fn store_sums<S: Simd>(&self, simd: S, vector: usize, rows: &Range<usize>, sums: [S::f32s; TOGETHER]) {
+        for (at, total) in f32::totals(simd, sums).into_iter().enumerate() {
+            if at < rows.len() {
+                // SAFETY: the caller vouches for the rows.
+                unsafe { *self.results.element(vector * self.len + rows.start + at) = total };
+            }
         }
     }
 
@@ -103,7 +116,7 @@ fn method<const F: u8>(step: &PackedStep) -> Method {
     {
         return method;
     }
-    exact::method::<F>(is_streamed, units, encoding.group)
+    exact::method::<F>(is_streamed, step.factors.len.div_ceil(UNIT), encoding.group)
 }
 
 impl PackedGemm {
@@ -127,7 +140,7 @@ impl PackedGemm {
     pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
         let (step, method, encoding) = (&self.step, self.method, self.step.product.encoding);
         let [all, len, depth] = step.sizes().map(|size| size as usize);
-        let panel_bytes = method.unit_bytes * depth.div_ceil(UNIT);
+        let panel_bytes = method.panel_bytes;
         let most = method.panel * (FACTOR_BYTES / panel_bytes.max(1)).max(4);
         let at_once = all.div_ceil(all.div_ceil(most)).next_multiple_of(method.panel);
         with_common_scratch(at_once / method.panel * panel_bytes, |prepared| {

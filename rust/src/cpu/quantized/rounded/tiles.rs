@@ -3,7 +3,7 @@
 
 use super::super::blocks::{Lookahead, Rows, list_len};
 use super::super::{Method, Work, carved, parts};
-use super::{Bytes, GREATEST, ROUNDER, bias, codes, entry_with, pairs_that_fit};
+use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, pairs_that_fit, to_floats};
 use crate::cpu::isa::{Isa, Routine, entry};
 use crate::cpu::threads::Shared;
 use crate::scalar::UNIT;
@@ -33,7 +33,7 @@ pub(super) fn method<const F: u8, const DOTS: bool>(units: usize) -> Method {
     let panel = WIDE * Isa::current().registers().0 / 4;
     Method {
         panel,
-        unit_bytes: size_of::<Unit<u32>>() * panel / WIDE,
+        panel_bytes: units * size_of::<Unit<u32>>() * panel / WIDE,
         block: BLOCK,
         scratch_bytes: 4 * (STRETCH * panel).max(scratch_lens(units, panel).iter().sum()),
         prepare: Some(entry::<Round<F, DOTS>>()),
@@ -49,17 +49,6 @@ fn scratch_lens(units: usize, panel: usize) -> [usize; 4] {
 #[inline(always)]
 fn panel_at<V>(work: &Work, panel: usize) -> *mut Unit<V> {
     (work.prepared as *mut Unit<V>).wrapping_add(panel * (work.depth / UNIT))
-}
-
-#[inline(always)]
-unsafe fn to_floats<S: Simd>(integers: S::u32s) -> S::f32s {
-    // SAFETY: vectors of each width mean that its instruction is enabled. Only these two widths come here.
-    unsafe {
-        match S::F32_LANES {
-            16 => transmute_copy(&_mm512_cvtepi32_ps(transmute_copy(&integers))),
-            _ => transmute_copy(&_mm256_cvtepi32_ps(transmute_copy(&integers))),
-        }
-    }
 }
 
 struct Round<const F: u8, const DOTS: bool>;
@@ -116,6 +105,16 @@ impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
                 }
             }
         }
+    }
+}
+
+/// A unit's codes as they are multiplied.
+#[inline(always)]
+unsafe fn codes<S: Simd, const F: u8, const DOTS: bool>(block: *const u8, unit: usize) -> __m256i {
+    // SAFETY: the caller vouches for the block and for AVX2.
+    unsafe {
+        let (biased, kind) = (pulp::cast(Rows::<F>::codes::<S>(block, unit)), Rows::<F>::KIND);
+        if kind.bits() == 8 && !DOTS { _mm256_xor_si256(biased, _mm256_set1_epi8(i8::MIN)) } else { biased }
     }
 }
 

@@ -1,0 +1,146 @@
+//! The instructions of AVX2 and of AVX-512 that rounded products need.
+
+use pulp::Simd;
+use std::arch::x86_64::*;
+use std::mem::transmute_copy;
+
+/// In each 8 bytes, the bit of its own number.
+const OWN_BIT: i64 = 0x8040_2010_0804_0201_u64 as i64;
+
+/// Vectors of bytes. Their instructions must be enabled.
+pub(super) trait Bytes: Copy {
+    /// Adds the products of each word's codes and factors to it.
+    unsafe fn add_dots<S: Simd>(self, codes: Self, factors: Self) -> Self;
+    /// Adds the products of each half word's codes and factors to it.
+    unsafe fn add_pairs(self, codes: Self, factors: Self, are_signed: bool) -> Self;
+    /// Adds both halves of each word of another.
+    unsafe fn add_halves(self, pairs: Self) -> Self;
+    /// Adds 16 to each byte whose bit is set, in the byte that `picks` names among the same 16 of `flags`.
+    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self;
+    /// Fills each 16 bytes with the first or the second of their floats of this size, in float32.
+    unsafe fn spread_float(self, size: usize, which: usize) -> Self;
+    unsafe fn picked(floats: __m256, picks: Self) -> Self;
+}
+
+impl Bytes for __m256i {
+    #[inline(always)]
+    unsafe fn add_dots<S: Simd>(self, codes: Self, factors: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match S::F32_LANES {
+                16 => _mm256_dpbusd_epi32(self, codes, factors),
+                _ => _mm256_dpbusd_avx_epi32(self, codes, factors),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_pairs(self, codes: Self, factors: Self, are_signed: bool) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let pairs = match are_signed {
+                true => _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(factors, codes)),
+                false => _mm256_maddubs_epi16(codes, factors),
+            };
+            _mm256_add_epi16(self, pairs)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_halves(self, pairs: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_add_epi32(self, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let own = _mm256_and_si256(_mm256_shuffle_epi8(flags, picks), _mm256_set1_epi64x(OWN_BIT));
+            let is_set = _mm256_cmpeq_epi8(own, _mm256_set1_epi64x(OWN_BIT));
+            _mm256_or_si256(self, _mm256_and_si256(is_set, _mm256_set1_epi8(16)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn spread_float(self, size: usize, which: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if size == 4 {
+                return pulp::cast(_mm256_permutevar_ps(pulp::cast(self), _mm256_set1_epi32(which as i32)));
+            }
+            let halves = _mm256_shuffle_epi8(self, _mm256_set1_epi16(0x0100 + 0x0202 * which as i16));
+            pulp::cast(_mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1000>(halves))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn picked(floats: __m256, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        pulp::cast(unsafe { _mm256_permutevar8x32_ps(floats, picks) })
+    }
+}
+
+impl Bytes for __m512i {
+    #[inline(always)]
+    unsafe fn add_dots<S: Simd>(self, codes: Self, factors: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_dpbusd_epi32(self, codes, factors) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_pairs(self, mut codes: Self, mut factors: Self, are_signed: bool) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if are_signed {
+                factors = _mm512_mask_sub_epi8(factors, _mm512_movepi8_mask(codes), _mm512_setzero_si512(), factors);
+                codes = _mm512_abs_epi8(codes);
+            }
+            _mm512_add_epi16(self, _mm512_maddubs_epi16(codes, factors))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_halves(self, pairs: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_add_epi32(self, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_set = _mm512_test_epi8_mask(_mm512_shuffle_epi8(flags, picks), _mm512_set1_epi64(OWN_BIT));
+            _mm512_mask_add_epi8(self, is_set, self, _mm512_set1_epi8(16))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn spread_float(self, size: usize, which: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if size == 4 {
+                return pulp::cast(_mm512_permutevar_ps(pulp::cast(self), _mm512_set1_epi32(which as i32)));
+            }
+            let picks: [i16; 32] = std::array::from_fn(|at| (at / 4 % 4 * 8 + which) as i16);
+            pulp::cast(_mm512_cvtph_ps(_mm512_castsi512_si256(_mm512_permutexvar_epi16(pulp::cast(picks), self))))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn picked(floats: __m256, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        pulp::cast(unsafe { _mm512_permutexvar_ps(picks, _mm512_castps256_ps512(floats)) })
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn to_floats<S: Simd>(integers: S::u32s) -> S::f32s {
+    // SAFETY: vectors of each width mean that its instruction is enabled. Only these two widths come here.
+    unsafe {
+        match S::F32_LANES {
+            16 => transmute_copy(&_mm512_cvtepi32_ps(transmute_copy(&integers))),
+            _ => transmute_copy(&_mm256_cvtepi32_ps(transmute_copy(&integers))),
+        }
+    }
+}
