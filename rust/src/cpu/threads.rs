@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 const VARIABLE: &str = "RGTENSOR_THREADS";
 const SPIN: Duration = Duration::from_micros(200);
 /// Work is counted in simple operations on one element. Less than this is over before a helper could join in.
-const MIN_SHARED_WORK: usize = 1 << 17;
+pub(super) const MIN_SHARED_WORK: usize = 1 << 17;
 /// More tasks than threads, so that a slow thread's share can be taken over.
 const TASKS_PER_THREAD: usize = 8;
 /// Work can be stopped only between tasks, and this much takes a tenth of a second at the worst.

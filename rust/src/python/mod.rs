@@ -8,6 +8,7 @@ mod detached;
 mod driver;
 mod encoding;
 mod files;
+mod guard;
 mod jit;
 mod operations;
 mod patterns;
@@ -65,6 +66,8 @@ mod _native {
     use super::encoding::Calls;
     #[pymodule_export]
     use super::files::Mapper;
+    #[pymodule_export]
+    use super::guard::Guard;
     #[pymodule_export]
     use super::jit::{PyRecording, PyTrace, is_size, upper_bound};
     #[pymodule_export]

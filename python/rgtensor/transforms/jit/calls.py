@@ -14,7 +14,6 @@ from ...device import default_device
 from ...helpers.settings import JIT, ContextVar, keeps_history
 from .. import trees
 from ..differentiation import is_differentiating
-from .places import Guard
 from .tracing import Call, JitError, Traced, trace
 
 P = ParamSpec("P")
@@ -30,7 +29,7 @@ class _Cache:
         # The one used last is first. The tuple is replaced whole, so that threads need no lock.
         self.entries: tuple[_Entry, ...] = ()
         # If the latest call made or moved state: its key and shapes, and where it left each tensor.
-        self.unsettled: tuple[Any, Guard] | None = None
+        self.unsettled: tuple[Any, _native.Guard] | None = None
 
     def use(self, entry: _Entry) -> None:
         self.entries = (entry, *[other for other in self.entries if other is not entry][: MAX_RECORDINGS - 1])

@@ -11,12 +11,12 @@ import functools
 import operator
 import sys
 import types
-import weakref
 from collections.abc import Callable, Container, Iterator, MutableSequence, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._native import Guard
 from ...numpy.arrays import ndarray
 from ...objects import attributes
 from ...tensor import Tensor
@@ -220,27 +220,7 @@ class Survey:
         for holder, access, key, _, value in places:
             slot = len(checks) + self._root_count
             first = slot_of.setdefault(self._number_of[id(value)], slot) if self.reaches(value) else slot
-            # A container may be made anew with the same items. Nothing is held, so no model is kept alive.
-            mark: Any = len if isinstance(value, _CONTAINERS) else weakref.ref if isinstance(value, Tensor) else id
-            mark = repr if id(value) in scalars else mark
-            checks.append((slot_of[holder], access.read, key, first, mark, mark(value)))
+            # A container may be made anew with the same items.
+            mark = "len" if isinstance(value, _CONTAINERS) else "referent" if isinstance(value, Tensor) else "id"
+            checks.append((slot_of[holder], access.read, key, first, "repr" if id(value) in scalars else mark, value))
         return Guard(checks)
-
-
-class Guard(NamedTuple):
-    # Each reads one place, from the slot of its holder into the next slot. An object that was reached twice has the
-    # slot that it first came to.
-    checks: list[tuple[int, Callable[[Any, Any], Any], Any, int, Callable[[Any], Any], Any]]
-
-    def holds(self, roots: list[Any]) -> bool:
-        """Whether the places are as they were."""
-        slots = roots.copy()
-        try:
-            for holder, read, key, first, mark, expected in self.checks:
-                slots.append(value := read(slots[holder], key))
-                is_alike = value is not None and expected() is value if mark is weakref.ref else mark(value) == expected
-                if not is_alike or slots[first] is not value:
-                    return False
-        except _GONE:
-            return False
-        return True

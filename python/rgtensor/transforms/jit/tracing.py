@@ -20,7 +20,7 @@ from ...uop.node import UOp
 from .. import trees
 from .arrays import Script, StandIn, form_of
 from .fingerprints import ATOMS, Opaque, fingerprint
-from .places import Guard, Survey
+from .places import Survey
 
 JitError = RuntimeError
 
@@ -82,7 +82,7 @@ _Maker = Callable[[list[Tensor], list[Any], list[Any]], Any]
 @dataclass(slots=True)
 class Traced:
     recording: _native.Recording
-    guard: Guard
+    guard: _native.Guard
     script: Script
     results: trees.Structure
     # None if each result is just the next tensor.
@@ -90,11 +90,11 @@ class Traced:
     # Whether the function did something in Python that a replay would leave out.
     serves_one_call: bool
     # If it made or moved state: where it left each tensor.
-    left_state: Guard | None
+    left_state: _native.Guard | None
 
     def replay(self, call: Call, device: str, is_first: bool = False) -> list[Any] | None:
         """The results' leaves, or None if the call is not like the one traced."""
-        if self.guard.checks and not is_first and not self.guard.holds(call.objects):
+        if not is_first and not self.guard.holds(call.objects):
             return None
         inputs, values = call.inputs, list[Any]()
         if call.arrays:

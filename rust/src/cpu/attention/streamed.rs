@@ -18,7 +18,7 @@ use crate::scalar::BinaryOp;
 use pulp::Simd;
 
 /// The keys in a span.
-const SPAN: usize = 256;
+const SPAN: usize = 128;
 const MAX_ROWS: usize = 16;
 
 pub struct StreamedAttention {

@@ -7,6 +7,7 @@ use pulp::Simd;
 
 /// Scales are written this many at a time, so a list of them has room for a multiple of it.
 pub const EIGHT: usize = 8;
+const AHEAD: usize = 1024;
 
 /// Rows of whole blocks, one after another. `F` is their [`Format`].
 #[derive(Clone, Copy)]
@@ -34,27 +35,16 @@ impl<const F: u8> Rows<F> {
         Self::FORMAT.layout(self.group).bytes
     }
 
-    /// About the bytes of this many units.
+    /// Asks for the bytes that a stream will reach soon after these units.
     #[inline(always)]
-    pub fn unit_bytes(self, units: usize) -> usize {
-        units * self.block_bytes() / self.block_units()
-    }
-
-    /// No fewer than those, in blocks of any size.
-    #[inline(always)]
-    pub const fn most_bytes(units: usize) -> usize {
-        units * Self::KIND.bytes * UNIT / Self::KIND.weights
+    pub fn ask_ahead(place: *const u8, units: usize) {
+        let bytes = units * Self::KIND.bytes * UNIT / Self::KIND.weights;
+        ask_for(place.wrapping_add(AHEAD), bytes.saturating_sub(16).max(1));
     }
 
     #[inline(always)]
     pub fn row(self, row: usize) -> *const u8 {
         (self.start + row * self.row_bytes) as *const u8
-    }
-
-    /// Of some rows, the last of which is repeated.
-    #[inline(always)]
-    pub fn starts<const N: usize>(self, rows: &std::ops::Range<usize>) -> [*const u8; N] {
-        std::array::from_fn(|at| self.row((rows.start + at).min(rows.end - 1)))
     }
 
     /// The codes of one of a block's units, with their bias.
@@ -169,29 +159,9 @@ pub fn list_len(units: usize) -> usize {
     (2 * units + 2 * EIGHT).next_multiple_of(16)
 }
 
-/// Asks for a matrix's bytes in order, well before they are read.
-pub struct Lookahead(usize);
-
-impl Lookahead {
-    const BYTES: usize = 4096;
-
-    /// For a reader that starts here, and looks over this many bytes at a time.
-    #[inline(always)]
-    pub fn new(start: *const u8, at_a_time: usize) -> Lookahead {
-        Lookahead(start as usize + at_a_time + Lookahead::BYTES)
-    }
-
-    #[inline(always)]
-    pub fn at(start: *const u8) -> Lookahead {
-        Lookahead(start as usize)
-    }
-
-    /// `most` is at least `bytes`, and best a constant.
-    #[inline(always)]
-    pub fn advance(&mut self, bytes: usize, most: usize) {
-        (0..most).step_by(64).for_each(|line| prefetch(self.0 + line));
-        self.0 += bytes;
-    }
+#[inline(always)]
+pub fn ask_for(start: *const u8, bytes: usize) {
+    (0..bytes).step_by(64).for_each(|line| prefetch(start as usize + line));
 }
 
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! Multiplies float32 factors by the very weights that decoding gives.
 
-use super::blocks::{Lookahead, Rows, list_len};
-use super::{Method, TOGETHER, Work, carved, parts};
+use super::blocks::{Rows, ask_for, list_len};
+use super::{Method, TOGETHER, Work, carved, far_apart, parts};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{Multiplier, tiles::Product};
 use crate::cpu::isa::{Isa, Routine, entry};
@@ -75,19 +75,23 @@ impl<const F: u8> Routine for Stream<F> {
         let (blocks, lists) = (work.depth / work.group, carved(*scratch, [2 * list; TOGETHER]));
         // SAFETY: the rows lie in the matrix, and each has two lists in scratch memory.
         unsafe {
-            for together in parts(own.clone(), TOGETHER) {
-                let starts: [_; TOGETHER] = rows.starts(&together);
+            for together in far_apart(own.clone()) {
+                let starts = together.map(|row| rows.row(row));
                 for at in 0..TOGETHER {
                     rows.scales::<S>(starts[at], blocks, [0, list].map(|place| lists[at].element(place)));
                 }
                 for vector in 0..work.count {
                     let (factors, mut sums) =
                         (work.factors.skip(vector * work.depth), [simd.splat_f32s(0.0); TOGETHER]);
-                    let mut ahead = Lookahead::new(starts[0], TOGETHER * work.row_bytes);
                     for block in 0..blocks {
+                        for start in starts {
+                            ask_for(
+                                start.wrapping_add(rows.row_bytes + block * rows.block_bytes()),
+                                rows.block_bytes(),
+                            );
+                        }
                         for within in 0..rows.block_units() {
                             let unit = block * rows.block_units() + within;
-                            ahead.advance(rows.unit_bytes(TOGETHER), Rows::<F>::most_bytes(TOGETHER));
                             for at in 0..TOGETHER {
                                 let scales = [unit * Rows::<F>::SCALES, list + unit]
                                     .map(|place| lists[at].element(place).cast_const());
@@ -109,7 +113,7 @@ impl<const F: u8> Routine for Stream<F> {
                             }
                         }
                     }
-                    work.store_sums(simd, vector, &together, sums);
+                    work.store_sums(simd, vector, together, sums);
                 }
             }
         }
@@ -134,7 +138,7 @@ impl<const F: u8> Tiles<F> {
         unsafe {
             for (line, row) in lines.enumerate() {
                 let first = rows.row(row).add(blocks.start * rows.block_bytes());
-                Lookahead::at(first.wrapping_add(4 * rows.row_bytes)).advance(0, blocks.len() * rows.block_bytes());
+                ask_for(first.wrapping_add(4 * rows.row_bytes), blocks.len() * rows.block_bytes());
                 rows.scales::<S>(first, blocks.len(), lists.map(|list| list.element(0)));
                 for (place, unit) in (units.start % per_block..).take(units.len()).enumerate() {
                     let scales = [lists[0].element(unit * Rows::<F>::SCALES), lists[1].element(unit)]

@@ -9,7 +9,7 @@ mod exact;
 #[cfg(target_arch = "x86_64")]
 mod rounded;
 
-use super::threads::{Shared, share, share_until, with_common_scratch, with_scratch};
+use super::threads::{MIN_SHARED_WORK, Shared, share, share_until, with_common_scratch, with_scratch};
 use super::transfer::{self, Mode, Transfer};
 use super::vector::Float;
 use crate::error::Result;
@@ -77,12 +77,10 @@ impl Work {
 
     /// Stores the totals of the sums of some rows of weights that were streamed past one row of factors.
     #[inline(always)]
-    unsafe fn store_sums<S: Simd>(&self, simd: S, vector: usize, rows: &Range<usize>, sums: [S::f32s; TOGETHER]) {
-        for (at, total) in f32::totals(simd, sums).into_iter().enumerate() {
-            if at < rows.len() {
-                // SAFETY: the caller vouches for the rows.
-                unsafe { *self.results.element(vector * self.len + rows.start + at) = total };
-            }
+    unsafe fn store_sums<S: Simd>(&self, simd: S, vector: usize, rows: [usize; TOGETHER], sums: [S::f32s; TOGETHER]) {
+        for (row, total) in rows.into_iter().zip(f32::totals(simd, sums)) {
+            // SAFETY: the caller vouches for the rows.
+            unsafe { *self.results.element(vector * self.len + row) = total };
         }
     }
 
@@ -174,12 +172,23 @@ impl Method {
                 })
             });
         }
-        share_until(interrupt, work.len.div_ceil(self.block), work.len * work.depth * (2 + work.count / 8), |blocks| {
+        // A stream takes a while to get going, so its tasks are few. Even a small one is worth two threads.
+        let weights = work.len * work.depth;
+        let cost = (weights / 2 * (1 + work.count / 2)).max((2 * weights).min(MIN_SHARED_WORK));
+        share_until(interrupt, work.len.div_ceil(self.block), cost, |blocks| {
             let own = blocks.start * self.block..work.len.min(blocks.end * self.block);
             // SAFETY: different blocks write different results.
             with_scratch(self.scratch_bytes, |scratch| unsafe { (self.multiply)(&(work, own, scratch)) })
         })
     }
+}
+
+/// The rows to stream together, in turn. They are far apart, since a core reads several distant runs of memory half as
+/// fast again as one. The last may come more than once.
+#[inline(always)]
+fn far_apart(rows: Range<usize>) -> impl Iterator<Item = [usize; TOGETHER]> {
+    let gap = rows.len().div_ceil(TOGETHER);
+    (rows.start..rows.start + gap).map(move |first| std::array::from_fn(|at| (first + at * gap).min(rows.end - 1)))
 }
 
 /// The parts of a range, of which all but the last have this length.

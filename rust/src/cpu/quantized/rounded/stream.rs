@@ -3,8 +3,8 @@
 //! Each 16 bytes of a vector belong to another unit. One vector has the units' first 16 codes and another their last,
 //! so that both add to the same sums, and one scaling serves several units.
 
-use super::super::blocks::{EIGHT, Lookahead, Rows};
-use super::super::{Method, TOGETHER, Work, parts};
+use super::super::blocks::{EIGHT, Rows};
+use super::super::{Method, TOGETHER, Work, far_apart};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, to_floats};
 use crate::cpu::isa::{Routine, entry};
 use crate::scalar::{Plane, Scales, UNIT};
@@ -206,6 +206,10 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
             let units = Units { row: starts[row], places };
             // SAFETY: the caller vouches for the units.
             unsafe {
+                Rows::<F>::ask_ahead(
+                    starts[row].add(places[0].0 + places[0].1 * UNIT * Rows::<F>::KIND.bits() / 8),
+                    S::F32_LANES / 4,
+                );
                 let heads = transmute_copy::<_, V>(&units.read::<S>(|_| 0));
                 let scales =
                     [transmute_copy(&heads.spread_float(size, 0)), transmute_copy(&heads.spread_float(size, 1))];
@@ -255,14 +259,14 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
         factors: *const Rounded,
     ) -> [S::f32s; TOGETHER] {
         let (rows, units, mut sums) = (work.rows::<F>(), work.depth / UNIT, [simd.splat_f32s(0.0); TOGETHER]);
-        let (mut ahead, step) = (Lookahead::new(starts[0], TOGETHER * work.row_bytes), S::F32_LANES / 4);
+        let step = S::F32_LANES / 4;
         // SAFETY: the caller vouches for the rows and the factors.
         unsafe {
             if Rows::<F>::KIND.weights == EIGHT * UNIT {
                 for block in 0..units / EIGHT {
                     for row in 0..TOGETHER {
-                        ahead.advance(rows.block_bytes(), rows.block_bytes());
                         let start = starts[row].add(block * rows.block_bytes());
+                        Rows::<F>::ask_ahead(start, EIGHT);
                         sums[row] = Self::add_large::<S, V>(simd, sums[row], rows, start, factors.add(2 * block));
                     }
                 }
@@ -277,7 +281,6 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
                         let is_last = next.1 + 1 == rows.block_units();
                         next = if is_last { (next.0 + rows.block_bytes(), 0) } else { (next.0, next.1 + 1) };
                     }
-                    ahead.advance(rows.unit_bytes(TOGETHER * step), Rows::<F>::most_bytes(TOGETHER * step));
                     Self::add_small::<S, V>(simd, &mut sums, starts, places, (factors, $unit));
                 };
             }
@@ -299,9 +302,9 @@ impl<const F: u8, const DOTS: bool> Routine for Stream<F, DOTS> {
     unsafe fn run<S: Simd>(simd: S, (work, own, _): &Self::Args) {
         // A copy cannot be changed by the stores, so its fields stay in registers.
         let work = &{ *work };
-        for together in parts(own.clone(), TOGETHER) {
+        for together in far_apart(own.clone()) {
             for vector in 0..work.count {
-                let (starts, factors) = (work.rows::<F>().starts(&together), rounded_row(work, vector));
+                let (starts, factors) = (together.map(|row| work.rows::<F>().row(row)), rounded_row(work, vector));
                 // SAFETY: the rows lie in the matrix, and each width has its own vectors.
                 unsafe {
                     let sums = match S::F32_LANES {
@@ -309,7 +312,7 @@ impl<const F: u8, const DOTS: bool> Routine for Stream<F, DOTS> {
                         8 => Self::row_sums::<S, __m256i>(simd, work, starts, factors),
                         _ => unreachable!("narrower vectors multiply exactly"),
                     };
-                    work.store_sums::<S>(simd, vector, &together, sums);
+                    work.store_sums::<S>(simd, vector, together, sums);
                 }
             }
         }

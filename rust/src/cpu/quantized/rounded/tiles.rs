@@ -1,7 +1,7 @@
 //! Rounded products for many rows of factors. A vector holds four factors from each of many rows, and a panel is two
 //! vectors wide.
 
-use super::super::blocks::{Lookahead, Rows, list_len};
+use super::super::blocks::{Rows, ask_for, list_len};
 use super::super::{Method, Work, carved, parts};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, pairs_that_fit, to_floats};
 use crate::cpu::isa::{Isa, Routine, entry};
@@ -225,11 +225,10 @@ impl<const F: u8, const DOTS: bool> Tiles<F, DOTS> {
                         }
                     }
                 }
-                let (mut ahead, share) =
-                    (Lookahead::at(rows.row(block.end)), (BLOCK * work.row_bytes).div_ceil(panels * tiles));
+                let share = (BLOCK * work.row_bytes).div_ceil(panels * tiles);
                 for panel in 0..panels {
                     for tile in 0..tiles {
-                        ahead.advance(share, share);
+                        ask_for(rows.row(block.end).wrapping_add((panel * tiles + tile) * share), share);
                         let (codes, lists) = (
                             unpacked.skip(tile * units).part(0..units),
                             [scales, offsets].map(|all| all.skip(tile * ROWS * list)),
