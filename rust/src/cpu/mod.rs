@@ -117,6 +117,7 @@ impl Backend for Cpu {
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
         let compile = |steps: &[Step]| match &steps[0] {
+            Step::PackedProduct(_) => Some(CompiledStep::Packed(PackedGemm::new(steps).into())),
             _ if steps.len() > 1 => Some(CompiledStep::Join(Join::new(steps))),
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
             Step::Fused(kernel) if kernel.product().is_some() => Some(CompiledStep::contraction(kernel)),
@@ -132,14 +133,18 @@ impl Backend for Cpu {
                     CompiledStep::AttentionGradients(AttentionGradients::new(step, given, outputs).into())
                 }
             }),
-            Step::PackedProduct(step) => Some(CompiledStep::Packed(PackedGemm::new(step).into())),
             step => Some(CompiledStep::Rows(step.clone())),
         };
         let writes_input = |step: &Step| step.written().iter().any(|&buffer| buffer < plan.inputs);
         let (stoppable, committed) =
             plan.steps.split_at(plan.steps.iter().position(writes_input).unwrap_or(plan.steps.len()));
+        // Weights that are not inputs may give their memory to the next step's results.
+        let go_together = |a: &Step, b: &Step| match a.as_packed().zip(b.as_packed()) {
+            Some((a, b)) => a.goes_with(b) && a.weights < plan.inputs,
+            None => join::go_together(a, b),
+        };
         let [stoppable, committed] =
-            [stoppable, committed].map(|steps| steps.chunk_by(join::go_together).filter_map(compile).collect());
+            [stoppable, committed].map(|steps| steps.chunk_by(go_together).filter_map(compile).collect());
         Ok(Box::new(Steps { stoppable, committed }))
     }
 }

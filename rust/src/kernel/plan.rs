@@ -66,6 +66,14 @@ impl PackedStep {
         Access { buffer: self.weights, size: 1, view }
     }
 
+    /// Whether both do the same to one buffer of factors.
+    pub fn goes_with(&self, other: &PackedStep) -> bool {
+        let form = |step: &PackedStep| {
+            (step.factors.buffer, step.factors.count, step.factors.len, step.product.encoding, step.product.sums_rows)
+        };
+        form(self) == form(other)
+    }
+
     pub fn results(&self) -> Rows {
         Rows { buffer: self.output, len: self.product.lens()[1] as usize, ..self.factors }
     }
@@ -125,6 +133,10 @@ impl Attention {
 }
 
 impl Step {
+    pub fn as_packed(&self) -> Option<&PackedStep> {
+        if let Step::PackedProduct(step) = self { Some(step) } else { None }
+    }
+
     pub fn written(&self) -> Vec<BufferId> {
         match self {
             Step::Fused(kernel) => kernel.stores.iter().map(|store| store.access.buffer).collect(),

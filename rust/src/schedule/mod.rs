@@ -83,6 +83,7 @@ pub fn schedule(function: &Function, target: Target, optimises: bool) -> Result<
         schedule.overwritten = in_place::drop_copies(plan, &copies, donated, lasting);
         let lasting = schedule.lasting_buffers();
         order::for_low_peak(&mut schedule.plan, &lasting, donated);
+        quantized::put_side_by_side(&mut schedule.plan);
         let (plan, lasting) = schedule.with_lasting_buffers();
         let more = in_place::store_over_operands(plan, donated, lasting);
         schedule.overwritten.extend(more);

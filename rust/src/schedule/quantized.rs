@@ -4,12 +4,14 @@
 
 use crate::error::Result;
 use crate::graph::{Op, PackedProduct, UOp};
-use crate::kernel::Target;
+use crate::kernel::{Plan, Step, Target};
 use crate::scalar::{BinaryOp, Encoding};
 use crate::view::View;
 
 /// The most terms in one sum. It bounds a shader's loops, and the memory for rearranged factors.
 const MAX_DEPTH: i64 = 1 << 15;
+/// The most steps that a product moves past. Its results take memory meanwhile.
+const MAX_PASSED: usize = 12;
 
 /// The node, or an equal one that decodes less.
 pub(super) fn kept_packed(node: UOp, target: Target) -> Result<UOp> {
@@ -20,6 +22,20 @@ pub(super) fn kept_packed(node: UOp, target: Target) -> Result<UOp> {
         (Op::Reduce(BinaryOp::Add, axes), _) => product(&node, axes, target)?.unwrap_or(node),
         _ => node,
     })
+}
+
+/// Moves each product up beside a recent one that it goes with, as a layer's keys do with its queries.
+pub(super) fn put_side_by_side(plan: &mut Plan) {
+    for at in 0..plan.steps.len() {
+        let Some(own) = plan.steps[at].as_packed().filter(|step| step.weights < plan.inputs) else { continue };
+        let changes_operand =
+            |step: &Step| step.written().iter().any(|id| [own.factors.buffer, own.weights].contains(id));
+        let mut recent = (0..at).rev().take(MAX_PASSED).take_while(|&other| !changes_operand(&plan.steps[other]));
+        if let Some(other) = recent.find(|&other| plan.steps[other].as_packed().is_some_and(|step| step.goes_with(own)))
+        {
+            plan.steps[other + 1..=at].rotate_right(1);
+        }
+    }
 }
 
 fn is_decoded(node: &UOp) -> bool {

@@ -20,6 +20,7 @@ use super::threads::Shared;
 use super::transfer::{self, Mode, Transfer};
 use crate::kernel::{Access, Attention};
 use crate::view::Ints;
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// Keys in a tile.
@@ -43,7 +44,7 @@ struct Matrices {
 /// One matrix of each operand, in one run.
 struct Matrix<'a> {
     all: &'a Matrices,
-    starts: Vec<usize>,
+    starts: SmallVec<[usize; 6]>,
 }
 
 impl Matrices {

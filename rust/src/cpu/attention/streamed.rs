@@ -3,7 +3,7 @@
 //! Queries that share their keys and values, as grouped heads do, go past them together. The keys are taken in spans,
 //! each with a softmax of its own, so that threads can share one matrix and what the mask hides is never read.
 
-use super::{Matrices, Matrix, map_in_place};
+use super::{MASK, Matrices, Matrix, map_in_place};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{streamer, tiles::Product};
 use crate::cpu::grid::offsets;
@@ -60,9 +60,15 @@ impl StreamedAttention {
         let ([width, mixed], matrices) =
             (all.widths, Vec::from_iter((0..all.count()).map(|at| all.matrix(at, buffers))));
         let groups = matrices.chunks(self.sharing);
-        // SAFETY: the mask has a row for each query.
-        let extended = |known, matrix: &Matrix| unsafe { matrix.keys_shown(0..all.queries, known) };
-        let ends = Vec::from_iter(groups.map(|group| group.iter().fold(0, extended)));
+        let mut last = None;
+        let mut keys_shown = |matrix: &Matrix| {
+            // Heads mostly share their mask, which is then looked through once.
+            let mask = matrix.starts.get(MASK).copied();
+            // SAFETY: the mask has a row for each query.
+            let end = || (mask, unsafe { matrix.keys_shown(0..all.queries, 0) });
+            last.insert(last.filter(|(known, _)| *known == mask).unwrap_or_else(end)).1
+        };
+        let ends = Vec::from_iter(groups.map(|group| group.iter().map(&mut keys_shown).fold(0, usize::max)));
         let spans = ends.iter().enumerate().flat_map(|(group, &end)| (0..end).step_by(SPAN).map(move |at| (group, at)));
         // Each span leaves its rows' mixtures, and then their peaks and totals.
         let (spans, part_len) = (Vec::from_iter(spans), rows * (mixed + 2));

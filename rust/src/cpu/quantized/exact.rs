@@ -113,7 +113,7 @@ impl<const F: u8> Routine for Stream<F> {
                             }
                         }
                     }
-                    work.store_sums(simd, vector, together, sums);
+                    work.store_totals(vector, together, f32::totals(simd, sums));
                 }
             }
         }

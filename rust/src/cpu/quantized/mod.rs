@@ -11,12 +11,11 @@ mod rounded;
 
 use super::threads::{MIN_SHARED_WORK, Shared, share, share_until, with_common_scratch, with_scratch};
 use super::transfer::{self, Mode, Transfer};
-use super::vector::Float;
 use crate::error::Result;
-use crate::kernel::{Interrupt, PackedStep};
+use crate::kernel::{Interrupt, PackedStep, Step};
 use crate::scalar::{Format, UNIT};
 use blocks::Rows;
-use pulp::Simd;
+use smallvec::SmallVec;
 use std::ops::Range;
 
 const MAX_STREAMED: usize = 4;
@@ -75,10 +74,10 @@ impl Work {
         }
     }
 
-    /// Stores the totals of the sums of some rows of weights that were streamed past one row of factors.
+    /// Stores the results of some rows of weights that were streamed past one row of factors.
     #[inline(always)]
-    unsafe fn store_sums<S: Simd>(&self, simd: S, vector: usize, rows: [usize; TOGETHER], sums: [S::f32s; TOGETHER]) {
-        for (row, total) in rows.into_iter().zip(f32::totals(simd, sums)) {
+    unsafe fn store_totals(&self, vector: usize, rows: [usize; TOGETHER], totals: [f32; TOGETHER]) {
+        for (row, total) in rows.into_iter().zip(totals) {
             // SAFETY: the caller vouches for the rows.
             unsafe { *self.results.element(vector * self.len + row) = total };
         }
@@ -99,8 +98,9 @@ unsafe fn copy(extents: [usize; 2], from: (Shared<f32>, [usize; 2]), to: (Shared
     unsafe { transfer.run(from.0.element(0) as usize, to.0.element(0) as usize) }
 }
 
+/// One product, or several that [share their factors](PackedStep::goes_with) and so run as one job.
 pub(super) struct PackedGemm {
-    step: PackedStep,
+    steps: Vec<PackedStep>,
     method: Method,
 }
 
@@ -118,7 +118,9 @@ fn method<const F: u8>(step: &PackedStep) -> Method {
 }
 
 impl PackedGemm {
-    pub fn new(step: &PackedStep) -> PackedGemm {
+    pub fn new(steps: &[Step]) -> PackedGemm {
+        let steps = Vec::from_iter(steps.iter().filter_map(Step::as_packed).cloned());
+        let step = &steps[0];
         macro_rules! by_format {
             ($($name:ident),*) => {
                 match step.product.encoding.format {
@@ -126,44 +128,43 @@ impl PackedGemm {
                 }
             };
         }
-        PackedGemm {
-            method: by_format!(Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Int8, Int4),
-            step: step.clone(),
-        }
+        PackedGemm { method: by_format!(Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Int8, Int4), steps }
     }
 
     /// # Safety
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
-        let (step, method, encoding) = (&self.step, self.method, self.step.product.encoding);
-        let [all, len, depth] = step.sizes().map(|size| size as usize);
+        let (step, method, encoding) = (&self.steps[0], self.method, self.steps[0].product.encoding);
+        let [all, _, depth] = step.sizes().map(|size| size as usize);
         let panel_bytes = method.panel_bytes;
         let most = method.panel * (FACTOR_BYTES / panel_bytes.max(1)).max(4);
         let at_once = all.div_ceil(all.div_ceil(most)).next_multiple_of(method.panel);
         with_common_scratch(at_once / method.panel * panel_bytes, |prepared| {
             (0..all).step_by(at_once).try_for_each(|first| {
-                let work = Work {
+                let work = |step: &PackedStep| Work {
                     weights: buffers[step.weights] + step.product.rows.start as usize * encoding.row_bytes(),
                     row_bytes: encoding.row_bytes(),
                     group: encoding.group,
                     sums_rows: step.product.sums_rows,
                     factors: Shared::at(buffers[step.factors.buffer]).skip(first * depth),
-                    results: Shared::at(buffers[step.output]).skip(first * len),
+                    results: Shared::at(buffers[step.output]).skip(first * step.results().len),
                     count: at_once.min(all - first),
-                    len,
+                    len: step.results().len,
                     depth,
                     prepared,
                 };
                 // SAFETY: the buffers have these sizes.
-                unsafe { method.run(work, interrupt) }
+                unsafe { method.run(&SmallVec::<[_; 3]>::from_iter(self.steps.iter().map(work)), interrupt) }
             })
         })
     }
 }
 
 impl Method {
-    unsafe fn run(self, work: Work, interrupt: Interrupt) -> Result<()> {
+    /// The works have the same factors.
+    unsafe fn run(self, works: &[Work], interrupt: Interrupt) -> Result<()> {
+        let work = works[0];
         if let Some(prepare) = self.prepare {
             share(work.count.div_ceil(self.panel), 4 * work.count * work.depth, |panels| {
                 // SAFETY: each panel has its own part of the common memory.
@@ -173,12 +174,18 @@ impl Method {
             });
         }
         // A stream takes a while to get going, so its tasks are few. Even a small one is worth two threads.
-        let weights = work.len * work.depth;
+        let weights: usize = works.iter().map(|work| work.len * work.depth).sum();
         let cost = (weights / 2 * (1 + work.count / 2)).max((2 * weights).min(MIN_SHARED_WORK));
-        share_until(interrupt, work.len.div_ceil(self.block), cost, |blocks| {
-            let own = blocks.start * self.block..work.len.min(blocks.end * self.block);
-            // SAFETY: different blocks write different results.
-            with_scratch(self.scratch_bytes, |scratch| unsafe { (self.multiply)(&(work, own, scratch)) })
+        let blocks = |work: &Work| work.len.div_ceil(self.block);
+        share_until(interrupt, works.iter().map(blocks).sum(), cost, |mut taken| {
+            for work in works {
+                let own = taken.start * self.block..work.len.min(taken.end * self.block);
+                if !own.is_empty() {
+                    // SAFETY: different blocks write different results.
+                    with_scratch(self.scratch_bytes, |scratch| unsafe { (self.multiply)(&(*work, own, scratch)) });
+                }
+                taken = taken.start.saturating_sub(blocks(work))..taken.end.saturating_sub(blocks(work));
+            }
         })
     }
 }

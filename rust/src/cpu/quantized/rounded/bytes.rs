@@ -15,10 +15,14 @@ pub(super) trait Bytes: Copy {
     unsafe fn add_pairs(self, codes: Self, factors: Self, are_signed: bool) -> Self;
     /// Adds both halves of each word of another.
     unsafe fn add_halves(self, pairs: Self) -> Self;
-    /// Adds 16 to each byte whose bit is set, in the byte that `picks` names among the same 16 of `flags`.
-    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self;
-    /// Fills each 16 bytes with the first or the second of their floats of this size, in float32.
-    unsafe fn spread_float(self, size: usize, which: usize) -> Self;
+    /// Adds 16 to each byte whose own bit is set in that byte of `flags`.
+    unsafe fn add_fifth_bits(self, flags: Self) -> Self;
+    /// In each 16 bytes, the total of the four words that each of these has there.
+    unsafe fn totals(four: [Self; 4]) -> Self;
+    /// In each 16 bytes, the first float that each of these has there, in float32. Then likewise the second.
+    unsafe fn leading_floats(four: [Self; 4], are_halves: bool) -> [Self; 2];
+    /// Each byte is the one that `picks` names among the same 16.
+    unsafe fn shuffled(self, picks: Self) -> Self;
     unsafe fn picked(floats: __m256, picks: Self) -> Self;
 }
 
@@ -53,25 +57,46 @@ impl Bytes for __m256i {
     }
 
     #[inline(always)]
-    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self {
+    unsafe fn add_fifth_bits(self, flags: Self) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            let own = _mm256_and_si256(_mm256_shuffle_epi8(flags, picks), _mm256_set1_epi64x(OWN_BIT));
+            let own = _mm256_and_si256(flags, _mm256_set1_epi64x(OWN_BIT));
             let is_set = _mm256_cmpeq_epi8(own, _mm256_set1_epi64x(OWN_BIT));
             _mm256_or_si256(self, _mm256_and_si256(is_set, _mm256_set1_epi8(16)))
         }
     }
 
     #[inline(always)]
-    unsafe fn spread_float(self, size: usize, which: usize) -> Self {
+    unsafe fn totals([a, b, c, d]: [Self; 4]) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            if size == 4 {
-                return pulp::cast(_mm256_permutevar_ps(pulp::cast(self), _mm256_set1_epi32(which as i32)));
-            }
-            let halves = _mm256_shuffle_epi8(self, _mm256_set1_epi16(0x0100 + 0x0202 * which as i16));
-            pulp::cast(_mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1000>(halves))))
+            let first = _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let last = _mm256_add_epi32(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            _mm256_add_epi32(_mm256_unpacklo_epi64(first, last), _mm256_unpackhi_epi64(first, last))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn leading_floats([a, b, c, d]: [Self; 4], are_halves: bool) -> [Self; 2] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !are_halves {
+                let (first, last) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+                return [_mm256_unpacklo_epi64(first, last), _mm256_unpackhi_epi64(first, last)];
+            }
+            let both = _mm256_unpacklo_epi32(_mm256_unpacklo_epi16(a, b), _mm256_unpacklo_epi16(c, d));
+            let apart = _mm256_permute4x64_epi64::<0b11_01_10_00>(both);
+            pulp::cast([
+                _mm256_cvtph_ps(_mm256_castsi256_si128(apart)),
+                _mm256_cvtph_ps(_mm256_extracti128_si256::<1>(apart)),
+            ])
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shuffled(self, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_shuffle_epi8(self, picks) }
     }
 
     #[inline(always)]
@@ -107,24 +132,45 @@ impl Bytes for __m512i {
     }
 
     #[inline(always)]
-    unsafe fn add_fifth_bits(self, flags: Self, picks: Self) -> Self {
+    unsafe fn add_fifth_bits(self, flags: Self) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            let is_set = _mm512_test_epi8_mask(_mm512_shuffle_epi8(flags, picks), _mm512_set1_epi64(OWN_BIT));
+            let is_set = _mm512_test_epi8_mask(flags, _mm512_set1_epi64(OWN_BIT));
             _mm512_mask_add_epi8(self, is_set, self, _mm512_set1_epi8(16))
         }
     }
 
     #[inline(always)]
-    unsafe fn spread_float(self, size: usize, which: usize) -> Self {
+    unsafe fn totals([a, b, c, d]: [Self; 4]) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
-            if size == 4 {
-                return pulp::cast(_mm512_permutevar_ps(pulp::cast(self), _mm512_set1_epi32(which as i32)));
-            }
-            let picks: [i16; 32] = std::array::from_fn(|at| (at / 4 % 4 * 8 + which) as i16);
-            pulp::cast(_mm512_cvtph_ps(_mm512_castsi512_si256(_mm512_permutexvar_epi16(pulp::cast(picks), self))))
+            let first = _mm512_add_epi32(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let last = _mm512_add_epi32(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            _mm512_add_epi32(_mm512_unpacklo_epi64(first, last), _mm512_unpackhi_epi64(first, last))
         }
+    }
+
+    #[inline(always)]
+    unsafe fn leading_floats([a, b, c, d]: [Self; 4], are_halves: bool) -> [Self; 2] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !are_halves {
+                let (first, last) = (_mm512_unpacklo_epi32(a, b), _mm512_unpacklo_epi32(c, d));
+                return [_mm512_unpacklo_epi64(first, last), _mm512_unpackhi_epi64(first, last)];
+            }
+            let both = _mm512_unpacklo_epi32(_mm512_unpacklo_epi16(a, b), _mm512_unpacklo_epi16(c, d));
+            let apart = _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), both);
+            pulp::cast([
+                _mm512_cvtph_ps(_mm512_castsi512_si256(apart)),
+                _mm512_cvtph_ps(_mm512_extracti64x4_epi64::<1>(apart)),
+            ])
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn shuffled(self, picks: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { _mm512_shuffle_epi8(self, picks) }
     }
 
     #[inline(always)]

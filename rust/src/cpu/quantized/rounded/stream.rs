@@ -7,6 +7,7 @@ use super::super::blocks::{EIGHT, Rows};
 use super::super::{Method, TOGETHER, Work, far_apart};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, to_floats};
 use crate::cpu::isa::{Routine, entry};
+use crate::cpu::vector::Float;
 use crate::scalar::{Plane, Scales, UNIT};
 use pulp::Simd;
 use std::arch::x86_64::*;
@@ -18,6 +19,9 @@ const FOUR: usize = 4;
 const HALF: usize = UNIT / 2;
 
 type Part = [u32; 4];
+type Starts = [*const u8; TOGETHER];
+/// Of a unit: the bytes from its row's start to its block, and its number there.
+type Place = (usize, usize);
 
 /// Four units of a row of factors, rounded. Spare ones are 0.
 #[derive(Default)]
@@ -45,6 +49,23 @@ fn rounded_row(work: &Work, row: usize) -> *mut Rounded {
     (work.prepared as *mut Rounded).wrapping_add(row * work.depth.div_ceil(FOUR * UNIT))
 }
 
+/// The rounded factors of the units that a vector holds.
+#[derive(Clone, Copy)]
+struct Factors(*const Rounded, usize);
+
+impl Factors {
+    #[inline(always)]
+    fn at<S: Simd>(row: *const Rounded, unit: usize) -> Factors {
+        Factors(row.wrapping_add(unit / FOUR), if S::F32_LANES == 4 * FOUR { 0 } else { unit % FOUR })
+    }
+
+    #[inline(always)]
+    unsafe fn read<V>(self, field: impl Fn(&Rounded) -> &[Part; FOUR]) -> V {
+        // SAFETY: the caller vouches for the units, which start a vector.
+        unsafe { field(&*self.0).as_ptr().add(self.1).cast::<V>().read() }
+    }
+}
+
 struct Round<const F: u8, const DOTS: bool>;
 
 impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
@@ -66,7 +87,13 @@ impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
                 let (zero, bytes) = (_mm256_setzero_si256(), pulp::cast(bytes));
                 let [first, last]: [__m128i; 2] =
                     pulp::cast(zero.add_halves(zero.add_pairs(_mm256_set1_epi8(1), bytes, false)));
-                let totals = if Rows::<F>::SCALES == 2 { [first, last] } else { [_mm_add_epi32(first, last); 2] };
+                let both = _mm_add_epi32(first, last);
+                // Each word has the total of the factors whose products it will sum.
+                let totals = match Rows::<F>::KIND.scales {
+                    Scales::Bytes(_) => [first, last],
+                    Scales::SixBits => [both; 2],
+                    Scales::One { .. } => [_mm_hadd_epi32(_mm_hadd_epi32(both, both), _mm_hadd_epi32(both, both)); 2],
+                };
                 let (to, at) = (&mut *rounded_row(work, *row).add(unit / FOUR), unit % FOUR);
                 to.scales[at] = [scale.to_bits(); 4];
                 for (half, total) in totals.into_iter().enumerate() {
@@ -95,11 +122,11 @@ unsafe fn joined<S: Simd>(part: impl Fn(usize) -> Part) -> S::u32s {
     }
 }
 
-/// The units of one row that a vector holds: for each, the bytes from the row's start to its block, and its place there.
+/// The units of one row that a vector holds.
 #[derive(Clone, Copy)]
 struct Units {
     row: *const u8,
-    places: [(usize, usize); FOUR],
+    places: [Place; FOUR],
 }
 
 impl Units {
@@ -146,7 +173,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
                     let [first, second] = [0, 1].map(|at| u32::from_le_bytes([(start + 2 * half + at) as u8; 4]));
                     let (heads, own_byte) = (units.read::<S>(|_| 0), joined::<S>(|_| [first, first, second, second]));
                     return transmute_copy::<_, V>(&low)
-                        .add_fifth_bits(transmute_copy(&heads), transmute_copy(&own_byte));
+                        .add_fifth_bits(transmute_copy::<_, V>(&heads).shuffled(transmute_copy(&own_byte)));
                 }
                 Some(high) => {
                     simd.or_u32s(low, simd.wrapping_dyn_shl_u32s(units.bits(simd, high, half), simd.splat_u32s(4)))
@@ -155,94 +182,76 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
         }
     }
 
-    /// The sums with the products of these units. `second` has the weights' offsets, or
-    /// the scales of their last halves.
+    /// Adds to each unit's four words the products of those of its codes that have this one of its scales.
     #[inline(always)]
-    unsafe fn add<S: Simd, V: Bytes>(
-        simd: S,
-        mut sums: S::f32s,
-        units: Units,
-        (factors, at): (&Rounded, usize),
-        [first, second]: [S::f32s; 2],
-    ) -> S::f32s {
-        let (kind, groups) = (Rows::<F>::KIND, Rows::<F>::SCALES);
-        // SAFETY: the caller vouches for the blocks, and the factors have a whole vector from `at`.
+    unsafe fn dots<S: Simd, V: Bytes>(simd: S, mut dots: V, units: Units, factors: Factors, group: usize) -> V {
+        let bits = Rows::<F>::KIND.bits();
+        // SAFETY: the caller vouches for the units.
         unsafe {
-            let load = |parts: &[Part; FOUR]| parts.as_ptr().add(at).cast::<V>().read();
             let zero = transmute_copy::<_, V>(&simd.splat_u32s(0));
-            for group in 0..groups {
-                let (mut dots, mut pairs) =
-                    (if kind.has_offset() { zero } else { load(&factors.corrections[group]) }, zero);
-                for half in group..group + 2 / groups {
-                    let (codes, bytes) = (Self::codes::<S, V>(simd, units, half), load(&factors.halves[half]));
-                    match (DOTS, kind.bits()) {
-                        (true, _) => dots = dots.add_dots::<S>(codes, bytes),
-                        (false, 8) => dots = dots.add_halves(zero.add_pairs(codes, bytes, true)),
-                        (false, _) => pairs = pairs.add_pairs(codes, bytes, false),
-                    }
+            let mut pairs = zero;
+            for half in group..group + 2 / Rows::<F>::SCALES {
+                let (codes, bytes) = (Self::codes::<S, V>(simd, units, half), factors.read(|all| &all.halves[half]));
+                match (DOTS, bits) {
+                    (true, _) => dots = dots.add_dots::<S>(codes, bytes),
+                    (false, 8) => dots = dots.add_halves(zero.add_pairs(codes, bytes, true)),
+                    (false, _) => pairs = pairs.add_pairs(codes, bytes, false),
                 }
-                let dots = if DOTS || kind.bits() == 8 { dots } else { dots.add_halves(pairs) };
-                let scales = simd.mul_f32s([first, second][group], transmute_copy(&load(&factors.scales)));
-                sums = simd.mul_add_f32s(to_floats::<S>(transmute_copy(&dots)), scales, sums);
             }
-            match kind.has_offset() {
-                true => simd.mul_add_f32s(second, transmute_copy(&load(&factors.corrections[0])), sums),
-                false => sums,
-            }
+            if DOTS || bits == 8 { dots } else { dots.add_halves(pairs) }
         }
     }
 
-    /// For a format whose blocks start with their scale: adds a vector's units of each row, from this one.
+    /// Adds the dot products, scaled. Only the formats that have offsets read them.
     #[inline(always)]
-    unsafe fn add_small<S: Simd, V: Bytes>(
+    unsafe fn add_scaled<S: Simd, V: Bytes>(
         simd: S,
-        sums: &mut [S::f32s; TOGETHER],
-        starts: [*const u8; TOGETHER],
-        places: [(usize, usize); FOUR],
-        (factors, unit): (*const Rounded, usize),
-    ) {
-        let size = if matches!(Rows::<F>::KIND.scales, Scales::One { size: 2, .. }) { 2 } else { 4 };
-        for row in 0..TOGETHER {
-            let units = Units { row: starts[row], places };
-            // SAFETY: the caller vouches for the units.
-            unsafe {
-                Rows::<F>::ask_ahead(
-                    starts[row].add(places[0].0 + places[0].1 * UNIT * Rows::<F>::KIND.bits() / 8),
-                    S::F32_LANES / 4,
-                );
-                let heads = transmute_copy::<_, V>(&units.read::<S>(|_| 0));
-                let scales =
-                    [transmute_copy(&heads.spread_float(size, 0)), transmute_copy(&heads.spread_float(size, 1))];
-                let at = if S::F32_LANES == 16 { 0 } else { unit % FOUR };
-                sums[row] = Self::add::<S, V>(simd, sums[row], units, (&*factors.add(unit / FOUR), at), scales);
+        sums: S::f32s,
+        dots: V,
+        factors: Factors,
+        [scales, offsets]: [S::f32s; 2],
+    ) -> S::f32s {
+        // SAFETY: the caller vouches for the units.
+        unsafe {
+            let scales = simd.mul_f32s(scales, factors.read(|all| &all.scales));
+            let sums = simd.mul_add_f32s(to_floats::<S>(transmute_copy(&dots)), scales, sums);
+            match Rows::<F>::KIND.has_offset() {
+                true => simd.mul_add_f32s(offsets, factors.read(|all| &all.corrections[0]), sums),
+                false => sums,
             }
         }
     }
 
     /// For a format whose blocks have eight units: adds one block.
     #[inline(always)]
-    unsafe fn add_large<S: Simd, V: Bytes>(
+    unsafe fn add_block<S: Simd, V: Bytes>(
         simd: S,
         mut sums: S::f32s,
         rows: Rows<F>,
         block: *const u8,
-        factors: *const Rounded,
+        rounded: *const Rounded,
     ) -> S::f32s {
         let (mut lists, groups) = ([[0.0f32; EIGHT]; 2], Rows::<F>::SCALES);
         let start = lists.as_mut_ptr();
         // SAFETY: the block has 16 scales, or 8 and as many offsets.
         unsafe {
+            Rows::<F>::ask_ahead(block, EIGHT);
             rows.scales::<S>(block, 1, [start.cast(), start.add(1).cast()]);
             macro_rules! add {
                 ($($first:literal),*) => {{$(
                     let units = Units { row: block, places: [0, 1, 2, 3].map(|at| (0, $first + at)) };
-                    let mut scales = [sums; 2];
-                    for which in 0..2 {
-                        let (list, place) = if groups == 2 { ($first / FOUR, which) } else { (which, 0) };
-                        let picks = joined::<S>(|at| [((($first + at) * groups + place) % EIGHT) as u32; 4]);
-                        scales[which] = transmute_copy(&V::picked(pulp::cast(lists[list]), transmute_copy(&picks)));
+                    let factors = Factors::at::<S>(rounded, $first);
+                    for group in 0..groups {
+                        let picks = transmute_copy(&joined::<S>(|at| [((($first + at) * groups + group) % EIGHT) as u32; 4]));
+                        let scales = V::picked(pulp::cast(lists[$first * groups / EIGHT]), picks);
+                        let offsets = V::picked(pulp::cast(lists[1]), picks);
+                        let start = match Rows::<F>::KIND.has_offset() {
+                            true => transmute_copy(&simd.splat_u32s(0)),
+                            false => factors.read(|all| &all.corrections[group]),
+                        };
+                        let dots = Self::dots::<S, V>(simd, start, units, factors, group);
+                        sums = Self::add_scaled(simd, sums, dots, factors, [transmute_copy(&scales), transmute_copy(&offsets)]);
                     }
-                    sums = Self::add::<S, V>(simd, sums, units, (&*factors.add($first / FOUR), $first % FOUR), scales);
                 )*}};
             }
             // Written out, each has constant places.
@@ -252,46 +261,122 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     }
 
     #[inline(always)]
-    unsafe fn row_sums<S: Simd, V: Bytes>(
+    unsafe fn by_blocks<S: Simd, V: Bytes>(
         simd: S,
         work: &Work,
-        starts: [*const u8; TOGETHER],
-        factors: *const Rounded,
-    ) -> [S::f32s; TOGETHER] {
-        let (rows, units, mut sums) = (work.rows::<F>(), work.depth / UNIT, [simd.splat_f32s(0.0); TOGETHER]);
-        let step = S::F32_LANES / 4;
-        // SAFETY: the caller vouches for the rows and the factors.
-        unsafe {
-            if Rows::<F>::KIND.weights == EIGHT * UNIT {
-                for block in 0..units / EIGHT {
-                    for row in 0..TOGETHER {
-                        let start = starts[row].add(block * rows.block_bytes());
-                        Rows::<F>::ask_ahead(start, EIGHT);
-                        sums[row] = Self::add_large::<S, V>(simd, sums[row], rows, start, factors.add(2 * block));
-                    }
+        starts: Starts,
+        rounded: *const Rounded,
+    ) -> [f32; TOGETHER] {
+        let (rows, mut sums) = (work.rows::<F>(), [simd.splat_f32s(0.0); TOGETHER]);
+        for block in 0..work.depth / (EIGHT * UNIT) {
+            for row in 0..TOGETHER {
+                // SAFETY: the caller vouches for the rows and the factors.
+                unsafe {
+                    let start = starts[row].add(block * rows.block_bytes());
+                    sums[row] = Self::add_block::<S, V>(simd, sums[row], rows, start, rounded.add(2 * block));
                 }
-                return sums;
-            }
-            let (mut places, mut next) = ([(0, 0); FOUR], (0, 0));
-            macro_rules! add {
-                ($unit:expr, $count:expr) => {
-                    // Units past the end repeat the last, and their factors are 0.
-                    for at in 0..step {
-                        places[at] = if at < $count { next } else { places[at.saturating_sub(1)] };
-                        let is_last = next.1 + 1 == rows.block_units();
-                        next = if is_last { (next.0 + rows.block_bytes(), 0) } else { (next.0, next.1 + 1) };
-                    }
-                    Self::add_small::<S, V>(simd, &mut sums, starts, places, (factors, $unit));
-                };
-            }
-            for number in 0..units / step {
-                add!(number * step, step);
-            }
-            if units % step > 0 {
-                add!(units / step * step, units % step);
             }
         }
-        sums
+        f32::totals(simd, sums)
+    }
+
+    /// For a format whose blocks start with their scale: adds these units of each row. The sums of each unit of all of
+    /// the rows go into one vector, so that they are scaled together.
+    #[inline(always)]
+    unsafe fn add_units<S: Simd, V: Bytes>(
+        simd: S,
+        sums: S::f32s,
+        starts: Starts,
+        (places, are_whole): ([Place; FOUR], bool),
+        factors: Factors,
+    ) -> S::f32s {
+        let (kind, step) = (Rows::<F>::KIND, S::F32_LANES / 4);
+        let has_halves = matches!(kind.scales, Scales::One { size: 2, .. });
+        // SAFETY: the caller vouches for the units.
+        unsafe {
+            let zero = transmute_copy::<_, V>(&simd.splat_u32s(0));
+            let (mut each, mut heads) = ([zero; TOGETHER], [zero; TOGETHER]);
+            for row in 0..TOGETHER {
+                let (units, first) = (Units { row: starts[row], places }, starts[row].add(places[0].0));
+                Rows::<F>::ask_ahead(first.add(places[0].1 * UNIT * kind.bits() / 8), step);
+                each[row] = Self::dots::<S, V>(simd, zero, units, factors, 0);
+                // Blocks of little more than 16 bytes each start within their own part of one vector.
+                heads[row] = if are_whole && has_halves && kind.bits() == 4 {
+                    let picks = joined::<S>(|at| [0x0302_0100 + 0x0101_0101 * (at * (kind.bytes - HALF)) as u32; 4]);
+                    first.cast::<V>().read_unaligned().shuffled(transmute_copy(&picks))
+                } else {
+                    transmute_copy(&units.read::<S>(|_| 0))
+                };
+            }
+            let mut dots = transmute_copy(&V::totals(each));
+            if !kind.has_offset() {
+                dots = simd.add_u32s(dots, factors.read(|all| &all.corrections[0]));
+            }
+            let scales = transmute_copy(&V::leading_floats(heads, has_halves));
+            Self::add_scaled::<S, V>(simd, sums, transmute_copy(&dots), factors, scales)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn by_units<S: Simd, V: Bytes>(
+        simd: S,
+        work: &Work,
+        starts: Starts,
+        rounded: *const Rounded,
+    ) -> [f32; TOGETHER] {
+        let (rows, units, step) = (work.rows::<F>(), work.depth / UNIT, S::F32_LANES / 4);
+        let (mut sums, mut next) = (simd.splat_f32s(0.0), (0, 0));
+        // Units past `count` repeat the last, and their factors are 0.
+        let mut places = |count: usize| {
+            let mut places = [next; FOUR];
+            for at in 0..step {
+                places[at] = if at < count { next } else { places[at.saturating_sub(1)] };
+                next = if next.1 + 1 == rows.block_units() {
+                    (next.0 + rows.block_bytes(), 0)
+                } else {
+                    (next.0, next.1 + 1)
+                };
+            }
+            places
+        };
+        // SAFETY: the caller vouches for the rows and the factors, and a vector has at least four floats.
+        unsafe {
+            for number in 0..units / step {
+                sums = Self::add_units::<S, V>(
+                    simd,
+                    sums,
+                    starts,
+                    (places(step), true),
+                    Factors::at::<S>(rounded, number * step),
+                );
+            }
+            if units % step > 0 {
+                let factors = Factors::at::<S>(rounded, units / step * step);
+                sums = Self::add_units::<S, V>(simd, sums, starts, (places(units % step), false), factors);
+            }
+            for by in [8, 4] {
+                if by < S::F32_LANES {
+                    sums = simd.add_f32s(sums, simd.rotate_right_f32s(sums, by));
+                }
+            }
+            transmute_copy(&sums)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn totals<S: Simd, V: Bytes>(
+        simd: S,
+        work: &Work,
+        starts: Starts,
+        rounded: *const Rounded,
+    ) -> [f32; TOGETHER] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match Rows::<F>::KIND.scales {
+                Scales::One { .. } => Self::by_units::<S, V>(simd, work, starts, rounded),
+                _ => Self::by_blocks::<S, V>(simd, work, starts, rounded),
+            }
+        }
     }
 }
 
@@ -304,15 +389,15 @@ impl<const F: u8, const DOTS: bool> Routine for Stream<F, DOTS> {
         let work = &{ *work };
         for together in far_apart(own.clone()) {
             for vector in 0..work.count {
-                let (starts, factors) = (together.map(|row| work.rows::<F>().row(row)), rounded_row(work, vector));
+                let (starts, rounded) = (together.map(|row| work.rows::<F>().row(row)), rounded_row(work, vector));
                 // SAFETY: the rows lie in the matrix, and each width has its own vectors.
                 unsafe {
-                    let sums = match S::F32_LANES {
-                        16 => Self::row_sums::<S, __m512i>(simd, work, starts, factors),
-                        8 => Self::row_sums::<S, __m256i>(simd, work, starts, factors),
+                    let totals = match S::F32_LANES {
+                        16 => Self::totals::<S, __m512i>(simd, work, starts, rounded),
+                        8 => Self::totals::<S, __m256i>(simd, work, starts, rounded),
                         _ => unreachable!("narrower vectors multiply exactly"),
                     };
-                    work.store_sums::<S>(simd, vector, together, sums);
+                    work.store_totals(vector, together, totals);
                 }
             }
         }
