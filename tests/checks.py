@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from rgtensor import Tensor
+from rgtensor import Tensor, _native
 
 
 def assert_close(ours, expected, tolerance=2e-5):
@@ -28,6 +28,16 @@ def assert_same(ours, expected):
         ours, expected = ours.astype(np.float64), expected.astype(np.float64)
         np.testing.assert_array_equal(np.signbit(ours) & (ours == 0), np.signbit(expected) & (expected == 0))
     np.testing.assert_array_equal(ours, expected)
+
+
+def assert_rounded_product(weight, values, x):
+    """`x @ weight.T` is that of each 32 elements rounded to 127ths of the greatest, or where none are rounded, of `x`."""
+    units = np.pad(x, ((0, 0), (0, -x.shape[1] % 32))).reshape(len(x), -1, 32)
+    peaks = np.abs(units).max(-1, keepdims=True)
+    rounded = (np.round(units * (127 / peaks)) * (peaks / 127)).reshape(len(x), -1)[:, : x.shape[1]]
+    found, values = (Tensor(x) @ weight.T).numpy(), values.astype(np.float64)
+    factors = rounded if weight.device == "CPU" and "portable" not in _native.cpu_settings() else x
+    assert (np.abs(found - factors @ values.T) / (np.abs(x) @ np.abs(values.T))).max() < 3e-6
 
 
 def finite_differences(function, arrays, which, step=1e-6):

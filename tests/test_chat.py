@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rgtensor import GlobalCounters
+from rgtensor import GlobalCounters, Tensor
 
 torch, transformers, gguf, sentencepiece = map(pytest.importorskip, ["torch", "transformers", "gguf", "sentencepiece"])
 
@@ -101,12 +101,37 @@ def test_a_chat_of_two_turns(tokenizer):
 
     ours = chat.Conversation(chat.open_model(SMOLLM), 200)
     list(ours.reply(questions[0], 16, np.argmax))
-    first, plans = ours.counts["prefill"], GlobalCounters.plan_count
+    plans = GlobalCounters.plan_count
     list(ours.reply(questions[1], 16, np.argmax))
-    assert ours.counts["prefill"] - first < first
+    (first, _), (second, _) = ours.readings["prefill"]
+    assert second < first
+    # The new length's embedding and its block.
     assert GlobalCounters.plan_count - plans <= 2
     with pytest.raises(ValueError, match="fill the context of 200"):
         list(ours.reply(TEXT, 16, np.argmax))
+
+
+def perplexity(model, tokens):
+    scores = model.scores(model.features(Tensor([tokens[:-1]])))[0]
+    return scores.sparse_categorical_crossentropy(Tensor(tokens[1:])).exp().item()
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])
+def test_perplexity_with_rounded_activations(tmp_path, tokenizer, kind):
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    write_gguf(tmp_path / "model.gguf", model, tokenizer, gguf.GGMLQuantizationType[kind])
+    tokens = tokenizer.encode((ROOT / "docs/architecture.md").read_text())[:1024]
+    with torch.no_grad():
+        expected = model(torch.tensor([tokens]), labels=torch.tensor([tokens])).loss.exp().item()
+    for activations, margin in (("float32", 1e-4), ("int8", 1e-2)):
+        ours = chat.Llama.load(chat.open_model(str(tmp_path / "model.gguf"), activations))
+        assert perplexity(ours, tokens) == pytest.approx(expected, margin)
+
+
+@pytest.mark.parametrize("options", [["--quantize=int8"], ["--quantize=int4", "--exact"]])
+def test_a_model_that_is_quantised_as_it_loads(options):
+    command = [sys.executable, ROOT / "examples/chat.py", "--prompt=What is the capital of France?", "--tokens=12"]
+    assert "Paris" in subprocess.check_output([*command, *options], encoding="utf-8")
 
 
 def test_sentence_pieces():

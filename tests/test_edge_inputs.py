@@ -30,7 +30,7 @@ WITHOUT_INPUTS = {
         kaiming_normal kaiming_uniform multinomial
     """,
     "hold other layers or optimisers": """
-        optim state Optimizer OptimizerGroup MultiheadAttention LoRA add_lora merge_lora
+        optim state Optimizer OptimizerGroup MultiheadAttention LoRA add_lora merge_lora quantize
     """,
     "steer an optimiser, and are in test_training_parts.py": "GradScaler lr_scheduler utils",
     "are downloaded": "datasets",

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 import pytest
-from checks import assert_close, assert_same, import_optional
+from checks import assert_close, assert_rounded_product, assert_same, import_optional
 from processes import isolated, run_python
 from rgtensor import Context, GlobalCounters, Tensor
 from rgtensor.llm.gguf import gguf_load
@@ -41,6 +41,22 @@ def test_each_format_decodes_exactly(device, tmp_path, rng, name):
     for key, pair in stored.items():
         assert tensors[key].device == device
         assert_same(tensors[key], gguf.dequantize(*pair))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_products_with_each_format(device, tmp_path, rng, name):
+    kind = KINDS[name]
+    group = gguf.GGML_QUANT_SIZES[kind][0]
+    blocks, width = random_blocks(rng, kind, 4000, group), 768 if group == 256 else 19 * 32
+    peaks = np.abs(gguf.dequantize(blocks, kind)).max(1)
+    blocks = rng.choice(blocks[(peaks > 0.1) & (peaks < 1000)], 101 * width // group).reshape(101, -1)
+    path, values = write(tmp_path / "model.gguf", {"w": (blocks, kind)}), gguf.dequantize(blocks, kind)
+    exact, rounding = (gguf_load(path, activations=each)[1]["w"] for each in ("float32", "int8"))
+    for count in (1, 3, 37):
+        x, g = (rng.normal(size=(count, size)).astype(np.float32) for size in (width, 101))
+        assert_close(Tensor(x) @ exact.T / 3000, x @ values.T.astype(np.float64) / 3000)
+        assert_close(Tensor(g) @ rounding / 3000, g @ values.astype(np.float64) / 3000)
+        assert_rounded_product(rounding, values, x)
 
 
 def test_weights_are_decoded_when_they_are_used(tmp_path, rng):

@@ -221,7 +221,16 @@ def test_each_instruction_set_and_thread_count_passes(simd, threads, code):
         pytest.skip("this processor has no AVX2")
     files = [
         os.path.join(os.path.dirname(__file__), f"test_{name}.py")
-        for name in ("large_kernels", "large_shapes", "contractions", "fusion", "dtypes")
+        for name in [
+            "large_kernels",
+            "large_shapes",
+            "contractions",
+            "fusion",
+            "dtypes",
+            "quantized",
+            "gguf",
+            "cached_attention",
+        ]
     ]
     command = [sys.executable, "-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
     run = subprocess.run([*command, *files], env=settings, capture_output=True, text=True)

@@ -30,14 +30,14 @@ def printed_by(script, **settings):
 
 def test_on_a_plain_device(webgpu):
     passes(
-        ["dtypes", "rounding", "webgpu_limits", "webgpu_kernels"],
+        ["dtypes", "rounding", "webgpu_limits", "webgpu_kernels", "quantized"],
         "webgpu and not test_on_ and not tuner",
         RGTENSOR_WEBGPU_LIMITS="default",
     )
 
 
 def test_on_tiny_pages(webgpu):
-    passes(["webgpu_limits"], "test_pages", BINDING_BYTES="65536")
+    passes(["webgpu_limits", "quantized"], "test_pages or (either_axis and webgpu)", BINDING_BYTES="65536")
 
 
 def test_a_gibibyte_is_added_reduced_and_gathered_from(webgpu):

@@ -94,7 +94,9 @@ def _load_file(path: Path, name: str, device: Devices, rounds: bool) -> tuple[di
             return settings, {stored.name: _tensor(source, stored, device, rounds) for stored in header.tensors}
 
 
-def gguf_load(fn: File, device: Devices = None, activations: str = "float32") -> tuple[dict[str, Any], dict[str, Tensor]]:
+def gguf_load(
+    fn: File, device: Devices = None, activations: str = "float32"
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """A GGUF file's settings and its tensors, by name. A quantised tensor reads as float32, and stays in the file's
     bytes. `activations` is as in `nn.quantize`. A model that is split among files is opened by the first."""
     rounds = rounds_activations("gguf_load", activations)

@@ -7,7 +7,8 @@ use pulp::Simd;
 
 /// Scales are written this many at a time, so a list of them has room for a multiple of it.
 pub const EIGHT: usize = 8;
-const AHEAD: usize = 1024;
+/// The bytes ahead of its reading that a stream asks for.
+pub const AHEAD: usize = 1024;
 
 /// Rows of whole blocks, one after another. `F` is their [`Format`].
 #[derive(Clone, Copy)]

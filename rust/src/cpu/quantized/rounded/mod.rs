@@ -67,3 +67,65 @@ const fn pairs_that_fit(layout: Layout) -> usize {
 const fn bias(layout: Layout, has_dots: bool) -> i32 {
     if layout.bits() == 8 && !has_dots { 0 } else { layout.bias as i32 }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Rows, Work, exact};
+    use super::*;
+    use crate::cpu::threads::{Shared, with_common_scratch};
+    use crate::kernel::UNINTERRUPTED;
+    use crate::scalar::{Format, UNIT};
+
+    /// Python's tests reach only the instructions that this processor prefers. Rounding leaves these factors as they are.
+    fn check<const F: u8>() {
+        let (len, depth, layout) = (13, 512, Rows::<F>::KIND);
+        let row_bytes = depth / layout.weights * layout.bytes;
+        let scrambled = |at: usize| (at as u32).wrapping_mul(0x9e37_79b9).rotate_left(at as u32 % 7) >> 11;
+        // Without this bit, whichever bytes hold a scale give a finite one. Codes still reach both ends of their range.
+        let byte = |at: usize| scrambled(at) as u8 & if at % 2 == 1 { 0xbf } else { 0xff };
+        let bytes = Vec::from_iter((0..len * row_bytes).map(byte));
+        for count in [1, 9] {
+            let factor = |at: usize| if at % UNIT < 8 { 127.0 } else { (scrambled(at) % 255) as f32 - 127.0 };
+            let factors = Vec::from_iter((0..count * depth).map(factor));
+            let run = |method: Method| {
+                let mut results = vec![0f32; count * len];
+                with_common_scratch(count * method.panel_bytes, |prepared| {
+                    let (weights, group) = (bytes.as_ptr() as usize, layout.weights);
+                    let (factors, results) =
+                        (Shared::at(factors.as_ptr() as usize), Shared::at(results.as_mut_ptr() as usize));
+                    let work = Work {
+                        weights,
+                        row_bytes,
+                        group,
+                        sums_rows: false,
+                        factors,
+                        results,
+                        count,
+                        len,
+                        depth,
+                        prepared,
+                    };
+                    // SAFETY: the arrays have these sizes.
+                    unsafe { method.run(&[work], UNINTERRUPTED).unwrap() }
+                });
+                results
+            };
+            let expected = run(exact::method::<F>(count == 1, depth / UNIT, layout.weights));
+            let tolerance = 1e-4 * expected.iter().fold(0f32, |peak, each| peak.max(each.abs()));
+            for found in method::<F>(count == 1, depth / UNIT, false).into_iter().map(run) {
+                assert!(
+                    found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= tolerance),
+                    "format {F}, {count} rows"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn pairs_of_products_do_not_overflow() {
+        macro_rules! each {
+            ($($name:ident),*) => { $(check::<{ Format::$name as u8 }>();)* };
+        }
+        each!(Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q4_K, Q5_K, Q6_K, Int8, Int4);
+    }
+}

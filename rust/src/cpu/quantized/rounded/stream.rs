@@ -3,7 +3,7 @@
 //! Each 16 bytes of a vector belong to another unit. One vector has the units' first 16 codes and another their last,
 //! so that both add to the same sums, and one scaling serves several units.
 
-use super::super::blocks::{EIGHT, Rows};
+use super::super::blocks::{AHEAD, EIGHT, Rows, ask_for};
 use super::super::{Method, TOGETHER, Work, far_apart};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, to_floats};
 use crate::cpu::isa::{Routine, entry};
@@ -387,6 +387,9 @@ impl<const F: u8, const DOTS: bool> Routine for Stream<F, DOTS> {
     unsafe fn run<S: Simd>(simd: S, (work, own, _): &Self::Args) {
         // A copy cannot be changed by the stores, so its fields stay in registers.
         let work = &{ *work };
+        for row in far_apart(own.clone()).take(1).flatten() {
+            ask_for(work.rows::<F>().row(row), AHEAD);
+        }
         for together in far_apart(own.clone()) {
             for vector in 0..work.count {
                 let (starts, rounded) = (together.map(|row| work.rows::<F>().row(row)), rounded_row(work, vector));
