@@ -30,6 +30,8 @@ with-torch: $(VENV)/.torch
 
 build: $(VENV)/.ready
 	. $(BIN)/activate && maturin develop --release --skip-install --quiet
+	@# As pip does for a wheel, since Python may be told not to.
+	@$(BIN)/python -m compileall -q python examples
 
 demo: build
 	@$(BIN)/python examples/mnist.py

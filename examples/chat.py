@@ -1,6 +1,7 @@
 """Chats with a Llama, SmolLM, Mistral or Qwen model. An empty line or the end of the input ends the chat."""
 
 import argparse
+import copy
 import datetime
 import time
 from collections.abc import Callable, Iterator
@@ -36,8 +37,9 @@ def refuse(message: str) -> None:
 
 
 @jit
-def through_block(block: Block, x: Tensor, cache: Tensor, start: Any) -> Tensor:
-    return block(x, cache, start)
+def through_block(first: Block, weights: list[Tensor], x: Tensor, cache: Tensor, start: Any) -> Tensor:
+    """Runs a copy of the first block that has these weights, so that one trace serves for every block."""
+    return copy.deepcopy(first, dict(zip(map(id, nn.state.get_parameters(first)), weights)))(x, cache, start)
 
 
 class Conversation:
@@ -74,10 +76,10 @@ class Conversation:
         return self.model.scores(self.model.features(token, self.caches, start)[0, -1])
 
     def after_text(self, tokens: Tensor, start: Any) -> Tensor:
-        """Texts come in all lengths, so what is compiled for each is one block, which serves for all of them."""
+        """Texts come in all lengths, so only one block is compiled for each."""
         x = self.model.embedded(tokens, start)
         for block, cache in zip(self.model.layers, self.caches):
-            x = through_block(block, x, cache, start)
+            x = through_block(self.model.layers[0], nn.state.get_parameters(block), x, cache, start)
         return self.model.scores(self.model.normalised(x[0, -1]))
 
     @no_grad()

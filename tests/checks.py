@@ -31,7 +31,7 @@ def assert_same(ours, expected):
 
 
 def assert_rounded_product(weight, values, x):
-    """`x @ weight.T` is that of each 32 elements rounded to 127ths of the greatest, or where none are rounded, of `x`."""
+    """`x @ weight.T` rounds each 32 elements to 127ths of the greatest, on the processors that round at all."""
     units = np.pad(x, ((0, 0), (0, -x.shape[1] % 32))).reshape(len(x), -1, 32)
     peaks = np.abs(units).max(-1, keepdims=True)
     rounded = (np.round(units * (127 / peaks)) * (peaks / 127)).reshape(len(x), -1)[:, : x.shape[1]]

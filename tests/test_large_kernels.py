@@ -219,19 +219,8 @@ def test_each_instruction_set_and_thread_count_passes(simd, threads, code):
     probe = [sys.executable, "-c", "import rgtensor; rgtensor.Tensor([1], 'CPU').item()"]
     if simd == "avx2" and b"up to this processor's" in subprocess.run(probe, env=settings, capture_output=True).stderr:
         pytest.skip("this processor has no AVX2")
-    files = [
-        os.path.join(os.path.dirname(__file__), f"test_{name}.py")
-        for name in [
-            "large_kernels",
-            "large_shapes",
-            "contractions",
-            "fusion",
-            "dtypes",
-            "quantized",
-            "gguf",
-            "cached_attention",
-        ]
-    ]
+    names = ["large_kernels", "large_shapes", "contractions", "fusion", "dtypes", "quantized", "gguf"]
+    files = [os.path.join(os.path.dirname(__file__), f"test_{name}.py") for name in [*names, "cached_attention"]]
     command = [sys.executable, "-m", "pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
     run = subprocess.run([*command, *files], env=settings, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout

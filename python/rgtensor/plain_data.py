@@ -50,7 +50,8 @@ def bytes_as_arrays(data: object) -> object:
 
 def numeric_array(data: object) -> np.ndarray[Any, Any]:
     """With the dtype that NumPy infers. That is `object` only if a Python integer is too large for the others."""
-    if isinstance(data, np.ma.MaskedArray):
+    # The first test spares most programs the import of `numpy.ma`.
+    if hasattr(type(data), "mask") and isinstance(data, np.ma.MaskedArray):
         raise TypeError("a masked array's mask would be lost: pass array.filled(value)")
     if isinstance(data, bytes | bytearray):
         return np.frombuffer(data, np.uint8)

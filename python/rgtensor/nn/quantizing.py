@@ -28,13 +28,10 @@ def _blocks(groups: Tensor, format: str) -> Tensor:
     return head.bitcast(dtypes.uint8).cat(codes.bitcast(dtypes.uint8), dim=-1)
 
 
-def _quantized(path: str, weight: Tensor, format: str, group_size: int, rounds: bool) -> Tensor:
-    rows, width = weight.detach().float(), weight.shape[1]
-    if not rows.isfinite().all().item():
-        raise ValueError(f"quantize: {path}weight has values that are infinite or NaN")
-    # Repeating the last weight fills the last group, and leaves its range as it is.
-    groups = rows.pad((0, -width % group_size), mode="replicate").unflatten(1, (-1, group_size))
-    return _blocks(groups, format).flatten(1)._apply("dequantize", (format, group_size, width, rounds)).realize()
+def _groups(weight: Tensor, size: int) -> Tensor:
+    """Repeating a row's last weight fills its last group, and leaves the range of that as it is."""
+    spare = -weight.shape[1] % size
+    return (weight.pad((0, spare), mode="replicate") if spare else weight).unflatten(1, (-1, size)).float()
 
 
 def quantize(
@@ -76,8 +73,13 @@ def quantize(
     # A weight that two layers share is quantised once, or not at all.
     kept = {id(weight) for path, weight in layers.items() if f".{path}".endswith((*excluded, ".lora_A.", ".lora_B."))}
     chosen = {id(weight): (path, weight) for path, weight in layers.items() if id(weight) not in kept}
-    values = [_quantized(path, weight, format, group_size, rounds) for path, weight in chosen.values()]
-    for (_, weight), value in zip(chosen.values(), values):
+    for path, weight in chosen.values():
+        if not weight.isfinite().all().item():
+            raise ValueError(f"quantize: {path}weight has values that are infinite or NaN")
+    # One at a time, so that each lets go of its old values before the next is made.
+    for _, weight in chosen.values():
+        rows = _blocks(_groups(weight.detach(), group_size), format).flatten(1)
+        value = rows._apply("dequantize", (format, group_size, weight.shape[1], rounds)).realize()
         weight.requires_grad, weight.grad = False, None
         weight.replace(value)
     return [weight for _, weight in chosen.values()]

@@ -44,6 +44,7 @@ use join::Join;
 use nest::Nest;
 use program::Cursor;
 use quantized::PackedGemm;
+use rustc_hash::FxHashMap;
 
 pub struct Cpu(Device);
 
@@ -116,12 +117,21 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
+        // A model's layers give the same kernels again and again.
+        let (mut repeats, form) = (FxHashMap::default(), |kernel: &Kernel| (kernel.shape.clone(), kernel.values.len()));
+        for step in &plan.steps {
+            if let Step::Fused(kernel) = step {
+                *repeats.entry(form(kernel)).or_insert(0) += 1;
+            }
+        }
         let compile = |steps: &[Step]| match &steps[0] {
             Step::PackedProduct(_) => Some(CompiledStep::Packed(PackedGemm::new(steps).into())),
             _ if steps.len() > 1 => Some(CompiledStep::Join(Join::new(steps))),
             Step::Fused(kernel) if kernel.shape.contains(&0) => None,
             Step::Fused(kernel) if kernel.product().is_some() => Some(CompiledStep::contraction(kernel)),
-            Step::Fused(kernel) => Some(CompiledStep::Nest(Nest::new(kernel.clone()).into())),
+            Step::Fused(kernel) => {
+                Some(CompiledStep::Nest(Nest::repeated(kernel.clone(), repeats[&form(kernel)]).into()))
+            }
             Step::Attention(step) => Some(match step.results {
                 AttentionResults::Mixed { output, softmaxes } => match step.streamed {
                     Some(dtypes) => {

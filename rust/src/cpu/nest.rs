@@ -36,8 +36,8 @@ pub(super) fn check_environment() -> Result<()> {
     Ok(())
 }
 
-fn wants_code(kernel: &Kernel) -> bool {
-    let is_large = kernel.rows() * kernel.row_len() * kernel.stores.len() as i64 >= LARGE;
+fn wants_code(kernel: &Kernel, repeats: i64) -> bool {
+    let is_large = (kernel.rows() * kernel.row_len() * kernel.stores.len() as i64).saturating_mul(repeats) >= LARGE;
     *COMPILED == Some(Compiled::All) || (*COMPILED == Some(Compiled::Large) && is_large)
 }
 
@@ -51,6 +51,11 @@ pub struct Nest {
 
 impl Nest {
     pub fn new(kernel: Kernel) -> Nest {
+        Nest::repeated(kernel, 1)
+    }
+
+    /// For one of several alike, which share their code.
+    pub fn repeated(kernel: Kernel, repeats: i64) -> Nest {
         let elements = kernel.rows() * kernel.row_len();
         let weight = |instr: &Instr| match instr {
             Instr::Const(_) | Instr::Scalar(_) => 0,
@@ -59,7 +64,7 @@ impl Nest {
             _ => 1,
         };
         let operations = 1 + kernel.values.iter().map(|value| weight(&value.instr)).sum::<usize>();
-        let code = wants_code(&kernel).then(|| MachineCode::new(&kernel)).flatten();
+        let code = wants_code(&kernel, repeats).then(|| MachineCode::new(&kernel)).flatten();
         Nest {
             cursors: Cursor::all(&kernel),
             work: operations.saturating_mul(elements as usize),
@@ -70,7 +75,7 @@ impl Nest {
 
     /// Roughly what machine code would take over a sum of products.
     pub fn cycles(kernel: &Kernel) -> Option<f64> {
-        wants_code(kernel).then(|| MachineCode::cycles(kernel)).flatten()
+        wants_code(kernel, 1).then(|| MachineCode::cycles(kernel)).flatten()
     }
 
     pub fn is_machine_code(&self) -> bool {

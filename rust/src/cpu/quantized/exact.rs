@@ -69,7 +69,6 @@ impl<const F: u8> Routine for Stream<F> {
     type Args = (Work, Range<usize>, usize);
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the sums in registers")]
     unsafe fn run<S: Simd>(simd: S, (work, own, scratch): &Self::Args) {
         let (rows, list) = (work.rows::<F>(), list_len(work.depth / UNIT));
         let (blocks, lists) = (work.depth / work.group, carved(*scratch, [2 * list; TOGETHER]));

@@ -9,6 +9,7 @@ mod exact;
 #[cfg(target_arch = "x86_64")]
 mod rounded;
 
+use super::isa::Entry;
 use super::threads::{MIN_SHARED_WORK, Shared, share, share_until, with_common_scratch, with_scratch};
 use super::transfer::{self, Mode, Transfer};
 use crate::error::Result;
@@ -51,8 +52,8 @@ struct Method {
     block: usize,
     scratch_bytes: usize,
     /// These take a panel's number, and a range of results. Both have scratch memory.
-    prepare: Option<unsafe fn(&(Work, usize, usize))>,
-    multiply: unsafe fn(&(Work, Range<usize>, usize)),
+    prepare: Option<Entry<(Work, usize, usize)>>,
+    multiply: Entry<(Work, Range<usize>, usize)>,
 }
 
 impl Work {

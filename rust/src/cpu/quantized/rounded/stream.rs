@@ -157,7 +157,6 @@ impl Units {
 
 struct Stream<const F: u8, const DOTS: bool>;
 
-#[expect(clippy::needless_range_loop, reason = "constant indices are what keeps the sums in registers")]
 impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     /// One half of each unit's codes, as they are multiplied. `V` has the size of the vectors of `S`, here and below.
     #[inline(always)]
