@@ -106,7 +106,7 @@ pub(super) struct PackedGemm {
 }
 
 fn method<const F: u8>(step: &PackedStep) -> Method {
-    let (units, encoding) = (step.product.encoding.full_width() / UNIT, step.product.encoding);
+    let (units, encoding) = (step.factors.len.div_ceil(UNIT), step.product.encoding);
     let is_streamed = step.factors.count <= MAX_STREAMED && !step.product.sums_rows;
     #[cfg(target_arch = "x86_64")]
     if encoding.rounds_factors
@@ -115,7 +115,7 @@ fn method<const F: u8>(step: &PackedStep) -> Method {
     {
         return method;
     }
-    exact::method::<F>(is_streamed, step.factors.len.div_ceil(UNIT), encoding.group)
+    exact::method::<F>(is_streamed, units, encoding.group)
 }
 
 impl PackedGemm {
