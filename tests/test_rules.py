@@ -7,7 +7,7 @@ from checks import widened
 from fuzz import graphs
 from fuzz.generating import Builder, generate
 from fuzz.program import apply
-from rgtensor import Context, Tensor, _native, dtypes
+from rgtensor import Context, Tensor, _native, dtypes, nn
 from rgtensor.shape.view import View
 from rgtensor.uop.ops import Ops, ParamArg, PatternMatcher, UOp, UPat, graph_rewrite
 
@@ -104,6 +104,8 @@ def large_and_windowed(builder):
     yield from (planes.conv2d(normal(4, 3, 3, 3), padding=1), planes.max_pool2d(3, padding=1))
     yield planes.conv_transpose2d(normal(3, 5, 4, 4), stride=builder.between(1, 2))
     yield from (planes.pad((2, 1, 1, 2), mode=mode) for mode in ("reflect", "replicate", "circular"))
+    for format in ("int8", "int4"):
+        yield from nn.quantize(nn.Linear(builder.between(1, 200), 3), format, builder.choice([32, 96]))
     yield Tensor(np.array([1 + 2**-11 + 2**-40, 65519.99999, 2**-25 + 2**-60])).half()
 
 

@@ -58,6 +58,19 @@ def replaced(table, index, values):
     return table
 
 
+def dequantized(rows, format, group, width, _):
+    """The two formats of `nn.quantize`."""
+    head, code_bytes = (4, group) if format == "Int8" else (8, group // 2)
+    blocks = rows.reshape(-1, head + code_bytes)
+    floats, codes = blocks[:, :head].copy().view(np.float32), blocks[:, head:]
+    if format == "Int8":
+        weights = floats * codes.view(np.int8)
+    else:
+        runs = codes.reshape(len(blocks), -1, 16)
+        weights = floats[:, :1] * np.concatenate([runs & 15, runs >> 4], -1).reshape(-1, group) + floats[:, 1:]
+    return weights.reshape(*rows.shape[:-1], -1)[..., :width]
+
+
 def computed(node, sources):
     x, arg = sources[0] if sources else None, node.arg
     match node.op:
@@ -96,6 +109,8 @@ def computed(node, sources):
             return ELEMENTWISE[arg[0]].reduce(x, arg[1], x.dtype)
         case Ops.CONTRACT:
             return (viewed(x, arg[0]) * viewed(sources[1], arg[1])).sum(tuple(range(-arg[2], 0)))
+        case Ops.DEQUANTIZE:
+            return dequantized(x, *arg)
         case Ops.GATHER:
             return gathered(*sources)
         case Ops.SCATTER:
