@@ -96,6 +96,17 @@ pub(super) fn cost(axes: Axes) -> f64 {
     }
 }
 
+/// Copies a box of floats between two addresses, each with its strides.
+///
+/// # Safety
+///
+/// As for [`Transfer::run`].
+pub(super) unsafe fn copy(extents: [usize; 2], from: (usize, [usize; 2]), to: (usize, [usize; 2])) {
+    let [extents, from_strides, to_strides] = [extents, from.1, to.1].map(|pair| pair.map(|number| number as i64));
+    // SAFETY: the caller's promise.
+    unsafe { Transfer::new(axes(&extents, &from_strides, &to_strides), Mode::Copy(4, 4)).run(from.0, to.0) }
+}
+
 impl Transfer {
     pub fn new(axes: Axes, mode: Mode) -> Transfer {
         let (axes, walk) = arrange(axes, mode == Mode::Copy(4, 4));

@@ -44,11 +44,13 @@ impl Tensor {
                 plain.push(owner);
                 continue;
             };
+            if node.src()[0] == *bytes && matches!(bytes.op(), Op::Buffer(_)) {
+                continue;
+            }
             let buffer = runtime::evaluate(std::slice::from_ref(bytes), settings)?.remove(0);
             let data = UOp::from_buffer(unshared(buffer)?, bytes.dtype(), bytes.shape())?;
             let mut cell = owner.0.lock();
-            let is_settled = node.src()[0] == *bytes && matches!(bytes.op(), Op::Buffer(_));
-            if !is_settled && cell.holds(&node) {
+            if cell.holds(&node) {
                 cell.settle(data.apply(Op::Dequantize(encoding))?);
             }
         }

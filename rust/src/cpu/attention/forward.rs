@@ -32,13 +32,11 @@ impl TiledAttention {
     pub fn new(step: &Attention, output: BufferId, softmaxes: Option<BufferId>) -> TiledAttention {
         let matrices = Matrices::new(step, &[]);
         let (keys, widths) = (KEYS as i64, matrices.widths.map(|width| width as i64));
-        let tables =
-            |side: usize| [0, 1].map(|axis| offsets(&[keys, widths[side]], matrices.strides(1 + side), &[axis]));
         // Gradients find the scores again with vectors, and must find the same.
         let takes_pairs = step.is_from_bfloat16 && softmaxes.is_none() && matches!(matrices.strides(1), [(1..), 1]);
         let of_matrices = takes_pairs.then(|| Multiplier::of_matrices([DType::BFloat16; 2]));
         TiledAttention {
-            offsets: [0, 1].map(tables),
+            offsets: matrices.offsets(KEYS),
             multiplier: of_matrices.flatten().unwrap_or_else(|| Multiplier::of_lanes(Lane::F32)),
             transposed_offsets: [0, 1].map(|axis| offsets(&[widths[1], keys], &[keys, 1], &[axis])),
             softmax: entry::<Softmax>(),

@@ -14,10 +14,11 @@ pub(super) use streamed::StreamedAttention;
 use super::ahead::Ahead;
 use super::contraction::Multiplier;
 use super::contraction::tiles::{Product, ROWS};
+use super::grid::offsets;
 use super::isa::Isa;
 use super::program::Cursor;
 use super::threads::Shared;
-use super::transfer::{self, Mode, Transfer};
+use super::transfer::{self, Mode, Transfer, copy};
 use crate::kernel::{Access, Attention};
 use crate::view::Ints;
 use smallvec::SmallVec;
@@ -73,6 +74,12 @@ impl Matrices {
     /// From one row of an operand's matrix to the next, and from one column to the next.
     fn strides(&self, operand: usize) -> &[i64] {
         &self.operands[operand].0.view.strides()[self.batch.len()..]
+    }
+
+    /// For the keys and then the values: the offsets along this many keys, and those along the width.
+    fn offsets(&self, keys: usize) -> [[Vec<i64>; 2]; 2] {
+        let along = |side: usize, axis| offsets(&signed([keys, self.widths[side]]), self.strides(1 + side), &[axis]);
+        [0, 1].map(|side| [0, 1].map(|axis| along(side, axis)))
     }
 
     fn scale(&self) -> f32 {
@@ -181,13 +188,6 @@ impl Matrix<'_> {
 
 fn signed(numbers: [usize; 2]) -> [i64; 2] {
     numbers.map(|number| number as i64)
-}
-
-/// Copies a box of floats between two addresses, each with its strides.
-unsafe fn copy(extents: [usize; 2], (from, from_strides): (usize, [usize; 2]), (to, to_strides): (usize, [usize; 2])) {
-    let axes = transfer::axes(&signed(extents), &signed(from_strides), &signed(to_strides));
-    // SAFETY: the caller vouches for both boxes.
-    unsafe { Transfer::new(axes, Mode::Copy(4, 4)).run(from, to) }
 }
 
 /// A matrix that is read where it lies: its address, and the offsets of its rows and along its depth.

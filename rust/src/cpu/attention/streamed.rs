@@ -6,7 +6,6 @@
 use super::{MASK, Matrices, Matrix, map_in_place};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{streamer, tiles::Product};
-use crate::cpu::grid::offsets;
 use crate::cpu::isa::{Entry, Routine, entry};
 use crate::cpu::math::{self, BATCH};
 use crate::cpu::threads::{Shared, share_until, with_common_scratch, with_scratch};
@@ -38,13 +37,9 @@ impl StreamedAttention {
         let is_shared = |&axis: &usize| step.operands[1..3].iter().all(|operand| !operand.view.varies(axis));
         let shared_axes = (0..matrices.batch.len()).rev().take_while(is_shared);
         let alike: usize = shared_axes.map(|axis| matrices.batch[axis] as usize).product();
-        let tables = |side: usize| {
-            [0, 1]
-                .map(|axis| offsets(&[SPAN as i64, matrices.widths[side] as i64], matrices.strides(1 + side), &[axis]))
-        };
         StreamedAttention {
             sharing: (1..=MAX_ROWS / matrices.queries).rfind(|count| alike.is_multiple_of(*count)).unwrap_or(1),
-            offsets: [0, 1].map(tables),
+            offsets: matrices.offsets(SPAN),
             streamers: [streamer(dtypes[0], true), streamer(dtypes[1], false)],
             weigh: entry::<Weigh>(),
             matrices,
@@ -76,7 +71,7 @@ impl StreamedAttention {
         with_common_scratch(4 * spans.len() * part_len, |parts| {
             let parts = Shared::<f32>::at(parts);
             share_until(interrupt, spans.len(), work, |units| {
-                with_scratch(4 * (rows * (width + SPAN) + BATCH), |scratch| {
+                with_scratch(4 * rows * (width + SPAN), |scratch| {
                     for unit in units {
                         let (group, start) = spans[unit];
                         let (members, keys) = (&matrices[group * self.sharing..][..self.sharing], ends[group] - start);

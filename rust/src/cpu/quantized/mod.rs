@@ -11,7 +11,7 @@ mod rounded;
 
 use super::isa::Entry;
 use super::threads::{MIN_SHARED_WORK, Shared, share, share_until, with_common_scratch, with_scratch};
-use super::transfer::{self, Mode, Transfer};
+use super::transfer::copy;
 use crate::error::Result;
 use crate::kernel::{Interrupt, PackedStep, Step};
 use crate::scalar::{Format, UNIT};
@@ -70,8 +70,8 @@ impl Work {
             if count < lanes {
                 to.part_mut(0..terms.len() * lanes).fill(0.0);
             }
-            let from = self.factors.skip(first * self.depth + terms.start);
-            copy([count, terms.len()], (from, [self.depth, 1]), (to, [1, lanes]));
+            let from = self.factors.element(first * self.depth + terms.start) as usize;
+            copy([count, terms.len()], (from, [self.depth, 1]), (to.element(0) as usize, [1, lanes]));
         }
     }
 
@@ -86,17 +86,10 @@ impl Work {
 
     /// Stores a panel's results, of which each has a line.
     unsafe fn store_results(&self, (first, lanes): (usize, usize), own: Range<usize>, from: Shared<f32>) {
-        let to = self.results.skip(first * self.len + own.start);
+        let (from, to) = (from.element(0) as usize, self.results.element(first * self.len + own.start) as usize);
         // SAFETY: the caller vouches for the lines.
         unsafe { copy([lanes.min(self.count - first), own.len()], (from, [1, lanes]), (to, [self.len, 1])) }
     }
-}
-
-unsafe fn copy(extents: [usize; 2], from: (Shared<f32>, [usize; 2]), to: (Shared<f32>, [usize; 2])) {
-    let [extents, from_strides, to_strides] = [extents, from.1, to.1].map(|pair| pair.map(|number| number as i64));
-    let transfer = Transfer::new(transfer::axes(&extents, &from_strides, &to_strides), Mode::Copy(4, 4));
-    // SAFETY: the caller vouches for both boxes.
-    unsafe { transfer.run(from.0.element(0) as usize, to.0.element(0) as usize) }
 }
 
 /// One product, or several that [share their factors](PackedStep::goes_with) and so run as one job.
@@ -138,10 +131,9 @@ impl PackedGemm {
     pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
         let (step, method, encoding) = (&self.steps[0], self.method, self.steps[0].product.encoding);
         let [all, _, depth] = step.sizes().map(|size| size as usize);
-        let panel_bytes = method.panel_bytes;
-        let most = method.panel * (FACTOR_BYTES / panel_bytes.max(1)).max(4);
+        let most = method.panel * (FACTOR_BYTES / method.panel_bytes.max(1)).max(4);
         let at_once = all.div_ceil(all.div_ceil(most)).next_multiple_of(method.panel);
-        with_common_scratch(at_once / method.panel * panel_bytes, |prepared| {
+        with_common_scratch(at_once / method.panel * method.panel_bytes, |prepared| {
             (0..all).step_by(at_once).try_for_each(|first| {
                 let work = |step: &PackedStep| Work {
                     weights: buffers[step.weights] + step.product.rows.start as usize * encoding.row_bytes(),
