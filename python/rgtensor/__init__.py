@@ -1,5 +1,8 @@
 """A lazy tensor library that fuses kernels and runs them on the CPU or on WebGPU."""
 
+import importlib as _importlib
+import types as _types
+
 from . import nn
 from .device import Device
 from .drawing import draw
@@ -21,6 +24,14 @@ from .transforms.jit.tracing import JitError
 from .uop.node import UOp
 
 Variable = UOp.variable
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    """Importers have heavy dependencies, so are loaded when they are first named."""
+    if name != "onnx":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f".{name}", __name__)
+
 
 __all__ = [
     "Context",

@@ -15,7 +15,7 @@ from .ordering import Ordering
 
 
 @dataclass
-class _Pool:
+class Pool:
     name: str
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
@@ -75,7 +75,7 @@ class Pooling(Ordering):
         >>> Tensor([[1.0, 2.0], [3.0, 6.0]]).avg_pool2d().tolist()
         [[3.0]]
         """
-        pool = _Pool.parse("avg_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        pool = Pool.parse("avg_pool2d", self.ndim, kernel_size, stride, dilation, padding)
         overhang, axes = pool.overhang(self.shape, ceil_mode), range(-len(pool.kernel), 0)
         totals: Self = pool.windows(self._widened()._pad_last(pool.padding)._pad_last(overhang)).sum(axes)
         counts: Any = math.prod(pool.kernel)
@@ -99,7 +99,7 @@ class Pooling(Ordering):
         >>> [part.tolist() for part in Tensor([[1, 9], [3, 4]]).max_pool2d(return_indices=True)]
         [[[9]], [[1]]]
         """
-        pool = _Pool.parse("max_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        pool = Pool.parse("max_pool2d", self.ndim, kernel_size, stride, dilation, padding)
         axes = tuple(range(self.ndim, self.ndim + len(pool.kernel)))
         widths = [(a, b + extra) for (a, b), (_, extra) in zip(pool.padding, pool.overhang(self.shape, ceil_mode))]
         windows = pool.windows(self._pad_last(widths, self.dtype.min))
@@ -128,7 +128,7 @@ class Pooling(Ordering):
         [[0, 9], [0, 0]]
         """
         indices = self._value(indices)
-        pool = _Pool.parse("max_unpool2d", self.ndim, kernel_size, stride, dilation, padding)
+        pool = Pool.parse("max_unpool2d", self.ndim, kernel_size, stride, dilation, padding)
         if indices.shape != self.shape:
             raise ValueError(f"max_unpool2d: the indices {indices.shape} and the values {self.shape} differ in shape")
         leading, pooled = self.shape[: -len(pool.kernel)], self.shape[-len(pool.kernel) :]

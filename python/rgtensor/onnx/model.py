@@ -1,0 +1,109 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+import onnx
+
+from .. import _native
+from ..device import default_device
+from ..helpers.settings import JIT, TRAINING, keeps_history
+from ..tensor import Tensor
+from ..transforms.differentiation import is_differentiating
+from .evaluation import Program
+from .files import Damaged, parse
+from .ports import check_indices, checked, disagreements, port_of, table_sizes
+from .preparing import prepare
+from .reading import Reader, opsets_of
+
+# Before this version of the format, every initializer had to be listed as an input.
+_FIRST_WITH_DEFAULTS = 4
+
+
+class Model:
+    """What `load` gives. Call it with its inputs by name, for a dict of its outputs.
+
+    `inputs` and `outputs` have a `Port` for each name, `weights` has the tensors to train, and `metadata` has the
+    file's own properties.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | bytes | onnx.ModelProto, device: str | None = None) -> None:
+        source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+        path = None if isinstance(source, bytes) else Path(source)
+        self._label, reader = str(path or "the model"), Reader(path)
+        try:
+            stored = parse(source if isinstance(source, bytes) else Path(source).read_bytes())
+            graph = reader.graph(stored.graph, opsets_of(stored.opset_import))
+            declared = {
+                each.name: port_of(each.type, reader)
+                for each in stored.graph.input
+                if each.name in graph.inputs or stored.ir_version >= _FIRST_WITH_DEFAULTS
+            }
+            self.outputs = {each.name: port_of(each.type, reader) for each in stored.graph.output}
+            reader.check(graph, self._label)
+        except Damaged as error:
+            raise ValueError(f"{self._label} is damaged, or is not an ONNX model: {error}") from None
+        self.inputs = {name: declared[name] for name in graph.inputs}
+        self.metadata = {each.key: each.value for each in stored.metadata_props}
+        # With the inputs that have an initializer for a default.
+        self._accepted = declared
+        self._output_names = tuple(each.name for each in stored.graph.output)
+        self._program = Program(graph, reader, _native.canonical_device(device or default_device()))
+        self.weights = prepare(self._program, declared)
+        self._table_sizes = table_sizes(graph, self.weights | self._program.constants)
+
+    @property
+    def device(self) -> str:
+        return self._program.device
+
+    def to(self, device: str | None) -> Self:
+        """Moves the model, in place."""
+        self._program.device = _native.canonical_device(device or default_device())
+        self._program.forget()
+        for weight in self.weights.values():
+            weight.to_(self.device)
+        return self
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Any]:
+        missing = [name for name, port in self.inputs.items() if name not in given and not port.is_optional]
+        faults = [f"has no input {name!r}" for name in given if name not in self._accepted]
+        if faults := faults + [f"needs the input {name!r}" for name in missing]:
+            raise ValueError(f"{self._label} {' and '.join(faults)}; it takes {', '.join(map(repr, self.inputs))}")
+        values = {}
+        for name, value in (dict.fromkeys(self.inputs) | given).items():
+            what = f"{self._label}: the input {name!r}"
+            values[name] = checked(what, value, self._accepted[name], self.device)
+            is_on_host = not isinstance(value, Tensor) or (value._is_on_cpu() and not _native.is_traced(value))
+            if name in self._table_sizes and is_on_host and not _native.is_tracing():
+                check_indices(what, value, self._table_sizes[name])
+        return values
+
+    def _keeps_graph(self, values: dict[str, Any]) -> bool:
+        """Whether something needs the operations themselves, which a replay does not have."""
+        if _native.is_tracing() or is_differentiating.get() or not JIT:
+            return True
+        tensors = [x for x in (*self.weights.values(), *values.values()) if isinstance(x, Tensor)]
+        is_trained = TRAINING or any(map(_native.requires_grad, tensors))
+        return bool(keeps_history.get() and is_trained) or any(
+            isinstance(x, Tensor) and _native.is_traced(x) for x in values.values()
+        )
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        values = self._checked(inputs)
+        try:
+            results = self._program.run(self._program.graph, self.weights, dict(values), not self._keeps_graph(values))
+        except (ValueError, IndexError) as error:
+            causes = [*disagreements(self.inputs, values), f"in the {error}"]
+            raise type(error)(f"{self._label}: {'; '.join(causes)}") from error
+        return dict(zip(self._output_names, results))
+
+    def __repr__(self) -> str:
+        return f"<ONNX model ({', '.join(self.inputs)}) -> ({', '.join(self.outputs)}) on {self.device}>"
+
+
+def load(path: str | os.PathLike[str] | bytes | onnx.ModelProto, device: str | None = None) -> Model:
+    """The model in a file, in a file's bytes, or in a `ModelProto`. Only a path can lead to weights in other files."""
+    return Model(path, device)

@@ -1,0 +1,43 @@
+"""ONNX's operators as `Tensor` code, with a file for each family. `table` says how one is declared."""
+
+from . import (
+    attention,
+    control,
+    convolution,
+    detection,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    packed,
+    products,
+    quantised,
+    random,
+    recurrent,
+    reductions,
+    resampling,
+    sequences,
+    signals,
+)
+from .table import OPERATORS
+
+__all__ = [
+    "OPERATORS",
+    "attention",
+    "control",
+    "convolution",
+    "detection",
+    "elementwise",
+    "indexing",
+    "movement",
+    "norms",
+    "packed",
+    "products",
+    "quantised",
+    "random",
+    "recurrent",
+    "reductions",
+    "resampling",
+    "sequences",
+    "signals",
+]
