@@ -73,7 +73,7 @@ class Program(Sealed):
 
     def computed(self, make: Callable[[], Tensor]) -> UOp:
         """At once, and without keeping the constants that it was made from."""
-        uploaded = dict(self._uploads)
+        uploaded, self._uploads = self._uploads, {}
         # A trace belongs to its thread, and would have each replay do the work.
         with ThreadPoolExecutor(1) as other:
             value = other.submit(lambda: make().to(self.device).realize().uop).result()

@@ -109,8 +109,12 @@ def _for_lines(call: Call, parameter: Any, is_of_rows: bool) -> Tensor:
 def integer_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = False, flips_b: bool = False) -> Tensor:
     """The bytes are multiplied as they are, which processors have instructions for, and the zeros are allowed for after:
     `(a - p)(b - q) = ab - p Σb - q (Σa - k p)`."""
-    left, right = call.tensor(a.codes), call.tensor(b.codes)
-    left, right = left.T if flips_a else left, right.T if flips_b else right
+    left = call.tensor(a.codes).T if flips_a else call.tensor(a.codes)
+    if is_known(b.codes) and b.codes.ndim == 2 and not flips_b:
+        # Those instructions take neighbours along the summed axis.
+        right = call.prepared(lambda: call.tensor(b.codes).T.contiguous(), b.codes).T
+    else:
+        right = call.tensor(b.codes).T if flips_b else call.tensor(b.codes)
     if min(left.ndim, right.ndim) < 2:
         left, right = (
             x.int() - call.tensor(own.zero).int() if own.has_zero else x.int() for x, own in ((left, a), (right, b))
