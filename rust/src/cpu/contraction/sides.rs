@@ -23,6 +23,11 @@ const MAX_COLUMNS: i64 = 512;
 /// What the matrix unit takes for 16 rows of 16 words and one vector, with the wait for its operands.
 const MATRIX_CYCLES: f64 = 32.0;
 const BLOCKS_PER_THREAD: i64 = 4;
+/// The elements in a step along the depth that the processor does not follow.
+const FAR_STEP: i64 = 128;
+/// A thin slab's packed elements, which about fill the first-level cache, and its most rows.
+const THIN_SLAB: i64 = 8192;
+const MAX_THIN_ROWS: i64 = 288;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Method {
@@ -157,29 +162,35 @@ impl<'a> Sides<'a> {
             false => (m / ROWS as f64).ceil() * words * (ROWS as f64 * vectors / 2.0).max(4.5),
             true => (m / 16.0).ceil() * (words / 16.0).ceil() * vectors * MATRIX_CYCLES,
         };
-        let moving = |axes: &[usize], view: &View, is_load: bool| {
-            let (dense, strided) = (dense_strides(shape, axes), view.strides());
-            let (from, to) = if is_load { (strided, &dense[..]) } else { (&dense[..], strided) };
-            let all = transfer::axes(shape, from, to);
-            transfer::cost(axes.iter().map(|&axis| all[axis]).collect())
-        };
-        let mut pack = n * k * moving(&[&self.depth[..], &self.columns].concat(), &self.operands[1].view, true);
+        let mut pack = n * k * self.packing_cycles();
         if self.operands[1].size < 4 {
             // Whole words are transposed as they are, and narrower elements one by one.
             pack *= if self.dtypes[1] == self.multiplier.dtypes[1] { words / k } else { 3.0 };
         }
-        let store =
-            m * n * moving(&[&self.rows[..], &self.columns].concat(), &self.kernel.stores[0].access.view, false);
+        let store = m * n * self.moving_cycles([&self.rows, &self.columns], &self.kernel.stores[0].access.view, false);
         let copy = match self.copies_direct() {
             true if self.multiplier.takes_matrices() => {
-                2.0 * m * k * moving(&[&self.rows[..], &self.depth].concat(), &self.operands[0].view, true)
+                2.0 * m * k * self.moving_cycles([&self.rows, &self.depth], &self.operands[0].view, true)
             }
-            true => m * k * 0.3,
-            // Each step along the depth is to another page, which nothing fetches ahead.
-            false if self.depth_step() >= 1024 && m >= 1024.0 => m * k,
+            true => m * k * if self.depth_step() >= FAR_STEP { 0.6 } else { 0.3 },
+            // Each step along the depth is to a distant line, which nothing fetches ahead.
+            false if self.depth_step() >= FAR_STEP && m >= FAR_STEP as f64 => m * k,
             false => 0.0,
         };
         multiply + pack + store + copy
+    }
+
+    /// For each element, between a view and a matrix with these axes for its lines and along them.
+    fn moving_cycles(&self, sides: [&[usize]; 2], view: &View, is_load: bool) -> f64 {
+        let (shape, axes) = (&self.kernel.shape, sides.concat());
+        let (dense, strided) = (dense_strides(shape, &axes), view.strides());
+        let (from, to) = if is_load { (strided, &dense[..]) } else { (&dense[..], strided) };
+        let all = transfer::axes(shape, from, to);
+        transfer::cost(axes.iter().map(|&axis| all[axis]).collect())
+    }
+
+    fn packing_cycles(&self) -> f64 {
+        self.moving_cycles([&self.depth, &self.columns], &self.operands[1].view, true)
     }
 
     /// Whether the packed operand keeps its source's lines whole. Where the multiply is brief, it matters more that narrow
@@ -203,7 +214,8 @@ impl<'a> Sides<'a> {
             return !self.direct_in_words().is_some_and(is_matrix);
         }
         let is_reused = size(&self.kernel.shape, &self.columns) > 2 * self.widths().1 as i64;
-        self.method() == Method::Tiles && (self.direct_in_words().is_none() || (self.depth_step() >= 128 && is_reused))
+        self.method() == Method::Tiles
+            && (self.direct_in_words().is_none() || (self.depth_step() >= FAR_STEP && is_reused))
     }
 
     pub fn block(&self) -> Ints {
@@ -213,6 +225,7 @@ impl<'a> Sides<'a> {
         let last = |axes: &'_ [usize]| axes[axes.len() - 1..].to_vec();
         let threads = thread_count() as i64;
         match self.method() {
+            Method::Tiles if self.packs_for_one_use() => self.thin_block(&mut block),
             Method::Tiles => self.tiled_block(&mut block),
             // Few blocks, so that each reads long runs. Its lines stay in the first cache for all of the vectors.
             Method::Sums => {
@@ -230,6 +243,49 @@ impl<'a> Sides<'a> {
         block
     }
 
+    fn has_long_runs(&self) -> bool {
+        matches!(self.columns[..], [axis] if self.operands[1].view.strides()[axis] == 1)
+    }
+
+    /// Whether a packed block would serve too few rows to be worth keeping: because there are few, or because the
+    /// next part of the depth takes its place.
+    fn packs_for_one_use(&self) -> bool {
+        let [m, n, k] = [&self.rows, &self.columns, &self.depth].map(|axes| size(&self.kernel.shape, axes));
+        let has_few_rows = self.has_long_runs() && m <= n.min(MAX_THIN_ROWS) && k > THIN_SLAB / 32;
+        let is_deep = k > MAX_DEPTH && m <= 3 * MAX_THIN_ROWS;
+        self.operands[1].size >= 4 && !self.copies_direct() && (has_few_rows || is_deep)
+    }
+
+    /// Each slab is small, so it is fetched while the one before is multiplied. Threads get equal shares, and repeat
+    /// as little packing as they can. The depth alone decides the rounding, and does not depend on them.
+    fn thin_block(&self, block: &mut [i64]) {
+        let (shape, (lanes, panel), threads) = (&self.kernel.shape, self.widths(), thread_count() as u64);
+        let m = size(shape, &self.rows);
+        let narrowest = (THIN_SLAB / m / 64).clamp(1, 4) * 64;
+        let depth = if self.has_long_runs() && m <= MAX_THIN_ROWS { THIN_SLAB / narrowest } else { MAX_THIN_ROWS };
+        cut(shape, &self.depth, depth, if self.depth.len() == 1 { 16 } else { 1 }, block);
+
+        let packing = self.packing_cycles() + 0.3;
+        let candidate = |(most_rows, most_columns): (i64, i64)| {
+            let mut own = Ints::from(&block[..]);
+            let rows = cut(shape, &self.rows, most_rows, ROWS as i64, &mut own) as usize;
+            let multiple = if self.columns.len() == 1 { lanes.max(panel.min(32)) } else { 1 };
+            let columns = cut(shape, &self.columns, most_columns, multiple as i64, &mut own) as usize;
+            let count: u64 =
+                (0..self.kernel.outer).map(|axis| (shape[axis] as u64).div_ceil(own[axis] as u64)).product();
+            let multiply = (rows.next_multiple_of(ROWS) * columns.div_ceil(lanes)) as f64 / 2.0;
+            let too_narrow = if (columns as i64) < narrowest { 0.2 * columns as f64 } else { 0.0 };
+            let cycles = multiply + columns as f64 * packing + rows as f64 * 0.2 + too_narrow;
+            // A thread that is held up delays the end by a part of a block.
+            ((count.div_ceil(threads) as f64 + 0.25) * cycles, own)
+        };
+        let row_counts =
+            [1, 2, 3, 4, 6, 8, 16].map(|parts| ((m as u64).div_ceil(parts) as i64 + 5).clamp(24, MAX_THIN_ROWS));
+        let choices = row_counts.into_iter().flat_map(|rows| [64, 96, 128, 192, 256].map(|columns| (rows, columns)));
+        let (_, best) = choices.map(candidate).min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are choices");
+        block.copy_from_slice(&best);
+    }
+
     fn tiled_block(&self, block: &mut [i64]) {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
         let per_word = self.multiplier.per_word();
@@ -237,8 +293,9 @@ impl<'a> Sides<'a> {
         let packed_room = (second_cache_bytes() / 2).min(PACKED_BYTES) / element_size;
         // With few rows, packing takes much of the time. A block that is wide and shallow reads its source in long runs.
         let widest = (3 * RESULT_BYTES / element_size / m).min(2 * MAX_COLUMNS).min(n);
-        let has_long_runs = matches!(self.columns[..], [axis] if self.operands[1].view.strides()[axis] == 1);
-        if has_long_runs && widest >= MAX_COLUMNS / 2 && widest * size(shape, &self.depth) > 2 * packed_room * per_word
+        if self.has_long_runs()
+            && widest >= MAX_COLUMNS / 2
+            && widest * size(shape, &self.depth) > 2 * packed_room * per_word
         {
             cut(shape, &self.depth, (packed_room / widest / 16).max(2) * 16 * per_word, 16 * per_word, block);
             let share = n * batch / (2 * thread_count() as i64);
