@@ -23,7 +23,9 @@ $(VENV)/.peers: $(VENV)/.dev
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev
-	. $(BIN)/activate && maturin develop --release --extras torch,gguf
+	. $(BIN)/activate && maturin develop --release --extras torch,gguf,onnx
+	@# The reference for the operators that are its own.
+	$(BIN)/pip install --quiet "onnxruntime>=1.32"
 	touch $@
 
 with-torch: $(VENV)/.torch
@@ -78,6 +80,7 @@ bench-all: bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
 	cd benches && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(abspath $(BIN))/python -m programs
 	$(BIN)/python benches/models.py
+	$(BIN)/python benches/onnx_models.py
 	$(BIN)/python benches/training.py
 	$(BIN)/python benches/decoding.py
 	$(BIN)/python benches/scaling.py

@@ -1,6 +1,6 @@
 """Layers, optimisers and model state. A layer is a plain callable object whose tensors are its attributes."""
 
-from . import datasets, lr_scheduler, optim, state, utils
+from . import datasets, lr_scheduler, onnx, optim, state, utils
 from .attention import MultiheadAttention, rotary
 from .layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Embedding, Linear, LSTMCell
 from .lora import LoRA, add_lora, merge_lora
@@ -36,6 +36,7 @@ __all__ = [
     "datasets",
     "lr_scheduler",
     "merge_lora",
+    "onnx",
     "optim",
     "quantize",
     "rotary",

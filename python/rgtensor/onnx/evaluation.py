@@ -67,9 +67,9 @@ class Program(Sealed):
             return value  # type: ignore[no-any-return]
         if not self.is_constant(value):
             return upload(value, self.device)
-        if id(value) not in self._uploads:
-            self._uploads[id(value)] = upload(value, self.device).uop
-        return Tensor(self._uploads[id(value)])
+        if (uploaded := self._uploads.get(id(value))) is None:
+            uploaded = self._uploads[id(value)] = upload(value, self.device).uop
+        return Tensor(uploaded)
 
     def computed(self, make: Callable[[], Tensor]) -> UOp:
         """At once, and without keeping the constants that it was made from."""
@@ -116,8 +116,8 @@ class Program(Sealed):
 def _stage(
     program: Program, graph: Graph, weights: Weights, pending: int, known: bytes, tensors: dict[str, Any]
 ) -> tuple[Any, ...]:
-    """Performs those it can of the nodes whose bits are set in `pending`. Gives the bits of the rest, the blocked nodes,
-    and the values that these need; or, with none blocked, the outputs."""
+    """Performs those it can of the nodes whose bits are set in `pending`. Gives the bits of the rest, the blocked
+    nodes, and the values that these need; or, with none blocked, the outputs."""
     evaluation = Evaluation(program, graph, weights, pickle.loads(known) | tensors, is_traced=True)
     waiting, blocked = set[str](), list[int]()
     # Made from weights and known values alone, so better made again than stored.
@@ -227,6 +227,7 @@ class Evaluation:
                 self.values[name] = np.asarray(result) if isinstance(result, np.generic) else result
 
     def _results(self, node: Node, inputs: list[Any]) -> Any:
+        result: Any
         if (result := folded(node, inputs)) is not None or (result := fused(self, node)) is not None:
             return result
         if operator := OPERATORS.get(node.kind):

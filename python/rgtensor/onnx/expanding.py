@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx
-
 from ..dtype import to_numpy_dtype
 from ..tensor import Tensor
 from .graph import Graph, Node
 from .reading import Reader, defining_schema, opsets_of
+from .standard import onnx
 
 
 def _type_of(value: Any) -> bytes:
@@ -51,12 +50,13 @@ def _bind(nodes: Sequence[onnx.NodeProto], given: Mapping[str, onnx.AttributePro
 
 def expansion(node: Node, inputs: Sequence[Any], reader: Reader) -> Graph:
     """A graph that takes the inputs that the node has."""
-    key = tuple(None if value is None else (value.dtype, value.shape) for value in inputs)
-    if key in node.expansions:
-        return node.expansions[key]
     if node.source is None:
         raise NotImplementedError("it is not supported with these inputs and attributes")
-    schema, stored = defining_schema(node.kind, node.version), onnx.NodeProto.FromString(node.source)
+    schema = defining_schema(node.kind, node.version)
+    key = tuple(value is not None and (schema.has_function or (value.dtype, value.shape)) for value in inputs)
+    if key in node.expansions:
+        return node.expansions[key]
+    stored = onnx.NodeProto.FromString(node.source)
     function = _function(schema, node.version, node.source, inputs)
     given = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
     present = [name for name, value in zip(function.input, inputs) if value is not None]

@@ -6,22 +6,19 @@ import math
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 
 from ..host import Array
-from .values import has_dtype, numpy_dtype
-
-
-class Damaged(ValueError):
-    """What is wrong with a model, to follow its name."""
+from .standard import onnx
+from .values import Damaged, has_dtype, numpy_dtype
 
 
 def parse(contents: bytes) -> onnx.ModelProto:
     """With the model's own functions written out."""
+    model = onnx.ModelProto()
+    from google.protobuf.message import DecodeError
+
     try:
-        model = onnx.ModelProto.FromString(contents)
+        model.ParseFromString(contents)
     except DecodeError:
         raise Damaged(f"its {len(contents)} bytes do not parse, so it is truncated or in another format") from None
     if not model.graph.output or not model.opset_import:

@@ -34,7 +34,7 @@ def _expanded(x: Array, shape: Array) -> Any:
 def _range(start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Any:
     first, last, step = (each.item() for each in (start, limit, delta))
     is_short = start.dtype.kind == "i" and step and (last - first) // step <= MAX_KNOWN
-    return np.arange(first, last, step, start.dtype) if is_short else None
+    return np.arange(first, last, step, dtype=start.dtype) if is_short else None
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,10 +6,11 @@ tensors of the earlier nodes are lazy, and cost nothing if no other node uses th
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 _HIDING = -1e30
 
 
-@dataclass(frozen=True)
-class _Term:
+class _Term(NamedTuple):
     """A value, and the way that it was made in this stage."""
 
     evaluation: Evaluation
@@ -110,14 +110,10 @@ def _gate_form(gate: _Term, x: _Term) -> str | None:
 
 
 def _gelu(product: _Term) -> Tensor | None:
-    for a, b in (pair := product.made_by("Mul")), pair[::-1]:
-        # The half may be on the input, on the gate or on their product.
-        inner = a.made_by("Mul") if b.number == 0.5 else []
-        choices = [inner, inner[::-1]] if inner else []
-        choices += [[x, b] for x in a.factors(1)[1] if a.is_multiple(0.5, x)]
-        choices += [[a, gate] for gate in b.factors(1)[1] if b.is_multiple(0.5, gate)]
-        for x, gate in choices:
-            if (form := _gate_form(gate, x)) and x.value.ndim == max(a.value.ndim, b.value.ndim):
+    """Three factors in any order: the input, its gate and a half."""
+    for inner, last in (pair := product.made_by("Mul")), pair[::-1]:
+        for half, x, gate in itertools.permutations([*inner.made_by("Mul"), last], 3):
+            if half.number == 0.5 and (form := _gate_form(gate, x)) and half.value.ndim <= x.value.ndim == gate.value.ndim:
                 return x.tensor.gelu(form)
     return None
 
@@ -144,9 +140,9 @@ def _layer_norm(quotient: _Term) -> Tensor | None:
     return None
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Scores:
-    """`scale * queries @ keys + bias`, in the batch axes of the term that it describes."""
+    """`scale * queries @ keys + bias`"""
 
     queries: Tensor
     keys: Tensor
@@ -154,14 +150,24 @@ class _Scores:
     bias: Tensor | None = None
 
     def adding(self, bias: Tensor) -> _Scores:
-        return _Scores(self.queries, self.keys, self.scale, bias if self.bias is None else self.bias + bias)
+        return replace(self, bias=bias if self.bias is None else self.bias + bias)
+
+    def times(self, factor: float) -> _Scores:
+        bias = self.bias if self.bias is None or factor == 1 else self.bias * factor
+        return replace(self, scale=self.scale * factor, bias=bias)
+
+    def in_batch(self, old: tuple[int, ...], new: tuple[int, ...]) -> _Scores:
+        """After a reshape between these shapes, which keeps the matrices."""
+        queries, keys = (
+            x._expand(old[:-2] + x.shape[-2:])._reshape(new[:-2] + x.shape[-2:]) for x in (self.queries, self.keys)
+        )
+        return _Scores(queries, keys, self.scale, None if self.bias is None else self.bias._expand(old)._reshape(new))
 
 
 def _uncast(term: _Term) -> _Term:
     inner = term.made_by("Cast")
-    return (
-        _uncast(inner[0]) if inner and inner[0].tensor.is_floating_point() and term.tensor.is_floating_point() else term
-    )
+    is_between_floats = inner and inner[0].tensor.is_floating_point() and term.tensor.is_floating_point()
+    return _uncast(inner[0]) if is_between_floats else term
 
 
 def _scores(term: _Term, depth: int = 6) -> _Scores | None:
@@ -169,10 +175,7 @@ def _scores(term: _Term, depth: int = 6) -> _Scores | None:
         return None
     scale, inner = _uncast(term).unscaled()
     if inner != term:
-        found = _scores(inner, depth - 1)
-        return found and _Scores(
-            found.queries, found.keys, found.scale * scale, None if found.bias is None else found.bias * scale
-        )
+        return (found := _scores(inner, depth - 1)) and found.times(scale)
     if (pair := term.made_by("MatMul")) and min(each.value.ndim for each in pair) > 1:
         (a, queries), (b, keys) = (each.unscaled() for each in pair)
         return _Scores(queries.tensor, keys.tensor, a * b)
@@ -186,16 +189,7 @@ def _scores(term: _Term, depth: int = 6) -> _Scores | None:
                 return found.adding(is_seen.where(0, fill.tensor))
     source = term.made_by("Reshape")[:1]
     if source and source[0].value.shape[-2:] == term.value.shape[-2:] and (found := _scores(source[0], depth - 1)):
-        old, new = source[0].value.shape, term.value.shape[:-2]
-        queries, keys = (
-            x._expand((*old[:-2], *x.shape[-2:]))._reshape((*new, *x.shape[-2:])) for x in (found.queries, found.keys)
-        )
-        return _Scores(
-            queries,
-            keys,
-            found.scale,
-            None if found.bias is None else found.bias._expand(old)._reshape(term.value.shape),
-        )
+        return found.in_batch(source[0].value.shape, term.value.shape)
     return None
 
 
@@ -242,10 +236,20 @@ def _integer_product(product: _Term) -> Tensor | None:
     if node.kind == "Conv":
         y = quantised_convolution(call, a, b, **node.attributes)
         return y + bias[0].tensor.reshape(-1, *[1] * (y.ndim - 2)) if bias else y
-    y = quantised_product(call, a, b, bool(node.attributes.get("transA")), is_transposed) * node.attributes.get(
-        "alpha", 1.0
-    )
-    return y + bias[0].tensor * node.attributes.get("beta", 1.0) if bias else y
+    alpha, beta = (float(node.attributes.get(name, 1)) for name in ("alpha", "beta"))
+    y = quantised_product(call, a, b, bool(node.attributes.get("transA")), is_transposed) * alpha
+    return y + bias[0].tensor * beta if bias else y
+
+
+def _angle(choice: _Term) -> Tensor | None:
+    """PyTorch's `atan2(y, x)` is exported as `x < 0 ? ... : atan(y / x)`, which is NaN at the origin and not 0.
+    Vocoders take the phases of silence, and run elsewhere only because rounding errors keep those off the origin."""
+    test, turned, plain = choice.made_by("Where")
+    sides, slope = test.made_by("Less"), [term for inner in plain.made_by("Atan") for term in inner.made_by("Div")]
+    if not (sides and slope and sides[0] == slope[1] and sides[1].number == 0):
+        return None
+    y, x = (term.tensor for term in slope)
+    return test.tensor.where(turned.tensor, (y / (x.eq(0) & y.eq(0)).where(1, x)).atan())
 
 
 # By the kind of their last node.
@@ -255,6 +259,7 @@ _PATTERNS: dict[str, list[Callable[[_Term], Tensor | None]]] = {
     "Gemm": [_integer_product],
     "MatMul": [_attention, _integer_product],
     "Mul": [_gelu],
+    "Where": [_angle],
 }
 
 

@@ -22,7 +22,7 @@ class Node:
     attributes: dict[str, Any]
     # The serialised node, if the standard can expand it.
     source: bytes | None = None
-    # By the dtypes and shapes of its inputs.
+    # By what they depend on of its inputs.
     expansions: dict[Any, Graph] = field(default_factory=dict)
     # Its inputs, and what its subgraphs take from outside.
     needs: tuple[str, ...] = field(init=False)

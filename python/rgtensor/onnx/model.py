@@ -6,18 +6,18 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-import onnx
-
 from .. import _native
 from ..device import default_device
 from ..helpers.settings import JIT, TRAINING, keeps_history
 from ..tensor import Tensor
 from ..transforms.differentiation import is_differentiating
 from .evaluation import Program
-from .files import Damaged, parse
+from .files import parse
 from .ports import check_indices, checked, disagreements, port_of, table_sizes
 from .preparing import prepare
 from .reading import Reader, opsets_of
+from .standard import onnx
+from .values import Damaged
 
 # Before this version of the format, every initializer had to be listed as an input.
 _FIRST_WITH_DEFAULTS = 4
@@ -95,7 +95,7 @@ class Model:
         values = self._checked(inputs)
         try:
             results = self._program.run(self._program.graph, self.weights, dict(values), not self._keeps_graph(values))
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, NotImplementedError) as error:
             causes = [*disagreements(self.inputs, values), f"in the {error}"]
             raise type(error)(f"{self._label}: {'; '.join(causes)}") from error
         return dict(zip(self._output_names, results))

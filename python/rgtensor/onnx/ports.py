@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..dtype import DType
 from ..numpy.arrays import ndarray
@@ -16,6 +15,7 @@ from ..plain_data import numeric_array
 from ..tensor import Tensor
 from .graph import Graph
 from .reading import Reader
+from .standard import onnx
 from .values import dtype_of, has_dtype
 
 # For each kind of dtype, NumPy's kinds of the Python numbers that it can take.

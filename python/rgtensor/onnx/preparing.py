@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dtype import dtypes, to_dtype, to_numpy_dtype
+from ..helpers import Context
 from ..host import Array
 from ..stored import Source
 from ..tensor import Tensor
@@ -105,7 +106,7 @@ def _store(program: Program, graph: Graph, node: Node) -> bool:
     evaluation = Evaluation(program, graph, {}, {})
     try:
         evaluation.perform(node)
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, NotImplementedError):
         # It may be in a branch that is never taken.
         return False
     results: dict[str, Any] = evaluation.values
@@ -120,8 +121,9 @@ def _store(program: Program, graph: Graph, node: Node) -> bool:
 
 def prepare(program: Program, inputs: Container[str]) -> Weights:
     weights = _take_weights(program, inputs)
-    simplify(program, program.graph, {})
+    # Each of these kernels runs once, and is not worth a shader.
+    with Context(DEV="CPU"):
+        simplify(Program(program.graph, program.reader, "CPU"), program.graph, {})
     for name in program.constants.keys() - set(program.graph.captured):
         del program.constants[name]
-    program.forget()
     return weights

@@ -10,20 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ..dtype import DType
 from ..host import Array
-from .files import Damaged, array_of
+from .files import array_of
 from .graph import Graph, Node
 from .operators import OPERATORS
-from .values import dtype_of, has_dtype, holding_dtype
+from .standard import onnx
+from .values import Damaged, dtype_of, has_dtype, holding_dtype
 
 # Operators had other meanings before this opset: broadcasting, above all, was an attribute.
 OLDEST_OPSET = 7
 
 Scope = collections.ChainMap[str, str]
-_ATTRIBUTE = onnx.AttributeProto
 # The attributes that name an element type.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
@@ -130,15 +129,15 @@ class Reader:
             raise Damaged(f"the attribute {stored.name!r} has no type")
         value = onnx.helper.get_attribute_value(stored)
         match stored.type:
-            case _ATTRIBUTE.GRAPH:
+            case stored.GRAPH:
                 return self.graph(value, opsets, scope)
-            case _ATTRIBUTE.TENSOR | _ATTRIBUTE.SPARSE_TENSOR:
+            case stored.TENSOR | stored.SPARSE_TENSOR:
                 return self._array(value)
-            case _ATTRIBUTE.STRING:
+            case stored.STRING:
                 return value.decode(errors="replace")
-            case _ATTRIBUTE.STRINGS:
+            case stored.STRINGS:
                 return [each.decode(errors="replace") for each in value]
-            case _ATTRIBUTE.TYPE_PROTO:
+            case stored.TYPE_PROTO:
                 # As a part of the model's message, it would keep all of that in memory.
                 return None
         return value
@@ -146,15 +145,20 @@ class Reader:
     def _node(
         self, stored: onnx.NodeProto, outputs: tuple[str, ...], opsets: Mapping[str, int], scope: Scope
     ) -> Node | None:
+        texts = [stored.domain, stored.op_type, stored.name, *stored.output, *(each.name for each in stored.attribute)]
+        if garbled := [text for text in texts if isinstance(text, bytes)]:
+            raise Damaged(f"a node has the name {garbled[0]!r}, which is not text")
         domain = "" if stored.domain == "ai.onnx" else stored.domain
         kind, name = f"{domain}.{stored.op_type}".removeprefix("."), stored.name or "".join(stored.output[:1])
         attributes = {each.name: self._attribute(each, opsets, scope) for each in stored.attribute}
         if kind == "Constant":
-            return self._constant(outputs, attributes)
+            self._constant(outputs, attributes)
+            return None
         inputs = [self._find(each, scope, f"an input of {name!r}") for each in stored.input]
         while inputs and not inputs[-1]:
             inputs.pop()
-        version = opsets.get(domain, 1)
+        version = min(max(opsets.get(domain, 1), 0), 1 << 30)
+        _check_types(stored, schema_of(kind, version))
         source = stored.SerializeToString() if defining_schema(kind, version) else None
         return Node(kind, version, name, tuple(inputs), outputs, attributes, source)
 
@@ -170,7 +174,8 @@ class Reader:
     def check(self, graph: Graph, label: str) -> None:
         """Only the nodes that an output needs have to be supported."""
         for node in graph.all_nodes():
-            if why := _objection(node.kind, node.version, tuple(map(bool, node.inputs)), tuple(node.attributes)):
+            why = _objection(node.kind, node.version, tuple(map(bool, node.inputs)), tuple(node.attributes))
+            if why is not None:
                 self.unsupported[why] += 1
             for code in (node.attributes[key] for key in _TYPE_ATTRIBUTES if key in node.attributes):
                 if not has_dtype(code):
@@ -179,6 +184,12 @@ class Reader:
             listed = ", ".join(f"{what} ({count})" for what, count in sorted(self.unsupported.items()))
             self.unsupported.clear()
             raise UnsupportedError(f"{label} needs what is not supported: {listed}")
+
+
+def _check_types(stored: onnx.NodeProto, schema: Any) -> None:
+    for attribute in stored.attribute if schema else ():
+        if (own := schema.attributes.get(attribute.name)) and int(own.type) != attribute.type:
+            raise Damaged(f"the attribute {attribute.name} of a {stored.op_type} node is not a {own.type.name}")
 
 
 def _declared(tensor: onnx.TypeProto.Tensor) -> tuple[list[int], DType | None]:

@@ -6,16 +6,20 @@ import functools
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 
 from ..dtype import DType, dtypes, to_dtype, to_numpy_dtype
 from ..host import Array
 from ..tensor import Tensor
+from .standard import onnx
 
 Value: TypeAlias = "Tensor | Array | list[Tensor] | None"
 
 # The most elements that the host computes for a shape, or that a stage is keyed on.
 MAX_KNOWN = 256
+
+
+class Damaged(ValueError):
+    """What is wrong with a model, to follow its name."""
 
 
 def is_known(value: object) -> bool:
@@ -24,8 +28,9 @@ def is_known(value: object) -> bool:
 
 def numpy_dtype(code: int) -> np.dtype[Any]:
     if code not in onnx.helper.get_all_tensor_dtypes():
-        raise ValueError(f"{code} is not one of ONNX's element types")
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+        raise Damaged(f"{code} is not one of ONNX's element types")
+    dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(code)
+    return dtype
 
 
 @functools.cache

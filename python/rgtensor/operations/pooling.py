@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..dtype import least_upper_float
@@ -55,6 +55,15 @@ class Pool:
             widths.append((0, last - slack if ceil_mode and last < size + before else 0))
         return widths
 
+    def trimmed(self, shape: tuple[int, ...], ceil_mode: bool) -> Self:
+        """A lone window need not run far past the input. Some models pool all of an image with a huge one."""
+        sides = zip(shape[-len(self.kernel) :], self.kernel, self.dilations, self.padding, self.overhang(shape, ceil_mode))
+        kernel = (
+            min(own, size + sum(widths)) if isinstance(size, int) and size and dilation == 1 and extra else own
+            for size, own, dilation, widths, (_, extra) in sides
+        )
+        return replace(self, kernel=tuple(kernel)) if ceil_mode else self
+
     def windows(self, padded: Any) -> Any:
         axes = range(padded.ndim - len(self.kernel), padded.ndim)
         return padded._apply("window", list(zip(axes, self.kernel, self.strides, self.dilations)))
@@ -76,6 +85,7 @@ class Pooling(Ordering):
         [[3.0]]
         """
         pool = Pool.parse("avg_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        pool = pool.trimmed(self.shape, ceil_mode)
         overhang, axes = pool.overhang(self.shape, ceil_mode), range(-len(pool.kernel), 0)
         totals: Self = pool.windows(self._widened()._pad_last(pool.padding)._pad_last(overhang)).sum(axes)
         counts: Any = math.prod(pool.kernel)
@@ -100,6 +110,7 @@ class Pooling(Ordering):
         [[[9]], [[1]]]
         """
         pool = Pool.parse("max_pool2d", self.ndim, kernel_size, stride, dilation, padding)
+        pool = pool.trimmed(self.shape, ceil_mode)
         axes = tuple(range(self.ndim, self.ndim + len(pool.kernel)))
         widths = [(a, b + extra) for (a, b), (_, extra) in zip(pool.padding, pool.overhang(self.shape, ceil_mode))]
         windows = pool.windows(self._pad_last(widths, self.dtype.min))

@@ -1,6 +1,6 @@
 """ONNX's operators as `Tensor` code, with a file for each family. `table` says how one is declared."""
 
-from . import (
+from . import (  # noqa: F401
     attention,
     control,
     convolution,
@@ -19,25 +19,4 @@ from . import (
     sequences,
     signals,
 )
-from .table import OPERATORS
-
-__all__ = [
-    "OPERATORS",
-    "attention",
-    "control",
-    "convolution",
-    "detection",
-    "elementwise",
-    "indexing",
-    "movement",
-    "norms",
-    "packed",
-    "products",
-    "quantised",
-    "random",
-    "recurrent",
-    "reductions",
-    "resampling",
-    "sequences",
-    "signals",
-]
+from .table import OPERATORS as OPERATORS

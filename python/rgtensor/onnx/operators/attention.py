@@ -138,7 +138,7 @@ def projected_attention(
     return _masked_attention(q, k, v, mask, bias, **others), k.stack(v) if k.shape == v.shape else k
 
 
-ATTENTION_ATTRIBUTES = [projected_attention, _masked_attention]
+ATTENTION_ATTRIBUTES: list[Any] = [projected_attention, _masked_attention]
 
 
 @operator(MICROSOFT + "Attention", passes=ATTENTION_ATTRIBUTES)

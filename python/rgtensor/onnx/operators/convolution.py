@@ -156,7 +156,10 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, call: Cal
 def max_unpool(x: Tensor, indices: Tensor, output_shape: Read = None, **windows: Any) -> Tensor:
     at = Windows.of(windows)
     sides = zip(x.shape[2:], at.strides, at.reaches, at.widths(x.shape[2:]))
-    shape = output_shape or (*x.shape[:2], *((size - 1) * step + reach - sum(pair) for size, step, reach, pair in sides))
+    shape = output_shape or (
+        *x.shape[:2],
+        *((size - 1) * step + reach - sum(pair) for size, step, reach, pair in sides),
+    )
     return x.const(0, x.dtype)._expand(shape)._scatter_flat(None, indices, x)
 
 

@@ -121,7 +121,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None, call: Cal
 @operator("Unique")
 def unique_(x: Tensor, *, axis: int | None = None, sorted: int = 1, call: Call) -> tuple[Tensor, ...]:
     call.leave_trace()
-    found = unique(x.flatten() if axis is None else x, True, True, True, axis)  # type: ignore[arg-type]
+    found = unique(x.flatten() if axis is None else x, True, True, True, axis)
     values, firsts, inverse, counts = (each.tensor.to(call.device) for each in found)
     if not sorted:
         order = firsts.argsort()

@@ -106,12 +106,13 @@ def split_(x: Either, split: Read = None, *, axis: int = 0, num_outputs: int = 0
 @operator("Concat")
 def concat(*parts: Tensor, axis: int) -> Tensor:
     # An empty cache may have the wrong shape on its other axes.
-    return Tensor.cat(*[part for part in parts if part.shape[axis]] or parts, dim=axis)
+    first, *rest = [part for part in parts if part.shape[axis]] or parts
+    return first.cat(*rest, dim=axis)
 
 
 @operator("Tile")
 def tile(x: Tensor, repeats: Read) -> Tensor:
-    return x.repeat(repeats)
+    return x.repeat(tuple(repeats))
 
 
 @operator("Pad")
@@ -151,7 +152,8 @@ def range_(start: Either, limit: Read, delta: Read, *, stash_type: int = 1, call
     span = number(limit) - first
     count = max(-(-span // step) if dtypes.is_int(dtype) else math.ceil(span / step), 0)
     working = dtypes.float32 if dtypes.is_float(dtype) and dtype.itemsize == 2 else dtype
-    return (Tensor.arange(count)._to(working) * step + first)._to(dtype)
+    values: Tensor = Tensor.arange(count)._to(working) * step + first
+    return values._to(dtype)
 
 
 @operator("EyeLike")

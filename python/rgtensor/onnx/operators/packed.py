@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-
 from ...dtype import dtypes
 from ...nn.files.gguf import QUANTIZED
 from ...tensor import Tensor

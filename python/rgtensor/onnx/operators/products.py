@@ -33,7 +33,7 @@ def gemm(
     return (y if c is None or not beta else y + _times(c, beta))._to(a.dtype)
 
 
-@operator(MICROSOFT + "FusedGemm")
+@operator(MICROSOFT + "FusedGemm", passes=[gemm])
 def fused_gemm(
     a: Tensor,
     b: Tensor,

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from ...dtype import dtypes, to_numpy_dtype
@@ -83,8 +82,9 @@ def quantize(
     levels = (x._to(working) / divisor._to(working))._widened().round()
     if zero is not None:
         levels = levels + spread(call.tensor(zero), x.shape, axis, block_size)._to(levels.dtype)
-    limits = ml_dtypes.iinfo(stored)
-    return levels.maximum(int(limits.min)).minimum(int(limits.max))._to(dtype)
+    # A range is halved by each bit that the stored type lacks.
+    lacking = 8 * dtype.itemsize - int(stored.name.removeprefix("u").removeprefix("int"))
+    return levels.maximum(int(dtype.min) >> lacking).minimum(int(dtype.max) >> lacking)._to(dtype)
 
 
 @operator("DynamicQuantizeLinear")
@@ -107,7 +107,7 @@ def _for_lines(call: Call, parameter: Any, is_of_rows: bool) -> Tensor:
 
 
 def integer_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = False, flips_b: bool = False) -> Tensor:
-    """The bytes are multiplied as they are, which processors have instructions for, and the zeros are allowed for after:
+    """The bytes are multiplied as they are, which processors have instructions for. The zeros come after:
     `(a - p)(b - q) = ab - p Σb - q (Σa - k p)`."""
     left = call.tensor(a.codes).T if flips_a else call.tensor(a.codes)
     if is_known(b.codes) and b.codes.ndim == 2 and not flips_b:
@@ -134,13 +134,18 @@ def quantised_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = Fa
 
 
 def integer_convolution(call: Call, x: Quantised, w: Quantised, *, group: int = 1, **windows: Any) -> Tensor:
-    """As `integer_product`. Padding is with the code for zero."""
+    """As `integer_product`. Padding is with the code for zero, and channels are stored last, to be neighbours."""
     image, filters = call.tensor(x.codes), call.tensor(w.codes)
+    if is_known(w.codes):
+        stored = call.prepared(lambda: call.tensor(w.codes)._move_axis(1, w.codes.ndim - 1).contiguous(), w.codes)
+        filters = stored._move_axis(stored.ndim - 1, 1)
     at, trailing = Windows.of(windows, filters.shape[2:]), [1] * (image.ndim - 2)
     zero, widths = call.tensor(x.zero).reshape(()) if x.has_zero else None, at.widths(image.shape[2:])
     padded = image._pad_last(widths)
     if zero is not None and padded.shape != image.shape:
         padded = image.const_like(True, dtypes.bool)._pad_last(widths).where(padded, zero)
+    if math.prod(at.kernel_shape) > 1 and filters.shape[1] > 1:
+        padded = padded._move_axis(1, image.ndim - 1).contiguous()._move_axis(image.ndim - 1, 1)
 
     def slid(weight: Tensor) -> Tensor:
         return padded.int().conv2d(weight, None, group, at.strides, at.dilations)
@@ -175,21 +180,23 @@ def conv_integer(
     return integer_convolution(call, Quantised(x, None, x_zero), Quantised(w, None, w_zero), **others)
 
 
-def _requantised(call: Call, y: Tensor, scale: Any, zero: Any = None, like: Any = None) -> Tensor:
-    """Without a zero, it has the type of other codes."""
+def _requantised(call: Call, y: Tensor, like: Any, scale: Any, zero: Any = None) -> Tensor:
+    """Without a zero, it has the type of the codes `like`."""
     zero = np.zeros((), to_numpy_dtype(call.tensor(like).dtype)) if zero is None else zero
     return quantize(y, call.tensor(scale).float(), zero, call=call)
 
 
 @operator("QLinearMatMul")
 def q_linear_mat_mul(*inputs: Fixed, call: Call) -> Tensor:
-    return _requantised(call, quantised_product(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6])), *inputs[6:])
+    return _requantised(
+        call, quantised_product(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6])), inputs[0], *inputs[6:]
+    )
 
 
 @operator("QLinearConv", passes=[integer_convolution, Windows])
 def q_linear_conv(*inputs: Fixed, call: Call, **others: Any) -> Tensor:
     y = quantised_convolution(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6]), *inputs[8:], **others)
-    return _requantised(call, y, *inputs[6:8])
+    return _requantised(call, y, inputs[0], *inputs[6:8])
 
 
 @operator(MICROSOFT + "QGemm")
@@ -199,7 +206,7 @@ def q_gemm(*inputs: Fixed, alpha: float = 1.0, transA: int = 0, transB: int = 0,
     y = (total if bias is None else total + call.tensor(bias)).float() * (
         call.tensor(a.scale) * call.tensor(b.scale) * alpha
     )
-    return y if scale is None else _requantised(call, y, scale, zero, a.codes)
+    return y if scale is None else _requantised(call, y, a.codes, scale, zero)
 
 
 @operator(MICROSOFT + "MatMulIntegerToFloat")
@@ -248,19 +255,19 @@ def q_attention(
 @operator(MICROSOFT + "QLinearAdd", MICROSOFT + "QLinearMul")
 def q_linear_binary(*inputs: Fixed, call: Call) -> Tensor:
     a, b = dequantize(*inputs[:3], call=call), dequantize(*inputs[3:6], call=call)
-    return _requantised(call, a + b if call.node.kind.endswith("Add") else a * b, *inputs[6:], like=inputs[0])
+    return _requantised(call, a + b if call.node.kind.endswith("Add") else a * b, inputs[0], *inputs[6:])
 
 
 @operator(MICROSOFT + "QLinearWhere")
 def q_linear_where(condition: Tensor, *inputs: Fixed, call: Call) -> Tensor:
     chosen = condition.where(dequantize(*inputs[:3], call=call), dequantize(*inputs[3:6], call=call))
-    return _requantised(call, chosen, *inputs[6:], like=inputs[0])
+    return _requantised(call, chosen, inputs[0], *inputs[6:])
 
 
 @operator(MICROSOFT + "QLinearConcat")
 def q_linear_concat(scale: Fixed, zero: Fixed, *inputs: Fixed, axis: int, call: Call) -> Tensor:
     parts = [dequantize(*inputs[at : at + 3], call=call) for at in range(0, len(inputs), 3)]
-    return _requantised(call, Tensor.cat(*parts, dim=axis), scale, zero)
+    return _requantised(call, Tensor.cat(*parts, dim=axis), inputs[0], scale, zero)
 
 
 def _through(
@@ -269,7 +276,7 @@ def _through(
     """`inputs` are the codes, their scale and zero, and those of the result."""
     x = dequantize(*inputs[:3], call=call)
     y = function(x._move_axis(x.ndim - 1, 1))._move_axis(1, x.ndim - 1) if channels_last else function(x)
-    return _requantised(call, y, *inputs[3:], like=inputs[0])
+    return _requantised(call, y, inputs[0], *inputs[3:])
 
 
 @operator(MICROSOFT + "QLinearSigmoid")

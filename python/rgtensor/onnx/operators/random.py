@@ -1,4 +1,4 @@
-"""Random numbers. They come from the library's own generator, which `Tensor.manual_seed` sets, and not a node's `seed`."""
+"""Random numbers, from the library's own generator. `Tensor.manual_seed` sets that, and a node's `seed` does not."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from .convolution import Windows
 from .indexing import gathered
 from .table import MICROSOFT, Call, Read, operator, supported
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,

@@ -18,11 +18,12 @@ def _numbers(parts: Tensor) -> Tensor:
 
 
 def _spectrum(rows: Tensor, is_onesided: int) -> Tensor:
-    return (
-        half_spectrum(rows)
-        if is_onesided and rows.is_floating_point()
-        else rows.fft()[..., : rows.shape[-1] // 2 + 1 if is_onesided else None]
-    )
+    size = rows.shape[-1]
+    if not rows.is_floating_point():
+        return rows.fft()[..., : size // 2 + 1 if is_onesided else None]
+    half: Tensor = half_spectrum(rows)
+    # A real signal's negative frequencies mirror the others.
+    return half if is_onesided else half.cat(half[..., 1 : (size + 1) // 2].flip(-1).conj(), dim=-1)
 
 
 def _parts(numbers: Tensor, like: Tensor) -> Tensor:

@@ -1,0 +1,30 @@
+"""The `onnx` package's cases for each operator."""
+
+import re
+
+import pytest
+from checks import import_optional
+
+import_optional("onnx")
+
+import onnx_cases  # noqa: E402
+
+# The cases that need not pass, by the reason.
+DIFFERENT = {
+    "not implemented": r"image_decoder|dequantizepacked_(iq4_nl|mxfp4|empty)|test_scan_sum$",
+    "they want digits that are lost beside the 1 in a softmax's total": r"logsoftmax_small_log_prob|sce_small_loss",
+    "they want NumPy's rounding error in place of 0, and only the CPU has that": r"test_dft_inverse",
+    "it wants each step rounded to float16 as NumPy rounds it": r"attention_4d_causal_fp16_expanded",
+    "it counts the padding that ceil_mode adds, unlike ONNX Runtime": r"3d_dilations_large.*is_1.*True",
+}
+PARTS = 4
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_the_cases_pass(part, device):
+    names = [name for name in onnx_cases.cases() if not any(re.search(each, name) for each in DIFFERENT.values())]
+    assert len(names) >= 0.96 * len(onnx_cases.cases())
+    if device == "WEBGPU":
+        # Most have a twin, in which the same functions are written out.
+        names = [name for name in names if "expanded" not in name]
+    assert onnx_cases.failures(device, names[part::PARTS]) == {}
