@@ -228,6 +228,8 @@ def other_cases():
         yield case("ConvTranspose", f(1, 4, 3, 4), f(4, 3, 2, 3), f(6), group=2, **windows)
         yield case("MaxPool", f(2, 2, 7, 8), kernel_shape=[2, 3], outputs=2, storage_order=stride - 1, **windows)
         yield case("AveragePool", f(1, 2, 7, 8), kernel_shape=[2, 3], **windows)
+    for kind in ("MaxPool", "AveragePool"):
+        yield case(kind, f(1, 2, 7, 8), kernel_shape=[300, 3], strides=[300, 2], pads=[1, 0, 1, 0], ceil_mode=1)
     yield case("STFT", f(2, 64, 1), 5, f(16), 16)
     corners = _rng.uniform(0, 10, (2, 40, 2)).astype(np.float32)
     boxes = np.concatenate([corners, corners + 3], -1)

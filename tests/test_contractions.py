@@ -136,3 +136,12 @@ def test_the_padding_of_bytes_is_stored_as_bytes(rng):
 def test_a_contraction_with_no_axes():
     x, views = Tensor([3.0, 5.0], "CPU"), [View.create((), (), offset) for offset in (0, 1)]
     assert Tensor(UOp(Ops.CONTRACT, src=[x, x], arg=(*views, 0))).item() == 15
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("sizes", [(1, 7, 300, 700), (3, 45, 517, 131), (1, 287, 260, 333), (2, 500, 1100, 37)])
+def test_products_with_few_rows_or_great_depth_go_in_thin_slabs(rng, sizes, dtype):
+    batch, rows, depth, columns = sizes
+    x, weight = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((batch, rows, depth), (batch, depth, columns)))
+    for stored in (Tensor(weight), Tensor(weight.swapaxes(1, 2).copy()).transpose(1, 2)):
+        np.testing.assert_array_equal((Tensor(x) @ stored + 1).numpy(), x @ weight + 1)

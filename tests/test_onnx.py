@@ -17,7 +17,7 @@ import rgtensor
 from checks import assert_close
 from onnx_graphs import one_node, onnx, parsed
 from rgtensor import Context, GlobalCounters, Tensor, nn
-from rgtensor.onnx import UnsupportedError, evaluation, load
+from rgtensor.onnx import UnsupportedError, load, stages
 
 erf = np.vectorize(math.erf)
 
@@ -33,8 +33,8 @@ def layer(rng):
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by one for each stage that is traced."""
-    seen, stage = [], evaluation._stage
-    monkeypatch.setattr(evaluation, "_stage", lambda *args: seen.append(1) or stage(*args))
+    seen, stage = [], stages._stage
+    monkeypatch.setattr(stages, "_stage", lambda *args: seen.append(1) or stage(*args))
     return seen
 
 
@@ -90,6 +90,8 @@ def test_gradients_reach_the_weights_and_later_calls_see_the_steps(layer, rng):
     model.weights["b"] = Tensor(b + 1)
     with rgtensor.no_grad():
         assert_close(model(x=x)["a"], x @ w + b + 1, 1e-3)
+        model.weights = model.weights | {"b": Tensor(b + 2)}
+        assert_close(model(x=x)["a"], x @ w + b + 2, 1e-3)
 
 
 def test_transforms_see_through_a_model(layer, rng):
@@ -128,6 +130,8 @@ def test_an_input_with_an_initializer_may_be_left_out():
     model = load(parsed("g (float[6] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }", s=[2, 3]))
     x = np.ones(6, "f")
     assert [model(x=x, **more)["y"].shape for more in ({}, {"s": [3, 2]}, {})] == [(2, 3), (3, 2), (2, 3)]
+    model.weights["s"].assign(Tensor([6, 1]))
+    assert model(x=x)["y"].shape == (6, 1)
 
 
 def test_shape_arithmetic_runs_no_kernel(traces):
@@ -295,7 +299,7 @@ def test_an_opset_whose_meanings_are_unknown_is_refused(opset):
         ({"ids": [1, 2, 3]}, ValueError, r"'ids' must have the shape \(1, 'T'\), not \(3,\)"),
         ({"mask": Tensor.ones(1, 3, 4)}, ValueError, r"'mask' must have the shape \(1, 'T', 2\), not \(1, 3, 4\)"),
         ({"ids": [[1, 2]]}, ValueError, "T is 2 in 'ids' and 3 in 'mask'; in the Mul node 'y'"),
-        ({"ids": [[1, 5, 2]]}, IndexError, "'ids' has the index 5, and its table has 5 entries"),
+        ({"ids": [[1, 5, 2]]}, IndexError, "Gather node 'e': an element of 'ids' is not among the 5 entries"),
     ],
 )
 def test_a_wrong_input_is_named(changes, kind, message):
@@ -304,6 +308,26 @@ def test_a_wrong_input_is_named(changes, kind, message):
     with pytest.raises(kind, match=message):
         model(**{name: x for name, x in (good | changes).items() if x is not ...})
     assert model(**good)["y"].sum().item() == 6
+
+
+@pytest.mark.parametrize("jit", [0, 1])
+def test_a_computed_index_that_is_out_of_range_is_an_error(jit, device):
+    text = """g (int64[N] x) => (float[N] y) {
+        a = Gather(w, x)  at = Add(x, x)  b = GatherElements(w, at)  y = Add(a, b) }"""
+    model = load(parsed(text, w=np.arange(5, dtype="f")))
+    with Context(JIT=jit):
+        assert model(x=[2, -1])["y"].tolist() == [6, 7]
+        for x, name in ([0, 3], "at"), ([-6, 0], "x"):
+            with pytest.raises(IndexError, match=f"an element of '{name}'"):
+                model(x=x)
+
+
+def test_the_angle_of_the_origin_is_zero_as_it_was_before_export():
+    text = """g (float[4] y, float[4] x) => (float[4] angle) {
+        d = Div(y, x)  a = Atan(d)  up = Greater(y, zero)  more = Add(a, pi)  less = Sub(a, pi)
+        turned = Where(up, more, less)  left = Less(x, zero)  angle = Where(left, turned, a) }"""
+    y, x = np.array([[0, 1, -1, 2], [0, 0, -1, -3]], "f")
+    assert_close(load(parsed(text, zero=np.float32(0), pi=np.float32(np.pi)))(y=y, x=x)["angle"], np.arctan2(y, x))
 
 
 def test_a_damaged_file_is_named(layer, tmp_path):

@@ -31,6 +31,13 @@ OBJECTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def without_a_compiler():
+    """Some of its names choose a device when they are looked at."""
+    with tinygrad.Context(DEV="NULL"):
+        yield
+
+
 def listed_as_absent(place):
     rows = re.findall(r"^\| (.+?) \| (.+?) \| \S.* \|$", PAGE.partition("## What is left out")[2], re.MULTILINE)
     return {name for places, names in rows if f"`{place}`" in places for name in re.findall(r"`([\w.]+)`", names)}

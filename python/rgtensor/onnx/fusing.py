@@ -113,7 +113,11 @@ def _gelu(product: _Term) -> Tensor | None:
     """Three factors in any order: the input, its gate and a half."""
     for inner, last in (pair := product.made_by("Mul")), pair[::-1]:
         for half, x, gate in itertools.permutations([*inner.made_by("Mul"), last], 3):
-            if half.number == 0.5 and (form := _gate_form(gate, x)) and half.value.ndim <= x.value.ndim == gate.value.ndim:
+            if (
+                half.number == 0.5
+                and (form := _gate_form(gate, x))
+                and half.value.ndim <= x.value.ndim == gate.value.ndim
+            ):
                 return x.tensor.gelu(form)
     return None
 

@@ -11,11 +11,13 @@ from ..device import default_device
 from ..helpers.settings import JIT, TRAINING, keeps_history
 from ..tensor import Tensor
 from ..transforms.differentiation import is_differentiating
-from .evaluation import Program
+from .evaluation import run_plainly
 from .files import parse
-from .ports import check_indices, checked, disagreements, port_of, table_sizes
+from .ports import checked, disagreements, port_of
 from .preparing import prepare
+from .program import Program
 from .reading import Reader, opsets_of
+from .stages import run_jitted
 from .standard import onnx
 from .values import Damaged
 
@@ -53,7 +55,6 @@ class Model:
         self._output_names = tuple(each.name for each in stored.graph.output)
         self._program = Program(graph, reader, _native.canonical_device(device or default_device()))
         self.weights = prepare(self._program, declared)
-        self._table_sizes = table_sizes(graph, self.weights | self._program.constants)
 
     @property
     def device(self) -> str:
@@ -72,29 +73,24 @@ class Model:
         faults = [f"has no input {name!r}" for name in given if name not in self._accepted]
         if faults := faults + [f"needs the input {name!r}" for name in missing]:
             raise ValueError(f"{self._label} {' and '.join(faults)}; it takes {', '.join(map(repr, self.inputs))}")
-        values = {}
-        for name, value in (dict.fromkeys(self.inputs) | given).items():
-            what = f"{self._label}: the input {name!r}"
-            values[name] = checked(what, value, self._accepted[name], self.device)
-            is_on_host = not isinstance(value, Tensor) or (value._is_on_cpu() and not _native.is_traced(value))
-            if name in self._table_sizes and is_on_host and not _native.is_tracing():
-                check_indices(what, value, self._table_sizes[name])
-        return values
+        return {
+            name: checked(f"{self._label}: the input {name!r}", value, self._accepted[name], self.device)
+            for name, value in (dict.fromkeys(self.inputs) | given).items()
+        }
 
     def _keeps_graph(self, values: dict[str, Any]) -> bool:
         """Whether something needs the operations themselves, which a replay does not have."""
         if _native.is_tracing() or is_differentiating.get() or not JIT:
             return True
-        tensors = [x for x in (*self.weights.values(), *values.values()) if isinstance(x, Tensor)]
-        is_trained = TRAINING or any(map(_native.requires_grad, tensors))
-        return bool(keeps_history.get() and is_trained) or any(
-            isinstance(x, Tensor) and _native.is_traced(x) for x in values.values()
-        )
+        given = [x for x in values.values() if isinstance(x, Tensor)]
+        is_trained = TRAINING or any(map(_native.requires_grad, (*self.weights.values(), *given)))
+        return bool(keeps_history.get() and is_trained) or any(map(_native.is_traced, given))
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         values = self._checked(inputs)
+        run = run_plainly if self._keeps_graph(values) else run_jitted
         try:
-            results = self._program.run(self._program.graph, self.weights, dict(values), not self._keeps_graph(values))
+            results = run(self._program, self.weights, self._program.graph, dict(values))
         except (ValueError, IndexError, NotImplementedError) as error:
             causes = [*disagreements(self.inputs, values), f"in the {error}"]
             raise type(error)(f"{self._label}: {'; '.join(causes)}") from error

@@ -7,20 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..dtype import DType
 from ..numpy.arrays import ndarray
 from ..plain_data import numeric_array
 from ..tensor import Tensor
-from .graph import Graph
 from .reading import Reader
 from .standard import onnx
 from .values import dtype_of, has_dtype
 
 # For each kind of dtype, NumPy's kinds of the Python numbers that it can take.
 _TAKES = {"bool": "b", "int": "biu", "uint": "biu", "float": "biuf", "complex": "biufc"}
-_KEEPING_VALUES = ("Cast", "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -93,23 +89,3 @@ def disagreements(ports: Mapping[str, Port], values: Mapping[str, Any]) -> list[
             if isinstance(label, str):
                 sizes[label].setdefault(size, f"{size} in {name!r}")
     return [f"{label} is {' and '.join(found.values())}" for label, found in sizes.items() if len(found) > 1]
-
-
-def table_sizes(graph: Graph, tables: Mapping[str, Any]) -> dict[str, int]:
-    """For each input that indexes one of these arrays, as tokens do, the number of entries."""
-    sizes: dict[str, int] = {}
-    for node in graph.nodes:
-        if node.kind == "Gather" and node.inputs[0] in tables:
-            name, shape = node.inputs[1], tables[node.inputs[0]].shape
-            while name in graph.producers and graph.producers[name].kind in _KEEPING_VALUES:
-                name = graph.producers[name].inputs[0]
-            if name in graph.inputs and -len(shape) <= (axis := node.attributes.get("axis", 0)) < len(shape):
-                sizes[name] = min(shape[axis], sizes.get(name, shape[axis]))
-    return sizes
-
-
-def check_indices(what: str, value: Any, size: int) -> None:
-    """A kernel would read zeros there."""
-    indices = np.asarray(value)
-    if (outside := indices[(indices < -size) | (indices >= size)]).size:
-        raise IndexError(f"{what} has the index {outside[0]}, and its table has {size} entries")

@@ -13,10 +13,12 @@ from ..helpers import Context
 from ..host import Array
 from ..stored import Source
 from ..tensor import Tensor
-from .evaluation import Evaluation, Program, Weights, read_inputs
+from .checks import raise_if_failed
+from .evaluation import Evaluation
 from .graph import Graph, Node
-from .operators import OPERATORS
 from .operators.random import is_random
+from .operators.table import inputs_in_role
+from .program import Program, Weights
 from .values import is_known
 
 _FLOATS = tuple(map(to_numpy_dtype, dtypes.floats))
@@ -35,9 +37,7 @@ def _fixed_names(graph: Graph) -> set[str]:
             is_data.update(node.outputs)
     fixed: set[str] = set()
     for node in reversed(nodes):
-        operator = OPERATORS.get(node.kind)
-        fixed.update(name for at, name in enumerate(node.inputs) if operator and operator.role(at) == "Fixed")
-        fixed.update(read_inputs(node))
+        fixed.update(inputs_in_role(node, "Fixed"), inputs_in_role(node, "Read"))
         if node.kind not in ("Shape", "Size") and any(name in fixed and name not in is_data for name in node.outputs):
             fixed.update(node.needs)
     return fixed
@@ -106,6 +106,7 @@ def _store(program: Program, graph: Graph, node: Node) -> bool:
     evaluation = Evaluation(program, graph, {}, {})
     try:
         evaluation.perform(node)
+        raise_if_failed(*evaluation.checks.summary())
     except (ValueError, IndexError, NotImplementedError):
         # It may be in a branch that is never taken.
         return False

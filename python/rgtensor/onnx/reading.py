@@ -30,6 +30,9 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 class UnsupportedError(NotImplementedError, ValueError):
     """A model that needs operators, attributes or types that are not implemented. The message lists them all."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
 
 def opsets_of(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}

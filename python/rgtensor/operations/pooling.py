@@ -57,7 +57,9 @@ class Pool:
 
     def trimmed(self, shape: tuple[int, ...], ceil_mode: bool) -> Self:
         """A lone window need not run far past the input. Some models pool all of an image with a huge one."""
-        sides = zip(shape[-len(self.kernel) :], self.kernel, self.dilations, self.padding, self.overhang(shape, ceil_mode))
+        sides = zip(
+            shape[-len(self.kernel) :], self.kernel, self.dilations, self.padding, self.overhang(shape, ceil_mode)
+        )
         kernel = (
             min(own, size + sum(widths)) if isinstance(size, int) and size and dilation == 1 and extra else own
             for size, own, dilation, widths, (_, extra) in sides

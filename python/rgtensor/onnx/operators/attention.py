@@ -212,12 +212,14 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
     is_packed_batching: int = 0,
+    call: Call,
 ) -> Tensor:
     supported("scale", scale, 1.0)
     supported("is_packed_batching", is_packed_batching, 0)
     heads = _heads(x, num_heads or x.shape[-1] // (2 * cosines.shape[-1]))
     cosines, sines = (table[:, : rotary_embedding_dim // 2 or None] for table in (cosines, sines))
-    y = _rotated(heads, _from_each_start(positions, heads.shape[2]), cosines, sines, interleaved)
+    positions = call.within(_from_each_start(positions, heads.shape[2]), len(cosines))
+    y = _rotated(heads, positions, cosines, sines, interleaved)
     return _joined(y) if x.ndim == 3 else y
 
 
@@ -256,6 +258,8 @@ def group_query_attention(
         positions = (
             starts[:, 0, 0] + Tensor.arange(length) if positions is None else _from_each_start(positions, length)
         )
+        if total > len(cosines):
+            raise IndexError(f"a length of {total} is beyond the {len(cosines)} positions that it has angles for")
         q, k = (_rotated(x, positions, cosines, sines, rotary_interleaved) for x in (q, k))
     if past_keys is not None and past_values is not None and (length < total or past_keys.shape[2] > total):
         room = max(total - past_keys.shape[2], 0)

@@ -42,7 +42,7 @@ def loop(limit: Either = None, condition: Either = None, *carried: Either, body:
         if not call.read(flag).item():
             break
         # A body that is jitted would be traced again for each number that it knew.
-        count = np.array(trip, np.int64) if call.is_traced else Tensor(np.array(trip, np.int64), call.device)
+        count = Tensor(np.int64(trip), call.device) if call.is_between_stages else np.array(trip, np.int64)
         flag, *results = call.run(body, [count, np.ones(flag.shape, bool), *state])
         state = results[: len(state)]
         for own, row in zip(rows, results[len(state) :]):

@@ -28,23 +28,24 @@ def gather(x: Tensor, indices: Either, *, axis: int = 0, call: Call) -> Tensor:
         if indices.size == 1:
             first, axis = indices.item() % size, axis % x.ndim
             return x._narrow(axis, first, first + 1)._replace_axes(axis, axis + 1, indices.shape)
-    return gathered(x, axis, call.tensor(indices))
+        return gathered(x, axis, call.tensor(indices))
+    return gathered(x, axis, call.within(call.tensor(indices), size))
 
 
 @operator("GatherElements")
-def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return x.gather(axis, indices)
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0, call: Call) -> Tensor:
+    return x.gather(axis, call.within(indices, x.shape[axis]))
 
 
-def _columns(indices: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
+def _columns(indices: Tensor, sizes: tuple[int, ...], call: Call) -> list[Tensor]:
     if indices.shape[-1] > len(sizes):
         raise ValueError(f"indices of shape {indices.shape} name more axes than those of {sizes}")
-    return [indices[..., at]._wrapped(sizes[at]) for at in range(indices.shape[-1])]
+    return [call.within(indices[..., at], sizes[at])._wrapped(sizes[at]) for at in range(indices.shape[-1])]
 
 
 @operator("GatherND")
-def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    columns = _columns(indices, x.shape[batch_dims:])
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, call: Call) -> Tensor:
+    columns = _columns(indices, x.shape[batch_dims:], call)
     batches = [columns[0]._positions_along(axis)._expand(columns[0].shape) for axis in range(batch_dims)]
     return x._apply("gather", None, *batches, *columns)
 
@@ -60,14 +61,16 @@ def _scattered(x: Tensor, reduction: str, write: Any, updates: Tensor) -> Tensor
 
 
 @operator("ScatterElements", "Scatter")
-def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    positions, values = x._scatter_operands("ScatterElements", axis, indices, updates)
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none", call: Call
+) -> Tensor:
+    positions, values = x._scatter_operands("ScatterElements", axis, call.within(indices, x.shape[axis]), updates)
     return _scattered(x, reduction, lambda table, op, new: table._scatter_flat(op, positions, new), values)
 
 
 @operator("ScatterND")
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    columns, count = _columns(indices, x.shape), math.prod(indices.shape[:-1])
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none", call: Call) -> Tensor:
+    columns, count = _columns(indices, x.shape, call), math.prod(indices.shape[:-1])
     outer, rest = x.shape[: len(columns)], x.shape[len(columns) :]
     if updates.shape != (*indices.shape[:-1], *rest):
         raise ValueError(f"updates of shape {updates.shape} do not suit indices {indices.shape} into {x.shape}")

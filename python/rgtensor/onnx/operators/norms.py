@@ -8,7 +8,7 @@ from ...dtype import dtypes
 from ...operations.arguments import resolve_axis
 from ...tensor import Tensor
 from .indexing import gathered
-from .table import MICROSOFT, operator, supported
+from .table import MICROSOFT, Call, operator, supported
 
 
 def _by_channel(values: Tensor, x: Tensor) -> Tensor:
@@ -133,11 +133,15 @@ def embed_layer_norm(
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
+    call: Call,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    by_place = position_table[: tokens.shape[1]] if positions is None else gathered(position_table, 0, positions)
-    total = gathered(word_table, 0, tokens) + by_place
+    def looked_up(table: Tensor, indices: Tensor, position: int) -> Tensor:
+        return gathered(table, 0, call.within(indices, len(table), position))
+
+    by_place = position_table[: tokens.shape[1]] if positions is None else looked_up(position_table, positions, 8)
+    total = looked_up(word_table, tokens, 0) + by_place
     if segments is not None and segment_table is not None:
-        total = total + gathered(segment_table, 0, segments)
+        total = total + looked_up(segment_table, segments, 1)
     lengths = (tokens.const_like(0) if mask is None else mask).eq(1).sum(1)._to(dtypes.int32)
     return layer_norm(total, scale, shift, epsilon=epsilon)[0], lengths, total
 

@@ -95,7 +95,7 @@ def gather_block_quantized(
         codes.float() if middles is None else codes.float() - spread(middles, codes.shape, quantize_axis, block_size)
     )
     values = levels * spread(factors, codes.shape, quantize_axis, block_size)
-    return gathered(values, gather_axis, indices)._to(factors.dtype)
+    return gathered(values, gather_axis, call.within(indices, values.shape[gather_axis]))._to(factors.dtype)
 
 
 @operator("DequantizePacked")

@@ -41,8 +41,8 @@ class Call(Protocol):
     def device(self) -> str: ...
 
     @property
-    def is_traced(self) -> bool:
-        """Whether the node is part of a stage."""
+    def is_between_stages(self) -> bool:
+        """Whether each subgraph that it runs is jitted by itself."""
 
     def tensor(self, value: Any) -> Tensor:
         """On the model's device."""
@@ -52,6 +52,9 @@ class Call(Protocol):
 
     def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """A subgraph's outputs."""
+
+    def within(self, indices: Tensor, size: int, position: int = 1) -> Tensor:
+        """These indices, which came from the input at this position. The model raises if one is out of range."""
 
     def leave_trace(self) -> None:
         """Has the node run between two stages."""
@@ -96,6 +99,11 @@ def operator(*kinds: str, passes: Sequence[Callable[..., Any]] = ()) -> Callable
         return function
 
     return declare
+
+
+def inputs_in_role(node: Node, role: str) -> list[str]:
+    own = OPERATORS.get(node.kind)
+    return [name for at, name in enumerate(node.inputs) if own and own.role(at) == role]
 
 
 def wants_output(call: Call, position: int) -> bool:
