@@ -13,10 +13,10 @@ import rgtensor
 
 
 def is_public(module: ModuleType) -> bool:
-    return hasattr(module, "__all__") and not module.__name__.endswith("._native")
+    return hasattr(module, "__all__")
 
 
-_FOUND = [module.name for module in pkgutil.walk_packages(rgtensor.__path__, "rgtensor.")]
+_FOUND = [module.name for module in pkgutil.walk_packages(rgtensor.__path__, "rgtensor.") if "._" not in module.name]
 PUBLIC_MODULES = [module for module in map(importlib.import_module, ["rgtensor", *_FOUND]) if is_public(module)]
 PAGE = Path(__file__).with_name("reference.md")
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from checks import import_optional
+from rgtensor import Context
 
 import_optional("onnx")
 
@@ -27,4 +28,5 @@ def test_the_cases_pass(part, device):
     if device == "WEBGPU":
         # Most have a twin, in which the same functions are written out.
         names = [name for name in names if "expanded" not in name]
-    assert onnx_cases.failures(device, names[part::PARTS]) == {}
+    with Context(DEV="CPU"):
+        assert onnx_cases.failures(device, names[part::PARTS]) == {}

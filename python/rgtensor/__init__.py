@@ -28,7 +28,7 @@ Variable = UOp.variable
 
 def __getattr__(name: str) -> _types.ModuleType:
     """Importers have heavy dependencies, so are loaded when they are first named."""
-    if name != "onnx":
+    if name not in ("onnx", "torch"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _importlib.import_module(f".{name}", __name__)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from .. import _native
 from ..host import Array
+from ..index_checks import Checks, raise_if_failed
 from ..tensor import Tensor
-from .checks import Checks, raise_if_failed
 from .expanding import expansion
 from .folding import folded
 from .fusing import fused

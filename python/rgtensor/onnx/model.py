@@ -8,9 +8,8 @@ from typing import Any, Self
 
 from .. import _native
 from ..device import default_device
-from ..helpers.settings import JIT, TRAINING, keeps_history
-from ..tensor import Tensor
-from ..transforms.differentiation import is_differentiating
+from ..helpers import Context
+from ..running import needs_graph
 from .evaluation import run_plainly
 from .files import parse
 from .ports import checked, disagreements, port_of
@@ -78,19 +77,12 @@ class Model:
             for name, value in (dict.fromkeys(self.inputs) | given).items()
         }
 
-    def _keeps_graph(self, values: dict[str, Any]) -> bool:
-        """Whether something needs the operations themselves, which a replay does not have."""
-        if _native.is_tracing() or is_differentiating.get() or not JIT:
-            return True
-        given = [x for x in values.values() if isinstance(x, Tensor)]
-        is_trained = TRAINING or any(map(_native.requires_grad, (*self.weights.values(), *given)))
-        return bool(keeps_history.get() and is_trained) or any(map(_native.is_traced, given))
-
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         values = self._checked(inputs)
-        run = run_plainly if self._keeps_graph(values) else run_jitted
+        run = run_plainly if needs_graph(self.weights.values(), values.values()) else run_jitted
         try:
-            results = run(self._program, self.weights, self._program.graph, dict(values))
+            with Context(DEV=self.device):
+                results = run(self._program, self.weights, self._program.graph, dict(values))
         except (ValueError, IndexError, NotImplementedError) as error:
             causes = [*disagreements(self.inputs, values), f"in the {error}"]
             raise type(error)(f"{self._label}: {'; '.join(causes)}") from error

@@ -8,15 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dtype import DType
-from ..numpy.arrays import ndarray
-from ..plain_data import numeric_array
+from ..running import as_tensor
 from ..tensor import Tensor
 from .reading import Reader
 from .standard import onnx
 from .values import dtype_of, has_dtype
-
-# For each kind of dtype, NumPy's kinds of the Python numbers that it can take.
-_TAKES = {"bool": "b", "int": "biu", "uint": "biu", "float": "biuf", "complex": "biufc"}
 
 
 @dataclass(frozen=True)
@@ -45,16 +41,6 @@ def port_of(declared: onnx.TypeProto, reader: Reader) -> Port:
     )
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     return Port(shape if tensor.HasField("shape") else None, dtype, is_optional, is_sequence)
-
-
-def as_tensor(value: Any, dtype: DType | None, device: str) -> Tensor:
-    """Python's numbers have no dtype of their own, so take this one if it can hold them."""
-    if isinstance(value, Tensor | ndarray):
-        return (value if isinstance(value, Tensor) else value.tensor).to(device)
-    if dtype is None or hasattr(value, "dtype"):
-        return Tensor(value, device)
-    numbers = numeric_array(value)
-    return Tensor(value, device, dtype if numbers.dtype.kind in _TAKES[dtype.kind] or not numbers.size else None)
 
 
 def _checked_tensor(what: str, value: Any, port: Port, device: str) -> Tensor:

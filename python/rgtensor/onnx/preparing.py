@@ -11,9 +11,9 @@ import numpy as np
 from ..dtype import dtypes, to_dtype, to_numpy_dtype
 from ..helpers import Context
 from ..host import Array
+from ..index_checks import raise_if_failed
 from ..stored import Source
 from ..tensor import Tensor
-from .checks import raise_if_failed
 from .evaluation import Evaluation
 from .graph import Graph, Node
 from .operators.random import is_random

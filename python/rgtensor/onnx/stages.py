@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ..index_checks import raise_if_failed
 from ..tensor import Tensor
 from ..transforms.jit.calls import TinyJit
-from .checks import raise_if_failed
 from .evaluation import Blocked, Evaluation
 from .graph import Graph, Node
 from .operators.random import is_random

@@ -6,11 +6,11 @@ import functools
 import math
 
 from ...dtype import dtypes
+from ...resampling import sampled
 from ...tensor import Tensor
 from ...transforms.control import while_loop
 from .indexing import places_of
 from .movement import number
-from .resampling import sampled
 from .table import Call, Read, operator, supported
 
 

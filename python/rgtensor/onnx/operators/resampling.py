@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,37 +11,18 @@ import numpy as np
 
 from ...dtype import dtypes
 from ...host import Array
+from ...resampling import Filter, grid_sampled, sampled
 from ...tensor import Tensor
 from .convolution import Windows
-from .indexing import gathered
 from .table import MICROSOFT, Call, Read, operator, supported
-
-_ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-
-
-def _cubic(distance: Any, a: float) -> tuple[Any, Any]:
-    """Keys's kernel, for distances up to 1 and from there to 2."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1, (
-        ((distance - 5) * distance + 8) * distance - 4
-    ) * a
 
 
 @dataclass(kw_only=True)
-class Resizing:
-    """The attributes of `Resize`. The places that it reads, and their weights, depend only on shapes."""
+class Resizing(Filter):
+    """The attributes of `Resize`."""
 
-    mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
-    nearest_mode: str = "round_prefer_floor"
-    cubic_coeff_a: float = -0.75
-    exclude_outside: int = 0
     extrapolation_value: float = 0.0
-    antialias: int = 0
 
     def sources(self, old: int, new: int, scale: float, start: float, end: float) -> Array:
         """Where each new element lies among the old."""
@@ -67,35 +47,8 @@ class Resizing:
             f"coordinate_transformation_mode={self.coordinate_transformation_mode!r} is not supported"
         )
 
-    def taps(self, sources: Array, old: int, scale: float) -> tuple[Array, Array]:
-        """For each new element, a row of old ones and their weights."""
-        squeeze = min(scale, 1) if self.antialias else 1
-        reach = math.ceil((1 if self.mode == "linear" else 2) / squeeze)
-        places = np.floor(sources)[:, None] + np.arange(1 - reach, reach + 1)
-        distances = np.abs(places - sources[:, None]) * squeeze
-        if self.mode == "linear":
-            weights = np.maximum(1 - distances, 0)
-        else:
-            weights = np.select([distances <= 1, distances < 2], _cubic(distances, self.cubic_coeff_a))
-        if self.exclude_outside:
-            weights *= (places >= 0) & (places < old)
-        totals = weights.sum(1, keepdims=True)
-        return places.clip(0, old - 1).astype(np.int32), weights / np.where(totals, totals, 1)
-
-    def along(self, x: Tensor, axis: int, sources: Array, scale: float, call: Call) -> Tensor:
-        old, new, trailing = x.shape[axis], len(sources), [1] * (x.ndim - 1 - axis)
-        if np.array_equal(sources, np.arange(old)):
-            return x
-        if self.mode == "nearest":
-            # A ratio of sizes is not exact, and must not be rounded across an element.
-            rounded = _ROUNDINGS[supported("nearest_mode", self.nearest_mode, *_ROUNDINGS)](sources.round(9))
-            places = rounded.clip(0, old - 1).astype(np.int32)
-            is_repeat = new % old == 0 and np.array_equal(places, np.arange(old).repeat(new // old))
-            y = x.repeat_interleave(new // old, axis) if is_repeat else x._take(axis, call.tensor(places))
-        else:
-            places, weights = self.taps(sources, old, scale)
-            factors = call.tensor(weights.astype(x.dtype.name)).reshape(*weights.shape, *trailing)
-            y = (gathered(x, axis, call.tensor(places)) * factors).sum(axis + 1).contiguous()
+    def resized(self, x: Tensor, axis: int, sources: Array, scale: float, call: Call) -> Tensor:
+        y, old, trailing = self.along(x, axis, sources, scale, call.device), x.shape[axis], [1] * (x.ndim - 1 - axis)
         if self.coordinate_transformation_mode != "tf_crop_and_resize":
             return y
         is_inside = call.tensor((sources >= 0) & (sources <= old - 1)).reshape(-1, *trailing)
@@ -133,13 +86,13 @@ def resize(
 
 
 def _resized(x: Tensor, how: Resizing, axes: Sequence[int], sizes: Any, scales: Any, roi: Any, call: Call) -> Tensor:
-    y = x if supported("mode", how.mode, "nearest", "linear", "cubic") == "nearest" else x._widened()
+    y = x if how.mode == "nearest" else x._widened()
     roi = roi or [0.0] * len(axes) + [1.0] * len(axes)
     # The last axis is the dearest to read, so comes while the image is small.
     for axis, new, scale, start, end in sorted(
         zip(axes, sizes, scales, roi, roi[len(axes) :]), key=lambda side: side[0] * (1 if side[2] < 1 else -1)
     ):
-        y = how.along(y, axis, how.sources(x.shape[axis], new, scale, start, end), scale, call)
+        y = how.resized(y, axis, how.sources(x.shape[axis], new, scale, start, end), scale, call)
     if dtypes.is_int(x.dtype) and y.is_floating_point():
         y = y.round().clip(x.dtype.min, x.dtype.max)
     return y._to(x.dtype)
@@ -153,58 +106,11 @@ def upsample(x: Tensor, scales: Read, *, mode: str = "nearest", call: Call) -> T
     return _resized(x, how, range(x.ndim), sizes, scales, None, call)
 
 
-def _neighbours(at: Tensor, mode: str) -> list[tuple[Tensor, Any]]:
-    """The elements around each point on one axis, and their weights."""
-    if mode == "nearest":
-        return [(at.round(), 1)]
-    below = at.floor()
-    beyond = at - below
-    if mode == "linear":
-        return [(below, 1 - beyond), (below + 1, beyond)]
-    weights = [
-        _cubic(1 + beyond, -0.75)[1],
-        _cubic(beyond, -0.75)[0],
-        _cubic(1 - beyond, -0.75)[0],
-        _cubic(2 - beyond, -0.75)[1],
-    ]
-    return [(below + step, weight) for step, weight in enumerate(weights, -1)]
-
-
-def sampled(
-    images: Tensor, which: Tensor, points: Sequence[Tensor], mode: str = "linear", bound: Any = None
-) -> list[Tensor]:
-    """The terms that sum to the channels of `images[which]` at these coordinates, which come last. Outside is zero,
-    unless `bound(place, size)` brings each place inside."""
-    table, space, terms = images._widened()._move_axis(1, images.ndim - 1), images.shape[2:], []
-    for corner in itertools.product(*(_neighbours(at, mode) for at in points)):
-        places = [bound(at, size) if bound else at.clip(-1, size) for (at, _), size in zip(corner, space)]
-        weight = math.prod((weight for _, weight in corner), start=points[0].const_like(1))
-        indices = [each._expand(weight.shape) for each in (which, *(at.int() for at in places))]
-        terms.append(table._apply("gather", None, *indices) * weight.unsqueeze(-1))
-    return terms
-
-
-def _reflected(at: Tensor, low: float, high: float) -> Tensor:
-    return high - ((at - low) % (2 * (high - low)) - (high - low)).abs() if high > low else at.const_like(0)
-
-
 @operator("GridSample", MICROSOFT + "GridSample")
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    mode = supported("mode", mode.removeprefix("bi"), "nearest", "linear", "cubic")
-    margin = 0.0 if align_corners else 0.5
-
-    def bound(at: Tensor, size: int) -> Tensor:
-        return (_reflected(at, -margin, size - 1 + margin) if padding_mode == "reflection" else at).clip(0, size - 1)
-
-    is_bounded = supported("padding_mode", padding_mode, "zeros", "border", "reflection") != "zeros"
-    points = [
-        (grid[..., -1 - axis]._widened() + 1) / 2 * (size - 1 + 2 * margin) - margin
-        for axis, size in enumerate(x.shape[2:])
-    ]
-    first, *rest = sampled(x, points[0]._positions_along(0), points, mode, bound if is_bounded else None)
-    return sum(rest, first)._move_axis(x.ndim - 1, 1)._to(x.dtype)
+    return grid_sampled(x, grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
 
 
 @operator("DeformConv", passes=[Windows])

@@ -1,11 +1,11 @@
-"""Indices that are out of range. A kernel reads zero for one, where ONNX calls for an error."""
+"""Indices that are out of range. A kernel reads zero for one, where an imported model calls for an error."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .. import _native
-from ..tensor import Tensor
+from . import _native
+from .tensor import Tensor
 
 
 class Checks:
@@ -14,10 +14,13 @@ class Checks:
     def __init__(self) -> None:
         self._failures: dict[Any, tuple[Tensor, str]] = {}
 
-    def add(self, indices: Tensor, size: int, what: str) -> None:
+    def add(self, indices: Tensor, size: int, what: str, wraps: bool = True) -> None:
         if indices.numel():
-            fails = ((indices < -size) | (indices >= size)).any()
+            fails = ((indices < -size * wraps) | (indices >= size)).any()
             self._failures.setdefault(fails.uop, (fails, f"{what} is not among the {size} entries that it indexes"))
+
+    def require(self, condition: Tensor, failure: str) -> None:
+        self._failures.setdefault((fails := ~condition.all()).uop, (fails, " ".join(failure.split())))
 
     def extend(self, later: Checks) -> None:
         self._failures = self._failures | later._failures

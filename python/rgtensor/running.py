@@ -1,0 +1,36 @@
+"""What imported models share about being called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from . import _native
+from .dtype import DType
+from .helpers.settings import JIT, TRAINING, keeps_history
+from .numpy.arrays import ndarray
+from .plain_data import numeric_array
+from .tensor import Tensor
+from .transforms.differentiation import is_differentiating
+
+# For each kind of dtype, NumPy's kinds of the Python numbers that it can take.
+_TAKES = {"bool": "b", "int": "biu", "uint": "biu", "float": "biuf", "complex": "biufc"}
+
+
+def as_tensor(value: Any, dtype: DType | None, device: str) -> Tensor:
+    """Python's numbers have no dtype of their own, so take this one if it can hold them."""
+    if isinstance(value, Tensor | ndarray):
+        return (value if isinstance(value, Tensor) else value.tensor).to(device)
+    if dtype is None or hasattr(value, "dtype"):
+        return Tensor(value, device)
+    numbers = numeric_array(value)
+    return Tensor(value, device, dtype if numbers.dtype.kind in _TAKES[dtype.kind] or not numbers.size else None)
+
+
+def needs_graph(weights: Iterable[Tensor], inputs: Iterable[Any]) -> bool:
+    """Whether something needs the operations themselves, which a replay does not have."""
+    if _native.is_tracing() or is_differentiating.get() or not JIT:
+        return True
+    given = [x for x in inputs if isinstance(x, Tensor)]
+    is_trained = keeps_history.get() and (TRAINING or any(map(_native.requires_grad, (*weights, *given))))
+    return bool(is_trained) or any(map(_native.is_traced, given))
