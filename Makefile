@@ -23,9 +23,7 @@ $(VENV)/.peers: $(VENV)/.dev
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev
-	. $(BIN)/activate && maturin develop --release --extras torch,gguf,onnx
-	@# The reference for the operators that are its own.
-	$(BIN)/pip install --quiet "onnxruntime>=1.32"
+	. $(BIN)/activate && maturin develop --release --extras torch,gguf,onnx,references
 	touch $@
 
 with-torch: $(VENV)/.torch
@@ -43,7 +41,7 @@ test: $(VENV)/.dev build
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-peers: $(VENV)/.peers build
-	$(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py
+	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py tests/test_torch*.py
 
 fuzz: with-torch build
 	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 LARGE_SHAPES=5000 $(BIN)/pytest --numprocesses auto \
@@ -81,6 +79,7 @@ bench-all: bench
 	cd benches && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(abspath $(BIN))/python -m programs
 	$(BIN)/python benches/models.py
 	$(BIN)/python benches/onnx_models.py
+	$(BIN)/python benches/torch_compile.py
 	$(BIN)/python benches/training.py
 	$(BIN)/python benches/decoding.py
 	$(BIN)/python benches/scaling.py

@@ -48,16 +48,23 @@ def start(backend: str, job: str) -> tuple[float, float, np.ndarray]:
     transformers.logging.disable_progress_bar()
     kind, name = MODELS[job]
     model, given, spent = getattr(transformers, kind).from_pretrained(name).eval(), inputs(job), []
+    if backend != "rgtensor":
+        # A checkpoint may leave them misaligned.
+        for weight in model.parameters():
+            weight.data = weight.data.clone()
     model = model if backend == "eager" else torch.compile(model, backend=backend)
     call = torch.no_grad()(lambda: model(**given)[0].numpy())
     plain = Compiled.__init__, Compiled.__call__
     Compiled.__init__, Compiled.__call__ = (timed(method, spent) for method in plain)
     first, result = turns.begin(call)
     with_compiling = sum(spent)
-    spent.clear()
-    call()
+    later = []
+    for _ in range(3):
+        spent.clear()
+        call()
+        later.append(sum(spent))
     Compiled.__init__, Compiled.__call__ = plain
-    return first, with_compiling - sum(spent), result
+    return first, with_compiling - min(later), result
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 from checks import import_optional
 from rgtensor import Context
 
@@ -18,15 +17,14 @@ DIFFERENT = {
     "it wants each step rounded to float16 as NumPy rounds it": r"attention_4d_causal_fp16_expanded",
     "it counts the padding that ceil_mode adds, unlike ONNX Runtime": r"3d_dilations_large.*is_1.*True",
 }
-PARTS = 4
 
 
-@pytest.mark.parametrize("part", range(PARTS))
-def test_the_cases_pass(part, device):
+def test_the_cases_pass(device):
     names = [name for name in onnx_cases.cases() if not any(re.search(each, name) for each in DIFFERENT.values())]
     assert len(names) >= 0.96 * len(onnx_cases.cases())
     if device == "WEBGPU":
-        # Most have a twin, in which the same functions are written out.
-        names = [name for name in names if "expanded" not in name]
+        # Shaders are slow to compile, so it takes one case for each operator. `onnx_cases.py` runs them all.
+        nodes = {name: onnx_cases.cases()[name].model.graph.node for name in names}
+        names = list({own[0].op_type: name for name, own in nodes.items() if len(own) == 1}.values())
     with Context(DEV="CPU"):
-        assert onnx_cases.failures(device, names[part::PARTS]) == {}
+        assert onnx_cases.failures(device, names) == {}

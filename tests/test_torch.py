@@ -53,10 +53,11 @@ def test_pytorch_finds_it_without_our_import():
 
 
 # CI takes a slice, and `make test-peers` takes all.
-SLICE = ["bert", "llama", "t5", "swin", "resnet10t", "test_efficientnet"]
+TAKES_ALL = bool(os.environ.get("ALL_ARCHITECTURES"))
+SLICE = ["llama", "resnet10t", "test_convnext", "test_efficientnet"]
 
 
-@pytest.mark.parametrize("name", torch_models.NAMES if os.environ.get("ALL_ARCHITECTURES") else SLICE)
+@pytest.mark.parametrize("name", torch_models.NAMES if TAKES_ALL else SLICE)
 def test_an_architecture_matches_in_outputs_and_gradients(name):
     import_optional("transformers" if name in torch_models.TRANSFORMERS else "timm")
     torch_models.check(*torch_models.built(name))
@@ -84,6 +85,18 @@ def test_cpu_tensors_cross_without_a_copy(dtype):
     result = (taken.tensor + 1).realize()
     _crossing.to_torch(result)[0, 0] = 7
     assert result[0, 0].item() == 7
+
+
+def test_a_misaligned_weight_is_moved_once_unless_it_has_an_alias():
+    def misaligned():
+        return layers.Parameter(torch.from_numpy(np.zeros(41, np.uint8)[1:].view(np.float32)))
+
+    lone, shared, call = misaligned(), misaligned(), compiled(lambda x: x + 1)
+    alias = shared.detach()
+    for weight in lone, shared:
+        call(weight)
+    lone.data[3], alias[3] = 5, 5
+    assert (call(lone)[3], call(shared)[3], lone.data_ptr() % 4, shared.data_ptr() % 4) == (6, 6, 0, 1)
 
 
 def test_any_layout_goes_in_and_pytorchs_own_comes_out():
@@ -131,6 +144,15 @@ def test_dropout_is_fresh_seeded_and_the_same_backwards(device):
     assert rgtensor.get_rng_state().tolist() == ours
 
 
+def test_a_checkpoint_keeps_its_dropout_mask():
+    call = compiled(
+        lambda x: torch.utils.checkpoint.checkpoint(lambda x: F.dropout(x).square(), x, use_reentrant=False)
+    )
+    y = call(x := torch.ones(99, requires_grad=True))
+    assert 0 < y.eq(0).sum() < 99
+    close(torch.autograd.grad(y.sum(), x)[0], 2 * y)
+
+
 def test_random_and_empty_tensors():
     def function():
         return (
@@ -172,6 +194,17 @@ def test_shapes_and_branches_that_depend_on_data():
         close(call(x), function(x))
 
 
+def test_an_optimiser_that_works_on_lists():
+    theirs = layers.Linear(3, 3)
+    ours = copy.deepcopy(theirs)
+    for model, wrap in (theirs, lambda step: step), (ours, torch.compile(backend="rgtensor")):
+        step = wrap(torch.optim.AdamW(model.parameters(), 0.1, foreach=True).step)
+        for _ in range(3):
+            model(torch.ones(2, 3)).square().sum().backward()
+            step()
+    close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-4)
+
+
 def test_autocast_and_checkpoints():
     model, x = layers.Sequential(layers.Linear(16, 32), layers.GELU(), layers.Linear(32, 4)), torch.randn(8, 16)
 
@@ -200,10 +233,11 @@ def test_attention_reaches_the_fused_kernel_both_ways():
 
 def test_a_weight_is_uploaded_only_when_it_has_changed(webgpu, monkeypatch):
     model, x, uploads = layers.Linear(100, 50), torch.randn(2, 100), []
+    whole = layers.Sequential(model, layers.BatchNorm1d(50)).eval()
     monkeypatch.setattr(_crossing, "Tensor", lambda array, device: uploads.append(array.shape) or Tensor(array, device))
-    call = compiled(model, options={"device": "WEBGPU"})
+    call = compiled(whole, options={"device": "WEBGPU"})
     changes = [
-        (lambda: None, 1),
+        (lambda: None, 6),
         (lambda: None, 0),
         (lambda: model.weight[3, 4].add_(1), 1),
         (lambda: model.weight.data.mul_(2), 1),
@@ -213,8 +247,8 @@ def test_a_weight_is_uploaded_only_when_it_has_changed(webgpu, monkeypatch):
     with torch.no_grad():
         for change, count in changes:
             uploads.clear(), change()
-            close(call(x), model(x), rtol=1e-4, atol=1e-4)
-            assert uploads.count((50, 100)) == count
+            close(call(x), whole(x), rtol=1e-4, atol=1e-4)
+            assert len(uploads) == 1 + count
 
 
 def test_nothing_is_kept_of_a_weight_that_is_gone():
@@ -349,6 +383,7 @@ def test_converting_names_what_is_unsupported():
         convert(module, torch.ones(2))
 
 
+@pytest.mark.skipif(not TAKES_ALL, reason="it takes half a minute: run make test-peers")
 def test_a_converted_resnet_18_trains_on_webgpu(webgpu):
     module, x, labels = (
         import_optional("timm").create_model("resnet18", num_classes=4),

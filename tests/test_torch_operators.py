@@ -1,6 +1,7 @@
 """Each of ATen's core operators beside eager PyTorch, with its gradients."""
 
 import functools
+import os
 
 import pytest
 from checks import import_optional
@@ -74,6 +75,7 @@ CASES = {
     "any.dims": [(image > 2, [0, 2])],
     "var.correction": [(image, [0, 2], keywords(correction=2, keepdim=True))],
     "var.dim": [(x, [1], False)],
+    **each("cummax cummin", (whole // 5, 1)),
     "cumsum": [(x, 0), (flags, 1)],
     "sort": [(x,), (whole // 5, 0, True)],
     "topk": [(x, 2), (x, 1, 0, False)],
@@ -82,7 +84,7 @@ CASES = {
     "_fft_c2r": [(torch.fft.rfft2(image), [2, 3], 2, 6)],
     "mm": [(x, f(4, 5)), (whole, whole.T)],
     "bmm": [(f(2, 3, 4), f(2, 4, 5))],
-    "addmm": [(f(5), x, f(4, 5), keywords(beta=0.5, alpha=2))],
+    "addmm": [(f(5), x, f(4, 5), keywords(beta=0.5, alpha=2)), (n(9, 3), whole, whole.T, keywords(beta=2, alpha=3))],
     "_cdist_forward": [(f(2, 3, 4), f(2, 5, 4), order, 2) for order in (1.0, 2.0, 3.0)],
     "_pdist_forward": [(x, 2.0)],
     "view": [(x, [2, -1])],
@@ -215,7 +217,6 @@ def test_an_operator_gives_what_eager_pytorch_does(name):
     check(name, CASES[name], "CPU")
 
 
-@pytest.mark.parametrize("part", range(2))
-def test_each_does_so_on_webgpu(part, webgpu):
-    for name in list(CASES)[part::2]:
+def test_a_spread_of_them_do_so_on_webgpu(webgpu):
+    for name in list(CASES)[:: 1 if os.environ.get("ALL_ARCHITECTURES") else 5]:
         check(name, CASES[name][:1], "WEBGPU")

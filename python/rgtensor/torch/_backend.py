@@ -14,6 +14,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils import _pytree
+from torch.utils.checkpoint import CheckpointPolicy
 
 from .. import _native
 from ..helpers import Context
@@ -76,10 +77,13 @@ def _evaluate(graph: Graph, stored: Sequence[Any], device: str, orders: Sequence
 class Compiled:
     """Runs a forward or a backward graph. The views that end it are left to PyTorch, and so alias as they should."""
 
-    def __init__(self, module: torch.fx.GraphModule, device: str, falls_back: bool) -> None:
+    def __init__(
+        self, module: torch.fx.GraphModule, device: str, falls_back: bool, weights: Sequence[int] = ()
+    ) -> None:
+        """`weights` are the positions of the inputs that are a module's parameters and buffers."""
         # It takes its arguments as one list. PyTorch's wrappers copy only an instance's attributes.
         self._boxed_call = True
-        self.device, self.seconds = device, _MIN_SECONDS_ALONE
+        self.device, self.weights, self.seconds = device, frozenset(weights), _MIN_SECONDS_ALONE
         self.inputs, self.outputs = module.graph.find_nodes(op="placeholder"), module.graph.output_node().args[0]
         needed, self.views = set(module.graph.output_node().all_input_nodes), list[torch.fx.Node]()
         for node in reversed(module.graph.nodes):
@@ -106,7 +110,10 @@ class Compiled:
         return _in_pytorch(node, self.device)
 
     def _results(self, args: list[Any]) -> list[Any]:
-        taken = [from_torch(x, self.device) if isinstance(x, torch.Tensor) else (x, None) for x in args]
+        taken = [
+            from_torch(x, self.device, at in self.weights) if isinstance(x, torch.Tensor) else (x, None)
+            for at, x in enumerate(args)
+        ]
         with (
             Context(DEV=self.device),
             no_grad(),
@@ -146,6 +153,12 @@ def _partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
     for node in joint.graph.find_nodes(op="call_function", target=backward):
         node.args = (*node.args[:4], node.args[1], node.args[1], *node.args[6:])
     joint.graph.eliminate_dead_code()
+    for node in joint.graph.nodes:
+        if "recompute" in node.meta and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            # A checkpoint keeps what it has drawn, since it could not draw that again.
+            parts = [user for user in node.users if isinstance(node.meta["val"], tuple | list)]
+            for each in (node, *parts):
+                each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
@@ -161,9 +174,14 @@ def backend(
         raise ValueError(f"rgtensor has no option {min(unknown)!r}: it takes {' and '.join(map(repr, _OPTIONS))}")
     device = _native.canonical_device(settings["device"])  # type: ignore[arg-type]
 
-    def compiler(graph: torch.fx.GraphModule, _: Any) -> Compiled:
+    def forward(graph: torch.fx.GraphModule, _: Any) -> Compiled:
+        weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        return Compiled(graph, device, bool(settings["fallback"]), weights)
+
+    def backward(graph: torch.fx.GraphModule, _: Any) -> Compiled:
         return Compiled(graph, device, bool(settings["fallback"]))
 
-    return aot_autograd(fw_compiler=compiler, decompositions=decompositions(), partition_fn=_partition)(
-        module, example_inputs
+    compile_both = aot_autograd(
+        fw_compiler=forward, bw_compiler=backward, decompositions=decompositions(), partition_fn=_partition
     )
+    return compile_both(module, example_inputs)

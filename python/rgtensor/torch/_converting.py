@@ -105,7 +105,7 @@ def _modes(module: torch.nn.Module) -> Generator[bool]:
 def converted(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, device: str | None) -> Model:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"convert: expected a torch.nn.Module, not {type(module).__name__}")
-    programs, tensors, modes = {}, {}, _modes(module)
+    programs, tensors, modes = {}, dict[str, Any](), _modes(module)
     with contextlib.closing(modes):
         for mode in modes:
             exported = _exported(module, args, kwargs, dynamic_shapes)

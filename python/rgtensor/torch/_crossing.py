@@ -77,13 +77,22 @@ class _Kept(NamedTuple):
 _kept: dict[tuple[str, int], _Kept] = {}
 
 
-def _is_weight(x: torch.Tensor) -> bool:
-    return isinstance(x, torch.nn.Parameter) or hasattr(x, "_dynamo_static_input_type")
+def _align(weight: torch.Tensor) -> None:
+    """A weight that is mapped from a checkpoint may start at any byte, and would be copied on each call. It moves
+    to memory of its own, as under `to()`, unless another tensor shares its storage."""
+    storage = weight.untyped_storage()
+    # The weight, and the handle above.
+    if torch._C._storage_Use_Count(storage._cdata) <= 2:
+        with torch.inference_mode(weight.is_inference()):
+            weight.data = weight.detach().clone()
 
 
-def from_torch(x: torch.Tensor, device: str) -> Taken:
+def from_torch(x: torch.Tensor, device: str, is_weight: bool = False) -> Taken:
     """A weight is borrowed once on the CPU, and is uploaded to a GPU only when it has changed."""
+    is_weight = is_weight or isinstance(x, torch.nn.Parameter)
     key, is_shared = (device, id(x)), device == "CPU"
+    if is_shared and x.data_ptr() % x.itemsize and is_weight:
+        _align(x)
     place = x.data_ptr(), x.shape, x.stride(), x.dtype, is_shared or x.is_inference() or x._version
     kept = _kept.get(key)
     if kept is not None and kept.place == place and (kept.sample is None or kept.sample.tobytes() == kept.seen):
@@ -92,7 +101,7 @@ def from_torch(x: torch.Tensor, device: str) -> Taken:
     array = host_array(x) if order is None else host_array(x).transpose(order)
     borrowed = sharing.borrowed(Tensor, array) if is_shared and array.size else None
     taken = Taken(Tensor(array, device) if borrowed is None else borrowed, order and tuple(order))
-    if _is_weight(x) and array.flags.c_contiguous and (borrowed is not None or not is_shared) and not x.is_conj():
+    if is_weight and array.flags.c_contiguous and (borrowed is not None or not is_shared) and not x.is_conj():
         # An odd step does not keep to one column.
         sample = None if is_shared else array.reshape(-1)[:: array.size // _SAMPLED | 1]
         owner = weakref.ref(x, lambda _, forget=_kept.pop: forget(key, None))  # type: ignore[misc]

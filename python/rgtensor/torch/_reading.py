@@ -37,10 +37,29 @@ def kind_of(target: Any) -> str:
     return f"{'higher_order' if isinstance(target, torch._ops.HigherOrderOperator) else 'python'}::{target.__name__}"
 
 
+_ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg pow reciprocal sign sqrt sub"
+
+
+def _one_by_one(name: str, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
+    """A `_foreach` operator, such as optimisers use."""
+    count = next(len(each) for each in args if isinstance(each, list | tuple))
+    function = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+    rows = zip(*(each if isinstance(each, list | tuple) else [each] * count for each in args))
+    if name.startswith("addc"):
+        return [function(*row[:3], value=row[3] if row[3:] else 1) for row in rows]
+    return [function(*row, **kwargs) for row in rows]
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """To core ATen, but for the operators that the table has whole."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
+    for name in _ON_LISTS.split():
+        packet = getattr(torch.ops.aten, f"_foreach_{name}")
+        overloads = [
+            each for each in packet.overloads() if "out" not in each and (each, name[:4]) != ("Tensor", "addc")
+        ]
+        more |= {getattr(packet, each): functools.partial(_one_by_one, name) for each in overloads}
     every = {**more, **dict(core_aten_decompositions().items())}
     return {target: function for target, function in every.items() if not lookup(kind_of(target))}
 

@@ -18,6 +18,7 @@ def mm(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("addmm.default", "baddbmm.default")
 def addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
+    alpha, beta = (alpha, beta) if a._is_inexact() else (int(alpha), int(beta))
     product = a.dot(b, dtype=a._widened().dtype if a.is_floating_point() else None)
     product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)

@@ -73,9 +73,20 @@ def softmax(x: Tensor, axis: int, widens: bool, *, call: Call) -> Any:
     return _on_a_vector(lambda x: getattr(x.cast(call.dtype), call.name[1:])(axis), x) if x.numel() else x
 
 
-@operator("cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")
+@operator("cumsum", "cumprod", "logcumsumexp")
 def running(x: Tensor, axis: int, *, call: Call) -> Any:
     return _on_a_vector(lambda x: getattr(x.cast(call.dtype), call.name)(axis), x)
+
+
+@operator("cummax", "cummin")
+def running_extreme(x: Tensor, axis: int, *, call: Call) -> Any:
+    def both(x: Tensor) -> tuple[Tensor, Tensor]:
+        """A tie goes to the latest."""
+        peaks = getattr(x, call.name)(axis)[0]
+        places = (x.eq(peaks) | x.isnan()).where(x._positions_along(axis % x.ndim), 0).cummax(axis)[0]
+        return x.gather(axis, places), places
+
+    return _on_a_vector(both, x)
 
 
 @operator("sort")
