@@ -105,17 +105,18 @@ def test_any_layout_goes_in_and_pytorchs_own_comes_out():
         close(function(x), (x * 2, x.sum(1)), check_stride=bool(x.numel()))
 
 
-def test_results_alias_just_what_they_do_in_pytorch():
+@pytest.mark.parametrize("reads_data", [False, True])
+def test_results_alias_just_what_they_do_in_pytorch(reads_data):
     def function(x):
-        y = x + 1
-        return x.clone(), x.clone(), x[1:], y, y.T, torch.zeros(3), torch.zeros(3)
+        y = x + (x.sum().item() if reads_data else 1)
+        return x.clone(), x.clone(), x[1:], x[1:].clone(), y, y.T, y[2].clone(), torch.zeros(3), torch.zeros(3)
 
     found = []
     for call in function, compiled(function):
         for _ in range(2):
-            results = call(x := torch.zeros(3, 3))
+            results = call(x := torch.zeros(41, 4000)[1:])
             for amount, each in enumerate(results):
-                each.add_(10**amount)
+                each.add_(2**amount)
             found.append((x, results))
     close(found[2:], found[:2])
 

@@ -23,7 +23,7 @@ from ..random_state import get_rng_state, set_rng_state
 from ..tensor import Tensor
 from ..transforms.differentiation import no_grad
 from ..transforms.jit.calls import TinyJit
-from ._crossing import Taken, axis_order, from_torch, to_torch, undone
+from ._crossing import Taken, axis_order, from_torch, given_back, to_torch, undone
 from ._reading import Reader, decompositions, is_view
 from .graph import Evaluation, Graph
 
@@ -131,15 +131,11 @@ class Compiled:
         began = time.perf_counter()
         results, values = self._results(args), dict(zip(self.inputs, args))
         self.seconds = time.perf_counter() - began
-        # Equal values are one buffer here, and PyTorch may write to either.
-        places = {x.untyped_storage().data_ptr() for x in args if isinstance(x, torch.Tensor)}
+        made = iter(given_back([x for x, order in zip(results, self.orders) if order is not None], args))
         args.clear()
         for node, result, order in zip(self.computed, results, self.orders):
             if order is not None:
-                result = to_torch(result)
-                result = result.clone() if result.data_ptr() in places else result
-                places.add(result.data_ptr())
-                result = result if order == sorted(order) else result.permute(undone(order))
+                result = next(made) if order == sorted(order) else next(made).permute(undone(order))
             values[node] = result
         for node in self.views:
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)

@@ -55,6 +55,18 @@ def to_torch(x: Tensor) -> torch.Tensor:
     return torch.from_dlpack(array) if array.size else torch.empty(array.shape, dtype=getattr(torch, x.dtype.name))
 
 
+def given_back(results: list[Tensor], inputs: list[Any]) -> list[torch.Tensor]:
+    """Each in memory of its own. Here a copy may lie in its source's buffer, and PyTorch writes to both."""
+    tensors = [to_torch(x) for x in results]
+    storages = [x.untyped_storage() for x in (*tensors, *inputs) if isinstance(x, torch.Tensor)]
+    starts = np.array([each.data_ptr() for each in storages], np.uint64)
+    ends = starts + np.array([each.nbytes() for each in storages], np.uint64)
+    for at, x in enumerate(tensors):
+        if ((starts[at + 1 :] < ends[at]) & (ends[at + 1 :] > starts[at])).any():
+            tensors[at] = x.clone()
+    return tensors
+
+
 class Taken(NamedTuple):
     """With its axes in the order in which they are stored, unless that is their own."""
 
