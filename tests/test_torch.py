@@ -109,7 +109,18 @@ def test_any_layout_goes_in_and_pytorchs_own_comes_out():
 def test_results_alias_just_what_they_do_in_pytorch(reads_data):
     def function(x):
         y = x + (x.sum().item() if reads_data else 1)
-        return x.clone(), x.clone(), x[1:], x[1:].clone(), y, y.T, y[2].clone(), torch.zeros(3), torch.zeros(3)
+        return (
+            x.clone(),
+            x.clone(),
+            x[1:],
+            x[1:].clone(),
+            y,
+            y.T,
+            y[2].clone(),
+            torch.zeros(3),
+            torch.zeros(3),
+            torch.tensor([1.0] * 20),
+        )
 
     found = []
     for call in function, compiled(function):
