@@ -33,6 +33,7 @@ WITHOUT_INPUTS = {
         optim state Optimizer OptimizerGroup MultiheadAttention LoRA add_lora merge_lora quantize
     """,
     "steer an optimiser, and are in test_training_parts.py": "GradScaler lr_scheduler utils",
+    "run whole models, and are in test_onnx.py": "onnx",
     "are downloaded": "datasets",
 }
 ARRAYS_WITHOUT_INPUTS = {
