@@ -70,6 +70,17 @@ class Pool:
         axes = range(padded.ndim - len(self.kernel), padded.ndim)
         return padded._apply("window", list(zip(axes, self.kernel, self.strides, self.dilations)))
 
+    def folded(self, columns: Any, space: Sequence[int]) -> Any:
+        """Adds `(*batch, channels * kernel, windows)` into images of these sizes, from where windows lay."""
+        rank, padded = len(space), [size + sum(widths) for size, widths in zip(space, self.padding)]
+        counts = [(size - reach) // stride + 1 for size, reach, stride in zip(padded, self.reaches, self.strides)]
+        leading = (*columns.shape[:-2], columns.shape[-2] // math.prod(self.kernel))
+        blocks = columns.reshape(math.prod(leading), *self.kernel, *counts)
+        blocks = blocks.permute(0, *range(1 + rank, 1 + 2 * rank), *range(1, 1 + rank))
+        sides = list(zip(range(1, 1 + rank), self.kernel, self.strides, self.dilations))
+        images = blocks._apply("fold", (sides, (len(blocks), *padded)))
+        return images._pad_last([(-before, -after) for before, after in self.padding]).reshape(*leading, *space)
+
 
 class Pooling(Ordering):
     def avg_pool2d(

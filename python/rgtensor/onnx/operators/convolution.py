@@ -111,14 +111,9 @@ def conv_transpose(
 @operator("Col2Im", passes=[Windows])
 def col_to_im(columns: Tensor, image_shape: Read, block_shape: Read, **windows: Any) -> Tensor:
     at = Windows.of(windows, block_shape)
-    widths = at.widths(image_shape)
-    padded = [size + before + after for size, (before, after) in zip(image_shape, widths)]
-    counts = [(size - reach) // step + 1 for size, reach, step in zip(padded, at.reaches, at.strides)]
-    blocks, rank = columns.reshape(len(columns), -1, *block_shape, *counts), len(counts)
-    blocks = blocks.permute(0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
-    sides = list(zip(range(2, 2 + rank), block_shape, at.strides, at.dilations))
-    image = blocks._apply("fold", (sides, (*blocks.shape[:2], *padded)))
-    return image._pad_last([(-before, -after) for before, after in widths])
+    pool = Pool.parse("Col2Im", len(image_shape), block_shape, at.strides, at.dilations, flat(at.widths(image_shape)))
+    image: Tensor = pool.folded(columns, image_shape)
+    return image
 
 
 @operator("AveragePool", passes=[Windows])

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
 from ...dtype import dtypes
+from ...operations.pooling import Pool
 from ...tensor import Tensor
 from .table import Call, gradients, operator
 
@@ -159,9 +159,5 @@ def select_scatter(x: Tensor, new: Tensor, axis: int, index: int) -> Tensor:
 def col2im(
     columns: Tensor, space: list[int], kernel: list[int], dilations: list[int], padding: list[int], strides: list[int]
 ) -> Tensor:
-    padded = [size + 2 * width for size, width in zip(space, padding)]
-    counts = [(size - (k - 1) * d - 1) // s + 1 for size, k, d, s in zip(padded, kernel, dilations, strides)]
-    leading = (*columns.shape[:-2], columns.shape[-2] // math.prod(kernel))
-    blocks = columns.reshape(math.prod(leading), *kernel, *counts).permute(0, 3, 4, 1, 2)
-    image = blocks._apply("fold", (list(zip((1, 2), kernel, strides, dilations)), (len(blocks), *padded)))
-    return image._pad_last([(-width, -width) for width in padding]).reshape(*leading, *space)
+    image: Tensor = Pool.parse("col2im", len(space), kernel, strides, dilations, padding).folded(columns, space)
+    return image
