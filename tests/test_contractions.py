@@ -145,3 +145,12 @@ def test_products_with_few_rows_or_great_depth_go_in_thin_slabs(rng, sizes, dtyp
     x, weight = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((batch, rows, depth), (batch, depth, columns)))
     for stored in (Tensor(weight), Tensor(weight.swapaxes(1, 2).copy()).transpose(1, 2)):
         np.testing.assert_array_equal((Tensor(x) @ stored + 1).numpy(), x @ weight + 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sizes", [(65, 128, 1000), (197, 384, 1540), (134, 1024, 803), (258, 2048, 2000)])
+def test_a_few_columns_after_the_last_whole_vector(rng, sizes, dtype):
+    tokens, depth, outputs = sizes
+    x, weight = (rng.integers(-4, 5, (count, depth)).astype(dtype) for count in (tokens, outputs))
+    np.testing.assert_array_equal((Tensor(weight) @ Tensor(x).T + 1).numpy(), weight @ x.T + 1)
+    np.testing.assert_array_equal((Tensor(x) @ Tensor(weight).T).numpy(), x @ weight.T)

@@ -208,7 +208,7 @@ impl AttentionGradients {
                 let direct = (in_chunk(side), &self.rows[side][..count], &self.counting[..width]);
                 multiply(multiplier, direct, (scratch.in_lanes[side], lanes), scratch.tiles[side], false);
             }
-            matrix.hide([block.start, keys.start], [block.len(), count], weights, scratch.mask);
+            matrix.hide([block.start, keys.start], [block.len(), count], (weights, lanes), scratch.mask);
             let (len, scale) = (count * lanes, self.matrices.scale());
             scratch.tiles.iter().for_each(|tile| tile.part_mut(len..len.next_multiple_of(BATCH)).fill(0.0));
             (self.differentiate)(&Tile { tiles: scratch.tiles, len, statistics: scratch.statistics, scale });

@@ -61,9 +61,11 @@ impl TiledAttention {
                     // Late queries of a causal matrix have the most keys, so they alternate with early ones.
                     let first = lanes * if turn % 2 == 0 { turn / 2 } else { blocks - 1 - turn / 2 };
                     let (row, count) = (number * queries + first, lanes.min(queries - first));
+                    // The last queries may fill only a narrower tile.
+                    let lanes = count.next_power_of_two().max(LANES);
                     // SAFETY: different units write different queries' results.
                     unsafe {
-                        self.attend(&self.matrices.matrix(number, buffers), first, count, parts);
+                        self.attend(&self.matrices.matrix(number, buffers), first, [count, lanes], parts);
                         let stores = [(parts[3], Some(self.output), mixed), (parts[4], self.softmaxes, 2)];
                         for (part, buffer, width) in
                             stores.into_iter().filter_map(|each| Some((each.0, each.1?, each.2)))
@@ -78,11 +80,11 @@ impl TiledAttention {
     }
 
     /// Leaves `count` queries' results in the fourth part, and their softmaxes in the fifth.
-    unsafe fn attend(&self, matrix: &Matrix, first: usize, count: usize, parts: [Shared<f32>; 6]) {
+    unsafe fn attend(&self, matrix: &Matrix, first: usize, [count, lanes]: [usize; 2], parts: [Shared<f32>; 6]) {
         let [queries, scores, mask, mixed, state, transposed] = parts;
         let (multiplier, takes_pairs, scale) =
             (self.multiplier, self.multiplier.takes_matrices(), self.matrices.scale());
-        let &Matrices { lanes, widths: [width, mixed_width], .. } = &self.matrices;
+        let [width, mixed_width] = self.matrices.widths;
         // SAFETY: each part of scratch memory has the lines that `run` gave it, and the tiles lie inside the operands.
         unsafe {
             if count < lanes {
@@ -106,7 +108,7 @@ impl TiledAttention {
                 if takes_pairs {
                     map_in_place(scores.part_mut(0..keys * lanes), |score| score * scale);
                 }
-                matrix.hide([first, start], [count, keys], scores, mask);
+                matrix.hide([first, start], [count, keys], (scores, lanes), mask);
                 let mixed_lines = if start == 0 { 0 } else { mixed_width };
                 (self.softmax)(&Softmax { scores, keys, lanes, state, mixed, mixed_lines });
                 let mut direct = (matrix.address(2, [start, 0]), &across_value[..], &value_offsets[..keys]);

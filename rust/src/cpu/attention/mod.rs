@@ -168,10 +168,9 @@ impl Matrix<'_> {
         &self,
         [first, start]: [usize; 2],
         [count, keys]: [usize; 2],
-        scores: Shared<f32>,
+        (scores, lanes): (Shared<f32>, usize),
         mask: Shared<f32>,
     ) {
-        let lanes = self.all.lanes;
         // SAFETY: both have a line for each key.
         unsafe {
             if !self.is_unmasked(first..first + count, start..start + keys) {
@@ -209,6 +208,7 @@ unsafe fn multiply(
         depth_offsets: depth,
         packed: packed.element(0) as usize,
         vectors,
+        edge: 0,
         tile_vectors,
         packed_steps: (vectors, tile_vectors),
         result: result.element(0) as usize,

@@ -112,6 +112,7 @@ impl StreamedAttention {
                     depth_offsets,
                     packed: vectors.element(0) as usize,
                     vectors: rows,
+                    edge: 0,
                     tile_vectors: 0,
                     packed_steps: (0, 0),
                     result: to.element(0) as usize,

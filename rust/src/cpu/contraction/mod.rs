@@ -5,6 +5,7 @@
 mod amx;
 mod block;
 mod byte_streams;
+mod edge;
 mod epilogue;
 mod multipliers;
 mod packing;
@@ -163,6 +164,7 @@ impl Gemm {
                         depth_offsets: &raw const slab.depth_offsets[..],
                         packed,
                         vectors: block.vectors,
+                        edge: slab.edge,
                         tile_vectors: self.tile_vectors,
                         packed_steps: slab.packed_steps,
                         result,

@@ -1,5 +1,6 @@
 //! Chooses how a contraction runs: which operand is packed, by which method they are multiplied, and in what blocks.
 
+use super::edge;
 use super::multipliers::Multiplier;
 use super::tiles::ROWS;
 use crate::cpu::grid::{cut, dense_strides};
@@ -23,6 +24,8 @@ const MAX_COLUMNS: i64 = 512;
 /// What the matrix unit takes for 16 rows of 16 words and one vector, with the wait for its operands.
 const MATRIX_CYCLES: f64 = 32.0;
 const BLOCKS_PER_THREAD: i64 = 4;
+/// With this many rows to multiply, a thread spends little of its time on packing.
+const ROWS_TO_REPACK: i64 = 384;
 /// The elements in a step along the depth that the processor does not follow.
 const FAR_STEP: i64 = 128;
 /// A thin slab's packed elements, which about fill the first-level cache, and its most rows.
@@ -148,6 +151,13 @@ impl<'a> Sides<'a> {
         }
     }
 
+    /// Whether the columns after the last whole vector are computed as dot products, where the depth allows it.
+    pub fn has_edge(&self) -> bool {
+        let ((lanes, panel), columns) = (self.widths(), size(&self.kernel.shape, &self.columns) as usize);
+        let is_plain = self.lane.is_float() && self.multiplier.per_word() == 1 && self.depth_step() == 1;
+        is_plain && self.columns.len() == 1 && columns > panel && edge::suits(columns % lanes, lanes)
+    }
+
     /// Roughly the cycles for one matrix of the batch.
     pub fn cost(&self) -> f64 {
         if self.method() != Method::Tiles {
@@ -156,7 +166,10 @@ impl<'a> Sides<'a> {
         let shape = &self.kernel.shape;
         let [m, n, k] = [&self.rows, &self.columns, &self.depth].map(|axes| size(shape, axes) as f64);
         let words = size(&self.in_words(shape), &self.depth) as f64;
-        let vectors = (n / self.widths().0 as f64).ceil();
+        let vectors = match n / self.widths().0 as f64 {
+            vectors if self.has_edge() && k <= MAX_DEPTH as f64 => vectors,
+            vectors => vectors.ceil(),
+        };
         // Two multiply-adds a cycle, if there are enough accumulators to hide their latency.
         let multiply = match self.multiplier.takes_matrices() {
             false => (m / ROWS as f64).ceil() * words * (ROWS as f64 * vectors / 2.0).max(4.5),
@@ -309,8 +322,9 @@ impl<'a> Sides<'a> {
         let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
         // Where the cache has room, larger blocks pack and copy less often.
         let growth = if second_cache_bytes() >= 2 << 20 && m >= MAX_COLUMNS && per_word == 1 { 2 } else { 1 };
-        let budget =
-            (growth * packed_room / depth).min(MAX_COLUMNS).min(n / (wanted / BLOCKS_PER_THREAD).max(1)).max(2 * panel);
+        // Threads that share out the columns each read all rows. With many rows, it is better that each packs all columns.
+        let shares = if m >= ROWS_TO_REPACK * thread_count() as i64 { 1 } else { (wanted / BLOCKS_PER_THREAD).max(1) };
+        let budget = (growth * packed_room / depth).min(MAX_COLUMNS).min(n / shares).max(2 * panel);
         let columns = cut(shape, &self.columns, budget, panel, block);
         // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
         let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES } * growth;

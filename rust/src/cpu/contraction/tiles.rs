@@ -3,6 +3,7 @@
 //! One operand is packed, so that its columns fill vectors. The other is read where it lies, an element at a time,
 //! through tables of row and depth offsets. So a convolution's windows are never copied out.
 
+use super::edge::Edge;
 use crate::cpu::ahead::Ahead;
 use crate::cpu::isa::{Routine, prefetch};
 use crate::cpu::vector::Element;
@@ -23,6 +24,8 @@ pub struct Product {
     pub packed: usize,
     /// Vectors in a row of `packed`, and of `result`.
     pub vectors: usize,
+    /// If not 0, the last vector has just this many columns, which are an [`Edge`].
+    pub edge: usize,
     /// Vectors in a row of a register tile.
     pub tile_vectors: usize,
     /// In vectors, the step from one depth to the next in `packed`, and from one register tile's columns to the next.
@@ -51,7 +54,7 @@ pub trait Term {
     ) -> Vector<Self, S>;
 }
 
-type Vector<T, S> = <<T as Term>::Word as Element>::Vector<S>;
+pub type Vector<T, S> = <<T as Term>::Word as Element>::Vector<S>;
 
 /// Starts each row's sums from the negated sums of a row of zeros.
 #[inline(always)]
@@ -95,8 +98,15 @@ impl<T: Term> Routine for Multiply<T> {
             if T::IS_BIASED {
                 cancel_bias::<S, T>(simd, product);
             }
-            let all_rows = &*product.row_offsets;
-            let tiles = all_rows.len().div_ceil(ROWS) * product.vectors.div_ceil(product.tile_vectors);
+            let (all_rows, vectors) = (&*product.row_offsets, product.vectors - usize::from(product.edge > 0));
+            let (mut edge, edge_sizes) = (Edge::<T>::EMPTY, [product.edge, product.depth_offsets.len()]);
+            let last = vectors / product.tile_vectors * product.packed_steps.1 + vectors % product.tile_vectors;
+            edge.fill::<S>(
+                (product.packed as *const Vector<T, S>).wrapping_add(last),
+                product.packed_steps.0,
+                edge_sizes,
+            );
+            let tiles = all_rows.len().div_ceil(ROWS) * vectors.div_ceil(product.tile_vectors);
             let share = product.ahead.len().div_ceil(tiles * product.depth_offsets.len().div_ceil(STRETCH));
             let mut requests = Requests { ahead: product.ahead, share, next_rows: 0 };
             for (panel, offsets) in all_rows.chunks(ROWS).enumerate() {
@@ -106,16 +116,24 @@ impl<T: Term> Routine for Multiply<T> {
                 for (at, row) in rows.iter_mut().enumerate() {
                     *row = row.wrapping_offset(offsets[at.min(offsets.len() - 1)] as isize);
                 }
-                for (number, first) in (0..product.vectors).step_by(product.tile_vectors).enumerate() {
+                for (number, first) in (0..vectors).step_by(product.tile_vectors).enumerate() {
                     let packed = (product.packed as *const Vector<T, S>).add(number * product.packed_steps.1);
                     let result = (product.result as *mut Vector<T, S>).add(panel * ROWS * product.vectors + first);
-                    match product.tile_vectors.min(product.vectors - first) {
+                    match product.tile_vectors.min(vectors - first) {
                         1 => tile::<S, T, 1>(simd, product, rows, packed, result, &mut requests),
                         2 => tile::<S, T, 2>(simd, product, rows, packed, result, &mut requests),
                         3 => tile::<S, T, 3>(simd, product, rows, packed, result, &mut requests),
                         _ => tile::<S, T, 4>(simd, product, rows, packed, result, &mut requests),
                     }
                     requests.next_rows = 0;
+                }
+                if product.edge > 0 {
+                    let first = (product.result as *mut Vector<T, S>).add(panel * ROWS * product.vectors + vectors);
+                    let results = std::array::from_fn(|row| first.add(row * product.vectors));
+                    for result in results.iter().filter(|_| !product.continues) {
+                        result.write(T::Word::splat(simd, Default::default()));
+                    }
+                    edge.add_to(simd, rows, results, edge_sizes);
                 }
             }
         }

@@ -391,6 +391,7 @@ impl Winograd {
                     depth_offsets: &raw const self.depth_offsets[..],
                     packed: filters + 4 * at * self.filter_matrix,
                     vectors: self.vectors,
+                    edge: 0,
                     tile_vectors,
                     packed_steps: (tile_vectors, tile_vectors * self.depth_offsets.len()),
                     result: products + 4 * at * block.lens[2] as usize,

@@ -178,6 +178,7 @@ impl<const F: u8> Routine for Tiles<F> {
                                 depth_offsets: &depth_offsets[..slab.len()],
                                 packed: panel_at(work, panel).element(slab.start * lanes) as usize,
                                 vectors: lanes.min(work.count - panel * lanes).div_ceil(S::F32_LANES),
+                                edge: 0,
                                 tile_vectors: vectors,
                                 packed_steps: (vectors, 0),
                                 result: sums(panel).element(0) as usize,
