@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from catalogue import CASES
 from checks import assert_close, outputs
-from rgtensor import Tensor, Variable, jit
+from rgtensor import Tensor, Variable, grad, jit, vmap
 from sweep.subjects import LAYERS, UPDATES
 
 # What these cases call, under another name.
@@ -103,3 +103,12 @@ def test_a_variable_as_an_argument(rng, call):
                 continue
             for ours, wanted in zip(results, expected, strict=True):
                 assert_close(ours, wanted)
+
+
+def test_attentions_gradient_under_vmap_with_a_batch_that_varies(rng):
+    x = Tensor(rng.normal(size=(6, 20, 8)).astype(np.float32))
+    slope = grad(lambda rows: rows.scaled_dot_product_attention(rows, rows, is_causal=True).square().sum())
+    batched = jit(vmap(slope))
+    for count in (2, 5):
+        expected = np.stack([slope(rows).numpy() for rows in x[:count]])
+        np.testing.assert_allclose(batched(x[: Variable("n", 1, 6).bind(count)]).numpy(), expected, atol=1e-4)

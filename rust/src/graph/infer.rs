@@ -365,7 +365,9 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
 fn attention_shape(op: &Op, src: &[UOp]) -> Option<Shape> {
     let &Op::AttentionPart { part, .. } = op else { return attended(src) };
     let (own, given) = part.split(src);
-    let result = attended(own).filter(|_| src.iter().flat_map(UOp::shape).all(|size| size.fixed().is_some()))?;
+    // The matrices of a batch do not meet, so their number may vary.
+    let mut matrices = src.iter().flat_map(|source| source.shape().iter().rev().take(2));
+    let result = attended(own).filter(|_| matrices.all(|size| size.fixed().is_some()))?;
     let with_columns = |count: i64| Shape::from_iter(result[..result.len() - 1].iter().cloned().chain([count.into()]));
     match given {
         [seed, rows] if *seed.shape() == result[..] && *rows.shape() == with_columns(3)[..] => {

@@ -36,9 +36,10 @@ impl UOp {
                 let count = |dim: &Dim| if let Dim::Symbolic(terms) = dim { terms.len() } else { 1 };
                 spend(count(&a) * count(&b)).map(|()| &a * &b)
             }
-            Op::Binary(BinaryOp::FloorDiv) => {
-                Some(source(0)?.floor_div(source(1)?.fixed().filter(|&divisor| divisor > 0)?))
-            }
+            Op::Binary(BinaryOp::FloorDiv) => match source(1).filter(|divisor| divisor.bounds().0 > 0)? {
+                Dim::Fixed(divisor) => Some(source(0)?.floor_div(divisor)),
+                divisor => source(0)?.exact_div(&divisor),
+            },
             _ => None,
         }
     }
