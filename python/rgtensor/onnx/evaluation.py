@@ -17,6 +17,7 @@ from .fusing import fused
 from .graph import Graph, Node
 from .operators import OPERATORS
 from .program import Program, Weights
+from .sizes import settled, varies
 from .values import Value, is_known, widened
 
 
@@ -72,7 +73,7 @@ class Evaluation:
             raise kind(f"{node}: {error}") from error
         for name, result in zip(node.outputs, results):
             if name:
-                self.values[name] = np.asarray(result) if isinstance(result, np.generic) else result
+                self.values[name] = np.asarray(result) if isinstance(result, np.generic) else settled(result)
 
     def _results(self, node: Node, inputs: list[Any]) -> Any:
         result: Any
@@ -93,7 +94,7 @@ class Evaluation:
 
     def read(self, value: Any) -> Array:
         if is_known(value):
-            return widened(value)
+            return value if varies(value) else widened(value)
         if _native.is_traced(value):
             self.leave_trace()
         return value.numpy()  # type: ignore[no-any-return]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..host import Array
+from . import sizes
 from .graph import Node
 from .values import MAX_KNOWN, numpy_dtype
 
@@ -86,6 +87,9 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 def folded(node: Node, inputs: Sequence[Any]) -> Array | None:
     if node.kind not in _FOLDS:
         return None
+    if any(map(sizes.varies, inputs)):
+        are_known = all(isinstance(x, np.ndarray) and x.size <= MAX_KNOWN for x in inputs)
+        return sizes.FOLDS[node.kind](*inputs, **node.attributes) if are_known and node.kind in sizes.FOLDS else None
     if not all(isinstance(x, np.ndarray) and x.size <= MAX_KNOWN and x.dtype.kind in "biuf" for x in inputs):
         return None
     with np.errstate(all="ignore"):

@@ -22,6 +22,7 @@ from .graph import Graph, Node
 from .operators.random import is_random
 from .operators.table import inputs_in_role
 from .program import Program, Weights
+from .sizes import varies
 from .values import MAX_KNOWN, Value, is_known
 
 
@@ -48,6 +49,7 @@ def run_jitted(program: Program, weights: Weights, graph: Graph, values: dict[st
 
 def _split(program: Program, values: dict[str, Value]) -> tuple[bytes, dict[str, Any]]:
     """The known values, as the key of a stage; and the others, which are its inputs."""
+    values = {name: np.asarray(x, np.int64) if varies(x) else x for name, x in values.items()}
     known = {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.size <= MAX_KNOWN}
     others = {name: x for name, x in values.items() if name not in known}
     placed = {name: x if isinstance(x, Tensor) and x.device else program.result(x) for name, x in others.items()}

@@ -10,6 +10,7 @@ import numpy as np
 from ..dtype import DType, dtypes, to_dtype, to_numpy_dtype
 from ..host import Array
 from ..tensor import Tensor
+from .sizes import varies
 from .standard import onnx
 
 Value: TypeAlias = "Tensor | Array | list[Tensor] | None"
@@ -64,6 +65,9 @@ def widened(array: Array) -> Array:
 
 def upload(array: Array, device: str) -> Tensor:
     """A single number becomes a constant of the kernels that use it."""
+    if varies(array):
+        first, *rest = (Tensor(size).cast(dtypes.int64) for size in array.flat)
+        return first.stack(*rest)._reshape(array.shape).to(device)
     array = widened(array)
     if array.size == 1:
         return Tensor.const(array.item(), to_dtype(array.dtype))._reshape(array.shape)

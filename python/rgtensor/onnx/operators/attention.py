@@ -94,7 +94,7 @@ def attention(
 def _seen_keys(mask: Tensor, batch: int, count: int) -> Tensor:
     """From ONNX Runtime's masks: the end of each sequence, perhaps followed by its start, or a flag for each key."""
     if mask.ndim == 1:
-        supported("the length of mask_index", len(mask), batch, 2 * batch)
+        supported("the length of mask_index", mask.shape[0], batch, 2 * batch)
         places, bounds = Tensor._positions(count), mask.reshape(-1, batch, 1, 1, 1)
         return (places < bounds[0]) & (places >= (bounds[1] if len(bounds) > 1 else 0))
     supported("the rank of the mask", mask.ndim, 2, 3)
@@ -113,7 +113,7 @@ def _masked_attention(
     mask_filter_value: float = -10000.0,
 ) -> Tensor:
     if mask is not None:
-        penalty = _seen_keys(mask, len(q), k.shape[2]).where(q.const(0, q.dtype), mask_filter_value)
+        penalty = _seen_keys(mask, q.shape[0], k.shape[2]).where(q.const(0, q.dtype), mask_filter_value)
         bias = penalty if bias is None else bias + penalty
     is_causal, earlier = bool(unidirectional) and q.shape[2] > 1, k.shape[2] - q.shape[2]
     if is_causal and (earlier or bias is not None):

@@ -8,17 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from ... import _native
 from ...dtype import dtypes
 from ...host import Array
 from ...operations.arguments import resolve_axis
 from ...tensor import Tensor
+from ...uop.node import UOp
+from ..sizes import array_of
 from ..values import dtype_of, is_known
 from .table import Call, Either, Read, operator, supported
 
 
 def number(read: Any) -> Any:
     """Exporters give a scalar with one axis as often as with none."""
-    return np.reshape(read, ()).item()
+    while isinstance(read, list) and len(read) == 1:
+        (read,) = read
+    return read if isinstance(read, UOp) else np.reshape(read, ()).item()
 
 
 def permuted(x: Any, order: Any) -> Any:
@@ -32,12 +37,12 @@ def identity(x: Either) -> Any:
 
 @operator("Shape")
 def shape_of(x: Either, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+    return array_of(x.shape[start:end], len(x.shape[start:end]))
 
 
 @operator("Size")
 def size_of(x: Either) -> Array:
-    return np.array(math.prod(x.shape), np.int64)
+    return array_of([math.prod(x.shape)], ())
 
 
 @operator("Reshape")
@@ -73,18 +78,25 @@ def transpose(x: Either, *, perm: list[int] | None = None) -> Any:
 
 @operator("Expand")
 def expand(x: Tensor, shape: Read) -> Tensor:
-    return x._expand(np.broadcast_shapes(x.shape, tuple(shape)))
+    pairs = itertools.zip_longest(reversed(x.shape), reversed(shape), fillvalue=1)
+    return x._expand([own if size == 1 else size for own, size in pairs][::-1])
+
+
+def _within(bound: Any, least: int, most: int) -> Any:
+    return min(max(bound, least), most) if isinstance(bound, int) else bound
 
 
 @operator("Slice")
-def slice_(x: Either, starts: Read, ends: Read, axes: Read = None, steps: Read = None) -> Any:
+def slice_(x: Either, starts: Read, ends: Read, axes: Read = None, steps: Read = None, *, call: Call) -> Any:
+    x = call.tensor(x) if any(isinstance(bound, UOp) for bound in (*starts, *ends)) else x
     index = [slice(None)] * x.ndim
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         size = x.shape[resolve_axis("Slice", axis, x.shape)]
         # Going backwards, ONNX moves a start before the first element onto it, where Python would select nothing.
-        index[axis] = slice(max(start, -size), min(max(end, -size - 1), size), step)
+        reach = size if isinstance(size, int) else _native.upper_bound(size)
+        index[axis] = slice(_within(start, -reach, reach), _within(end, -reach - 1, reach), step)
     return x[tuple(index)]
 
 

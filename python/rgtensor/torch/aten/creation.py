@@ -8,6 +8,7 @@ from typing import Any
 from ...dtype import dtypes
 from ...host import Array
 from ...tensor import Tensor
+from ...uop.node import UOp
 from .pointwise import as_dtype, working
 from .table import Call, operator
 
@@ -56,7 +57,7 @@ def new_empty(_: Tensor, shape: list[int], strides: list[int], *, call: Call) ->
 
 @operator("arange.start_step")
 def arange(start: Any, end: Any, step: Any, *, call: Call) -> Tensor:
-    is_whole = all(isinstance(each, int) for each in (start, end, step))
+    is_whole = all(isinstance(each, int | UOp) for each in (start, end, step))
     count = max(-((start - end) // step) if is_whole else math.ceil((end - start) / step), 0)
     dtype = dtypes.int64 if is_whole or dtypes.is_int(call.dtype) else dtypes.float64
     return Tensor.arange(count, dtype=dtype) * as_dtype(step, dtype) + as_dtype(start, dtype)
