@@ -11,7 +11,7 @@ from surface import listing
 ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = (
     "_native objects plain_data helpers dtype primitives host webgpu device shape operations uop sharing stored tensor "
-    "random_state numpy transforms nn llm index_checks resampling running onnx torch engine function "
+    "random_state numpy transforms nn llm index_checks resampling running exporting onnx torch engine function "
     " shaders inspecting drawing world "
     "distributed checking __init__ __main__"
 )

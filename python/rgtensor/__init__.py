@@ -7,6 +7,8 @@ from . import nn
 from .device import Device
 from .drawing import draw
 from .dtype import dtypes
+from .exporting.program import Program
+from .exporting.tracing import export
 from .function import function
 from .helpers import Context, GlobalCounters, fetch, getenv
 from .inspecting import explain, profile
@@ -38,6 +40,7 @@ __all__ = [
     "Device",
     "GlobalCounters",
     "JitError",
+    "Program",
     "Tensor",
     "TinyJit",
     "UOp",
@@ -48,6 +51,7 @@ __all__ = [
     "draw",
     "dtypes",
     "explain",
+    "export",
     "fetch",
     "fori_loop",
     "function",

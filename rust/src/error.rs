@@ -1,5 +1,6 @@
 //! The one error type. Each variant is one kind of mistake, and maps to one Python exception.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -23,9 +24,18 @@ pub enum Error {
     Unsupported(String),
     #[error("{0}")]
     Runtime(String),
+    /// A file that the system cannot read or write.
+    #[error("{}: {source}", path.display())]
+    File { path: PathBuf, source: Arc<std::io::Error> },
     /// An error from a caller's callback, passed through intact.
     #[error("{0}")]
     External(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    pub(crate) fn of_file(path: &Path) -> impl Fn(std::io::Error) -> Error + Copy {
+        |source| Error::File { path: path.into(), source: source.into() }
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

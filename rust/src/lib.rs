@@ -1,9 +1,10 @@
 //! A lazy tensor library. Operations build a graph, which is fused into kernels when a value is read, and run on a
 //! SIMD interpreter or as WGSL on a GPU.
 //!
-//! [`Tensor`] is the way in. [`graph`], [`rewrite`] and [`view`] open up what it is made of.
+//! [`Tensor`] is the way in, and [`Program`] runs what Python has exported. [`graph`], [`rewrite`] and [`view`]
+//! open up what they are made of.
 
-// Mutable tensors, jit and the reports have no Rust API, and serve Python alone.
+// Mutable tensors, jit, exporting and the reports have no Rust API, and serve Python alone.
 #![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 
 // The compiler's stages. Each uses only those before it.
@@ -43,16 +44,21 @@ mod gpu;
 
 mod runtime;
 
+mod files;
+
 mod tensor;
+
+mod program;
 
 mod api;
 
-pub use api::{Element, Operand, Tensor};
+pub use api::{Convolution, Element, Index, Indices, Operand, Program, Tensor, load_safetensors, save_safetensors};
 /// For the crate's own benchmarks, and not supported.
 #[doc(hidden)]
 pub use cpu::{Isa, thread_count};
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use program::Port;
 pub use storage::{Buffer, Device, DeviceKind, Placement};
 #[cfg(feature = "wgpu")]
 pub use wgpu;

@@ -1,5 +1,7 @@
 //! The Rust API, on each device and dtype, against Rust's own arithmetic.
 
+mod models;
+
 use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 use rgtensor::{DType, Device, Element, Error, Result, Tensor};

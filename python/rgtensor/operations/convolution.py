@@ -80,11 +80,7 @@ class Convolution(Products):
             if IMAGE:
                 x, filters = x._in_fours(3), filters._in_fours(2)
                 x, filters = x._move_axis(x.ndim - 1, 4), filters._move_axis(filters.ndim - 1, 3)
-            first = x.ndim - rank
-            # (batch, group, 1, channel, *position, *kernel) times (group, output, channel, *ones, *kernel)
-            windows = x._apply("window", list(zip(range(first, x.ndim), kernel, strides, dilations)))
-            product = windows * filters._insert_axes(range(first - 1, first - 1 + rank))
-            y = product._apply("reduce", ("add", (*range(3, first), *range(x.ndim, x.ndim + rank))))
+            y = x._correlate(filters, strides, dilations)
         return y._replace_axes(1, 3, [outputs])._with_bias(bias, result)
 
     def image_conv2d(

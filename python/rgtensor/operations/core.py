@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -26,6 +28,19 @@ from ..host import Array, TracedData, as_bytes, to_array
 from .arguments import Devices, resolve_axis
 
 Operand: TypeAlias = "Core | Number | Array | np.generic | Sequence[Any]"
+
+
+_has_libraries = contextvars.ContextVar("has_libraries", default=True)
+
+
+@contextlib.contextmanager
+def without_libraries() -> Iterator[None]:
+    """The CPU's factorisations and transforms are then composed, as a GPU's are."""
+    token = _has_libraries.set(False)
+    try:
+        yield
+    finally:
+        _has_libraries.reset(token)
 
 
 class Core(_native.Value):
@@ -63,6 +78,9 @@ class Core(_native.Value):
 
     def _is_on_cpu(self) -> bool:
         return isinstance(device := self.device, str) and device.startswith("CPU")
+
+    def _may_use_libraries(self) -> bool:
+        return self._is_on_cpu() and _has_libraries.get()
 
     def _new(self) -> Self:
         """The same value in a tensor that shares no writes with this one."""

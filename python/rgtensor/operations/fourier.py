@@ -40,7 +40,7 @@ class Fourier(Products):
         length, rest = size, math.prod(moved.shape[1:])
         if length < 2 or rest == 0:
             return x + 0j
-        if x._is_on_cpu():
+        if x._may_use_libraries():
             rows = x._move_axis(axis, x.ndim - 1)._to(least_upper_dtype(x.dtype, dtypes.complex64))
             spectrum: Self = _by_library(rows, inverse)._move_axis(x.ndim - 1, axis)
             return spectrum
@@ -70,7 +70,7 @@ def _inverse_gradient(gradient: Any, _: Any, rows: Any) -> tuple[Any]:
 
 
 def _has_library(rows: Any) -> bool:
-    return bool(rows._is_on_cpu() and isinstance(rows.shape[-1], int) and rows.numel() != 0)
+    return bool(rows._may_use_libraries() and isinstance(rows.shape[-1], int) and rows.numel() != 0)
 
 
 def half_spectrum(rows: Any) -> Any:

@@ -83,17 +83,14 @@ class Reductions(Creation):
         """
         return self.isclose(other, rtol, atol, equal_nan).all()
 
-    def _attains(self, extreme: Self) -> Self:
-        return self.eq(extreme) | self.isnan() if self.is_floating_point() else self.eq(extreme)
-
     def _first(self, op: str, axis: int | None, keepdim: bool) -> Self:
         name = f"arg{op}"
         if axis is None or not self.ndim:
             first = self._reshape([self.numel()])._first(op, 0, False)
             return first._reshape([1] * self.ndim) if keepdim else first
         axis = resolve_axis(name, axis, self.shape)
-        hits = self._attains(self._reduce(op, name, axis, True))
-        return hits.where(self._positions_along(axis), self.shape[axis]).min(axis, keepdim)
+        first = self._first_extreme(op, axis)
+        return first._insert_axes([axis]) if keepdim else first
 
     def argmax(self, axis: int | None = None, keepdim: bool = False) -> Self:
         """The first index of the greatest element, NaN counting as greatest. Without an axis, the flat index.

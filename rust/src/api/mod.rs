@@ -1,11 +1,19 @@
 //! The tensor that Rust programs use.
 
+mod convolution;
 mod element;
+mod files;
+mod indexing;
 mod operations;
 mod operators;
+mod program;
 
+pub use convolution::Convolution;
 pub use element::Element;
+pub use files::{load_safetensors, save_safetensors};
+pub use indexing::{Index, Indices};
 pub use operators::Operand;
+pub use program::Program;
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};

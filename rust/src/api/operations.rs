@@ -68,6 +68,17 @@ impl Tensor {
         UOp::new(Op::Concat(axis), &Vec::from_iter(pieces.iter().map(|piece| piece.0.clone()))).map(Tensor)
     }
 
+    /// Tensors of one shape and dtype, joined along a new axis.
+    pub fn stack(pieces: &[&Tensor], axis: usize) -> Result<Tensor> {
+        ensure!(
+            pieces.iter().all(|piece| axis <= piece.0.rank()),
+            Index,
+            "stack: there is no place for an axis {axis}"
+        );
+        let slices = pieces.iter().map(|piece| piece.0.keep_dims(&[axis])).collect::<Result<Vec<_>>>()?;
+        UOp::new(Op::Concat(axis), &slices).map(Tensor)
+    }
+
     /// The slices of one axis at these indices, whose axes take its place. An index out of range reads zeros.
     pub fn gather(&self, axis: usize, indices: &Tensor) -> Result<Tensor> {
         let picked = UOp::new(Op::Gather, &[self.0.move_axis(self.axes(&[axis])?[0], 0)?, indices.0.clone()])?;
@@ -96,6 +107,16 @@ impl Tensor {
     /// The least elements over these axes, which are dropped.
     pub fn min(&self, axes: &[usize]) -> Result<Tensor> {
         self.0.reduce(BinaryOp::Min, self.axes(axes)?).map(Tensor)
+    }
+
+    /// The first index of the greatest element along an axis, which is dropped, as `i32`. NaN counts as greatest.
+    pub fn argmax(&self, axis: usize) -> Result<Tensor> {
+        ops::first_extreme(&self.0, BinaryOp::Max, self.axes(&[axis])?[0]).map(Tensor)
+    }
+
+    /// As [`argmax`](Tensor::argmax), for the least. NaN counts as that.
+    pub fn argmin(&self, axis: usize) -> Result<Tensor> {
+        ops::first_extreme(&self.0, BinaryOp::Min, self.axes(&[axis])?[0]).map(Tensor)
     }
 
     /// The matrix product, batched over leading axes. A vector counts as a row on the left, and a column on the right.

@@ -2,10 +2,9 @@
 
 use super::device::{Gpu, pages};
 use super::{paging, pass, tuner, user};
-use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::UserShader;
-use crate::kernel::{AttentionSizes, Backend, Executable, Plan, Target};
+use crate::kernel::{Backend, Executable, Plan, Target};
 use crate::storage::Buffer;
 
 /// Bounds the staging memory of one read or write.
@@ -13,25 +12,7 @@ const TRANSFER_BYTES: usize = 16 << 20;
 
 impl Backend for Gpu {
     fn target(&self) -> Target {
-        let max_buffers = self.0.limits.bindings;
-        Target {
-            max_buffers,
-            overlapping_stores: false,
-            subdivides_buffers: false,
-            sorts_values: false,
-            // A workgroup has room for 32 queries or more, and their results in registers. It may loop over all keys.
-            attention: AttentionSizes { min_queries: 16, min_scores: 1 << 18, max_width: 128, max_keys: 1 << 15 },
-            max_step_bytes: self.0.limits.adapter.binding_bytes as i64,
-            streams_vectors: false,
-            // Emulated arithmetic is so slow that tiles would save nothing.
-            contracts: &[DType::Float32, DType::Float64][..1 + usize::from(self.0.limits.adapter.has_float64)],
-            multiplies_bfloat16: false,
-            splits_columns: false,
-            min_reductions: 256,
-            reduction_chunk: 2048,
-            min_contraction_results: self.0.limits.adapter.busy_invocations
-                * if self.0.limits.is_discrete { 32 } else { 8 },
-        }
+        self.0.limits.target()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {

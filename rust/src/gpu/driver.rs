@@ -1,6 +1,8 @@
 //! The little that the GPU back end needs from a WebGPU implementation.
 
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::kernel::{AttentionSizes, Target};
 use crate::wgsl::Adapter;
 use std::any::Any;
 use std::sync::Arc;
@@ -18,6 +20,43 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// What WebGPU promises on any adapter.
+    pub const DEFAULT: Limits = Limits {
+        bindings: 8,
+        is_discrete: false,
+        adapter: Adapter {
+            has_int64: false,
+            has_float64: false,
+            has_float16: false,
+            has_subgroups: false,
+            binding_bytes: 128 << 20,
+            workgroup_bytes: 16 << 10,
+            is_software: false,
+            busy_invocations: Adapter::busy_invocations(false, false),
+            are_buffers_aligned: true,
+        },
+    };
+
+    pub fn target(self) -> Target {
+        Target {
+            max_buffers: self.bindings,
+            overlapping_stores: false,
+            subdivides_buffers: false,
+            sorts_values: false,
+            // A workgroup has room for 32 queries or more, and their results in registers. It may loop over all keys.
+            attention: AttentionSizes { min_queries: 16, min_scores: 1 << 18, max_width: 128, max_keys: 1 << 15 },
+            max_step_bytes: self.adapter.binding_bytes as i64,
+            streams_vectors: false,
+            // Emulated arithmetic is so slow that tiles would save nothing.
+            contracts: &[DType::Float32, DType::Float64][..1 + usize::from(self.adapter.has_float64)],
+            multiplies_bfloat16: false,
+            splits_columns: false,
+            min_reductions: 256,
+            reduction_chunk: 2048,
+            min_contraction_results: self.adapter.busy_invocations * if self.is_discrete { 32 } else { 8 },
+        }
+    }
+
     /// The part of them that the back end can use. Shaders count bytes and elements in 32 bits.
     pub(super) fn usable(self) -> Limits {
         let binding_bytes = self.adapter.binding_bytes.min((1 << 31) - 1) / 256 * 256;
@@ -26,7 +65,7 @@ impl Limits {
 
     /// Windows resets a GPU that spends two seconds on one submit, and macOS has a watchdog too. This many
     /// multiply-adds take half a second at 140 billion a second on a discrete GPU, or 35 billion on an integrated one.
-    pub(super) fn work_in_a_submit(self) -> f64 {
+    pub fn work_in_a_submit(self) -> f64 {
         (self.adapter.busy_invocations << 21) as f64
     }
 

@@ -15,5 +15,7 @@ mod wgpu_driver;
 
 pub use device::Gpu;
 pub use driver::{Call, Driver, Handle, Limits, Tuning};
+pub use paging::page_sizes;
+pub use pass::dispatches_of;
 #[cfg(feature = "wgpu")]
 pub use wgpu_driver::WgpuDriver;

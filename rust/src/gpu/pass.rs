@@ -2,11 +2,12 @@
 
 use super::device::{Gpu, Page, pages};
 use super::dispatches::Dispatches;
+use super::driver::Limits;
 use super::{paging, tuner};
 use crate::error::Result;
 use crate::kernel::{Arguments, Backend, Executable, Plan, Step, UNINTERRUPTED};
 use crate::storage::Buffer;
-use crate::wgsl::{Adapter, Program};
+use crate::wgsl::{Adapter, Dispatch, Program, Tile, TiledProduct};
 use std::sync::OnceLock;
 
 pub(super) struct Pass {
@@ -17,6 +18,23 @@ pub(super) struct Pass {
     /// For inputs that start anywhere, and for those that start on quads: the dispatches, and the sizes of the further
     /// buffers that each run needs.
     variants: [OnceLock<(Dispatches, Vec<usize>)>; 2],
+}
+
+/// The dispatches of a paged plan, and the sizes of the further buffers that they need.
+fn with_scratch(
+    paged: &Plan,
+    adapter: Adapter,
+    choose_tile: impl Fn(&TiledProduct) -> Result<Tile>,
+) -> Result<(Vec<Dispatch>, Vec<usize>)> {
+    let Program { dispatches, scratch_bytes, .. } = Program::of(paged, adapter, choose_tile)?;
+    Ok((dispatches, [&paged.bytes[paged.inputs..], &scratch_bytes].concat()))
+}
+
+/// For a GPU that is not at hand. They bind the pages of the plan's buffers, and then further buffers of these sizes.
+pub fn dispatches_of(plan: &Plan, Limits { adapter, .. }: Limits) -> Result<(Vec<Dispatch>, Vec<usize>)> {
+    with_scratch(&paging::paged(plan, adapter.binding_bytes)?, adapter, |product| {
+        Ok(product.problem.default_tile(adapter))
+    })
 }
 
 impl Pass {
@@ -33,9 +51,9 @@ impl Pass {
             return Ok(variant);
         }
         let adapter = Adapter { are_buffers_aligned, ..gpu.0.limits.adapter };
-        let Program { dispatches, scratch_bytes, .. } =
-            Program::of(paged, adapter, |contraction| tuner::best_tile(gpu, contraction, adapter, &paged.bytes))?;
-        let variant = (Dispatches::new(gpu, dispatches)?, [&paged.bytes[paged.inputs..], &scratch_bytes].concat());
+        let (dispatches, scratch_bytes) =
+            with_scratch(paged, adapter, |contraction| tuner::best_tile(gpu, contraction, adapter, &paged.bytes))?;
+        let variant = (Dispatches::new(gpu, dispatches)?, scratch_bytes);
         Ok(slot.get_or_init(|| variant))
     }
 

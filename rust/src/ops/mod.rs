@@ -13,7 +13,7 @@ pub use write::{replay, steps_between, write_through};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};
-use crate::graph::{Op, Shape, UOp};
+use crate::graph::{Op, Shape, UOp, Window};
 use crate::scalar::BinaryOp;
 use crate::sym::Dim;
 
@@ -48,6 +48,36 @@ pub fn matmul(a: &UOp, b: &UOp, dtype: Option<DType>) -> Result<UOp> {
     }
     let product = left.mul(right)?;
     product.reduce(BinaryOp::Add, [product.rank() - 1])?.cast(result)
+}
+
+/// The sums of a convolution. `x` is `(batch, group, 1, *channels, *space)`, and `filters` are
+/// `(group, output, *channels, *kernel)`. The result is `(batch, group, output, *positions)`.
+pub fn correlate(x: &UOp, filters: &UOp, strides: &[i64], dilations: &[i64]) -> Result<UOp> {
+    let (rank, first) = (strides.len(), x.rank() - strides.len());
+    let window = |at: usize| {
+        Ok(Window {
+            axis: first + at,
+            size: filters.shape()[first - 1 + at].value()?,
+            stride: strides[at],
+            dilation: dilations[at],
+        })
+    };
+    let windows = x.apply(Op::Window((0..rank).map(window).collect::<Result<_>>()?))?;
+    let product = windows.mul(filters.keep_dims(&Vec::from_iter(first - 1..first - 1 + rank))?)?;
+    product.reduce(BinaryOp::Add, (3..first).chain(x.rank()..x.rank() + rank))
+}
+
+/// Where each element is this maximum or minimum, which is NaN if any element is.
+pub fn attains(x: &UOp, extreme: &UOp) -> Result<UOp> {
+    let is_equal = UOp::binary(BinaryOp::CmpEq, x, extreme)?;
+    if x.dtype().is_float() { is_equal.or(UOp::binary(BinaryOp::CmpNe, x, x)?) } else { Ok(is_equal) }
+}
+
+/// The first index along an axis of its maximum or its minimum.
+pub fn first_extreme(x: &UOp, op: BinaryOp, axis: usize) -> Result<UOp> {
+    let (hits, size) = (attains(x, &x.reduce(op, [axis])?.keep_dims(&[axis])?)?, &x.shape()[axis]);
+    let positions = UOp::positions(size)?.keep_dims(&Vec::from_iter(1..x.rank() - axis))?;
+    UOp::select(hits, positions, UOp::from_dim(size)?)?.reduce(BinaryOp::Min, [axis])
 }
 
 /// Each element's row-major position counted from 1. Once this has been moved or gathered, subtracting 1 gives the

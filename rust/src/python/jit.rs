@@ -26,7 +26,7 @@ pub(super) fn upper_bound(size: &Handle) -> PyResult<i64> {
     Ok(size.get().node()?.as_dim().ok_or_else(|| PyTypeError::new_err("expected a size"))?.bounds().1)
 }
 
-fn arguments(values: &[Handle]) -> PyResult<Vec<Argument>> {
+pub(super) fn arguments(values: &[Handle]) -> PyResult<Vec<Argument>> {
     let argument = |value: &Handle| match value.get().tensor()? {
         Some(tensor) => Ok(Argument::Tensor(tensor)),
         None => {
@@ -83,7 +83,7 @@ impl PyTrace {
 }
 
 #[pyclass(name = "Recording", frozen, module = "rgtensor._native")]
-pub(super) struct PyRecording(Recording);
+pub(super) struct PyRecording(pub Recording);
 
 #[pymethods]
 impl PyRecording {
@@ -97,6 +97,14 @@ impl PyRecording {
         let arguments = arguments(&values)?;
         let results = detached(kind.py(), device, |settings| self.0.replay(&arguments, settings))?;
         results.map(|results| results.into_iter().map(|result| PyValue::for_tensor(kind, result)).collect()).transpose()
+    }
+
+    fn lacking_gradients<'py>(
+        &self,
+        values: Vec<Handle<'py>>,
+        kind: &Bound<'py, PyType>,
+    ) -> PyResult<Vec<Object<'py>>> {
+        self.0.lacking_gradients(&arguments(&values)?)?.into_iter().map(|own| PyValue::for_tensor(kind, own)).collect()
     }
 
     fn serves_one_call(&self) -> bool {

@@ -12,6 +12,7 @@ mod guard;
 mod jit;
 mod operations;
 mod patterns;
+mod programs;
 mod reports;
 mod settings;
 mod sharing;
@@ -22,7 +23,8 @@ mod view;
 
 use crate::error::Error;
 use pyo3::exceptions::{
-    PyIndexError, PyMemoryError, PyNotImplementedError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError,
+    PyIndexError, PyMemoryError, PyNotImplementedError, PyOSError, PyOverflowError, PyRuntimeError, PyTypeError,
+    PyValueError,
 };
 use pyo3::prelude::*;
 use std::sync::Arc;
@@ -38,6 +40,11 @@ impl From<Error> for PyErr {
             Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
             Error::Unsupported(_) => PyNotImplementedError::new_err(message),
             Error::Runtime(_) => PyRuntimeError::new_err(message),
+            // Python picks the subclass by the number.
+            Error::File { path, source } => match source.raw_os_error().filter(|_| cfg!(unix)) {
+                Some(number) => PyOSError::new_err((number, source.kind().to_string(), path.into_os_string())),
+                None => std::io::Error::new(source.kind(), message).into(),
+            },
             Error::External(source) => match source.downcast_ref::<PyErr>() {
                 Some(original) => Python::attach(|py| original.clone_ref(py)),
                 None => PyTypeError::new_err(message),
@@ -73,6 +80,8 @@ mod _native {
     #[pymodule_export]
     use super::patterns::{Matcher, compiler_rules, matches, substitute, toposort};
     #[pymodule_export]
+    use super::programs::{PyExporter, PyProgram};
+    #[pymodule_export]
     use super::reports::{counters, cpu_settings, explain, finish_profile, live_bytes, reset_counters, start_profile};
     #[pymodule_export]
     use super::settings::SettingsBlock;
@@ -85,8 +94,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::transforms::{
-        batch, block_edge, draw, is_traced, is_tracing, looped, nodes_built, placeholder, pullback, release, seed,
-        trace_pure, watched,
+        batch, block_edge, draw, is_in_body, is_traced, is_tracing, looped, nodes_built, placeholder, pullback,
+        release, seed, trace_pure, watched,
     };
     #[pymodule_export]
     use super::value::PyValue;

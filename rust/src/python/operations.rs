@@ -296,6 +296,31 @@ impl PyValue {
         operands.result(node)
     }
 
+    fn _correlate<'py>(
+        this: &Bound<'py, Self>,
+        filters: &Object<'py>,
+        strides: Vec<i64>,
+        dilations: Vec<i64>,
+    ) -> PyResult<Object<'py>> {
+        let mut operands = Operands::starting_with(this)?;
+        let filters = operands.node(filters)?;
+        let node = ops::correlate(&operands.nodes[0], &filters, &strides, &dilations);
+        operands.result(node)
+    }
+
+    fn _attains<'py>(this: &Bound<'py, Self>, extreme: &Object<'py>) -> PyResult<Object<'py>> {
+        let mut operands = Operands::starting_with(this)?;
+        let extreme = operands.node(extreme)?;
+        let node = ops::attains(&operands.nodes[0], &extreme);
+        operands.result(node)
+    }
+
+    fn _first_extreme<'py>(this: &Bound<'py, Self>, op: &str, axis: usize) -> PyResult<Object<'py>> {
+        let operands = Operands::starting_with(this)?;
+        let node = ops::first_extreme(&operands.nodes[0], parse(op)?, axis);
+        operands.result(node)
+    }
+
     /// Over these sorted axes.
     fn _softmax<'py>(this: &Bound<'py, Self>, axes: Vec<usize>, is_logarithm: bool) -> PyResult<Object<'py>> {
         let operands = Operands::starting_with(this)?;

@@ -29,6 +29,12 @@ pub(super) fn is_tracing() -> bool {
     scope::is_tracing()
 }
 
+/// Whether the function being traced is one that `vmap` or a loop will apply.
+#[pyfunction]
+pub(super) fn is_in_body() -> bool {
+    scope::is_pure()
+}
+
 /// Whether it depends on a tensor that is an input of a function being traced.
 #[pyfunction]
 pub(super) fn is_traced(value: &Handle) -> Result<bool> {

@@ -26,14 +26,14 @@ pub(crate) enum Keep {
     History,
 }
 
-pub(super) enum InputSource<'a> {
+pub(crate) enum InputSource<'a> {
     /// With the byte at which it starts.
     Data(Buffer, usize),
     Param(&'a UOp),
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum ScalarSource {
+pub(crate) enum ScalarSource {
     Bits(u64),
     /// The traced variable in this slot.
     Variable(usize, DType),
@@ -110,7 +110,7 @@ impl Request<'_> {
     }
 }
 
-pub(super) struct Capture<'a> {
+pub(crate) struct Capture<'a> {
     pub function: Builder,
     pub inputs: Vec<InputSource<'a>>,
     pub scalars: Vec<ScalarSource>,

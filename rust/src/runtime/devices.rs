@@ -76,7 +76,7 @@ pub fn download(buffer: &Buffer) -> Result<Vec<u8>> {
     Ok(data)
 }
 
-pub(super) fn transfer(buffer: &Buffer, to: Device) -> Result<Buffer> {
+pub fn transfer(buffer: &Buffer, to: Device) -> Result<Buffer> {
     if buffer.device() == to {
         return Ok(buffer.clone());
     }

@@ -21,10 +21,10 @@ mod sharded;
 mod stored;
 mod trip;
 
-pub(crate) use capture::Request;
+pub(crate) use capture::{Capture, InputSource, Request, ScalarSource};
 pub use closure::Closure;
 pub use counters::Counters;
-pub use devices::{adopt_gpu, backend, download, duplicate, set_gpu_opener, upload};
+pub use devices::{adopt_gpu, backend, download, duplicate, set_gpu_opener, transfer, upload};
 pub(crate) use donation::is_spare;
 pub(crate) use evaluate::evaluate_last_use;
 pub use evaluate::{evaluate, evaluate_whole};

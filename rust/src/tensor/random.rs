@@ -28,6 +28,22 @@ impl Draws {
         Ok(Draws { state: [word()?, word()?], count: Dim::Fixed(0), seed: None })
     }
 
+    /// For the key and for the count: its placeholder, its value now, and its value after a call.
+    pub(super) fn as_state(&self) -> Result<[[UOp; 3]; 2]> {
+        let ([key, count], now) = (self.state.clone(), *STREAM.lock());
+        let [next_key, next_count] = self.position()?;
+        Ok([[key, word(now[0])?, next_key], [count, word(now[1])?, next_count]])
+    }
+
+    /// The key, and the count at which the next numbers start.
+    fn position(&self) -> Result<[UOp; 2]> {
+        let [key, start] = match self.seed {
+            Some(seed) => [word(seed)?, word(0)?],
+            None => self.state.clone(),
+        };
+        Ok([key, start.add(UOp::from_dim(&self.count)?.cast(DType::UInt64)?)?])
+    }
+
     /// Moves the stream as one call does, given the value of `count`. Returns the values for `state`.
     pub(super) fn replay(&self, count: i64) -> [u64; 2] {
         let mut stream = STREAM.lock();
@@ -51,13 +67,9 @@ pub fn seed(seed: u64) -> Result<()> {
 /// Takes numbers from the stream. Returns the key, and the count at which they start.
 pub fn draw(count: &Dim) -> Result<[UOp; 2]> {
     let traced = scope::with_draws(|draws| {
-        let [key, start] = match draws.seed {
-            Some(seed) => [word(seed)?, word(0)?],
-            None => draws.state.clone(),
-        };
-        let start = start.add(UOp::from_dim(&draws.count)?.cast(DType::UInt64)?)?;
+        let position = draws.position()?;
         draws.count = &draws.count + count;
-        Ok([key, start])
+        Ok(position)
     });
     traced.unwrap_or_else(|| {
         let (count, mut stream) = (count.value()? as u64, STREAM.lock());

@@ -56,7 +56,7 @@ pub fn is_tracing() -> bool {
     current() != 0
 }
 
-pub(super) fn is_pure() -> bool {
+pub fn is_pure() -> bool {
     is_tracing() && SCOPES.with_borrow(|scopes| scopes.last().is_some_and(|scope| scope.is_pure))
 }
 

@@ -50,7 +50,7 @@ pub struct Adapter {
 
 impl Adapter {
     /// WebGPU does not tell this, so the adapter's kind stands in.
-    pub fn busy_invocations(is_discrete: bool, is_software: bool) -> i64 {
+    pub const fn busy_invocations(is_discrete: bool, is_software: bool) -> i64 {
         1 << if is_discrete {
             15
         } else if is_software {

@@ -6,7 +6,7 @@ from ...dtype import dtypes
 
 
 def serves(matrix: Any) -> bool:
-    return bool(matrix._is_on_cpu()) and not any(size == 0 for size in matrix.shape)
+    return bool(matrix._may_use_libraries()) and not any(size == 0 for size in matrix.shape)
 
 
 def call(routine: str, count: int, *sources: Any) -> list[Any]:

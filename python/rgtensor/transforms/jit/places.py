@@ -11,7 +11,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Container, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, MutableSequence, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,6 +152,10 @@ class Survey:
             pending += ways_in.pop(self._places[at].holder, ())
         return [self._places[at] for at in sorted(found)]
 
+    def tensors(self) -> list[tuple[str, Tensor]]:
+        """With their paths, nearest first."""
+        return [(place.path, place.value) for place in self._to_tensors if isinstance(place.value, Tensor)]
+
     def reaches(self, value: object) -> bool:
         return id(value) in self._number_of
 
@@ -199,11 +203,24 @@ class Survey:
 
     def restore(self) -> None:
         """Puts each tensor back where it was."""
-        for holder_number, access, key, _, value in self._to_tensors:
+        self._put_back(self._to_tensors)
+
+    def _put_back(self, places: Iterable[_Place]) -> None:
+        for holder_number, access, key, _, value in places:
             holder = self._holders[holder_number][1]
             with contextlib.suppress(*_GONE):
                 if access.write and access.read(holder, key) is not value:
                     access.write(holder, key, value)
+
+    def forget_state(self, later: Survey) -> None:
+        """Takes out the tensors that have been put where there were none, and sets the flags back."""
+        known = {(id(self._holders[place.holder][1]), place.key) for place in self._places}
+        for place in reversed(later._to_tensors):
+            holder = later._holders[place.holder][1]
+            if self.reaches(holder) and (id(holder), place.key) not in known and place.access in (_ITEM, _ATTRIBUTE):
+                with contextlib.suppress(*_GONE):
+                    (operator.delitem if place.access is _ITEM else object.__delattr__)(holder, place.key)
+        self._put_back(place for place in self._places if place.value is None or type(place.value) is bool)
 
     def guard(self, is_used: Callable[[Tensor], bool], scalars: Container[int] = ()) -> Guard:
         """For the ways to these tensors and to the scalars with these ids, and for places that wait for one."""

@@ -29,6 +29,15 @@ def _is_input(value: object) -> bool:
     return isinstance(value, trees.ARRAYS) or (type(value) is UOp and _native.is_size(value))
 
 
+def argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    """Of its first positional arguments."""
+    parameters: list[inspect.Parameter] = []
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = list(inspect.signature(function).parameters.values())
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][:count]
+    return [*names, *(f"args[{at}]" for at in range(len(names), count))]
+
+
 class Call:
     """A function's arguments, sorted by how a replay takes them."""
 
@@ -59,11 +68,7 @@ class Call:
 
     def names(self) -> list[str]:
         """Of the positional arguments, and then of the others."""
-        parameters: list[inspect.Parameter] = []
-        with contextlib.suppress(TypeError, ValueError):
-            parameters = list(inspect.signature(self.function).parameters.values())
-        names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][: len(self.args)]
-        return [*names, *(f"args[{at}]" for at in range(len(names), len(self.args))), *self.kwargs]
+        return [*argument_names(self.function, len(self.args)), *self.kwargs]
 
     def name_of(self, part: object) -> str:
         """The argument that is, or holds, this object."""

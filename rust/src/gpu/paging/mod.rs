@@ -11,7 +11,7 @@ mod pager;
 mod rows;
 
 pub(super) use build::{copy, span};
-pub(super) use pager::page_sizes;
+pub use pager::page_sizes;
 
 use crate::error::Result;
 use crate::kernel::{Plan, Step};

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::kernel::{BufferId, Plan, Step};
 
 /// Even an empty buffer has a page.
-pub(in crate::gpu) fn page_sizes(bytes: usize, page: usize) -> impl Iterator<Item = usize> {
+pub fn page_sizes(bytes: usize, page: usize) -> impl Iterator<Item = usize> {
     (0..bytes.div_ceil(page).max(1)).map(move |number| page.min(bytes - number * page))
 }
 

@@ -68,7 +68,7 @@ pub(super) fn view_of(tensor: &Tensor) -> Option<(Tensor, UOp)> {
 
 /// The variables in one call's arguments. Each one's position is its slot.
 #[derive(Default)]
-pub(super) struct Variables(pub Vec<Variable>);
+pub struct Variables(pub Vec<Variable>);
 
 impl Variables {
     /// The size in a form that is the same for every call that differs only in its variables' values.
@@ -98,10 +98,10 @@ impl Variables {
 }
 
 /// The range of a variable, where each traced one has its range here and any other keeps its value.
-pub(super) fn range(variable: &Variable, traced: impl Fn(usize) -> (i64, i64)) -> (i64, i64) {
+pub fn range(variable: &Variable, traced: impl Fn(usize) -> (i64, i64)) -> (i64, i64) {
     variable.slot().map(traced).unwrap_or_else(|| variable.value().map_or(variable.bounds(), |value| (value, value)))
 }
 
-pub(super) fn value_of(size: &Dim, values: &[i64]) -> i64 {
+pub fn value_of(size: &Dim, values: &[i64]) -> i64 {
     size.bounds_given(&|variable| range(variable, |slot| (values[slot], values[slot]))).0
 }

@@ -5,6 +5,7 @@
 //! with the function's results, is the [`Recording`]. A replay finds the real tensors again, checks that they are as
 //! the trace assumed, runs one plan, and stores the outcomes.
 
+mod closing;
 mod history;
 mod inputs;
 mod plans;
@@ -12,7 +13,10 @@ mod recording;
 mod replay;
 mod trace;
 
+pub use closing::{Closed, Parameter};
 pub(super) use history::check_cuts;
+pub use inputs::{Variables, range, value_of};
+pub use plans::{Call, Plans};
 pub use recording::Recording;
 pub use trace::{Trace, is_recording, readable};
 pub(super) use trace::{note_birth, outside_grad};

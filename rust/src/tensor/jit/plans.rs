@@ -30,7 +30,7 @@ struct Planned {
     parts: Vec<(usize, usize)>,
 }
 
-pub(super) struct Plans {
+pub struct Plans {
     pub roots: Vec<UOp>,
     /// Host calls, which are made in this order whether or not a root needs them: other processes wait on them.
     calls: Vec<UOp>,
@@ -44,7 +44,7 @@ pub(super) struct Plans {
 }
 
 /// What one call gives the graph.
-pub(super) struct Call<'a> {
+pub struct Call<'a> {
     pub inputs: &'a [UOp],
     /// Whether each input is the value of a tensor that owns it.
     pub is_own: &'a [bool],
@@ -65,6 +65,10 @@ fn is_packed(param: &UOp) -> bool {
 impl Plans {
     pub fn new(roots: Vec<UOp>, calls: Vec<UOp>, params: Vec<UOp>, is_written: Vec<bool>) -> Plans {
         Plans { work: work(&roots), roots, calls, params, is_written, by_ranges: LruCache::new(MAX_CAPACITIES).into() }
+    }
+
+    pub fn calls_host(&self) -> bool {
+        !self.calls.is_empty()
     }
 
     /// The roots as a graph on this call's inputs.
@@ -115,17 +119,22 @@ impl Plans {
         self.is_written.get(param) == Some(&true)
     }
 
+    /// The most elements that are computed while no variable is above its limit.
+    pub fn work_within(&self, variables: &Variables, limits: &[i64]) -> i64 {
+        self.work.bounds_given(&|own| range(own, |slot| (variables.0[slot].bounds().0, limits[slot]))).1
+    }
+
     /// The greatest value of each variable that the plan is to serve: its own bound, halved while that wastes too much.
-    fn limits(&self, call: &Call) -> Vec<i64> {
-        let bounds = |slot: usize| call.variables.0[slot].bounds();
-        let work = |limits: &[i64]| self.work.bounds_given(&|own| range(own, |slot| (bounds(slot).0, limits[slot]))).1;
-        let needed = work(call.values);
-        let mut limits: Vec<_> = (0..call.values.len()).map(|slot| bounds(slot).1).collect();
+    pub fn limits(&self, variables: &Variables, values: &[i64]) -> Vec<i64> {
+        let (bounds, work) =
+            (|slot: usize| variables.0[slot].bounds(), |limits: &[i64]| self.work_within(variables, limits));
+        let needed = work(values);
+        let mut limits: Vec<_> = (0..values.len()).map(|slot| bounds(slot).1).collect();
         while work(&limits) > needed.saturating_add(needed / 4 + FREE_WORK) {
             let halved = (0..limits.len()).filter_map(|slot| {
                 let mut fewer = limits.clone();
                 fewer[slot] = bounds(slot).0.midpoint(limits[slot]);
-                (fewer[slot] >= call.values[slot] && work(&fewer) < work(&limits)).then_some(fewer)
+                (fewer[slot] >= values[slot] && work(&fewer) < work(&limits)).then_some(fewer)
             });
             let Some(fewer) = halved.min_by_key(|fewer| work(fewer)) else { break };
             limits = fewer;
@@ -135,8 +144,13 @@ impl Plans {
 
     /// With room for other sizes if it can have that, and else for just those of this call.
     fn planned(&self, call: &Call, settings: Settings) -> Result<Arc<Planned>> {
-        let roomy: Ranges =
-            call.variables.0.iter().map(|variable| variable.bounds().0).zip(self.limits(call)).collect();
+        let roomy: Ranges = call
+            .variables
+            .0
+            .iter()
+            .map(|variable| variable.bounds().0)
+            .zip(self.limits(call.variables, call.values))
+            .collect();
         let exact: Ranges = call.values.iter().map(|&value| (value, value)).collect();
         for ranges in [&roomy, &exact] {
             let known = self.by_ranges.lock().get(ranges).cloned();

@@ -17,12 +17,12 @@ use std::sync::Arc;
 
 /// The inputs of one call.
 #[derive(Default)]
-struct Binding {
-    tensors: Vec<Tensor>,
-    nodes: Vec<UOp>,
+pub(super) struct Binding {
+    pub tensors: Vec<Tensor>,
+    pub nodes: Vec<UOp>,
     /// For each input that is a view and was traced as standing alone.
     bases: Vec<Option<Tensor>>,
-    variables: Variables,
+    pub variables: Variables,
 }
 
 impl Recording {
@@ -80,7 +80,7 @@ impl Recording {
         }
     }
 
-    fn bind(&self, arguments: &[Argument]) -> Result<Option<Binding>> {
+    pub(super) fn bind(&self, arguments: &[Argument]) -> Result<Option<Binding>> {
         let (mut binding, mut sizes) = (Binding::default(), self.sizes.iter().peekable());
         // Variables are numbered in the order of the arguments.
         let mut sizes_agree = |before: usize, variables: &mut Variables| {
@@ -122,7 +122,7 @@ impl Recording {
     }
 
     /// Whether the inputs are different tensors, none of which sees a write to another that it did not in the trace.
-    fn are_apart(&self, binding: &Binding) -> bool {
+    pub(super) fn are_apart(&self, binding: &Binding) -> bool {
         let owner = |at: usize| binding.bases[at].as_ref().unwrap_or(&binding.tensors[at]).id();
         let mut order: Vec<_> =
             (0..binding.tensors.len()).map(|at| (owner(at), binding.tensors[at].id(), at)).collect();

@@ -1,0 +1,1 @@
+"""Functions that are stored with their weights, for Python, Rust and browsers."""
