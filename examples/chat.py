@@ -58,7 +58,7 @@ class Conversation:
         # The tokens and the seconds of each reading.
         self.readings: dict[str, list[tuple[int, float]]] = {"prefill": [], "decode": []}
 
-    def prompt(self) -> list[int]:
+    def prompt_text(self) -> str:
         # A template is a stranger's code.
         templates = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -66,10 +66,12 @@ class Conversation:
         names = {**self.format, "raise_exception": refuse, "strftime_now": datetime.datetime.now().strftime}
         try:
             template = templates.from_string(self.format["chat_template"], names)
-            text = template.render(messages=self.messages, add_generation_prompt=True)
+            return template.render(messages=self.messages, add_generation_prompt=True)
         except TemplateError as error:
             raise ValueError(f"the model's chat template fails: {error}") from None
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def prompt(self) -> list[int]:
+        return self.tokenizer.encode(self.prompt_text(), add_special_tokens=False).ids
 
     @jit
     def after_token(self, token: Tensor, start: Any) -> Tensor:

@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
 from pretrained import Pretrained, run_reporting_errors
-from rgtensor import Tensor, jit, nn
+from rgtensor import Tensor, Variable, export, jit, nn
 
 SENTENCES = ["A cat sleeps on the sofa.", "The kitten naps on a couch.", "Interest rates rose again in March."]
 
@@ -74,14 +75,30 @@ def tokenize(source: Pretrained, sentences: list[str]) -> tuple[Tensor, Tensor]:
     return Tensor([row.ids for row in rows]), Tensor([row.attention_mask for row in rows]).bool()
 
 
+def save_program(model: Bert, source: Pretrained, folder: Path) -> None:
+    """With the tokenizer, for the Rust program in `embed_sentences`."""
+    tokenizer, limit = source.tokenizer(), source.config["max_position_embeddings"]
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(limit)
+    rows, length = Variable("rows", 1, 256).bind(1), Variable("length", 1, limit).bind(1)
+    program = export(model, Tensor.empty(rows, length, dtype="int32"), Tensor.empty(rows, length, dtype="bool"))
+    folder.mkdir(parents=True, exist_ok=True)
+    program.save(folder / "program.safetensors")
+    tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a hub name, or a folder")
+    parser.add_argument("--export", type=Path, metavar="FOLDER", help="to save the model there, as a program")
     options = parser.parse_args()
 
     source = Pretrained(options.model)
-    vectors = Bert.load(source)(*tokenize(source, options.sentences))
+    model = Bert.load(source)
+    if options.export:
+        save_program(model, source, options.export)
+    vectors = model(*tokenize(source, options.sentences))
     for sentence, cosines in zip(options.sentences, (vectors @ vectors.T).tolist()):
         print(*(f"{cosine:6.3f}" for cosine in cosines), "", sentence)
 

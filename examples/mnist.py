@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from rgtensor import Context, Device, Tensor, distributed, jit, nn
+from publishing import publish
+from rgtensor import Context, Device, Tensor, distributed, export, jit, nn
 from rgtensor.helpers import trange
 
 HELD_OUT = 1000
@@ -61,6 +62,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=64, help="for all processes together")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--checkpoint", type=Path, help=f"a file to resume from, and to save every {SAVE_EVERY} steps")
+    parser.add_argument("--page", type=Path, help="a folder for a web page on which the network reads what one draws")
     options = parser.parse_args()
     if options.steps < 1 or options.batch < 1 or options.seed < 0:
         parser.error("--steps and --batch must be positive, and --seed cannot be negative")
@@ -100,6 +102,9 @@ def main() -> None:
         print("first losses:", *(f"{loss:.4f}" for loss in losses[:5]))
         correct = trainer.network(images[:HELD_OUT]).argmax(1) == labels[:HELD_OUT]
         print(f"accuracy: {100 * correct.mean().item():.1f}%")
+        if options.page:
+            program = export(lambda pixels: trainer.network(pixels[None, None])[0].softmax(), images[0, 0])
+            publish(program, options.page, "digits.html")
 
 
 if __name__ == "__main__":
