@@ -19,11 +19,11 @@ $(VENV)/.dev: $(VENV)/.ready
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.dev
-	. $(BIN)/activate && maturin develop --release --extras peers
+	. $(BIN)/activate && maturin develop --release --extras peers,browser
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.dev
-	. $(BIN)/activate && maturin develop --release --extras torch,gguf,onnx,references
+	. $(BIN)/activate && maturin develop --release --extras torch,gguf,onnx,references,browser
 	touch $@
 
 with-torch: $(VENV)/.torch
@@ -42,6 +42,8 @@ test: $(VENV)/.dev build
 
 test-peers: $(VENV)/.peers build
 	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py tests/test_torch*.py
+	cargo build --release -p embed_sentences
+	ALL_EXPORTS=1 $(BIN)/pytest tests/test_export*.py
 
 fuzz: with-torch build
 	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 LARGE_SHAPES=5000 $(BIN)/pytest --numprocesses auto \
@@ -52,11 +54,14 @@ fuzz: with-torch build
 	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
 	cd tests && $(abspath $(BIN))/python -m fuzz.arrays 0 50000
 	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log
+	cd tests && $(abspath $(BIN))/python -m fuzz.exports 0 20000 --rust
+	cd tests && $(abspath $(BIN))/python -m fuzz.exports 0 2000 --chromium --no-doubles
+	cd tests && $(abspath $(BIN))/python -m fuzz.program_files 0 10000 --rust
 	VALGRIND_ALL=1 $(BIN)/pytest tests/test_under_valgrind.py
 
 lint: $(VENV)/.dev build
-	cargo fmt --check
-	. $(BIN)/activate && cargo clippy --all-targets --all-features -- -D warnings
+	cargo fmt --all --check
+	. $(BIN)/activate && cargo clippy --workspace --all-targets --all-features -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

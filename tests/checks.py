@@ -69,6 +69,6 @@ def outputs(result):
 
 def import_optional(name):
     """Skips the test without this package, except in CI."""
-    if os.environ.get(f"REQUIRE_{name.upper()}"):
+    if os.environ.get(f"REQUIRE_{name.partition('.')[0].upper()}"):
         return importlib.import_module(name)
     return pytest.importorskip(name, reason=f"{name} is optional: run make test-peers")
