@@ -54,6 +54,10 @@ def places(value):
 
 
 def mutate(program, rng, written):
+    # A loop whose condition is changed may rightly never end.
+    for holder, key in places(program):
+        if key == "trips":
+            holder[key] = min(holder[key], 100)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         # Most changes are to the nodes' numbers and names, since those get past the parser.
         is_gentle = rng.random() < 0.8
