@@ -212,6 +212,7 @@ class Lazy:
     [
         (lambda x: x * x.sum().item(), None, RuntimeError, "a traced value cannot be read"),
         (lambda x: x.assign(x + 1), None, ValueError, "writes to its argument x"),
+        (lambda state: state.update(h=state["h"] + 1), {"h": Tensor(1)}, ValueError, "changes a list, dict"),
         (lambda x: (x, object()), None, TypeError, r"the object in output\[1\] cannot be stored"),
         (lambda model: 0, nn.Linear(1, 1), TypeError, "the Linear in model cannot be stored"),
         (lambda x: x * int(x.shape[0]), Tensor.empty(size()), ValueError, "reads a size as a Python number"),

@@ -22,7 +22,7 @@ export interface Output {
   dtype: string;
 }
 
-/** An input or an output. A size that varies is text. An input that is a size has no dtype, and is given as a number. */
+/** A size that varies is text. An input that is a size has no dtype, and is given as a number. */
 export interface Port {
   name: string;
   dtype: string | null;

@@ -170,7 +170,8 @@ function solved({ variables, inputs, conditions }, given) {
     if (min <= value && value <= max) return value;
     if (inputs[input].dtype) throw mismatch(input, ` with ${name} from ${min} to ${max}`);
     const [least, most] = [min, max].map((end) => scale * end + offset).sort((a, b) => a - b);
-    throw new RangeError(`the input ${inputs[input].name} must be from ${least} to ${most}, not ${given[input].sizes[0]}`);
+    const [size] = given[input].sizes;
+    throw new RangeError(`the input ${inputs[input].name} must be from ${least} to ${most}, not ${size}`);
   });
   const stated = variables.map(({ name }, at) => `${name} = ${values[at]}`).join(" and ");
   inputs.forEach((port, input) => {
@@ -237,7 +238,9 @@ class Program {
       if (room) machine.write(room.buffers, resized(given[at].bytes, given[at].sizes, room.shape, elementBytes(dtype)));
     });
     await machine.perform(variant.steps);
-    const sized = ({ buffers, shape }, at) => ({ buffers, bytes: product(shape) * elementBytes(plan.outputs[at].dtype) });
+    const sized = ({ buffers, shape }, at) => {
+      return { buffers, bytes: product(shape) * elementBytes(plan.outputs[at].dtype) };
+    };
     const check = variant.check ? [{ buffers: variant.check.buffers, bytes: 4 }] : [];
     const read = await machine.read([...variant.outputs.map(sized), ...check]);
     const failure = variant.check ? new Int32Array(read.pop().buffer)[0] : 0;
@@ -333,7 +336,8 @@ class Machine {
         if (Array.isArray(word)) varying.push([offset / 4 + place, ...word]);
         else words[offset / 4 + place] = word;
       }
-      const resources = [{ buffer, offset, size: sizes[at] }, ...step.buffers.map((own) => ({ buffer: this.#buffer(own) }))];
+      const storage = step.buffers.map((own) => ({ buffer: this.#buffer(own) }));
+      const resources = [{ buffer, offset, size: sizes[at] }, ...storage];
       const entries = resources.map((resource, binding) => ({ binding, resource }));
       step.pipeline = compiled[at].pipeline;
       step.bindGroup = this.#device.createBindGroup({ layout: compiled[at].layout, entries });

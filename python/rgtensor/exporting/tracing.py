@@ -14,7 +14,7 @@ from ..tensor import Tensor
 from ..transforms import trees
 from ..transforms.differentiation import is_differentiating
 from ..transforms.jit.closing import paths_to_tensors, recorder
-from ..transforms.jit.tracing import argument_names
+from ..transforms.jit.tracing import argument_names, has_changed, snapshot
 from . import nesting
 from .program import Program
 
@@ -37,8 +37,14 @@ class _Export:
     def call(self, inputs: list[Any]) -> list[Tensor]:
         """The outputs, and then, if the call can fail, the number of its failure."""
         (args, kwargs), leaves = nesting.with_leaves(self.examples, iter(inputs)), list[tuple[str, Any]]()
+        before = snapshot((args, kwargs))
         with deferred_checks() as checks:
             result = self.function(*args, **kwargs)
+        if has_changed(before, (args, kwargs)):
+            raise ValueError(
+                "export: the function changes a list, dict or dataclass that it is given, which a program's caller "
+                "would not see; return the new values"
+            )
         is_nested = isinstance(result, tuple | list)
         self.result = nesting.tree_of(result, "output" * is_nested, leaves)
         self.output_names, self.failures = [path for path, _ in leaves], checks.messages

@@ -18,6 +18,7 @@ import numpy as np
 from ..helpers.caching import replacing
 from ..tensor import Tensor
 
+# It goes up, here and in rgtensor.js, whenever the plan changes, since a browser may have kept an older script.
 VERSION = 1
 # Some static hosts refuse a file of 25 MiB.
 _PART_BYTES = 1 << 24

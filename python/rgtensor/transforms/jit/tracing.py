@@ -128,10 +128,10 @@ class _Tracer:
             structure, (next(arrays if isinstance(x, np.ndarray) else tensors) for x in leaves)
         )
         arguments = [*args, *kwargs.values()]
-        snapshots = [_snapshot(argument) for argument in arguments]
+        snapshots = [snapshot(argument) for argument in arguments]
         result = call.function(*args, **kwargs)
-        for at, (before, after) in enumerate(zip(snapshots, map(_snapshot, arguments))):
-            if before[0] != after[0] or not all(map(operator.is_, before[1], after[1])):
+        for at, (before, argument) in enumerate(zip(snapshots, arguments)):
+            if has_changed(before, argument):
                 raise JitError(
                     f"jit: the function changed a list, dict or dataclass that it was given, in {call.names()[at]}, "
                     "which a replay cannot repeat; return the new values, or assign() into the tensors"
@@ -171,9 +171,14 @@ class _Tracer:
         return lambda *_: copy.deepcopy(kept)
 
 
-def _snapshot(argument: Any) -> tuple[trees.Structure, list[Any]]:
+def snapshot(argument: Any) -> tuple[trees.Structure, list[Any]]:
     leaves: list[Any] = []
     return trees.take_apart(argument, leaves, lambda part: type(part) not in ATOMS and trees.is_whole(part)), leaves
+
+
+def has_changed(before: tuple[trees.Structure, list[Any]], argument: Any) -> bool:
+    after = snapshot(argument)
+    return before[0] != after[0] or not all(map(operator.is_, before[1], after[1]))
 
 
 def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
