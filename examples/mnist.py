@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from publishing import publish
 from rgtensor import Context, Device, Tensor, distributed, export, jit, nn
 from rgtensor.helpers import trange
 
@@ -103,6 +102,9 @@ def main() -> None:
         correct = trainer.network(images[:HELD_OUT]).argmax(1) == labels[:HELD_OUT]
         print(f"accuracy: {100 * correct.mean().item():.1f}%")
         if options.page:
+            # Imported here, so that training needs no file but this one.
+            from publishing import publish
+
             program = export(lambda pixels: trainer.network(pixels[None, None])[0].softmax(), images[0, 0])
             publish(program, options.page, "digits.html")
 
