@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import _native
 from ..numpy.arrays import ndarray
 from ..tensor import Tensor
 from ..transforms import trees
@@ -116,7 +115,3 @@ def leaf_count(tree: Any) -> int:
         case ["tuple" | "list" | "dict", list(members)] if len(dict(members)) == len(members):
             return sum(leaf_count(member) for _, member in members)
     raise ValueError("it is not a tree")
-
-
-def is_size(value: object) -> bool:
-    return type(value) is UOp and _native.is_size(value)

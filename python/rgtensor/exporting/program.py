@@ -14,6 +14,7 @@ from ..dtype import DType
 from ..numpy.arrays import ndarray
 from ..running import as_tensor
 from ..tensor import Tensor
+from ..transforms import trees
 from ..transforms.differentiation import is_differentiating
 from ..uop.node import UOp
 from . import nesting, web
@@ -65,12 +66,12 @@ class Program:
         return dict(zip(*self._native.state(Tensor)))
 
     def _given(self, port: Port, value: Any) -> Any:
-        if isinstance(value, UOp) and not nesting.is_size(value):
+        if isinstance(value, UOp):
             return value
         if port.dtype is not None:
             return as_tensor(value, port.dtype, self.device)
-        if isinstance(value, Tensor | ndarray | UOp):
-            return value.tensor if isinstance(value, ndarray) else value
+        if isinstance(value, Tensor | ndarray):
+            return trees.as_tensor(value)
         try:
             return operator.index(value)
         except TypeError:

@@ -14,14 +14,14 @@ from ..tensor import Tensor
 from ..transforms import trees
 from ..transforms.differentiation import is_differentiating
 from ..transforms.jit.closing import paths_to_tensors, recorder
-from ..transforms.jit.tracing import argument_names, has_changed, snapshot
+from ..transforms.jit.tracing import argument_names, has_changed, is_size, snapshot
 from . import nesting
 from .program import Program
 
 
 def _blank(example: Any) -> Any:
     """A tensor like the example that is no other tensor, since later inputs need not alias as the examples do."""
-    if nesting.is_size(example):
+    if is_size(example):
         return example
     like = trees.as_tensor(example)
     return Tensor.empty(like.shape, dtype=like.dtype, device=like.device, requires_grad=_native.asked_for_grad(like))

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import _native
-from ...dtype import dtypes
+from ...dtype import dtypes, upper_bound
 from ...host import Array
 from ...operations.arguments import resolve_axis
 from ...tensor import Tensor
@@ -93,9 +92,8 @@ def slice_(x: Either, starts: Read, ends: Read, axes: Read = None, steps: Read =
     for start, end, axis, step in zip(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
-        size = x.shape[resolve_axis("Slice", axis, x.shape)]
+        reach = upper_bound(x.shape[resolve_axis("Slice", axis, x.shape)])
         # Going backwards, ONNX moves a start before the first element onto it, where Python would select nothing.
-        reach = size if isinstance(size, int) else _native.upper_bound(size)
         index[axis] = slice(_within(start, -reach, reach), _within(end, -reach - 1, reach), step)
     return x[tuple(index)]
 

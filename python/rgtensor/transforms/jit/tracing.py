@@ -25,8 +25,12 @@ from .places import Survey
 JitError = RuntimeError
 
 
+def is_size(value: object) -> bool:
+    return type(value) is UOp and _native.is_size(value)
+
+
 def _is_input(value: object) -> bool:
-    return isinstance(value, trees.ARRAYS) or (type(value) is UOp and _native.is_size(value))
+    return isinstance(value, trees.ARRAYS) or is_size(value)
 
 
 def argument_names(function: Callable[..., Any], count: int) -> list[str]:
