@@ -10,6 +10,7 @@ import make_reference
 import numpy as np
 import pytest
 import rgtensor
+from checks import import_optional
 from rgtensor import Tensor
 from rgtensor.shape.view import View
 from rgtensor.uop import ops
@@ -20,6 +21,8 @@ PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 
 @pytest.mark.parametrize("name", MODULES)
 def test_examples_run(name):
+    if name.startswith("rgtensor.torch._"):
+        import_optional("torch")
     names = {**vars(ops), **vars(rgtensor), "View": View, "nan": math.nan, "inf": math.inf}
     with np.printoptions(precision=4):
         assert doctest.testmod(importlib.import_module(name), extraglobs=names).failed == 0
