@@ -41,23 +41,23 @@ test: $(VENV)/.dev build
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-peers: $(VENV)/.peers build
-	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/test_against_*.py tests/test_edge_inputs.py tests/test_torch*.py
+	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/*/test_against_*.py tests/operations/test_edge_inputs.py tests/tinygrad tests/torch
 	cargo build --release -p embed_sentences
-	ALL_EXPORTS=1 $(BIN)/pytest tests/test_export*.py
+	ALL_EXPORTS=1 $(BIN)/pytest tests/exporting
 
 fuzz: with-torch build
 	SWEEP_ROUNDS=20 JIT_PROGRAMS=20000 LOOP_STEPS=5000 LARGE_SHAPES=5000 $(BIN)/pytest --numprocesses auto \
-		tests/test_edge_inputs.py tests/test_jit_properties.py tests/test_jit_programs.py tests/test_flat_memory.py \
-		tests/test_large_shapes.py
-	cd tests && $(abspath $(BIN))/python -m fuzz CPU 0 200000
-	cd tests && RGTENSOR_MACHINE_CODE=all $(abspath $(BIN))/python -m fuzz CPU 200000 100000
-	cd tests && $(abspath $(BIN))/python -m fuzz WEBGPU 0 10000
-	cd tests && $(abspath $(BIN))/python -m fuzz.arrays 0 50000
-	cd tests && $(abspath $(BIN))/python -m fuzz.misuse CPU 0 130000 > ../target/misuse.log
-	cd tests && $(abspath $(BIN))/python -m fuzz.exports 0 20000 --rust
-	cd tests && $(abspath $(BIN))/python -m fuzz.exports 0 2000 --chromium --no-doubles
-	cd tests && $(abspath $(BIN))/python -m fuzz.program_files 0 10000 --rust
-	VALGRIND_ALL=1 $(BIN)/pytest tests/test_under_valgrind.py
+		tests/operations/test_edge_inputs.py tests/transforms/test_jit_pro*.py tests/runtime/test_flat_memory.py \
+		tests/cpu/test_large_shapes.py
+	$(BIN)/python -m tests.fuzz CPU 0 200000
+	RGTENSOR_MACHINE_CODE=all $(BIN)/python -m tests.fuzz CPU 200000 100000
+	$(BIN)/python -m tests.fuzz WEBGPU 0 10000
+	$(BIN)/python -m tests.fuzz.arrays 0 50000
+	$(BIN)/python -m tests.fuzz.misuse CPU 0 130000 > target/misuse.log
+	$(BIN)/python -m tests.fuzz.exports 0 20000 --rust
+	$(BIN)/python -m tests.fuzz.exports 0 2000 --chromium --no-doubles
+	$(BIN)/python -m tests.fuzz.program_files 0 10000 --rust
+	VALGRIND_ALL=1 $(BIN)/pytest tests/cpu/test_under_valgrind.py
 
 lint: $(VENV)/.dev build
 	cargo fmt --all --check
@@ -65,7 +65,7 @@ lint: $(VENV)/.dev build
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/stubtest rgtensor._native --allowlist tests/stubtest_allowlist.txt
+	$(BIN)/stubtest rgtensor._native --allowlist tests/surface/stubtest_allowlist.txt
 
 reference: build
 	$(BIN)/python docs/make_reference.py
@@ -74,18 +74,20 @@ surface: build
 	$(BIN)/python tests/surface/listing.py
 
 # These two variables would hold NumPy's BLAS back from its best kernels.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benches
+
 bench: $(VENV)/.peers build
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/run.py $(ARGS)
+	$(BENCH).kernels.beside_peers $(ARGS)
 
 bench-all: bench
-	cd benches && $(abspath $(BIN))/python -m long_tail
-	$(BIN)/python benches/host.py
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benches/arrays.py
-	cd benches && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(abspath $(BIN))/python -m programs
-	$(BIN)/python benches/models.py
-	$(BIN)/python benches/onnx_models.py
-	$(BIN)/python benches/torch_compile.py
-	$(BIN)/python benches/training.py
-	$(BIN)/python benches/decoding.py
-	$(BIN)/python benches/scaling.py
-	$(BIN)/python benches/ranks.py
+	$(BENCH).kernels.long_tail
+	$(BENCH).kernels.small_calls
+	$(BENCH).kernels.scaling
+	$(BENCH).numpy.calls
+	$(BENCH).numpy.programs
+	$(BENCH).models.beside_transformers
+	$(BENCH).models.onnx_files
+	$(BENCH).models.torch_compile
+	$(BENCH).models.decoding
+	$(BENCH).training.steps
+	$(BENCH).training.ranks

@@ -15,12 +15,12 @@ if "BINDING_BYTES" in os.environ:
     driver.Driver.binding_bytes = property(lambda _: int(os.environ["BINDING_BYTES"]), lambda *_: None)
 
 if "ROUGH_ARITHMETIC" in os.environ:
-    import rough_arithmetic
+    from tests.webgpu import rough_arithmetic
 
     rough_arithmetic.install()
 
 if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
-    import strict_wgsl
+    from tests.webgpu import strict_wgsl
 
     def create_strictly(self, source, writable, create=driver.Driver.create_pipeline):
         # wgpu goes first, since its errors are the ones that users see.

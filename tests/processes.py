@@ -4,7 +4,8 @@ import functools
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from tests import ROOT
 
 _PRELUDE = """
 import resource, signal
@@ -20,7 +21,7 @@ def run_python(*arguments, launcher=(), seconds=900, **variables):
     defaults = {"DEV": "CPU", "OPENBLAS_NUM_THREADS": "1", "RGTENSOR_THREADS": "2"}
     run = subprocess.run(
         [*launcher, sys.executable, *arguments],
-        cwd=Path(__file__).parent,
+        cwd=ROOT,
         env={**os.environ, **defaults, **variables},
         capture_output=True,
         text=True,
@@ -28,6 +29,16 @@ def run_python(*arguments, launcher=(), seconds=900, **variables):
     )
     assert run.returncode == 0, f"exit status {run.returncode}\n{run.stdout[-2000:]}\n{run.stderr[-4000:]}"
     return run.stdout
+
+
+def run_tests(files, selection, **options):
+    """Runs other tests again, under other settings. A file is named as "cpu/test_contractions"."""
+    paths = [f"tests/{name}.py" for name in files]
+    run_python("-m", "pytest", "-qx", "-pno:cacheprovider", "-k", selection, *paths, **options)
+
+
+def printed_on_webgpu(script, **variables):
+    return run_python("-c", "from rgtensor import Tensor\n" + script, DEV="WEBGPU", seconds=120, **variables)
 
 
 def isolated(gibibytes=2, seconds=120):

@@ -42,8 +42,8 @@ jobs:
           OPENBLAS_NUM_THREADS: "1"
         run: |
           pip install pytest pytest-xdist
-          pytest -n2 -k "webgpu and not test_on_" tests/test_dtypes.py tests/test_rounding.py \
-            tests/test_webgpu_kernels.py tests/test_wgsl_kernels.py
+          pytest -n2 -k "webgpu and not test_on_" tests/operations/test_dtypes.py tests/operations/test_rounding.py \
+            tests/webgpu/test_kernels.py tests/webgpu/test_own_shaders.py
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

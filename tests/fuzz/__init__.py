@@ -1,6 +1,6 @@
 """Differential fuzzing: seeded random programs, run by NumPy and by each of our back ends.
 
-From `tests/`, `python -m fuzz CPU 0 10000` runs those seeds, and prints each failure at its smallest.
+`python -m tests.fuzz CPU 0 10000` runs those seeds, and prints each failure at its smallest.
 """
 
 import os

@@ -5,7 +5,7 @@ from .generating import generate
 from .judging import fault
 from .shrinking import shrunk
 
-parser = argparse.ArgumentParser(prog="python -m fuzz", description="Compares random programs with NumPy.")
+parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description="Compares random programs with NumPy.")
 parser.add_argument("device", choices=["CPU", "WEBGPU"])
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("count", type=int)

@@ -1,7 +1,7 @@
 """Random NumPy programs with views and writes. Each runs on NumPy, at once, and as graph, and all three must agree.
 
 Arrays on a second CPU device never run at once. Some programs have arrays on both sides of each size at which the way
-changes. Run it as `python -m fuzz.arrays FIRST COUNT`.
+changes. Run it as `python -m tests.fuzz.arrays FIRST COUNT`.
 """
 
 import random

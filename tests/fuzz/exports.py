@@ -12,8 +12,9 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-import runtimes
 from rgtensor import Context, Tensor, Variable, export, jit, vjp, vmap
+
+from tests.exporting import runtimes
 
 from .generating import generate
 from .judging import Expectation
@@ -116,7 +117,7 @@ def failures(programs, *where):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m fuzz.exports", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz.exports", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--rust", action="store_true")

@@ -4,7 +4,8 @@ import math
 import random
 
 import numpy as np
-from checks import kind_of
+
+from tests.checks import kind_of
 
 from . import reference
 from .operations import OPERATIONS

@@ -1,8 +1,9 @@
 """The value of a graph, straight from NumPy: no rule, schedule or kernel has a part in it."""
 
 import numpy as np
-from checks import widened
 from rgtensor.uop.ops import Ops
+
+from tests.checks import widened
 
 from .reference import NAMES, attended, order, updated
 

@@ -7,8 +7,9 @@ program. A result that is not NumPy's must instead lie among those of NumPy's ru
 import traceback
 
 import numpy as np
-from checks import widened
 from rgtensor import Context
+
+from tests.checks import widened
 
 from . import reference
 from .program import run

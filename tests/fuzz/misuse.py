@@ -1,6 +1,6 @@
 """Calls the API with arguments that make no sense. Any ordinary exception will do, but a panic or a crash will not.
 
-From `tests/`, `python -m fuzz.misuse CPU 0 10000` runs those seeds. It prints each call first, so the last line names
+`python -m tests.fuzz.misuse CPU 0 10000` runs those seeds. It prints each call first, so the last line names
 the cause of a crash. It caps its own memory, and gives up on a call after two seconds.
 """
 

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from checks import kind_of
+
+from tests.checks import kind_of
 
 from .program import Kind
 

@@ -12,10 +12,10 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import exported_cases
 import numpy as np
-import runtimes
 from rgtensor import Context, Program, export
+
+from tests.exporting import cases, runtimes
 
 from .exports import prepared, program_of
 
@@ -106,7 +106,7 @@ def check_graph(path, rng, calls, rust):
 
 def subject(seed):
     if seed % 4 == 0:
-        return exported_cases.OWN[seed // 4 % len(exported_cases.OWN)]()[:2]
+        return cases.OWN[seed // 4 % len(cases.OWN)]()[:2]
     function, given, calls, _ = prepared(program_of(seed))
     return export(function, *given(calls[0])), calls
 
@@ -130,7 +130,7 @@ def outcomes(seeds, folder, rust=None, tries=20):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m fuzz.program_files", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz.program_files", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="of programs, each of which is damaged in 20 ways")
     parser.add_argument("--rust", action="store_true", help="also loads them in a debug build")

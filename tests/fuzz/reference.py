@@ -7,9 +7,10 @@ import functools
 import math
 
 import numpy as np
-from catalogue.networks import convolution, windows
-from checks import kind_of, widened
 from numpy.lib.stride_tricks import sliding_window_view
+
+from tests.catalogue.networks import convolution, windows
+from tests.checks import kind_of, widened
 
 from .program import Kind, compiled
 

@@ -5,7 +5,8 @@ import inspect
 
 import numpy as np
 import rgtensor.numpy as rnp
-from catalogue.case import Case, floats, ints
+
+from tests.catalogue.case import Case, floats, ints
 
 INPUTS = {"a": floats(4, 6), "b": floats(4, 6), "v": floats(6), "w": floats(6), "i": ints(6, low=0, high=4)}
 UFUNCS = [name for name in rnp.__all__ if isinstance(getattr(rnp, name), rnp.ufuncs.ufunc)]

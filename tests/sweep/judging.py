@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
-from checks import kind_of, outputs, widened
 from rgtensor import Tensor
+
+from tests.checks import kind_of, outputs, widened
 
 REFUSALS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 AS_IN_NUMPY = {*dir(np), "cummax", "cummin"}

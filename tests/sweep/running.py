@@ -21,7 +21,7 @@ SUMS = words("""
     Linear Conv1d Conv2d ConvTranspose1d ConvTranspose2d LayerNorm LayerNorm2d
     GroupNorm InstanceNorm RMSNorm BatchNorm BatchNorm2d BatchNorm3d LSTMCell LSTM GRU LARS LAMB Muon newton_schulz
 """)
-# A matrix that is singular, or is not finite, has no one answer for these. `test_singular_points.py` has those that do.
+# A matrix that is singular, or is not finite, has no one answer for these. `test_singular_points` has those that do.
 FACTORISATIONS = words(
     "cholesky solve inverse inv det slogdet eigh eig eigvals eigvalsh qr svd svdvals pinv lstsq matrix_rank cond roots "
     "tensorinv tensorsolve polyfit"

@@ -1,7 +1,8 @@
 """What the catalogue lacks: indexed updates, layers and optimisers, each beside its counterpart in PyTorch."""
 
-from catalogue.case import Case, floats, ints, positive
 from rgtensor import Context, Tensor, nn
+
+from tests.catalogue.case import Case, floats, ints, positive
 
 UPDATES, LAYERS, OPTIMISERS = [], [], []
 table, rows, places = floats(5, 4), floats(7, 4), ints(7, low=0, high=5)

@@ -1,0 +1,1 @@
+"""Inference with whole models."""

@@ -1,0 +1,1 @@
+"""`rgtensor.numpy` beside NumPy."""

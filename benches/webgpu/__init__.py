@@ -1,0 +1,1 @@
+"""Shaders, on an adapter or through a compiler for one."""

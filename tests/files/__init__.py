@@ -1,0 +1,1 @@
+"""Checkpoints, other libraries' files, archives and downloads."""

@@ -1,0 +1,1 @@
+"""The tensor's operations: their values, gradients, dtypes and errors."""

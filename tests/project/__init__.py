@@ -1,0 +1,1 @@
+"""What the project says of itself: its manual, its public names and its versions."""

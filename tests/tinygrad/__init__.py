@@ -1,0 +1,1 @@
+"""What tinygrad's programs need."""

@@ -1,0 +1,1 @@
+"""jit, differentiation, batching and control flow."""

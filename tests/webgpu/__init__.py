@@ -1,0 +1,1 @@
+"""Shaders, adapters and their limits."""
