@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import gc
+import queue
 import threading
 import types
 import weakref
@@ -163,8 +164,13 @@ def test_a_tensor_that_escapes_raises():
         Recurrent().step(Tensor([1.0]))
     with pytest.raises(JitError, match="escaped"):
         jit(lambda x: log.append(x * 2))(Tensor([1.0]))
+    assert log == []
+    # No search looks inside a queue.
+    hidden = queue.SimpleQueue()
+    with pytest.raises(JitError, match="escaped"):
+        jit(lambda x: hidden.put(x * 2))(Tensor([1.0]))
     with pytest.raises(RuntimeError, match="traced"):
-        log[0].item()
+        hidden.get().item()
     with pytest.raises(JitError, match="changed a list, dict"):
         jit(lambda table: table.update(h=table["h"] + 1))(table)
     with pytest.raises(JitError, match="NumPy array"):
@@ -181,6 +187,76 @@ def test_state_made_on_the_first_call_is_kept():
 
     lazy = Lazy()
     assert [lazy.add(Tensor([1.0, 2.0])).tolist() for _ in range(3)] == [[1, 2], [2, 4], [3, 6]]
+
+
+def added_in_a_new_attribute(model, x):
+    if not hasattr(model, "is_ready"):
+        model.total, model.is_ready = x * 0 + 10, True
+    return model.total.assign(model.total + x)
+
+
+def added_in_place_of_none(model, x):
+    model.cache = x * 0 + 10 if model.cache is None else model.cache
+    return model.cache.assign(model.cache + x)
+
+
+def added_in_place_of_a_number(model, x):
+    if model.table["calls"] == 0:
+        model.table.update(calls=1, total=x * 0 + 10)
+    return model.table["total"].assign(model.table["total"] + x)
+
+
+def added_in_a_list(model, x):
+    if not model.layers:
+        model.layers += [Tensor([4.0]), Tensor([6.0])]
+    return model.layers[0].assign(model.layers[0] + x) + model.layers[1]
+
+
+def added_after_a_first_write(model, x):
+    if model.is_new:
+        model.weight.assign(10)
+        model.is_new = False
+    return model.weight.assign(model.weight + x)
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        added_in_a_new_attribute,
+        added_in_place_of_none,
+        added_in_place_of_a_number,
+        added_in_a_list,
+        added_after_a_first_write,
+    ],
+)
+def test_a_failed_trace_takes_out_the_state_that_it_made(added):
+    model = types.SimpleNamespace(
+        cache=None, table={"calls": 0, "total": 0}, layers=[], is_new=True, weight=Tensor([0.0])
+    )
+    with pytest.raises(RuntimeError, match="traced value cannot be read"):
+        jit(lambda x: added(model, x).item())(Tensor([5.0]))
+    assert (model.cache, model.table, model.layers, model.is_new) == (None, {"calls": 0, "total": 0}, [], True)
+    step = jit(lambda x: added(model, x) + 0)
+    assert [step(Tensor([1.0])).item() for _ in range(3)] == [11, 12, 13]
+
+
+def test_a_failed_trace_leaves_a_list_that_was_too_long_to_search():
+    data = [Tensor([0.0])] * ((1 << 14) + 1)
+    with pytest.raises(RuntimeError, match="traced value cannot be read"):
+        jit(lambda x: (x + data.pop()).item())(Tensor([1.0]))
+    assert len(data) == 1 << 14
+
+
+def test_a_dataclass_keeps_the_fields_in_its_bases_slots():
+    @dataclasses.dataclass(slots=True)
+    class Base:
+        x: Tensor
+
+    @dataclasses.dataclass
+    class Scaled(Base):
+        scale: float
+
+    assert jit(lambda given: given.x * given.scale)(Scaled(Tensor(3.0), 2.0)).item() == 6
 
 
 def losses_of_training(wrap):

@@ -13,8 +13,8 @@ from ..operations.core import without_libraries
 from ..tensor import Tensor
 from ..transforms import trees
 from ..transforms.differentiation import is_differentiating
+from ..transforms.jit.arguments import Snapshot, argument_names, is_size
 from ..transforms.jit.closing import paths_to_tensors, recorder
-from ..transforms.jit.tracing import argument_names, has_changed, is_size, snapshot
 from . import nesting
 from .program import Program
 
@@ -29,26 +29,28 @@ def _blank(example: Any) -> Any:
 
 class _Export:
     def __init__(self, function: Callable[..., Any], examples: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self.function, self.examples, leaves = function, (examples, named), list[tuple[str, Any]]()
+        self.function, self.examples = function, (examples, named)
+        leaves: list[tuple[str, Any]] = []
         arguments = dict(zip(argument_names(function, len(examples)), examples)) | named
         self.arguments = nesting.tree_of(arguments, "", leaves)
         self.input_names, self.inputs = [path for path, _ in leaves], [_blank(leaf) for _, leaf in leaves]
 
     def call(self, inputs: list[Any]) -> list[Tensor]:
         """The outputs, and then, if the call can fail, the number of its failure."""
-        (args, kwargs), leaves = nesting.with_leaves(self.examples, iter(inputs)), list[tuple[str, Any]]()
-        before = snapshot((args, kwargs))
+        args, kwargs = nesting.with_leaves(self.examples, iter(inputs))
+        snapshot = Snapshot((args, kwargs))
         with deferred_checks() as checks:
             result = self.function(*args, **kwargs)
-        if has_changed(before, (args, kwargs)):
+        if snapshot.has_changed():
             raise ValueError(
                 "export: the function changes a list, dict or dataclass that it is given, which a program's caller "
                 "would not see; return the new values"
             )
-        is_nested = isinstance(result, tuple | list)
-        self.result = nesting.tree_of(result, "output" * is_nested, leaves)
+        leaves: list[tuple[str, Any]] = []
+        self.result = nesting.tree_of(result, "output" if isinstance(result, tuple | list) else "", leaves)
         self.output_names, self.failures = [path for path, _ in leaves], checks.messages
-        return [trees.as_tensor(leaf).clone() for leaf in (*(leaf for _, leaf in leaves), *checks.failure())]
+        outputs = [leaf for _, leaf in leaves] + checks.failure()
+        return [trees.as_tensor(output).clone() for output in outputs]
 
     def add_to(self, exporter: _native.Exporter, recording: _native.Recording) -> None:
         names = self.input_names, self.output_names, self.failures, json.dumps([self.arguments, self.result])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
@@ -69,8 +68,8 @@ def _parts(value: Any) -> tuple[Callable[..., Any], Any, Iterable[Any]] | None:
     if kind is slice:
         return _sequence, slice, (value.start, value.stop, value.step)
     if hasattr(kind, "__dataclass_fields__") and kind.__module__.partition(".")[0] != "rgtensor":
-        names = tuple(getattr(value, "__dict__", None) or (field.name for field in dataclasses.fields(value)))
-        return _record, (kind, names), [getattr(value, name) for name in names]
+        fields = attributes(value)
+        return _record, (kind, tuple(fields)), fields.values()
     return None
 
 
@@ -161,10 +160,6 @@ def describe(structure: Structure) -> str:
         return "*" if build is _leaf else repr(detail[-1])
     if build is _sequence:
         return f"({', '.join(map(describe, children))})"
-    return (
-        "{"
-        + ", ".join(
-            f"{name!r}: {describe(child)}" for name, child in zip(detail[2 if build is _mapping else 1], children)
-        )
-        + "}"
-    )
+    names = detail[2] if build is _mapping else detail[1]
+    entries = (f"{name!r}: {describe(child)}" for name, child in zip(names, children))
+    return "{" + ", ".join(entries) + "}"

@@ -190,8 +190,9 @@ class StandIn(TracedData):
 
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
-_OTHERS = "lt le gt ge eq ne neg pos abs invert getitem setitem contains bool int float complex index round hash"
+_OTHERS = """
+    lt le gt ge eq ne neg pos abs invert getitem setitem contains
+    bool int float complex index round hash str format copy deepcopy
+"""
 for _name in [side + name for name in _ARITHMETIC.split() for side in ("", "r", "i")] + _OTHERS.split():
-    setattr(StandIn, f"__{_name}__", _operator(f"__{_name}__"))
-for _name in ("str", "format", "copy", "deepcopy"):
     setattr(StandIn, f"__{_name}__", _operator(f"__{_name}__"))

@@ -14,7 +14,8 @@ from ...device import default_device
 from ...helpers.settings import JIT, ContextVar, keeps_history
 from .. import trees
 from ..differentiation import is_differentiating
-from .tracing import Call, JitError, Traced, trace
+from .arguments import Call
+from .tracing import JitError, Traced, trace
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -99,11 +100,12 @@ class TinyJit(Generic[P, R]):
         call, cache, device = Call(self.__wrapped__, args, kwargs), self._cache, default_device()
         key = (call.key, keeps_history.get(), *[setting.value for setting in ContextVar.known.values()])
         for entry in cache.entries:
-            if entry[0] == key and (results := entry[1].replay(call, device)) is not None:
+            traced_key, traced = entry
+            if traced_key == key and (results := traced.replay(call, device)) is not None:
                 if entry is not cache.entries[0]:
                     cache.use(entry)
                 cache.unsettled = None
-                return trees.rebuild(entry[1].results, iter(results))  # type: ignore[no-any-return]
+                return trees.rebuild(traced.results, iter(results))  # type: ignore[no-any-return]
 
         kind_of_call = key, [(value.shape, value.dtype) for value in call.inputs]
         # A caller that has reset the state may have it made again.

@@ -8,8 +8,9 @@ from typing import Any
 
 from ... import _native
 from ...tensor import Tensor
+from .arguments import Call
 from .places import Survey
-from .tracing import Call, JitError, trace
+from .tracing import JitError, trace
 
 
 class _Flattened:
@@ -33,13 +34,11 @@ def recorder(function: Callable[..., Any], call: Any, inputs: list[Any]) -> Iter
     zeroed: list[Tensor] = []
 
     def record() -> _native.Recording:
-        before = Survey([("", function)])
+        flat_call = Call(_Flattened(function, call), tuple(inputs), {})
         try:
-            traced = trace(Call(_Flattened(function, call), tuple(inputs), {}), False, may_change_state=False)
-        except BaseException as error:
-            # What it has made holds placeholders, which would spoil a later call.
-            before.forget_state(Survey([("", function)]))
-            if not isinstance(error, JitError) or not str(error).startswith("jit: "):
+            traced = trace(flat_call, links_views=False, may_change_state=False)
+        except JitError as error:
+            if not str(error).startswith("jit: "):
                 raise
             hint = ". If it makes its state on its first call, call it once before export"
             raise JitError(f"export: {str(error).removeprefix('jit: ')}{hint}") from None

@@ -41,6 +41,11 @@ def is_library(module: object) -> bool:
     return package in sys.stdlib_module_names or package in ("numpy", "rgtensor")
 
 
+def is_wrapper(value: object) -> bool:
+    """Whether it is one of this package's stand-ins for the function that is its `__wrapped__`."""
+    return str(type(value).__module__).startswith(__package__)
+
+
 def class_attributes(kind: type) -> dict[str, Any]:
     """What the program's own classes define, methods included."""
     bases = [base for base in reversed(kind.__mro__) if not is_library(base.__module__)]
@@ -72,7 +77,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield ".tensor", value.tensor
     elif isinstance(value, weakref.ref):
         yield "()", value()
-    elif type(value).__module__.startswith(__package__):
+    elif is_wrapper(value):
         yield "", value.__wrapped__
     else:
         yield from ((f".{name}", part) for name, part in (class_data(type(value)) | attributes(value)).items())

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import gc
 import inspect
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,70 +16,11 @@ from ...numpy.operands import scalars_used
 from ...tensor import Tensor
 from ...uop.node import UOp
 from .. import trees
-from .arrays import Script, StandIn, form_of
-from .fingerprints import ATOMS, Opaque, fingerprint
+from .arguments import Call, Snapshot, is_input, is_object
+from .arrays import Script, StandIn
 from .places import Survey
 
 JitError = RuntimeError
-
-
-def is_size(value: object) -> bool:
-    return type(value) is UOp and _native.is_size(value)
-
-
-def _is_input(value: object) -> bool:
-    return isinstance(value, trees.ARRAYS) or is_size(value)
-
-
-def argument_names(function: Callable[..., Any], count: int) -> list[str]:
-    """Of its first positional arguments."""
-    parameters: list[inspect.Parameter] = []
-    with contextlib.suppress(TypeError, ValueError):
-        parameters = list(inspect.signature(function).parameters.values())
-    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][:count]
-    return [*names, *(f"args[{at}]" for at in range(len(names), count))]
-
-
-class Call:
-    """A function's arguments, sorted by how a replay takes them."""
-
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
-        # The function, and the arguments that may hold tensors of their own.
-        self.objects: list[Any] = [function]
-        leaves: list[Any] = []
-        try:
-            structure = trees.take_apart((args, kwargs), leaves, _is_input, self._identify)
-        except Opaque as opaque:
-            raise TypeError(
-                f"jit: cannot tell when {self.name_of(self.objects[-1])}{opaque.path}, a {opaque.kind.__name__}, "
-                "changes; pass the values that the function reads from it"
-            ) from None
-        self.arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-        others = [leaf for leaf in leaves if not isinstance(leaf, np.ndarray)] if self.arrays else leaves
-        self.inputs = [leaf if isinstance(leaf, _native.Value) else leaf.tensor for leaf in others]
-        forms = [isinstance(leaf, np.ndarray) and form_of(leaf) for leaf in leaves] if self.arrays else None
-        self.key = structure, forms
-
-    def _identify(self, value: Any) -> tuple[Any, ...]:
-        if type(value) in ATOMS:
-            return trees.identity_of(value)
-        self.objects.append(value)
-        equality: object = type(value).__eq__
-        return fingerprint(value), value if equality is object.__eq__ else None
-
-    def names(self) -> list[str]:
-        """Of the positional arguments, and then of the others."""
-        return [*argument_names(self.function, len(self.args)), *self.kwargs]
-
-    def name_of(self, part: object) -> str:
-        """The argument that is, or holds, this object."""
-        for name, argument in zip(self.names(), [*self.args, *self.kwargs.values()]):
-            found: list[Any] = []
-            trees.take_apart(argument, found, lambda value: value is part)
-            if found:
-                return name
-        return ""
 
 
 # Gives one of a replay's results, from its tensors, its script's values and the call's objects.
@@ -126,22 +65,21 @@ class _Tracer:
     def run(self, stand_ins: list[Any]) -> list[Tensor]:
         """Calls the function on stand-ins. This frame's references to them end when it returns."""
         call, leaves = self.call, list[Any]()
-        structure = trees.take_apart((call.args, call.kwargs), leaves, _is_input)
+        structure = trees.take_apart((call.args, call.kwargs), leaves, is_input)
         tensors, arrays = iter(stand_ins), iter(self.script.stand_ins)
         args, kwargs = trees.rebuild(
             structure, (next(arrays if isinstance(x, np.ndarray) else tensors) for x in leaves)
         )
-        arguments = [*args, *kwargs.values()]
-        snapshots = [snapshot(argument) for argument in arguments]
+        snapshots = [Snapshot(argument) for argument in (*args, *kwargs.values())]
         result = call.function(*args, **kwargs)
-        for at, (before, argument) in enumerate(zip(snapshots, arguments)):
-            if has_changed(before, argument):
+        for at, snapshot in enumerate(snapshots):
+            if snapshot.has_changed():
                 raise JitError(
                     f"jit: the function changed a list, dict or dataclass that it was given, in {call.names()[at]}, "
                     "which a replay cannot repeat; return the new values, or assign() into the tensors"
                 )
         leaves.clear()
-        self.results = trees.take_apart(result, leaves, lambda part: type(part) not in ATOMS and trees.is_whole(part))
+        self.results = trees.take_apart(result, leaves, is_object)
         outputs: list[Tensor] = []
         makers = [self._maker(leaf, outputs) for leaf in leaves]
         self.makers = None if len(outputs) == len(makers) else makers
@@ -175,19 +113,9 @@ class _Tracer:
         return lambda *_: copy.deepcopy(kept)
 
 
-def snapshot(argument: Any) -> tuple[trees.Structure, list[Any]]:
-    leaves: list[Any] = []
-    return trees.take_apart(argument, leaves, lambda part: type(part) not in ATOMS and trees.is_whole(part)), leaves
-
-
-def has_changed(before: tuple[trees.Structure, list[Any]], argument: Any) -> bool:
-    after = snapshot(argument)
-    return before[0] != after[0] or not all(map(operator.is_, before[1], after[1]))
-
-
 def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
-    """A function may make state on one call, but not on each."""
-    tracer, changed = _Tracer(call), list[str]()
+    """A function may make state on one call, but not on each. A trace that fails leaves the state as it was."""
+    tracer = _Tracer(call)
     outer, scalars = scalars_used.get(), dict[int, Any]()
     try:
         scalars_used.set(scalars)
@@ -208,7 +136,8 @@ def trace(call: Call, links_views: bool, may_change_state: bool) -> Traced:
                 "tensors that exist, as in self.h.assign(new) for self.h = new"
             )
     except BaseException:
-        tracer.before.restore()
+        # Its writes have been undone, and what it has made may hold placeholders, which would spoil a later call.
+        tracer.before.restore(Survey(tracer.roots))
         raise
     finally:
         scalars_used.set(outer)
