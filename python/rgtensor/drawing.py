@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import html
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +19,12 @@ _CHARACTER, _LINE, _GAP = 7.3, 15, 24
 
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def _escaped(text: str) -> str:
+    import html
+
+    return html.escape(text)
 
 
 class Drawing:
@@ -42,7 +47,7 @@ class Drawing:
         lines = ["digraph {", "  node [shape=box]"]
         for number, (label, sources) in enumerate(zip(self._labels, self._sources)):
             # Graphviz reads backslashes and entities in a label.
-            text = "\\n".join(html.escape(line.replace("\\", "\\\\")) for line in label)
+            text = "\\n".join(_escaped(line.replace("\\", "\\\\")) for line in label)
             lines += [f'  {number} [label="{text}"]', *(f"  {source} -> {number}" for source in sources)]
         return "\n".join([*lines, "}\n"])
 
@@ -64,7 +69,7 @@ class Drawing:
                 f'<rect x="{x:.0f}" y="{y}" width="{width:.0f}" height="{height}" fill="white" stroke="black"/>'
             )
             for row, line in enumerate(label, 1):
-                shapes.append(f'<text x="{x + 6:.0f}" y="{y + row * _LINE}">{html.escape(line)}</text>')
+                shapes.append(f'<text x="{x + 6:.0f}" y="{y + row * _LINE}">{_escaped(line)}</text>')
         size = f'width="{max(ends.values(), default=0):.0f}" height="{len(ends) * (height + _GAP)}"'
         body = "\n".join(edges + shapes)
         return (

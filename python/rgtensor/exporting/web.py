@@ -6,7 +6,6 @@ old program or the whole new one.
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -31,6 +30,8 @@ def _write(path: Path, data: bytes | bytearray) -> None:
 
 
 def _stored(folder: Path, kind: str, suffix: str, data: bytes | bytearray) -> dict[str, Any]:
+    import hashlib
+
     digest = hashlib.sha256(data).hexdigest()
     _write(path := folder / f"{kind}-{digest[:16]}.{suffix}", data)
     return {"file": path.name, "bytes": len(data), "sha256": digest}

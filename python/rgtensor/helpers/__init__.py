@@ -4,8 +4,9 @@ import math
 import sys
 from typing import Any
 
+from . import caching as _caching
 from . import settings as _settings
-from .caching import cache_dir, diskcache, diskcache_clear, diskcache_get, diskcache_put, temp
+from .caching import diskcache, diskcache_clear, diskcache_get, diskcache_put, temp
 from .containers import (
     all_int,
     all_same,
@@ -138,7 +139,9 @@ def trange(n: int, **kwargs: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    # Importing tqdm would slow every program's start.
+    # The packages behind the first two would slow every program's start.
+    if name == "cache_dir":
+        return str(_caching.cache_folder())
     if name == "tqdm":
         from .progress import tqdm
 

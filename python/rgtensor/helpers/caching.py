@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import pickle
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
-
-import platformdirs
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 def cache_folder() -> Path:
+    import platformdirs
+
     return Path(os.environ.get("RGTENSOR_CACHE") or platformdirs.user_cache_dir("rgtensor"))
-
-
-cache_dir = str(cache_folder())
 
 
 @contextlib.contextmanager
@@ -46,12 +40,15 @@ def replacing(path: Path) -> Iterator[Path]:
 def temp(x: str, append_user: bool = False) -> str:
     """The path for this name in the system's temporary folder."""
     import getpass
+    import tempfile
 
     suffix = "." + getpass.getuser() if append_user else ""
     return Path(tempfile.gettempdir(), x + suffix).as_posix()
 
 
 def _entry(table: str, key: object) -> Path:
+    import hashlib
+
     identity = (table, sorted(key.items()) if isinstance(key, dict) else key)
     return cache_folder() / "results" / hashlib.sha256(repr(identity).encode()).hexdigest()
 
@@ -75,6 +72,8 @@ def diskcache_put(table: str, key: dict[str, Any] | str | int, val: Any, prepick
 
 def diskcache_clear() -> None:
     """Forgets all stored values. Downloads stay."""
+    import shutil
+
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(cache_folder() / "results")
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -37,6 +34,8 @@ def fetch(
     folder = path.with_name(f"{path.name}.extract")
     may_reuse = allow_caching and os.environ.get("DISABLE_HTTP_CACHE", "0") in ("", "0")
     if not (may_reuse and path.is_file() and _has_digest(path, sha256)):
+        import shutil
+
         from .transfer import download
 
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,10 +50,14 @@ def fetch(
 
 
 def _name_for(url: str, gunzip: bool) -> str:
+    import hashlib
+
     return hashlib.sha256(url.encode()).hexdigest()[:32] + ".gunzip" * gunzip
 
 
 def _has_digest(path: Path, sha256: str | None) -> bool:
+    import hashlib
+
     if not sha256:
         return True
     with open(path, "rb") as file:
@@ -63,6 +66,7 @@ def _has_digest(path: Path, sha256: str | None) -> bool:
 
 def _extract(url: str, path: Path, folder: Path) -> None:
     import tarfile
+    import tempfile
 
     with tempfile.TemporaryDirectory(dir=path.parent, suffix=".partial") as scratch:
         draft = Path(scratch, "contents")
