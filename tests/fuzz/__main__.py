@@ -3,13 +3,14 @@ import sys
 
 from .generating import generate
 from .judging import fault
+from .program import TRACING
 from .shrinking import shrunk
 
 parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description="Compares random programs with NumPy.")
 parser.add_argument("device", choices=["CPU", "WEBGPU"])
 parser.add_argument("first", type=int, help="the first seed")
 parser.add_argument("count", type=int)
-parser.add_argument("--under", nargs="+", default=[], choices=["vmap", "scan", "variable", "jit", "shard"])
+parser.add_argument("--under", nargs="+", default=[], choices=[*sorted(TRACING), "shard"])
 arguments = parser.parse_args()
 
 failures = 0

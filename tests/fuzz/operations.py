@@ -223,6 +223,38 @@ def product(b, x, array):
         b.add("{0} @ {1}", "matmul({0}, {1})", SUMMED, x, b.new([array.shape[-1], width], array.dtype.name))
 
 
+@operation(2, "f", 1)
+def packed_product(b, x, array):
+    """With a quantised weight, along its rows or its columns."""
+    width, other = array.shape[-1], b.choice([*b.sizes, 40, 70])
+    if array.dtype == np.float32 and width and other and array.size * other < 200_000:
+        shape, turn = b.choice([((other, width), ".T"), ((width, other), "")])
+        weight = f"'{b.choice(['int8', 'int4'])}', {shape}"
+        b.add(
+            f"{{0}} @ packed({weight}, {{0}}.device){turn}",
+            f"matmul({{0}}, levels({weight}){turn})",
+            SUMMED,
+            finite(b, x),
+        )
+
+
+@operation(3, "iufc")
+def control_flow(b, x, array):
+    y, trips = b.beside(array.shape, array.dtype.name), b.between(1, 3)
+    repeated = "{0}" + " + {1}" * trips
+    choices = [
+        ("cond({2}, lambda v: -v, lambda v: v * {1}, {0})", "np.where({2}, -{0}, {0} * {1})"),
+        (f"fori_loop(0, {trips}, lambda _, v: v + {{1}}, {{0}})", repeated),
+        ("checkpoint(lambda v, w: v * w + v)({0}, {1})", "{0} * {1} + {0}"),
+    ]
+    if not b.is_smooth:
+        loop = f"while_loop(lambda c: c[0] < {trips}, lambda c: (c[0] + 1, c[1] + {{1}}), (Tensor(0), {{0}}))[1]"
+        choices += [(loop, repeated)]
+    # Each trip of a half type rounds, and the reference rounds once.
+    if array.itemsize > 2 or kind_of(array.dtype) != "f":
+        b.add(*b.choice(choices), SUMMED, x, y, b.beside((), "bool"))
+
+
 @operation(2, "f", 3)
 def windowed(b, x, array):
     kernel, stride = [b.between(1, 3) for _ in array.shape[2:]], b.between(1, 3)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
 import numpy as np
-from rgtensor import Tensor, Variable, jit, scan, vjp, vmap
+from rgtensor import Tensor, Variable, checkpoint, cond, fori_loop, jit, nn, scan, vjp, vmap, while_loop
 
 BATCHING = {"vmap", "scan", "variable"}
-TRACING = {"jit", *BATCHING}
+TRACING = {"checkpoint", "cond", "jit", *BATCHING}
 
 
 class Kind(enum.Enum):
@@ -49,7 +49,7 @@ class Program:
     inputs: dict[str, np.ndarray]
     steps: list[Step]
     outputs: list[str]
-    # Of "grad", "vmap", "scan", "variable", "jit" and "shard", from the innermost outwards.
+    # Of "checkpoint", "cond", "grad", "vmap", "scan", "variable", "jit" and "shard", from the innermost outwards.
     transforms: list[str] = field(default_factory=list)
 
     def __str__(self):
@@ -78,8 +78,26 @@ def compiled(text, mode):
     return compile(text, text, mode)
 
 
+def levels(format, shape):
+    """A matrix that the format holds exactly, since each group of 32 has the ends of its range."""
+    least, greatest = {"int8": (-127, 127), "int4": (0, 15)}[format]
+    values = np.random.default_rng(shape).integers(least, greatest, shape)
+    values[:, ::32], values[:, 1::32] = greatest, least
+    return (values / 128).astype(np.float32)
+
+
+def packed(format, shape, device):
+    layer = nn.Embedding(*shape)
+    layer.weight = Tensor(levels(format, shape))
+    return nn.quantize(layer, format, 32)[0].to(device)
+
+
+NAMES = {each.__name__: each for each in (Tensor, checkpoint, cond, fori_loop, packed, while_loop)}
+NAMES |= {"np": np, "inf": np.inf, "nan": np.nan}
+
+
 def apply(program, tensors, is_traced=False):
-    values = {"Tensor": Tensor, "np": np, "inf": np.inf, "nan": np.nan, **dict(zip(program.inputs, tensors))}
+    values = NAMES | dict(zip(program.inputs, tensors))
     for step in program.steps:
         if not (is_traced and ".numpy()" in step.ours):
             exec(compiled(step.line, "exec"), values)
@@ -91,6 +109,18 @@ def apply(program, tensors, is_traced=False):
 
 def row_by_row(function):
     return lambda *batches: scan(lambda carry, rows: (carry, function(*rows)), Tensor(0), batches)[1]
+
+
+def recomputed(function):
+    # A program may write its inputs, which a checkpoint must leave alone.
+    return checkpoint(lambda *tensors: function(*(x.clone() for x in tensors)))
+
+
+def in_a_branch(function):
+    def other(*tensors):
+        return [result.zeros_like() for result in function(*tensors)]
+
+    return lambda *tensors: cond(Tensor(False, tensors[0].device), other, function, *tensors)
 
 
 def with_a_variable_batch(function):
@@ -109,6 +139,9 @@ def run(program, device):
 
     def function(*tensors):
         return apply(program, tensors, bool(TRACING & {*transforms}))
+
+    function = recomputed(function) if "checkpoint" in transforms else function
+    function = in_a_branch(function) if "cond" in transforms else function
 
     def with_gradients(*tensors, function=function):
         results, pull = vjp(function, *tensors)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tests.catalogue.networks import convolution, windows
 from tests.checks import kind_of, widened
 
-from .program import Kind, compiled
+from .program import Kind, compiled, levels
 
 ULPS = 6
 
@@ -55,6 +55,7 @@ def attended(queries, keys, values, mask=0, is_causal=False):
 
 NAMES = {
     **{function.__name__: function for function in (convolution, windows, updated, softmax, order, matmul, attended)},
+    "levels": levels,
     "np": np,
     "inf": np.inf,
     "nan": np.nan,

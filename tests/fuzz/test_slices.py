@@ -23,7 +23,7 @@ def test_random_programs_agree_with_numpy(device, first):
     check(range(first, first + (250 if device == "CPU" else 10)), device)
 
 
-@pytest.mark.parametrize("transform", ["scan", "variable", "shard"])
+@pytest.mark.parametrize("transform", ["scan", "variable", "shard", "checkpoint", "cond"])
 def test_random_programs_under_a_transform(transform):
     check(range(1000, 1100), "CPU", [transform])
 
