@@ -26,6 +26,12 @@ pub(super) fn lines(access: &Access, extents: &[i64]) -> Vec<i32> {
     starts.flat_map(|start| within.clone().filter_map(move |at| i32::try_from(start * size + at).ok())).collect()
 }
 
+/// Asks for all of these lines at once.
+#[inline(always)]
+pub(super) fn ask_for(start: usize, lines: &[i32]) {
+    lines.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+}
+
 /// The most accesses of an epilogue whose lines are asked for.
 pub(super) const EPILOGUE_LISTS: usize = 4;
 
@@ -48,7 +54,7 @@ impl Ahead {
         if let Some((start, list)) = self.0.iter_mut().find(|list| !list.1.is_empty()) {
             // SAFETY: the caller's promise.
             let (now, later) = unsafe { &**list }.split_at(count.min(list.len()));
-            now.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+            ask_for(*start, now);
             *list = later;
         }
     }

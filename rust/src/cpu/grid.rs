@@ -2,6 +2,7 @@
 
 use crate::kernel::Kernel;
 use crate::view::{Ints, View};
+use std::ops::Range;
 
 /// Chooses tile extents for `axes`, the last of which varies fastest, so that a tile has about `budget` elements. The
 /// last axes are taken whole, then part of one, then a single index of the others. Returns the tile's size.
@@ -28,6 +29,12 @@ fn even_part(len: i64, room: i64, step: i64) -> i64 {
     let longest = (room / step * step) as u64;
     let parts = (len as u64).div_ceil(longest);
     (len as u64).div_ceil(parts).next_multiple_of(step as u64) as i64
+}
+
+/// The parts of a range, of which all but the last have this length.
+#[inline(always)]
+pub(super) fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }
 
 /// For each axis, whether different indices on it can reach one place through a store's view.

@@ -2,11 +2,11 @@
 //! would fetch cache lines that the others had just written.
 
 use super::ahead;
+use super::cursor::Cursor;
 use super::grid::with_a_buffer_for_each_walk;
-use super::isa::prefetch_far;
 use super::nest::Nest;
-use super::program::Cursor;
-use super::threads::{share_until, with_scratch};
+use super::scratch::with_scratch;
+use super::threads::share_until;
 use crate::error::Result;
 use crate::kernel::{Access, Arguments, Instr, Kernel, Step};
 use crate::view::{Ints, View};
@@ -73,9 +73,7 @@ impl Join {
         let kernels = steps.iter().filter_map(|step| if let Step::Fused(kernel) = step { Some(kernel) } else { None });
         let largest = kernels.max_by_key(|kernel| kernel.rows()).expect("there are several");
         let extents = Ints::from_iter([per_slice].into_iter().chain(largest.shape[1..].iter().copied()));
-        let wanted = |access: &Access| {
-            (Cursor::new(Some(access.buffer), access.size, &access.view), ahead::lines(access, &extents))
-        };
+        let wanted = |access: &Access| (Cursor::of_access(access), ahead::lines(access, &extents));
         Join {
             wanted: largest.accesses().map(wanted).collect(),
             parts: steps.iter().map(part).collect(),
@@ -95,8 +93,7 @@ impl Join {
             with_scratch(scratch_bytes, |scratch| {
                 for first in slices.map(|slice| slice as i64 * self.per_slice) {
                     for (cursor, lines) in &self.wanted {
-                        let start = cursor.at(Cursor::starts(std::slice::from_ref(cursor), buffers)[0], &[first]);
-                        lines.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+                        ahead::ask_for(cursor.at(cursor.start(buffers), &[first]), lines);
                     }
                     for (cursors, whole, last) in &self.parts {
                         let (mut starts, origin) = (Cursor::starts(cursors, buffers), Ints::from_elem(first, 1));

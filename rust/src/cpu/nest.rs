@@ -1,9 +1,10 @@
 //! Runs a kernel without a product: as machine code where that is possible and worth making, and else in the interpreter.
 
+use super::cursor::{Addresses, Cursor};
 use super::interpreter::Interpreter;
 use super::machine::MachineCode;
-use super::program::Cursor;
-use super::threads::{share_until, with_scratch};
+use super::scratch::with_scratch;
+use super::threads::share_until;
 use crate::error::{Result, ensure};
 use crate::kernel::{Arguments, Instr, Kernel};
 use crate::scalar::BinaryOp;
@@ -42,7 +43,7 @@ fn wants_code(kernel: &Kernel, repeats: i64) -> bool {
 }
 
 pub struct Nest {
-    pub(super) cursors: Vec<Cursor>,
+    cursors: Vec<Cursor>,
     code: Option<Arc<MachineCode>>,
     /// Absent where the code serves for all values.
     interpreter: Option<Interpreter>,
@@ -80,6 +81,11 @@ impl Nest {
 
     pub fn is_machine_code(&self) -> bool {
         self.code.is_some()
+    }
+
+    /// Its cursors' first addresses, for buffers at these.
+    pub(super) fn starts(&self, buffers: &[usize]) -> Addresses {
+        Cursor::starts(&self.cursors, buffers)
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -1,10 +1,10 @@
 //! Prefix combinations. Long rows are scanned in segments, and each segment then takes on the total before it.
 
 use super::isa::{prefetch_far, with_simd};
-use super::reduce::with_reducer;
+use super::reducers::{combiner, with_reducer};
 use super::threads::{Shared, share, thread_count};
 use crate::kernel::Rows;
-use crate::scalar::{Arithmetic, BinaryOp, with_lane};
+use crate::scalar::{Arithmetic, BinaryOp};
 use std::ops::Range;
 
 /// Short enough for rounding error to grow slowly. A power of two would put neighbouring segments in one cache set.
@@ -12,7 +12,7 @@ const SEGMENT: usize = 1104;
 /// Segments that are scanned in step, since each waits on its own last result.
 const ABREAST: usize = 4;
 /// About this many elements are finished while they are in cache.
-const BLOCK: usize = 1 << 14;
+const BATCH: usize = 1 << 14;
 
 /// For each thread, the segments of long rows that take on their totals while they are in its cache.
 const WAVE: usize = 64;
@@ -25,19 +25,20 @@ const AHEAD: usize = 1024;
 pub(super) unsafe fn run(op: BinaryOp, rows: Rows, input: usize, output: usize) {
     // A segment's own product may overflow where the running one, after a zero, does not.
     let segment = if op == BinaryOp::Mul { rows.len } else { SEGMENT.min(rows.len) };
-    with_lane!(rows.lane, T => with_reducer!(op, T, combine => {
-        let scan = Scan::<T, _> { input: Shared::at(input), output: Shared::at(output), len: rows.len, segment, combine };
-        let (work, block) = (4 * rows.count * rows.len, (BLOCK / rows.len).max(ABREAST));
+    with_reducer!(op, rows.lane, T, OP => {
+        let (input, output) = (Shared::<T>::at(input), Shared::<T>::at(output));
+        let scan = Scan { input, output, len: rows.len, segment, combine: combiner::<T, OP>() };
+        let (work, batch) = (4 * rows.count * rows.len, (BATCH / rows.len).max(ABREAST));
         // SAFETY: the caller's promise, and each row goes to one thread.
         unsafe {
-            if rows.count < 2 * thread_count() * block {
+            if rows.count < 2 * thread_count() * batch {
                 return scan.rows(0..rows.count, work);
             }
-            share(rows.count.div_ceil(block), work, |blocks| {
-                blocks.for_each(|at| scan.rows(at * block..rows.count.min((at + 1) * block), 0))
+            share(rows.count.div_ceil(batch), work, |batches| {
+                batches.for_each(|at| scan.rows(at * batch..rows.count.min((at + 1) * batch), 0))
             })
         }
-    }))
+    })
 }
 
 struct Scan<T, F> {

@@ -1,11 +1,11 @@
 //! Scatter. Each thread owns a part of the table and applies its updates in order, so the result is always the same.
 
-use super::gather::{LOOKAHEAD, Position};
+use super::interpreter::gather::{LOOKAHEAD, Position};
 use super::isa::prefetch;
-use super::reduce::with_reducer;
+use super::reducers::{combiner, with_reducer};
 use super::threads::{Shared, share, thread_count};
 use crate::kernel::Rows;
-use crate::scalar::{Arithmetic, BinaryOp, Lane, with_lane};
+use crate::scalar::{BinaryOp, Lane};
 use std::ops::Range;
 
 /// Indices are sifted this many at a time.
@@ -23,7 +23,7 @@ pub(super) unsafe fn run(op: Option<BinaryOp>, table: Rows, indices: Rows, addre
             (None, 4) => scatter::<u32>(table, indices, addresses, |_, new| new),
             (None, _) => scatter::<u64>(table, indices, addresses, |_, new| new),
             (Some(op), _) => {
-                with_lane!(table.lane, T => with_reducer!(op, T, combine => scatter::<T>(table, indices, addresses, combine)))
+                with_reducer!(op, table.lane, T, OP => scatter(table, indices, addresses, combiner::<T, OP>()))
             }
         }
     }

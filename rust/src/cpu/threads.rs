@@ -9,7 +9,6 @@ use crate::error::{Result, ensure};
 use crate::kernel::{Interrupt, UNINTERRUPTED};
 use parking_lot::Mutex;
 use std::any::Any;
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -49,10 +48,13 @@ pub(super) fn check_environment() -> Result<()> {
 
 /// One thread's next task and the end of its tasks, in cache lines of their own.
 #[repr(align(128))]
-struct Share(AtomicUsize, usize);
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
 
 struct Job {
-    /// Not really static: see `share_until`.
+    /// Not really static: see `run_job`.
     task: &'static (dyn Fn(usize) + Sync),
     /// One for each thread that takes part.
     shares: Vec<Share>,
@@ -73,7 +75,7 @@ impl Drop for Finished<'_> {
 impl Job {
     fn work(&self, thread: usize, interrupt: Interrupt) -> Result<()> {
         let mut finished = Finished(self, 0);
-        for Share(next, end) in self.shares[thread..].iter().chain(&self.shares[..thread]) {
+        for Share { next, end } in self.shares[thread..].iter().chain(&self.shares[..thread]) {
             // Every thread looks at every share, and a mere look leaves its line in the others' caches.
             while next.load(Relaxed) < *end
                 && let task = next.fetch_add(1, Relaxed)
@@ -92,7 +94,7 @@ impl Job {
 
     /// Claims all the tasks that are left, and does none of them.
     fn cancel(&self) {
-        for Share(next, end) in self.shares.iter().filter(|share| share.0.load(Relaxed) < share.1) {
+        for Share { next, end } in self.shares.iter().filter(|share| share.next.load(Relaxed) < share.end) {
             self.unfinished.fetch_sub(end.saturating_sub(next.swap(*end, Relaxed)), AcqRel);
         }
     }
@@ -160,6 +162,26 @@ pub(super) fn share_until(
         run(0..count);
         return Ok(());
     }
+    run_job(interrupt, count, work, &run)
+}
+
+/// As [`share_until`], for work that can fail. It gives the first error.
+pub(super) fn share_fallibly(
+    interrupt: Interrupt,
+    count: usize,
+    work: usize,
+    run: impl Fn(Range<usize>) -> Result<()> + Sync,
+) -> Result<()> {
+    let failure = Mutex::new(None);
+    share_until(interrupt, count, work, |range| {
+        run(range).unwrap_or_else(|error| _ = failure.lock().get_or_insert(error))
+    })?;
+    failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// It is not generic, so that it is compiled once and not for each of its hundreds of callers.
+#[inline(never)]
+fn run_job(interrupt: Interrupt, count: usize, work: usize, run: &(dyn Fn(Range<usize>) + Sync)) -> Result<()> {
     let threads = thread_count().min(count).min(work / (MIN_SHARED_WORK / 2));
     let to_balance = if threads == 1 { 1 } else { threads * (work / MIN_SHARED_WORK).min(TASKS_PER_THREAD) };
     let tasks = count.min(to_balance.max(work / MAX_TASK_WORK));
@@ -167,8 +189,9 @@ pub(super) fn share_until(
     let task: &(dyn Fn(usize) + Sync) = &|task| run(edge(task)..edge(task + 1));
     // SAFETY: a helper calls this only for a task that it has claimed, and this function outlasts every such call.
     let task = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task) };
-    let shares =
-        (0..threads).map(|thread| Share((thread * tasks / threads).into(), (thread + 1) * tasks / threads)).collect();
+    let shares = (0..threads)
+        .map(|thread| Share { next: (thread * tasks / threads).into(), end: (thread + 1) * tasks / threads })
+        .collect();
     let job = Arc::new(Job { task, shares, unfinished: tasks.into(), panic: None.into() });
     pass_on(team(), 0, &job);
     // However this ends, helpers must be done with the task before it goes out of scope.
@@ -217,43 +240,6 @@ impl<T> Shared<T> {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.element(range.start), range.len()) }
     }
-}
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-pub(super) struct CacheLine(#[allow(dead_code, reason = "reached through pointers")] pub [u8; 64]);
-
-/// Says what scratch memory was last filled with.
-pub(super) type Label = Option<[usize; 4]>;
-
-/// Lends this thread's scratch memory, by its aligned address.
-pub(super) fn with_scratch(bytes: usize, run: impl FnOnce(usize)) {
-    with_labelled_scratch(bytes, |address, label| {
-        *label = None;
-        run(address)
-    })
-}
-
-/// As [`with_scratch`], with the label that the last user left. A signal handler may run any kernel between two tasks.
-pub(super) fn with_labelled_scratch(bytes: usize, run: impl FnOnce(usize, &mut Label)) {
-    thread_local!(static SCRATCH: Cell<(Vec<CacheLine>, Label)> = const { Cell::new((Vec::new(), None)) });
-    let (mut scratch, mut label) = SCRATCH.take();
-    scratch.resize(scratch.len().max(bytes.div_ceil(64)), CacheLine([0; 64]));
-    run(scratch.as_mut_ptr() as usize, &mut label);
-    SCRATCH.set((scratch, label));
-}
-
-/// Lends memory that a job's threads share, apart from the scratch memory of each.
-pub(super) fn with_common_scratch<R>(bytes: usize, run: impl FnOnce(usize) -> R) -> R {
-    const MAX_KEPT_BYTES: usize = 16 << 20;
-    thread_local!(static COMMON: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
-    let mut scratch = COMMON.take();
-    scratch.resize(scratch.len().max(bytes.div_ceil(64)), CacheLine([0; 64]));
-    let result = run(scratch.as_mut_ptr() as usize);
-    if bytes <= MAX_KEPT_BYTES {
-        COMMON.set(scratch);
-    }
-    result
 }
 
 #[cfg(test)]

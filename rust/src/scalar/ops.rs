@@ -77,6 +77,11 @@ impl UnaryOp {
         matches!(self, Sqrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Sigmoid | Erf)
     }
 
+    /// Whether it is analytic, and no processor has an instruction for it.
+    pub(crate) fn is_transcendental(self) -> bool {
+        self.is_analytic() && self != Self::Sqrt
+    }
+
     pub(crate) fn is_rounding(self) -> bool {
         matches!(self, Self::Floor | Self::Ceil | Self::Trunc | Self::Round)
     }

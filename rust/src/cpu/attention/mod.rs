@@ -14,9 +14,9 @@ pub(super) use streamed::StreamedAttention;
 use super::ahead::Ahead;
 use super::contraction::Multiplier;
 use super::contraction::tiles::{Product, ROWS};
+use super::cursor::Cursor;
 use super::grid::offsets;
 use super::isa::Isa;
-use super::program::Cursor;
 use super::threads::Shared;
 use super::transfer::{self, Mode, Transfer, copy};
 use crate::kernel::{Access, Attention};
@@ -53,8 +53,7 @@ impl Matrices {
     fn new(step: &Attention, more: &[Access]) -> Matrices {
         let (batch, &[queries, width]) = step.operands[0].view.shape().split_last_chunk().expect("it is a matrix");
         let values = &step.operands[2].view.shape()[batch.len()..];
-        let with_cursor =
-            |access: &Access| (access.clone(), Cursor::new(Some(access.buffer), access.size, &access.view));
+        let with_cursor = |access: &Access| (access.clone(), Cursor::of_access(access));
         Matrices {
             operands: step.operands.iter().chain(more).map(with_cursor).collect(),
             batch: batch.into(),
@@ -94,9 +93,7 @@ impl Matrices {
     fn matrix(&self, mut number: usize, buffers: &[usize]) -> Matrix<'_> {
         let mut origin = self.batch.clone();
         origin.iter_mut().rev().for_each(|size| (*size, number) = (number as i64 % *size, number / *size as usize));
-        let start = |(_, cursor): &(Access, Cursor)| {
-            cursor.at(Cursor::starts(std::slice::from_ref(cursor), buffers)[0], &origin)
-        };
+        let start = |(_, cursor): &(Access, Cursor)| cursor.at(cursor.start(buffers), &origin);
         Matrix { all: self, starts: self.operands.iter().map(start).collect() }
     }
 }

@@ -1,9 +1,9 @@
 //! The rest of a contraction's kernel, which runs on each block's product while that is in cache.
 
 use crate::cpu::ahead;
+use crate::cpu::cursor::{Addresses, Cursor};
 use crate::cpu::grid::with_a_buffer_for_each_walk;
 use crate::cpu::nest::Nest;
-use crate::cpu::program::{Addresses, Cursor};
 use crate::kernel::{Access, BufferId, Instr, Kernel};
 use crate::view::View;
 
@@ -23,10 +23,7 @@ pub(super) fn on_block(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nes
 
 /// The cache lines that it stores and loads on a block of these extents, with the number of the cursor that they count from.
 pub(super) fn lines(kernel: &Kernel, extents: &[i64]) -> Vec<(usize, Vec<i32>)> {
-    let with_cursors = kernel.values.iter().filter(|value| Cursor::of_value(&value.instr).is_some());
-    let loads = with_cursors.map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None });
-    let accesses = kernel.stores.iter().map(|store| Some(&store.access)).chain(loads).enumerate();
-    let lists = accesses.filter_map(|(cursor, access)| Some((cursor, ahead::lines(access?, extents))));
+    let lists = Cursor::accesses(kernel).map(|(cursor, access)| (cursor, ahead::lines(access, extents)));
     lists.filter(|(_, lines)| !lines.is_empty()).take(ahead::EPILOGUE_LISTS).collect()
 }
 
@@ -39,8 +36,7 @@ pub(super) struct Cursors {
 impl Cursors {
     pub fn new(kernel: &Kernel) -> Cursors {
         let (product, _) = kernel.product().expect("only contractions come here");
-        let before = kernel.values[..product].iter().filter_map(|value| Cursor::of_value(&value.instr)).count();
-        Cursors { all: Cursor::all(kernel), product: kernel.stores.len() + before }
+        Cursors { all: Cursor::all(kernel), product: Cursor::numbers(kernel)[product] }
     }
 
     /// Where they start for the block at an origin, whose product is at this address.

@@ -21,10 +21,11 @@ pub(super) use streams::streamer;
 pub(super) use winograd::Winograd;
 
 use super::ahead::Ahead;
+use super::cursor::Cursor;
 use super::grid::{Grid, overlapping_axes};
 use super::isa::Entry;
-use super::program::Cursor;
-use super::threads::{Label, share_until, with_labelled_scratch};
+use super::scratch::{Label, with_labelled_scratch};
+use super::threads::share_until;
 use crate::error::Result;
 use crate::kernel::{Arguments, Kernel};
 use crate::view::Ints;
@@ -73,7 +74,7 @@ impl Gemm {
             method => (streams::streamer(sides.dtypes[0], method == Method::Dots), 1),
         };
         Gemm {
-            operands: sides.operands.map(|access| Cursor::new(Some(access.buffer), access.size, &access.view)),
+            operands: sides.operands.map(Cursor::of_access),
             cursors: epilogue::Cursors::new(&kernel),
             blocks: grid.variants().map(|extents| Patch::new(&sides, &extents, &depths)).collect(),
             work: kernel.rows() as usize * (kernel.row_len() as usize / per_operation + kernel.values.len()),

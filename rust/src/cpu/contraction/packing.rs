@@ -1,7 +1,6 @@
 //! Copies a block of an operand into scratch memory, in the dtype and the words that the multiplier takes.
 
 use crate::cpu::nest::Nest;
-use crate::cpu::program::Cursor;
 use crate::cpu::transfer::{Axes, Axis, Mode, Transfer};
 use crate::dtype::DType;
 use crate::kernel::{Access, Instr, Kernel};
@@ -85,7 +84,7 @@ impl Packing {
                 let (from, to) = (source.wrapping_add_signed(*from), destination + to);
                 match mover {
                     Mover::Same(transfer) => transfer.run(from, to),
-                    Mover::Converting(nest) => nest.run_here(&Cursor::starts(&nest.cursors, &[from, to]), &[], scratch),
+                    Mover::Converting(nest) => nest.run_here(&nest.starts(&[from, to]), &[], scratch),
                 }
             }
         }

@@ -10,11 +10,12 @@ use super::sides::size;
 use super::small::as_reduction;
 use super::tiles::{Product, ROWS};
 use crate::cpu::ahead::Ahead;
+use crate::cpu::cursor::Cursor;
 use crate::cpu::grid::{Grid, cut, dense_strides};
 use crate::cpu::isa::{Isa, second_cache_bytes, with_simd};
 use crate::cpu::nest::Nest;
-use crate::cpu::program::Cursor;
-use crate::cpu::threads::{share_until, thread_count, with_scratch};
+use crate::cpu::scratch::with_scratch;
+use crate::cpu::threads::{share_until, thread_count};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Access, Arguments, Instr, Kernel, ProductAxes, Store, ValueId};
@@ -316,8 +317,7 @@ impl Winograd {
             Grid::new(&shape[..kernel.outer], tile, &[&[roles.filter], &roles.positions[..]].concat(), |_| false);
         let with_inner = |extents: Ints| Ints::from_iter(extents.into_iter().chain([1; 3]));
         Some(Winograd {
-            operands: [&operands[roles.images], weights]
-                .map(|access| Cursor::new(Some(access.buffer), access.size, &access.view)),
+            operands: [&operands[roles.images], weights].map(Cursor::of_access),
             images: roles.images,
             cursors: epilogue::Cursors::new(kernel),
             filters: panels.into_iter().filter(|part| part.1 * part.2 > 0).map(transform).collect(),
@@ -348,10 +348,7 @@ impl Winograd {
                 memory.as_ptr().write_bytes(0, 64 * self.filter_matrix);
             }
             for (nest, from, to) in &self.filters {
-                nest.run(
-                    &Cursor::starts(&nest.cursors, &[starts[1].wrapping_add_signed(*from), filters + to]),
-                    arguments,
-                )?;
+                nest.run(&nest.starts(&[starts[1].wrapping_add_signed(*from), filters + to]), arguments)?;
             }
             share_until(arguments.interrupt, self.grid.units, self.work, |blocks| {
                 with_scratch(scratch_bytes, |scratch| {
@@ -376,9 +373,8 @@ impl Winograd {
         let (multiply, tile_vectors) = (Multiplier::of_lanes(Lane::F32).run, Isa::current().registers().1);
         // SAFETY: the block is inside the images, and each place has room for it.
         unsafe {
-            let transform = |nest: &Nest, from: usize, to: usize| {
-                nest.run_here(&Cursor::starts(&nest.cursors, &[from, to]), &[], scratch)
-            };
+            let transform =
+                |nest: &Nest, from: usize, to: usize| nest.run_here(&nest.starts(&[from, to]), &[], scratch);
             if block.overhangs {
                 (patch as *mut f32).write_bytes(0, block.lens[0] as usize);
             }
@@ -404,9 +400,7 @@ impl Winograd {
                 let mut places = [self.operands[0].at(images, &origin), weights, outputs];
                 places.swap(0, self.images);
                 let nest = block.direct.1.get_or_init(|| Nest::new(block.direct.0.clone()));
-                with_scratch(nest.scratch_bytes(), |own| {
-                    nest.run_here(&Cursor::starts(&nest.cursors, &places), &[], own)
-                });
+                with_scratch(nest.scratch_bytes(), |own| nest.run_here(&nest.starts(&places), &[], own));
             }
             block.epilogue.run_here(&self.cursors.at(buffers, &origin, outputs), scalars, scratch);
         }

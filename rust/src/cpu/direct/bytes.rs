@@ -1,6 +1,6 @@
 //! Instructions on masks and other single bytes, which would cost four times as much in a lane.
 
-use crate::cpu::blocks::{Block, Instruction};
+use crate::cpu::interpreter::blocks::{Block, Instruction};
 use crate::cpu::isa::{Routine, entry};
 use crate::dtype::DType;
 use crate::graph::Op;

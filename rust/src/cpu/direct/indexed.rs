@@ -4,9 +4,9 @@ use super::Strided;
 use super::copy::with_size;
 use super::walk::Walk;
 use crate::cpu::isa::with_simd;
-use crate::cpu::reduce::with_reducer;
+use crate::cpu::reducers::{combiner, with_reducer};
 use crate::cpu::threads::{Shared, share};
-use crate::scalar::{Arithmetic, BinaryOp, Lane, with_lane};
+use crate::scalar::{BinaryOp, Lane};
 use std::hint::select_unpredictable;
 
 /// Flags that are tested together.
@@ -171,13 +171,13 @@ pub unsafe fn put(part: &Strided, offsets: &[i64], rows: &Strided, op: Option<Bi
                 let update = |[to, from]: [usize; 2]| *(to as *mut T) = *(from as *const T);
                 if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
             }),
-            Some(op) => with_lane!(Lane::of(part.dtype), T => with_reducer!(op, T, combine => {
+            Some(op) => with_reducer!(op, Lane::of(part.dtype), T, OP => {
                 let update = |[to, from]: [usize; 2]| {
                     let (to, from) = (Shared::<T>::at(to).element(0), Shared::<T>::at(from).element(0));
-                    *to = combine(*to, *from)
+                    *to = combiner::<T, OP>()(*to, *from)
                 };
                 if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
-            })),
+            }),
         }
     }
 }

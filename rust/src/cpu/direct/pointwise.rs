@@ -4,9 +4,10 @@
 use super::Strided;
 use super::copy::{Runs, move_pairs, move_runs};
 use super::walk::Walk;
-use crate::cpu::blocks::{self, Block, BlockShape, Instruction};
-use crate::cpu::compile::is_function;
-use crate::cpu::threads::{CacheLine, share, with_scratch};
+use crate::cpu::interpreter::blocks::{self, Block, BlockShape, Instruction};
+use crate::cpu::interpreter::functions::is_function;
+use crate::cpu::scratch::{CacheLine, with_scratch};
+use crate::cpu::threads::share;
 use crate::dtype::DType;
 use crate::graph::Op;
 use crate::kernel::{Access, Instr, Part, Plan, Step};

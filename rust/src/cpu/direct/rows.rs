@@ -1,6 +1,7 @@
 //! Reductions, scans, sorts and searches of row-major arrays, whose dtypes fill a lane.
 
-use crate::cpu::reduce::{Tile, reducer, with_reducer};
+use crate::cpu::interpreter::reduce::{Tile, reducer};
+use crate::cpu::reducers::{combiner, with_reducer};
 use crate::cpu::threads::{Shared, share};
 use crate::cpu::{scan, sort};
 use crate::error::Result;
@@ -38,8 +39,8 @@ pub unsafe fn scan(op: BinaryOp, lane: Lane, [outer, len, inner]: [usize; 3], fr
         // SAFETY: the caller's promise.
         return unsafe { scan::run(op, Rows { buffer: 0, lane, size: lane.size(), count: outer, len }, from, to) };
     }
-    with_lane!(lane, T => with_reducer!(op, T, combine => {
-        let (from, to) = (Shared::<T>::at(from), Shared::<T>::at(to));
+    with_reducer!(op, lane, T, OP => {
+        let (from, to, combine) = (Shared::<T>::at(from), Shared::<T>::at(to), combiner::<T, OP>());
         for line in 0..outer * len {
             // SAFETY: the caller's promise.
             unsafe {
@@ -52,7 +53,7 @@ pub unsafe fn scan(op: BinaryOp, lane: Lane, [outer, len, inner]: [usize; 3], fr
                 totals.iter_mut().zip(before).zip(own).for_each(|((total, &before), &own)| *total = combine(before, own));
             }
         }
-    }))
+    })
 }
 
 /// Each row in stable order, or that order as `int32`.

@@ -1,8 +1,8 @@
 //! Fourier transforms of rows.
 
+use super::Operand;
 use super::workspace::Workspace;
-use super::{Operand, share_fallibly};
-use crate::cpu::threads::Shared;
+use crate::cpu::threads::{Shared, share_fallibly};
 use crate::error::Result;
 use crate::graph::Routine;
 use crate::kernel::Interrupt;

@@ -6,7 +6,7 @@ mod fourier;
 mod spectra;
 mod workspace;
 
-use super::threads::{share_until, thread_count};
+use super::threads::{share_fallibly, thread_count};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::graph::Routine;
@@ -55,20 +55,6 @@ fn pool() -> Result<&'static ThreadPool> {
     let made = ThreadPoolBuilder::new().num_threads(thread_count()).build();
     let made = made.map_err(|error| Error::Runtime(format!("cannot start threads: {error}")))?;
     Ok(pool.insert((process, Box::leak(made.into()))).1)
-}
-
-/// Runs `part` on ranges that make up `0..count`, and gives the first error.
-fn share_fallibly(
-    interrupt: Interrupt,
-    count: usize,
-    work: usize,
-    part: impl Fn(std::ops::Range<usize>) -> Result<()> + Sync,
-) -> Result<()> {
-    let failure = Mutex::new(None);
-    share_until(interrupt, count, work, |range| {
-        part(range).unwrap_or_else(|error| _ = failure.lock().get_or_insert(error))
-    })?;
-    failure.into_inner().map_or(Ok(()), Err)
 }
 
 unsafe fn factor_all<T: Entry>(

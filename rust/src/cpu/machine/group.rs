@@ -7,9 +7,9 @@ use super::memory::{Elements, Offsets, is_run, windows};
 use super::opcodes as x86;
 use super::plan::{Plan, footprint};
 use super::trace;
+use crate::cpu::cursor::Cursor;
 use crate::cpu::grid::offsets;
-use crate::cpu::layout::{absorbed_products, fused_operands};
-use crate::cpu::program::Cursor;
+use crate::cpu::mul_add::{absorbed_products, fused_operands};
 use crate::kernel::{Access, Instr, ValueId};
 use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use crate::view::{Ints, View};
@@ -66,9 +66,8 @@ impl<'a> Context<'a> {
     pub fn new(plan: &'a Plan, extents: &'a [i64]) -> Self {
         let kernel = &plan.kernel;
         let mut accesses = Vec::from_iter(kernel.stores.iter().map(|store| Some(&store.access)));
-        let (mut cursor_of, mut differs) = (Vec::new(), Vec::new());
+        let mut differs = Vec::new();
         for value in &kernel.values {
-            cursor_of.push(accesses.len());
             accesses.extend(Cursor::of_value(&value.instr).map(|_| match &value.instr {
                 Instr::Load(access) | Instr::Gather { access, .. } => Some(access),
                 _ => None,
@@ -80,7 +79,7 @@ impl<'a> Context<'a> {
             );
         }
         let (code, absorbed) = (Code::new(plan.is_avx512, plan.lanes), absorbed_products(kernel));
-        Context { plan, extents, code, accesses, cursor_of, absorbed, differs }
+        Context { plan, extents, code, accesses, cursor_of: Cursor::numbers(kernel), absorbed, differs }
     }
 
     /// Accesses that differ by a short distance alone share a pointer.

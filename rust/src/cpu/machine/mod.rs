@@ -19,10 +19,10 @@ mod trace;
 mod usage;
 
 use super::ahead;
+use super::cursor::Cursor;
 use super::grid::{Grid, overlapping_axes, with_a_buffer_for_each_walk};
-use super::isa::{Isa, prefetch_far};
-use super::program::Cursor;
-use super::threads::CacheLine;
+use super::isa::Isa;
+use super::scratch::CacheLine;
 use crate::kernel::{Access, Instr, Kernel};
 use crate::view::Ints;
 use code::{Node, Origin};
@@ -61,16 +61,10 @@ impl Function {
         // A system may forbid new code.
         let mut instructions = memmap2::MmapMut::map_anon(bytes.len()).ok()?;
         instructions.copy_from_slice(&bytes);
-        let stores = plan.kernel.stores.iter().map(|store| Some(&store.access));
-        let others = plan.kernel.values.iter().filter(|value| Cursor::of_value(&value.instr).is_some());
-        let accesses =
-            stores.chain(others.map(|value| if let Instr::Load(access) = &value.instr { Some(access) } else { None }));
-        let crosses = |access: &&Access| plan.crossing_axis().is_some_and(|axis| plan.crosses(&access.view, axis));
+        let crosses = |access: &Access| plan.crossing_axis().is_some_and(|axis| plan.crosses(&access.view, axis));
+        let crossing = Cursor::accesses(&plan.kernel).filter(|(_, access)| crosses(access));
         Some(Function {
-            crossing: accesses
-                .enumerate()
-                .filter_map(|(at, access)| Some((at, ahead::lines(access.filter(crosses)?, extents))))
-                .collect(),
+            crossing: crossing.map(|(cursor, access)| (cursor, ahead::lines(access, extents))).collect(),
             instructions: instructions.make_exec().ok()?,
             constants: code.constants.into_iter().map(CacheLine).collect(),
             pointers: code.pointers.into_iter().map(|pointer| pointer.origin).collect(),
@@ -147,8 +141,7 @@ impl MachineCode {
         (units.start * self.grid.tiles_per_unit..units.end * self.grid.tiles_per_unit).all(|tile| {
             let function = &self.functions[self.grid.locate(tile, &mut origin)];
             for &(cursor, ref lines) in &function.crossing {
-                let start = self.cursors[cursor].at(starts[cursor], &origin);
-                lines.iter().for_each(|&line| prefetch_far(start.wrapping_add_signed(line as isize)));
+                ahead::ask_for(self.cursors[cursor].at(starts[cursor], &origin), lines);
             }
             let pointers = function.pointers.iter().map(|pointer| match *pointer {
                 Origin::Cursor(cursor) => self.cursors[cursor].at(starts[cursor], &origin),

@@ -1,10 +1,12 @@
 //! Multiplies float32 factors by the very weights that decoding gives.
 
 use super::blocks::{Rows, ask_for, list_len};
-use super::{Method, TOGETHER, Work, carved, far_apart, parts};
+use super::{Method, TOGETHER, Work, far_apart};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{Multiplier, tiles::Product};
+use crate::cpu::grid::parts;
 use crate::cpu::isa::{Isa, Routine, entry};
+use crate::cpu::scratch::carved;
 use crate::cpu::threads::Shared;
 use crate::cpu::vector::{Element, Float};
 use crate::scalar::{Lane, UNIT};

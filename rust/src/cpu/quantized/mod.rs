@@ -10,7 +10,8 @@ mod exact;
 mod rounded;
 
 use super::isa::Entry;
-use super::threads::{MIN_SHARED_WORK, Shared, share, share_until, with_common_scratch, with_scratch};
+use super::scratch::{with_common_scratch, with_scratch};
+use super::threads::{MIN_SHARED_WORK, Shared, share, share_until};
 use super::transfer::copy;
 use crate::error::Result;
 use crate::kernel::{Interrupt, PackedStep, Step};
@@ -189,16 +190,4 @@ impl Method {
 fn far_apart(rows: Range<usize>) -> impl Iterator<Item = [usize; TOGETHER]> {
     let gap = rows.len().div_ceil(TOGETHER);
     (rows.start..rows.start + gap).map(move |first| std::array::from_fn(|at| (first + at * gap).min(rows.end - 1)))
-}
-
-/// The parts of a range, of which all but the last have this length.
-#[inline(always)]
-fn parts(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
-}
-
-/// Cuts scratch memory into arrays of floats, each of which starts a cache line if those before fill whole ones.
-#[inline(always)]
-fn carved<const N: usize>(mut scratch: usize, lens: [usize; N]) -> [Shared<f32>; N] {
-    lens.map(|len| Shared::at((scratch, scratch += 4 * len).0))
 }

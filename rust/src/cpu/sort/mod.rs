@@ -8,14 +8,14 @@ mod radix;
 mod select;
 
 use super::isa::with_simd;
-use super::threads::{Shared, share_until, thread_count, with_scratch};
+use super::scratch::with_scratch;
+use super::threads::{Shared, share_fallibly, share_until, thread_count};
 use crate::error::Result;
 use crate::kernel::{Interrupt, Rows, UNINTERRUPTED};
 use crate::scalar::with_lane;
 use crate::storage::HostMemory;
 use keys::{Order, Positions, Sortable, Values};
 use network::{GROUP, Network};
-use parking_lot::Mutex;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -84,13 +84,7 @@ impl<O: Order> Sort<O> {
             if count < 2 * thread_count() {
                 return long_rows(0..count, len * WORK, interrupt);
             }
-            let outcome = Mutex::new(Ok(()));
-            share_until(interrupt, count, work, |rows| {
-                if let Err(error) = long_rows(rows, 0, UNINTERRUPTED) {
-                    *outcome.lock() = Err(error);
-                }
-            })?;
-            outcome.into_inner()
+            share_fallibly(interrupt, count, work, |rows| long_rows(rows, 0, UNINTERRUPTED))
         }
     }
 

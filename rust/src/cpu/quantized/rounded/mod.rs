@@ -72,7 +72,8 @@ const fn bias(layout: Layout, has_dots: bool) -> i32 {
 mod tests {
     use super::super::{Rows, Work, exact};
     use super::*;
-    use crate::cpu::threads::{Shared, with_common_scratch};
+    use crate::cpu::scratch::with_common_scratch;
+    use crate::cpu::threads::Shared;
     use crate::kernel::UNINTERRUPTED;
     use crate::scalar::{Format, UNIT};
 

@@ -2,9 +2,11 @@
 //! vectors wide.
 
 use super::super::blocks::{Rows, ask_for, list_len};
-use super::super::{Method, Work, carved, parts};
+use super::super::{Method, Work};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, pairs_that_fit, to_floats};
+use crate::cpu::grid::parts;
 use crate::cpu::isa::{Isa, Routine, entry};
+use crate::cpu::scratch::carved;
 use crate::cpu::threads::Shared;
 use crate::scalar::UNIT;
 use pulp::Simd;

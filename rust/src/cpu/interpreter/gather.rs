@@ -1,12 +1,12 @@
 //! The interpreter's gathers: of single elements, and of whole runs.
 
-use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
+use crate::cpu::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
 use crate::scalar::Lane;
 use pulp::Simd;
 use std::marker::PhantomData;
 
 /// How many runs ahead to ask for, which must cover a trip to memory.
-pub(super) const LOOKAHEAD: usize = 24;
+pub const LOOKAHEAD: usize = 24;
 
 /// What is the same for every tile.
 pub(super) struct Lookup {
@@ -28,7 +28,7 @@ pub(super) struct Gather {
 }
 
 /// A signed index. A negative one becomes too large for any table.
-pub(super) trait Position: Copy + Sync {
+pub trait Position: Copy + Sync {
     fn index(self) -> usize;
 }
 

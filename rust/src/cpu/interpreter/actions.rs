@@ -1,68 +1,11 @@
-//! The interpreter: the instructions for one shape of tile, and how they run.
+//! What the interpreter does for one tile, and how that runs.
 
 use super::blocks::{Block, BlockShape, Instruction};
 use super::gather::{Gather, Lookup};
-use super::isa::Entry;
 use super::reduce::{Reducer, Tile};
-use super::transfer::{self, Mode, Transfer};
-use crate::kernel::{BufferId, Instr, Kernel};
-use crate::view::{Ints, Ranges, View};
-use smallvec::SmallVec;
-
-pub(super) type Addresses = SmallVec<[usize; 16]>;
-
-/// An address that moves with the tile. There is one for each of a kernel's stores, and then one for each value that
-/// reads memory or the loop's position.
-pub(super) struct Cursor {
-    /// Without a buffer, the address is a plain position.
-    buffer: Option<BufferId>,
-    offset: i64,
-    byte_strides: Ints,
-}
-
-impl Cursor {
-    pub fn new(buffer: Option<BufferId>, size: usize, view: &View) -> Cursor {
-        let size = size as i64;
-        Cursor {
-            buffer,
-            offset: view.offset() * size,
-            byte_strides: view.strides().iter().map(|stride| stride * size).collect(),
-        }
-    }
-
-    pub fn of_value(instr: &Instr) -> Option<Cursor> {
-        match instr {
-            Instr::Load(access) | Instr::Gather { access, .. } => {
-                Some(Cursor::new(Some(access.buffer), access.size, &access.view))
-            }
-            Instr::Index(view) => Some(Cursor::new(None, 1, view)),
-            Instr::Product(..) => Some(Cursor::new(None, 0, &View::uniform(&[]))),
-            _ => None,
-        }
-    }
-
-    pub fn all(kernel: &Kernel) -> Vec<Cursor> {
-        let stores = kernel
-            .stores
-            .iter()
-            .map(|store| Cursor::new(Some(store.access.buffer), store.access.size, &store.access.view));
-        stores.chain(kernel.values.iter().filter_map(|value| Cursor::of_value(&value.instr))).collect()
-    }
-
-    /// The cursors' addresses at the first index.
-    pub fn starts(cursors: &[Cursor], buffers: &[usize]) -> Addresses {
-        let start =
-            |cursor: &Cursor| cursor.buffer.map_or(0, |id| buffers[id]).wrapping_add_signed(cursor.offset as isize);
-        cursors.iter().map(start).collect()
-    }
-
-    #[inline]
-    pub fn at(&self, start: usize, origin: &[i64]) -> usize {
-        start.wrapping_add_signed(
-            self.byte_strides.iter().zip(origin).map(|(stride, at)| stride * at).sum::<i64>() as isize
-        )
-    }
-}
+use crate::cpu::isa::Entry;
+use crate::cpu::transfer::{self, Mode, Transfer};
+use crate::view::{Ints, Ranges};
 
 /// An address, as bytes past one of the frame's bases.
 #[derive(Clone, Copy, Default, PartialEq)]

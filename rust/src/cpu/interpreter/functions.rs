@@ -1,18 +1,28 @@
 //! The interpreter's instructions for the functions in [`math`]. Each takes one run, of arrays alone.
 
 use super::blocks::{Block, Instruction, choose};
-use super::isa::{Routine, entry, fuses};
-use super::math;
-use super::vector::Float;
+use crate::cpu::isa::{Routine, entry, fuses};
+use crate::cpu::math;
+use crate::cpu::vector::Float;
+use crate::kernel::{Instr, Value};
 use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use pulp::Simd;
 use std::marker::PhantomData;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use strum::VariantArray;
 
+/// Whether a value's instruction is given one run, of arrays alone. The square root is treated as these are.
+pub fn is_function(value: &Value) -> bool {
+    match value.instr {
+        Instr::Unary(op, _) => op.is_analytic(),
+        Instr::Binary(op, ..) => op == BinaryOp::Pow && value.lane.is_float(),
+        _ => false,
+    }
+}
+
 pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     fn of<T: Float>(op: UnaryOp) -> Instruction {
-        choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid, Function<T>)
+        choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid, Transcendental<T>)
     }
     if lane == Lane::F32 { of::<f32>(op) } else { of::<f64>(op) }
 }
@@ -30,9 +40,9 @@ unsafe fn arrays<'a, T, const N: usize>(block: &Block) -> ([&'a [T]; N], &'a mut
     }
 }
 
-struct Function<T, const OP: usize>(PhantomData<T>);
+struct Transcendental<T, const OP: usize>(PhantomData<T>);
 
-impl<T: Float, const OP: usize> Routine for Function<T, OP> {
+impl<T: Float, const OP: usize> Routine for Transcendental<T, OP> {
     type Args = Block;
 
     #[inline(always)]
@@ -121,7 +131,7 @@ mod tests {
         let spread = || (0..=u32::MAX).step_by(16_411);
         let singles = Vec::from_iter(spread().map(f32::from_bits).chain(chosen.iter().map(|&x| x as f32)));
         for (&x, got) in
-            both_ways::<Function<f32, OP>, _>([&singles; 2]).into_iter().flat_map(|all| singles.iter().zip(all))
+            both_ways::<Transcendental<f32, OP>, _>([&singles; 2]).into_iter().flat_map(|all| singles.iter().zip(all))
         {
             assert!(is_close(got, exact(x.into()), allowed_ulps), "{:?}({x:e}) = {got:e}", UnaryOp::VARIANTS[OP]);
         }
@@ -129,7 +139,7 @@ mod tests {
         let any = spread().step_by(5).map(|bits| f64::from_bits(u64::from(bits) * 0x1_0000_0001));
         let doubles = Vec::from_iter(moderate.chain(any).chain(chosen));
         for (&x, got) in
-            both_ways::<Function<f64, OP>, _>([&doubles; 2]).into_iter().flat_map(|all| doubles.iter().zip(all))
+            both_ways::<Transcendental<f64, OP>, _>([&doubles; 2]).into_iter().flat_map(|all| doubles.iter().zip(all))
         {
             // The value to compare with has an error of its own.
             assert!(is_close(got, exact(x), allowed_ulps + 1.0), "{:?}({x:e}) = {got:e}", UnaryOp::VARIANTS[OP]);

@@ -1,8 +1,9 @@
 //! Splits a kernel into passes over its rows, and lays out its scratch memory.
 
-use super::program::{Cursor, Place};
+use super::actions::Place;
+use crate::cpu::cursor::Cursor;
+use crate::cpu::mul_add::{absorbed_products, fused_operands};
 use crate::kernel::{Instr, Kernel, ValueId};
-use crate::scalar::{BinaryOp, Lane};
 use smallvec::{SmallVec, smallvec};
 
 /// What is the same for every variant of a kernel's tile.
@@ -10,12 +11,14 @@ pub(super) struct Layout<'a> {
     pub kernel: &'a Kernel,
     /// The axes, in the order in which a register holds them.
     pub order: Vec<usize>,
+    /// Whether a register has the first element of every row, then the second, and so on.
     pub interleaved: bool,
     pub passes: Vec<Pass>,
+    /// For each value, the frame's base for its cursor, and whether it is part of a multiply-add.
     pub cursor_of: Vec<usize>,
     pub absorbed: Vec<bool>,
     /// Where a value that outlives a pass is kept, in scratch memory.
-    pub home: Vec<Option<usize>>,
+    pub kept_at: Vec<Option<usize>>,
     pub register_bytes: usize,
     pub registers_start: usize,
 }
@@ -75,18 +78,16 @@ impl<'a> Layout<'a> {
         let rows_fit = tile[kernel.outer..] == kernel.shape[kernel.outer..];
         let per_element = kernel.per_element();
 
-        let mut cursors = Place::FIRST_CURSOR + kernel.stores.len()..;
-        let cursor_of = kernel
-            .values
-            .iter()
-            .map(|value| Cursor::of_value(&value.instr).and_then(|_| cursors.next()).unwrap_or(0))
-            .collect();
+        let cursor_of = Cursor::numbers(kernel).into_iter().map(|number| Place::FIRST_CURSOR + number).collect();
 
         let lane_size = kernel.values.iter().map(|value| value.lane.size()).max().unwrap_or(4);
         let bytes = |extents: &[i64]| (extents.iter().product::<i64>() as usize * lane_size).next_multiple_of(64);
         let mut registers_start = scalar_offset(count).next_multiple_of(64);
-        let mut keep = || (registers_start, registers_start += bytes(&tile[..kernel.outer])).0;
-        let home = (0..count).map(|id| (!rows_fit && !per_element[id]).then(&mut keep)).collect();
+        let mut kept_at = vec![None; count];
+        for id in (0..count).filter(|&id| !rows_fit && !per_element[id]) {
+            kept_at[id] = Some(registers_start);
+            registers_start += bytes(&tile[..kernel.outer]);
+        }
         // One line more keeps registers of a power-of-two size from sharing cache sets.
         let register_bytes = bytes(tile) + 64;
         Layout {
@@ -96,7 +97,7 @@ impl<'a> Layout<'a> {
             passes: passes(kernel, rows_fit),
             cursor_of,
             absorbed: absorbed_products(kernel),
-            home,
+            kept_at,
             register_bytes,
             registers_start,
         }
@@ -104,43 +105,5 @@ impl<'a> Layout<'a> {
 
     pub fn operands(&self, id: ValueId) -> SmallVec<[ValueId; 3]> {
         if self.absorbed[id] { smallvec![] } else { fused_operands(self.kernel, &self.absorbed, id) }
-    }
-}
-
-/// For each value, whether it is a product that only a sum reads, which then becomes a multiply-add.
-pub(super) fn absorbed_products(kernel: &Kernel) -> Vec<bool> {
-    let (count, per_element) = (kernel.values.len(), kernel.per_element());
-    let mut readers = vec![0; count];
-    kernel
-        .values
-        .iter()
-        .flat_map(|value| value.instr.operands())
-        .chain(kernel.stores.iter().map(|store| store.value))
-        .for_each(|id| readers[id] += 1);
-    let mut absorbed = vec![false; count];
-    for (id, value) in kernel.values.iter().enumerate().filter(|(_, value)| value.lane == Lane::F32) {
-        let is_own_product = |&term: &ValueId| {
-            matches!(kernel.values[term].instr, Instr::Binary(BinaryOp::Mul, ..))
-                && readers[term] == 1
-                && per_element[term] == per_element[id]
-        };
-        if let Instr::Binary(BinaryOp::Add, a, b) = value.instr
-            && let Some(product) = [a, b].into_iter().find(is_own_product)
-        {
-            absorbed[product] = true;
-        }
-    }
-
-    absorbed
-}
-
-/// A value's operands. Those of a multiply-add are its factors and its addend.
-pub(super) fn fused_operands(kernel: &Kernel, absorbed: &[bool], id: ValueId) -> SmallVec<[ValueId; 3]> {
-    match kernel.values[id].instr {
-        Instr::Binary(BinaryOp::Add, a, b) if absorbed[a] || absorbed[b] => {
-            let (product, addend) = if absorbed[a] { (a, b) } else { (b, a) };
-            kernel.values[product].instr.operands().into_iter().chain([addend]).collect()
-        }
-        ref instr => instr.operands(),
     }
 }

@@ -4,15 +4,16 @@
 //! see the tile as runs of one length, and use memory where it lies if it is dense or constant along each run. So most
 //! loads, stores and broadcasts copy nothing.
 
-use super::blocks::{self, BlockShape, CHUNK, Instruction};
+use super::actions::{Action, MaskedLoad, Place};
+use super::blocks::{self, BlockShape, CHUNK, Instruction, UPCOMING};
+use super::functions::is_function;
 use super::gather::{Lookup, gatherer};
-use super::grid::{dense_strides, offsets};
 use super::layout::{Layout, Pass, scalar_offset};
-use super::program::{Action, MaskedLoad, Place};
 use super::reduce::reducer;
-use super::transfer::{self, Mode, Transfer};
+use crate::cpu::grid::{dense_strides, offsets};
+use crate::cpu::transfer::{self, Mode, Transfer};
 use crate::kernel::{Access, Instr, Value, ValueId};
-use crate::scalar::{BinaryOp, Lane, UnaryOp};
+use crate::scalar::Lane;
 use crate::view::{Ints, View};
 use smallvec::SmallVec;
 
@@ -39,13 +40,13 @@ pub(super) fn compile(layout: &Layout, extents: &[i64]) -> (Vec<Vec<Action>>, us
         readers: Vec::new(),
         actions: Vec::new(),
     };
-    let (mut programs, mut registers) = (Vec::new(), 0);
+    let (mut passes, mut registers) = (Vec::new(), 0);
     for pass in &layout.passes {
         compiler.pass(pass);
         registers = registers.max(compiler.readers.len());
-        programs.push(std::mem::take(&mut compiler.actions));
+        passes.push(std::mem::take(&mut compiler.actions));
     }
-    (programs, layout.registers_start + registers * layout.register_bytes)
+    (passes, layout.registers_start + registers * layout.register_bytes)
 }
 
 /// A tile's axes, as those that number its runs and those that lie along each.
@@ -88,6 +89,7 @@ impl Runs {
     }
 }
 
+/// Whether a value is the same throughout the tile, differs by row, or differs by element.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Width {
     #[default]
@@ -102,6 +104,7 @@ struct Lanes {
     strides: Ints,
 }
 
+/// Where a value is, while instructions have yet to read it.
 #[derive(Clone, Copy, Default)]
 struct Held<'a> {
     place: Place,
@@ -122,15 +125,6 @@ struct Compiler<'a> {
     /// For each register, how many reads of it are still to come.
     readers: Vec<usize>,
     actions: Vec<Action>,
-}
-
-/// Whether its instruction is among the [`functions`](super::functions), which take only whole arrays.
-pub(super) fn is_function(value: &Value) -> bool {
-    match value.instr {
-        Instr::Unary(op, _) => op.is_analytic(),
-        Instr::Binary(op, ..) => op == BinaryOp::Pow && value.lane.is_float(),
-        _ => false,
-    }
 }
 
 fn scratch(offset: usize) -> Place {
@@ -277,8 +271,8 @@ impl<'a> Compiler<'a> {
                 !store.accumulate && !kernel.overwrites(store) && store.access.size == size && is_dense(held)
             })
         });
-        let place = match (self.layout.home[id], direct) {
-            (Some(home), _) => scratch(home),
+        let place = match (self.layout.kept_at[id], direct) {
+            (Some(offset), _) => scratch(offset),
             (None, Some(held)) => return held,
             _ if self.lanes(width).count == 1 => scratch(scalar_offset(id)),
             _ => return self.free_register(width),
@@ -380,23 +374,14 @@ impl<'a> Compiler<'a> {
             Instr::Binary(..) if operands.len() == 3 => blocks::fused_mul_add(),
             _ => blocks::instruction(&values[id], values).expect("a contraction's epilogue loads its product"),
         };
-
-        let takes_runs = !is_function(&values[id]);
-        self.apply(id, run, &operands, stores, takes_runs)
+        self.apply(id, run, &operands, stores)
     }
 
-    fn apply(
-        &mut self,
-        id: ValueId,
-        run: Instruction,
-        operands: &[ValueId],
-        stores: &[usize],
-        takes_runs: bool,
-    ) -> Held<'a> {
+    fn apply(&mut self, id: ValueId, run: Instruction, operands: &[ValueId], stores: &[usize]) -> Held<'a> {
         let width = operands.iter().map(|&operand| self.held[operand].width).max().unwrap_or_default();
         let count = self.lanes(width).count;
-        let takes_runs = takes_runs && count > 1 && self.fills_tile(width);
         let takes_scalars = count > 1 && !is_function(&self.layout.kernel.values[id]);
+        let takes_runs = takes_scalars && self.fills_tile(width);
         let is_single = |this: &Self, held: Held| takes_scalars && this.lanes(held.width).count == 1;
         let spacing = |this: &Self, held: Held<'a>| this.runs.spacing(this.strides(held)).filter(|_| takes_runs);
 
@@ -431,17 +416,17 @@ impl<'a> Compiler<'a> {
                 u8::from(is_single(self, held) || spacing(self, held).is_some_and(|spacing| spacing.is_scalar)) << at;
         }
         // Fetching is left to the long instructions if there are any, since they hide it best.
-        let is_long = |value: &Value| matches!(value.instr, Instr::Unary(op, _) if op.is_analytic() && op != UnaryOp::Sqrt && value.lane == Lane::F32);
+        let is_long = |value: &Value| {
+            value.lane == Lane::F32 && matches!(value.instr, Instr::Unary(op, _) if op.is_transcendental())
+        };
         let values = &self.layout.kernel.values;
-        let first_spare = if is_long(&values[id]) {
-            1
-        } else if values.iter().any(is_long) {
-            4
-        } else {
-            3
+        let first_to_fetch = match is_long(&values[id]) {
+            true => operands.len(),
+            false if values.iter().any(is_long) => places.len(),
+            false => UPCOMING,
         };
         if self.fills_tile(width) && count > 1 {
-            places[first_spare..].fill_with(|| self.streams.pop().unwrap_or_default());
+            places[first_to_fetch..].fill_with(|| self.streams.pop().unwrap_or_default());
         }
         self.actions.push(Action::Apply { run, result: result.place, operands: places, shape });
         inputs.into_iter().for_each(|input| self.release(input));

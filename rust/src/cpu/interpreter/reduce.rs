@@ -1,14 +1,14 @@
 //! The interpreter's reductions: each combines a tile's elements into one value for each row.
 
-use super::blocks::choose;
-use super::isa::{Entry, Routine, entry, prefetch};
-use super::vector::Element;
-use crate::scalar::{BinaryOp, Lane, with_lane};
+use crate::cpu::isa::{Entry, Routine, entry, prefetch};
+use crate::cpu::reducers::with_reducer;
+use crate::cpu::vector::Element;
+use crate::scalar::{BinaryOp, Lane};
 use pulp::Simd;
 use std::marker::PhantomData;
 use strum::VariantArray;
 
-pub(super) struct Tile {
+pub struct Tile {
     pub totals: usize,
     pub elements: usize,
     pub rows: usize,
@@ -19,14 +19,11 @@ pub(super) struct Tile {
     pub is_first: bool,
 }
 
-pub(super) type Reducer = Entry<Tile>;
+pub type Reducer = Entry<Tile>;
 
 /// `interleaved` tiles hold the first element of every row, then the second, and so on.
-pub(super) fn reducer(op: BinaryOp, lane: Lane, interleaved: bool) -> Reducer {
-    with_lane!(lane, T => match interleaved {
-        true => choose!(op, BinaryOp: Add | Mul | Max | Min, AcrossRows<T>),
-        false => choose!(op, BinaryOp: Add | Mul | Max | Min, AlongRows<T>),
-    })
+pub fn reducer(op: BinaryOp, lane: Lane, interleaved: bool) -> Reducer {
+    with_reducer!(op, lane, T, OP => if interleaved { entry::<AcrossRows<T, OP>>() } else { entry::<AlongRows<T, OP>>() })
 }
 
 /// Combines four vectors that are `step` elements apart. A tree hides latency and has less rounding error, and
@@ -162,23 +159,3 @@ impl<T: Element, const OP: usize> Routine for AlongRows<T, OP> {
         }
     }
 }
-
-/// Evaluates `$body` with `$combine` as a closure that inlines the reducer.
-macro_rules! with_reducer {
-    ($op:expr, $T:ty, $combine:ident => $body:expr) => {
-        with_reducer!(@arms $op, $T, $combine, $body, Mul, Max, Min)
-    };
-    (@arms $op:expr, $T:ty, $combine:ident, $body:expr, $($variant:ident),*) => {
-        match $op {
-            $(BinaryOp::$variant => {
-                let $combine = |a, b| <$T>::binary(BinaryOp::$variant, a, b);
-                $body
-            })*
-            _ => {
-                let $combine = |a, b| <$T>::binary(BinaryOp::Add, a, b);
-                $body
-            }
-        }
-    };
-}
-pub(super) use with_reducer;

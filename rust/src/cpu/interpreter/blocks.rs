@@ -1,8 +1,8 @@
 //! The interpreter's elementwise instructions: each applies one primitive to a block of elements.
 
 use super::functions;
-use super::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
-use super::vector::Float;
+use crate::cpu::isa::{Entry, Routine, entry, keep_loop_as_written, prefetch};
+use crate::cpu::vector::Float;
 use crate::dtype::DType;
 use crate::kernel::{Instr, Value};
 use crate::scalar::{Arithmetic, BinaryOp, Lane, UnaryOp, pack, unpack, with_lane};
@@ -14,10 +14,10 @@ use strum::VariantArray;
 pub(super) const CHUNK: usize = 16;
 
 /// The place among a block's operands that no instruction reads from.
-const UPCOMING: usize = 3;
+pub(super) const UPCOMING: usize = 3;
 
 /// What one instruction works on: `runs` runs of `len` elements each.
-pub(super) struct Block {
+pub struct Block {
     /// Never overlaps an operand.
     pub result: usize,
     /// The addresses of its operands. Places that it has no use for, always including [`UPCOMING`], hold 0 or the address
@@ -27,7 +27,7 @@ pub(super) struct Block {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct BlockShape {
+pub struct BlockShape {
     pub len: usize,
     pub runs: usize,
     /// The bytes from one run to the next, in the result and in each operand.
@@ -37,7 +37,7 @@ pub(super) struct BlockShape {
     pub scalars: u8,
 }
 
-pub(super) type Instruction = Entry<Block>;
+pub type Instruction = Entry<Block>;
 
 impl Block {
     #[inline(always)]
@@ -205,7 +205,7 @@ macro_rules! conversions {
 conversions!(i32, u32, i64, u64, f32, f64);
 
 /// The one that computes a kernel's value from its operands, if that is all that the value needs.
-pub(super) fn instruction(value: &Value, values: &[Value]) -> Option<Instruction> {
+pub fn instruction(value: &Value, values: &[Value]) -> Option<Instruction> {
     Some(match value.instr {
         Instr::Unary(op, _) => unary(op, value.lane),
         Instr::Binary(op, a, _) => binary(op, values[a].lane),
@@ -217,7 +217,7 @@ pub(super) fn instruction(value: &Value, values: &[Value]) -> Option<Instruction
     })
 }
 
-pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
+fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     use UnaryOp::*;
     match (lane, op) {
         _ if op.is_analytic() && op != Sqrt => functions::unary(op, lane),
@@ -230,7 +230,7 @@ pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
 }
 
 /// `lane` is the operands'.
-pub(super) fn binary(op: BinaryOp, lane: Lane) -> Instruction {
+fn binary(op: BinaryOp, lane: Lane) -> Instruction {
     use BinaryOp::*;
     match (lane, op) {
         (_, CmpLt | CmpLe | CmpEq | CmpNe) => {
@@ -252,7 +252,7 @@ pub(super) fn binary(op: BinaryOp, lane: Lane) -> Instruction {
     }
 }
 
-pub(super) fn select(lane: Lane) -> Instruction {
+fn select(lane: Lane) -> Instruction {
     if lane.size() == 4 { entry::<Select<u32>>() } else { entry::<Select<u64>>() }
 }
 
@@ -260,17 +260,17 @@ pub(super) fn fused_mul_add() -> Instruction {
     entry::<MulAdd>()
 }
 
-pub(super) fn convert(from: Lane, to: Lane) -> Instruction {
+fn convert(from: Lane, to: Lane) -> Instruction {
     if (from, to) == (Lane::F32, Lane::I32) {
         return entry::<Truncate>();
     }
     with_lane!(from, A => with_lane!(to, B => entry::<Convert<A, B>>()))
 }
 
-pub(super) fn packer(dtype: DType) -> Instruction {
+fn packer(dtype: DType) -> Instruction {
     choose!(dtype, DType: Bool | Int8 | UInt8 | Int16 | UInt16 | Float16 | BFloat16, Pack<>)
 }
 
-pub(super) fn unpacker(dtype: DType) -> Instruction {
+fn unpacker(dtype: DType) -> Instruction {
     choose!(dtype, DType: Int8 | Int16 | Float16 | BFloat16, Unpack<>)
 }
