@@ -1,9 +1,9 @@
 //! What a contraction needs for one shape of block: the copies that pack its operands, and its epilogue.
 
+use super::epilogue;
 use super::packing::Packing;
 use super::sides::{Method, Sides, size};
 use super::tiles::ROWS;
-use super::{edge, epilogue};
 use crate::cpu::ahead;
 use crate::cpu::grid::{dense_strides, offsets};
 use crate::cpu::nest::Nest;
@@ -151,22 +151,14 @@ impl Slab {
             copy
         });
         let is_copied = [sides.copies_direct(), sides.method() == Method::Tiles];
-        let depth_offsets = offsets(words, &strides, &sides.depth);
-        let has_edge = sides.method() == Method::Tiles
-            && sides.has_edge()
-            && columns > lanes
-            && edge::suits(columns % lanes, lanes)
-            && edge::DEPTHS.contains(&depth_offsets.len())
-            && depth_offsets.len().is_multiple_of(lanes)
-            && depth_offsets.iter().copied().eq(0..depth);
         Slab {
-            edge: if has_edge { columns % lanes } else { 0 },
+            edge: if sides.has_edge(extents, &strides) { columns % lanes } else { 0 },
             pack,
             packed_steps,
             lines: [0, 1].map(|at| if is_copied[at] { ahead::lines(sides.operands[at], extents) } else { Vec::new() }),
             direct_copy,
             row_offsets: offsets(words, &strides, &sides.rows),
-            depth_offsets,
+            depth_offsets: offsets(words, &strides, &sides.depth),
         }
     }
 }

@@ -7,12 +7,13 @@ use pulp::Simd;
 use std::mem::MaybeUninit;
 
 /// With less depth, adding up each sum's lanes costs more than is saved.
-pub(super) const DEPTHS: std::ops::RangeInclusive<usize> = 128..=1024;
+const DEPTHS: std::ops::RangeInclusive<usize> = 128..=1024;
 const MAX_COLUMNS: usize = 6;
 
-/// Whether this many columns are worth it, where a vector has this many lanes.
-pub(super) fn suits(columns: usize, lanes: usize) -> bool {
-    (1..=MAX_COLUMNS.min(3 * lanes / 8)).contains(&columns)
+/// Whether the last of these columns are worth it, over this contiguous depth, where a vector has this many lanes.
+pub(super) fn suits(columns: usize, depth: usize, lanes: usize) -> bool {
+    let has_few_left = columns > lanes && (1..=MAX_COLUMNS.min(3 * lanes / 8)).contains(&(columns % lanes));
+    has_few_left && DEPTHS.contains(&depth) && depth.is_multiple_of(lanes)
 }
 
 /// The columns, each contiguous along the depth.

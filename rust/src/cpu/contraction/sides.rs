@@ -151,11 +151,16 @@ impl<'a> Sides<'a> {
         }
     }
 
-    /// Whether the columns after the last whole vector are computed as dot products, where the depth allows it.
-    pub fn has_edge(&self) -> bool {
-        let ((lanes, panel), columns) = (self.widths(), size(&self.kernel.shape, &self.columns) as usize);
+    /// Whether the columns after a slab's last whole vector are computed as dot products. The slab has these extents, and
+    /// is read from a direct operand that has these strides.
+    pub fn has_edge(&self, extents: &[i64], strides: &[i64]) -> bool {
+        let ((lanes, panel), all) = (self.widths(), size(&self.kernel.shape, &self.columns) as usize);
+        let [columns, depth] = [&self.columns, &self.depth].map(|axes| size(extents, axes) as usize);
+        let dense = dense_strides(extents, &self.depth);
+        let is_contiguous = self.depth.iter().all(|&axis| extents[axis] == 1 || strides[axis] == dense[axis]);
         let is_plain = self.lane.is_float() && self.multiplier.per_word() == 1 && self.depth_step() == 1;
-        is_plain && self.columns.len() == 1 && columns > panel && edge::suits(columns % lanes, lanes)
+        let whole_suits = self.columns.len() == 1 && all > panel && edge::suits(all, depth, lanes);
+        self.method() == Method::Tiles && is_plain && is_contiguous && whole_suits && edge::suits(columns, depth, lanes)
     }
 
     /// Roughly the cycles for one matrix of the batch.
@@ -167,7 +172,7 @@ impl<'a> Sides<'a> {
         let [m, n, k] = [&self.rows, &self.columns, &self.depth].map(|axes| size(shape, axes) as f64);
         let words = size(&self.in_words(shape), &self.depth) as f64;
         let vectors = match n / self.widths().0 as f64 {
-            vectors if self.has_edge() && k <= MAX_DEPTH as f64 => vectors,
+            vectors if self.has_edge(shape, self.operands[0].view.strides()) => vectors,
             vectors => vectors.ceil(),
         };
         // Two multiply-adds a cycle, if there are enough accumulators to hide their latency.
