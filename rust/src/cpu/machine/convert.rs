@@ -118,8 +118,11 @@ impl Code {
                     (self.apply_bits(x86::add(8), 8, x, least), self.splat(least + (1 << 51), 8));
                 let is_outside = self.compare(BinaryOp::CmpLe, U64, limit, above_least);
                 self.decline_if(is_outside, active);
-                let shifted = self.apply_bits(x86::add(8), 8, x, ROUNDER.to_bits());
-                self.apply_bits(x86::float_sub(8), 8, shifted, ROUNDER.to_bits())
+                self.small_to_double(x)
+            }
+            (U32, F64) => {
+                let wide = self.convert(U32, U64, x, active);
+                self.small_to_double(wide)
             }
             (F32, I32 | U32) => {
                 self.decline_unless_fits(x, from, to, 31, active);
@@ -139,11 +142,16 @@ impl Code {
                 self.convert(I64, to, wide, active)
             }
             _ => {
-                let between = if from == U32 { U64 } else { F64 };
-                let x = self.convert(from, between, x, active);
-                self.convert(between, to, x, active)
+                let double = self.convert(from, F64, x, active);
+                self.convert(F64, to, double, active)
             }
         }
+    }
+
+    /// Of integers of 8 bytes that are under 2^51 in size.
+    fn small_to_double(&mut self, x: Id) -> Id {
+        let shifted = self.apply_bits(x86::add(8), 8, x, ROUNDER.to_bits());
+        self.apply_bits(x86::float_sub(8), 8, shifted, ROUNDER.to_bits())
     }
 
     fn decline_unless_fits(&mut self, x: Id, from: Lane, to: Lane, bits: i32, active: usize) {

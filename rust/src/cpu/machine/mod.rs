@@ -52,7 +52,8 @@ impl Function {
     fn new(plan: &Plan, extents: &[i64]) -> Option<Function> {
         let (code, kept_bytes) = loops::code(plan, extents);
         let may_decline = code.nodes.iter().any(|node| matches!(node, Node::Decline(_)));
-        // What has been changed in place cannot be run anew.
+        // What has been changed in place cannot be run anew. So that this costs no kernel its code, the scheduler's
+        // `has_rare_cases` lists all that may decline, and those kernels do not store over their operands.
         let is_in_place = plan.kernel.stores.iter().any(|store| store.accumulate || plan.kernel.overwrites(store));
         if code.is_unsupported || (may_decline && is_in_place) {
             return None;
