@@ -89,20 +89,6 @@ pub(super) type Entry<A> = unsafe fn(&A);
 
 /// The routine as compiled for the current instruction set.
 pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn avx512<R: Routine>(args: &R::Args) {
-        // SAFETY: chosen only where these features were detected.
-        unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn avx2<R: Routine>(args: &R::Args) {
-        // SAFETY: as above.
-        unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
-    }
-
     unsafe fn portable<R: Routine>(args: &R::Args) {
         // SAFETY: every AArch64 processor has NEON.
         #[cfg(target_arch = "aarch64")]
@@ -115,10 +101,30 @@ pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
 
     match Isa::current() {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => avx512::<R>,
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => avx2::<R>,
+        Isa::Avx2 | Isa::Avx512 => wide_entry::<R>(),
         _ => portable::<R>,
+    }
+}
+
+/// As [`entry`], for a routine that needs AVX2 at least, and so is not compiled without.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn wide_entry<R: Routine>() -> Entry<R::Args> {
+    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn avx512<R: Routine>(args: &R::Args) {
+        // SAFETY: chosen only where these features were detected.
+        unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn avx2<R: Routine>(args: &R::Args) {
+        // SAFETY: as above.
+        unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
+    }
+
+    match Isa::current() {
+        Isa::Avx512 => avx512::<R>,
+        Isa::Avx2 => avx2::<R>,
+        Isa::Portable => unreachable!("the routine needs AVX2"),
     }
 }
 
@@ -126,6 +132,11 @@ pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
 #[inline(always)]
 pub(super) const fn fuses<S: Simd>() -> bool {
     S::F32_LANES > 4 || cfg!(target_arch = "aarch64")
+}
+
+/// Whether there are 32 vector registers, rather than 16.
+pub(super) const fn has_many_registers<S: Simd>() -> bool {
+    S::F32_LANES == 16 || cfg!(target_arch = "aarch64")
 }
 
 /// Stops the compiler from vectorising the enclosing loop again, or from making it a call to `memcpy`. It costs nothing.

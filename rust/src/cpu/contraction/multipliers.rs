@@ -81,6 +81,7 @@ struct Floats<T>(PhantomData<T>);
 
 impl<T: Float> Term for Floats<T> {
     type Word = T;
+    const TAKES_EDGE: bool = true;
 
     #[inline(always)]
     unsafe fn add_to<S: Simd>(simd: S, sum: T::Vector<S>, direct: T::Vector<S>, packed: T::Vector<S>) -> T::Vector<S> {

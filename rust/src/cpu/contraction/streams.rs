@@ -4,10 +4,11 @@
 //! counts them, and the result has a line for each.
 
 use super::tiles::Product;
-use crate::cpu::isa::{Entry, Routine, entry, prefetch_far};
+use crate::cpu::isa::{Entry, Routine, entry, has_many_registers, prefetch_far};
 use crate::cpu::vector::{Element, Float};
 use crate::dtype::DType;
-use crate::scalar::{Arithmetic, BinaryOp::Add, unpack};
+use crate::scalar::BinaryOp::{Add, Mul};
+use crate::scalar::{Arithmetic, unpack};
 use pulp::Simd;
 use std::marker::PhantomData;
 
@@ -105,11 +106,7 @@ unsafe fn one_by_one<M: Stored>(product: &Product) {
                 let start_value = if product.continues { *result } else { Default::default() };
                 *result = depths.iter().enumerate().fold(start_value, |sum, (at, &depth)| {
                     let element = (*(product.direct as *const M).offset((start + depth) as isize)).widened();
-                    let term = Arithmetic::binary(
-                        crate::scalar::BinaryOp::Mul,
-                        element,
-                        *packed.add(vector * depths.len() + at),
-                    );
+                    let term = Arithmetic::binary(Mul, element, *packed.add(vector * depths.len() + at));
                     Arithmetic::binary(Add, sum, term)
                 });
             }
@@ -244,8 +241,8 @@ impl<M: Stored> Routine for Sums<M> {
                 (product.result as *mut M::Wide).write_bytes(0, product.vectors * product.row_offsets.len());
             }
             let (depths, rows, lanes) = (&*product.depth_offsets, product.row_offsets.len(), M::Wide::lanes::<S>());
-            if rows <= MAX_SHORT && depths.len() <= MAX_SHORT_LINES && S::F32_LANES >= 8 {
-                if S::F32_LANES == 16 && rows.is_multiple_of(4 * lanes) {
+            if const { S::F32_LANES >= 8 } && rows <= MAX_SHORT && depths.len() <= MAX_SHORT_LINES {
+                if const { S::F32_LANES == 16 } && rows.is_multiple_of(4 * lanes) {
                     return Self::all_short::<S, 4>(simd, product);
                 } else if rows.is_multiple_of(2 * lanes) {
                     return Self::all_short::<S, 2>(simd, product);
@@ -328,7 +325,7 @@ impl<M: Stored> Routine for Dots<M> {
     #[inline(always)]
     unsafe fn run<S: Simd>(simd: S, product: &Product) {
         // Four sums for each vector, and four elements, must fit in the registers.
-        let most = if S::F32_LANES == 16 || cfg!(target_arch = "aarch64") { 6 } else { 2 };
+        let most = if const { has_many_registers::<S>() } { 6 } else { 2 };
         // SAFETY: as above.
         unsafe {
             if product.depth_offsets.len() < M::Wide::lanes::<S>() {
@@ -339,6 +336,7 @@ impl<M: Stored> Routine for Dots<M> {
                     match (product.vectors - vector).min(most) {
                         1 => Self::tile::<S, 1>(simd, product, first, vector),
                         2 => Self::tile::<S, 2>(simd, product, first, vector),
+                        _ if const { !has_many_registers::<S>() } => unreachable!("there are two at most"),
                         3 => Self::tile::<S, 3>(simd, product, first, vector),
                         4 => Self::tile::<S, 4>(simd, product, first, vector),
                         5 => Self::tile::<S, 5>(simd, product, first, vector),

@@ -5,7 +5,7 @@
 
 use super::edge::Edge;
 use crate::cpu::ahead::Ahead;
-use crate::cpu::isa::{Routine, prefetch};
+use crate::cpu::isa::{Routine, has_many_registers, prefetch};
 use crate::cpu::vector::Element;
 use crate::scalar::{Arithmetic, BinaryOp};
 use pulp::Simd;
@@ -42,6 +42,8 @@ pub trait Term {
     type Word: Element;
     /// Whether a direct word of 0 adds something, which must then be taken away.
     const IS_BIASED: bool = false;
+    /// Whether a product may have an [`Edge`]. If not, no code is made for one.
+    const TAKES_EDGE: bool = false;
 
     /// # Safety
     ///
@@ -101,11 +103,10 @@ impl<T: Term> Routine for Multiply<T> {
             let (all_rows, vectors) = (&*product.row_offsets, product.vectors - usize::from(product.edge > 0));
             let (mut edge, edge_sizes) = (Edge::<T>::EMPTY, [product.edge, product.depth_offsets.len()]);
             let last = vectors / product.tile_vectors * product.packed_steps.1 + vectors % product.tile_vectors;
-            edge.fill::<S>(
-                (product.packed as *const Vector<T, S>).wrapping_add(last),
-                product.packed_steps.0,
-                edge_sizes,
-            );
+            if T::TAKES_EDGE {
+                let columns = (product.packed as *const Vector<T, S>).wrapping_add(last);
+                edge.fill::<S>(columns, product.packed_steps.0, edge_sizes);
+            }
             let tiles = all_rows.len().div_ceil(ROWS) * vectors.div_ceil(product.tile_vectors);
             let share = product.ahead.len().div_ceil(tiles * product.depth_offsets.len().div_ceil(STRETCH));
             let mut requests = Requests { ahead: product.ahead, share, next_rows: 0 };
@@ -122,12 +123,13 @@ impl<T: Term> Routine for Multiply<T> {
                     match product.tile_vectors.min(vectors - first) {
                         1 => tile::<S, T, 1>(simd, product, rows, packed, result, &mut requests),
                         2 => tile::<S, T, 2>(simd, product, rows, packed, result, &mut requests),
+                        _ if const { !has_many_registers::<S>() } => unreachable!("wider tiles would not fit"),
                         3 => tile::<S, T, 3>(simd, product, rows, packed, result, &mut requests),
                         _ => tile::<S, T, 4>(simd, product, rows, packed, result, &mut requests),
                     }
                     requests.next_rows = 0;
                 }
-                if product.edge > 0 {
+                if T::TAKES_EDGE && product.edge > 0 {
                     let first = (product.result as *mut Vector<T, S>).add(panel * ROWS * product.vectors + vectors);
                     let results = std::array::from_fn(|row| first.add(row * product.vectors));
                     for result in results.iter().filter(|_| !product.continues) {

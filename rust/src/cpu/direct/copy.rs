@@ -112,16 +112,31 @@ pub(super) unsafe fn move_pairs(to: Runs, parts: [Runs; 2], len: usize, runs: us
             }
             return;
         }
-        let start = |own: Runs, run: usize| own.address.wrapping_add_signed(run as isize * own.run_step);
-        with_size!(size, T => with_simd(
-            #[inline(always)]
-            || for run in 0..runs {
-                let [real, imaginary] = parts.map(|part| std::slice::from_raw_parts(start(part, run) as *const T, len));
-                let pairs = std::slice::from_raw_parts_mut(start(to, run) as *mut [T; 2], len);
-                pairs.iter_mut().zip(real.iter().zip(imaginary)).for_each(|(pair, parts)| *pair = [*parts.0, *parts.1]);
-            }
-        ))
+        if size == 4 { interleave::<u32>(to, parts, len, runs) } else { interleave::<u64>(to, parts, len, runs) }
     }
+}
+
+/// For [`move_pairs`], where each run is dense.
+#[inline(always)]
+unsafe fn interleave<T: Copy>(to: Runs, parts: [Runs; 2], len: usize, runs: usize) {
+    let start = |own: Runs, run: usize| own.address.wrapping_add_signed(run as isize * own.run_step);
+    with_simd(
+        #[inline(always)]
+        || {
+            for run in 0..runs {
+                // SAFETY: the caller vouches for the runs, which do not overlap.
+                unsafe {
+                    let [real, imaginary] =
+                        parts.map(|part| std::slice::from_raw_parts(start(part, run) as *const T, len));
+                    let pairs = std::slice::from_raw_parts_mut(start(to, run) as *mut [T; 2], len);
+                    pairs
+                        .iter_mut()
+                        .zip(real.iter().zip(imaginary))
+                        .for_each(|(pair, parts)| *pair = [*parts.0, *parts.1]);
+                }
+            }
+        },
+    )
 }
 
 impl Walk<2> {

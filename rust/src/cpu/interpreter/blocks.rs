@@ -64,8 +64,9 @@ impl Block {
 #[inline(always)]
 unsafe fn operand<T: Copy>(block: &Block, index: usize, run: usize, is_scalar: bool) -> impl Fn(usize) -> T {
     let start = block.operand_run(index, run) as *const T;
-    // SAFETY: a run has at least one element, and `fill` asks only for those that it has.
+    // SAFETY: a run has at least one element.
     let first = unsafe { *start };
+    // SAFETY: `fill` asks only for the elements that the run has.
     #[inline(always)]
     move |at| if is_scalar { first } else { unsafe { *start.add(at) } }
 }
@@ -175,12 +176,16 @@ instruction!(Select<T: Arithmetic>, block => {
     map!(block, [1, 2, 3, 4, 5, 6], (0 condition: u32, 1 a: T, 2 b: T) => if condition != 0 { a } else { b })
 });
 
-instruction!(MulAdd<>, block => map!(block, [1, 2, 3, 4, 5, 6], (0 a: f32, 1 b: f32, 2 c: f32) => f32::scalar_mul_add::<S>(a, b, c)));
+instruction!(MulAdd<>, block => {
+    map!(block, [1, 2, 3, 4, 5, 6], (0 a: f32, 1 b: f32, 2 c: f32) => f32::scalar_mul_add::<S>(a, b, c))
+});
+
 instruction!(Convert<A: Converts<B>, B: Arithmetic>, block => map!(block, [], (0 x: A) => x.convert()));
 // The same as `as`, which does not vectorise.
 instruction!(Truncate<>, block => map!(block, [], (0 x: f32) => {
     let is_inside = x.abs() < i32::MAX as f32;
     let outside = if x > 0.0 { i32::MAX } else if x < 0.0 { i32::MIN } else { 0 };
+    // SAFETY: what is converted lies in the range.
     let inside = (if is_inside { x } else { 0.0 }).to_int_unchecked();
     if is_inside { inside } else { outside }
 }));
@@ -220,35 +225,44 @@ pub fn instruction(value: &Value, values: &[Value]) -> Option<Instruction> {
 fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     use UnaryOp::*;
     match (lane, op) {
-        _ if op.is_analytic() && op != Sqrt => functions::unary(op, lane),
-        (Lane::F32, Floor | Ceil | Trunc | Round | Sqrt) => {
-            choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt, Unary<f32>)
-        }
-        (_, Neg | Abs | Not | Relu) => with_lane!(lane, T => choose!(op, UnaryOp: Neg | Abs | Not | Relu, Unary<T>)),
-        _ => choose!(op, UnaryOp: Floor | Ceil | Trunc | Round | Sqrt, Unary<f64>),
+        _ if op.is_transcendental() => functions::unary(op, lane),
+        (Lane::F32, _) => choose!(op, UnaryOp: Neg | Abs | Relu | Floor | Ceil | Trunc | Round | Sqrt, Unary<f32>),
+        (Lane::F64, _) => choose!(op, UnaryOp: Neg | Abs | Relu | Floor | Ceil | Trunc | Round | Sqrt, Unary<f64>),
+        (Lane::I32, Abs | Relu) => choose!(op, UnaryOp: Abs | Relu, Unary<i32>),
+        (Lane::I64, Abs | Relu) => choose!(op, UnaryOp: Abs | Relu, Unary<i64>),
+        (Lane::I32 | Lane::U32, _) => choose!(op, UnaryOp: Neg | Not | Abs | Relu, Unary<u32>),
+        (Lane::I64 | Lane::U64, _) => choose!(op, UnaryOp: Neg | Not | Abs | Relu, Unary<u64>),
     }
 }
 
-/// `lane` is the operands'.
+/// `lane` is the operands'. What the sign makes no difference to is compiled for one integer of each width.
 fn binary(op: BinaryOp, lane: Lane) -> Instruction {
     use BinaryOp::*;
+    fn of_floats<T: Arithmetic>(op: BinaryOp) -> Instruction {
+        choose!(op, BinaryOp: Add | Sub | Mul | FDiv | FloorDiv | FloorMod | CDiv | CMod | Max | Min, Binary<T>)
+    }
+    fn of_integers<T: Arithmetic, Unsigned: Arithmetic>(op: BinaryOp) -> Instruction {
+        match op {
+            Add | Sub | Mul | And | Or | Xor | Shl => {
+                choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl, Binary<Unsigned>)
+            }
+            _ => choose!(op, BinaryOp: FloorDiv | FloorMod | CDiv | CMod | Pow | Max | Min | Shr, Binary<T>),
+        }
+    }
     match (lane, op) {
-        (_, CmpLt | CmpLe | CmpEq | CmpNe) => {
-            with_lane!(lane, T => choose!(op, BinaryOp: CmpLt | CmpLe | CmpEq | CmpNe, Compare<T>))
-        }
-        // The sign makes no difference to these, so each is compiled for one type of each width.
-        (Lane::I32 | Lane::U32, Add | Sub | Mul | And | Or | Xor | Shl) => {
-            choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl, Binary<u32>)
-        }
-        (Lane::I64 | Lane::U64, Add | Sub | Mul | And | Or | Xor | Shl | Threefry) => {
-            choose!(op, BinaryOp: Add | Sub | Mul | And | Or | Xor | Shl | Threefry, Binary<u64>)
-        }
+        (_, CmpLt | CmpLe) => with_lane!(lane, T => choose!(op, BinaryOp: CmpLt | CmpLe, Compare<T>)),
+        (Lane::I32 | Lane::U32, CmpEq | CmpNe) => choose!(op, BinaryOp: CmpEq | CmpNe, Compare<u32>),
+        (Lane::I64 | Lane::U64, CmpEq | CmpNe) => choose!(op, BinaryOp: CmpEq | CmpNe, Compare<u64>),
+        (Lane::F32, CmpEq | CmpNe) => choose!(op, BinaryOp: CmpEq | CmpNe, Compare<f32>),
+        (Lane::F64, CmpEq | CmpNe) => choose!(op, BinaryOp: CmpEq | CmpNe, Compare<f64>),
         (Lane::F32 | Lane::F64, Pow) => functions::power(lane),
-        (Lane::F32, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f32>),
-        (Lane::F64, Add | Sub | Mul | FDiv) => choose!(op, BinaryOp: Add | Sub | Mul | FDiv, Binary<f64>),
-        _ => {
-            with_lane!(lane, T => choose!(op, BinaryOp: FloorDiv | FloorMod | CDiv | CMod | Pow | Max | Min | Shr, Binary<T>))
-        }
+        (Lane::I64 | Lane::U64, Threefry) => entry::<Binary<u64, { Threefry as usize }>>(),
+        (Lane::F32, _) => of_floats::<f32>(op),
+        (Lane::F64, _) => of_floats::<f64>(op),
+        (Lane::I32, _) => of_integers::<i32, u32>(op),
+        (Lane::U32, _) => of_integers::<u32, u32>(op),
+        (Lane::I64, _) => of_integers::<i64, u64>(op),
+        (Lane::U64, _) => of_integers::<u64, u64>(op),
     }
 }
 
@@ -261,10 +275,20 @@ pub(super) fn fused_mul_add() -> Instruction {
 }
 
 fn convert(from: Lane, to: Lane) -> Instruction {
-    if (from, to) == (Lane::F32, Lane::I32) {
-        return entry::<Truncate>();
+    use Lane::*;
+    match (from, to) {
+        (F32, I32) => entry::<Truncate>(),
+        (F32, _) => with_lane!(to, B => entry::<Convert<f32, B>>()),
+        (F64, _) => with_lane!(to, B => entry::<Convert<f64, B>>()),
+        (_, F32) => with_lane!(from, A => entry::<Convert<A, f32>>()),
+        (_, F64) => with_lane!(from, A => entry::<Convert<A, f64>>()),
+        // Among integers, only a sign that is extended makes a difference.
+        (I32, I64 | U64) => entry::<Convert<i32, u64>>(),
+        (U32, I64 | U64) => entry::<Convert<u32, u64>>(),
+        (I32 | U32, I32 | U32) => entry::<Convert<u32, u32>>(),
+        (I64 | U64, I32 | U32) => entry::<Convert<u64, u32>>(),
+        (I64 | U64, I64 | U64) => entry::<Convert<u64, u64>>(),
     }
-    with_lane!(from, A => with_lane!(to, B => entry::<Convert<A, B>>()))
 }
 
 fn packer(dtype: DType) -> Instruction {

@@ -213,9 +213,23 @@ fn widened<S: Simd>(signed: [u8; UNIT]) -> [f32; UNIT] {
 }
 
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub mod x86 {
     use super::*;
     use std::arch::x86_64::*;
+
+    /// In each 8 bytes, the bit of its own number.
+    pub const OWN_BIT: i64 = 0x8040_2010_0804_0201_u64 as i64;
+
+    /// Adds 16 to each code whose own bit is set in that byte of `flags`.
+    #[inline(always)]
+    pub unsafe fn add_fifth_bits(codes: __m256i, flags: __m256i) -> __m256i {
+        // SAFETY: the caller vouches for AVX2.
+        unsafe {
+            let own_bit = _mm256_set1_epi64x(OWN_BIT);
+            let is_set = _mm256_cmpeq_epi8(_mm256_and_si256(flags, own_bit), own_bit);
+            _mm256_or_si256(codes, _mm256_and_si256(is_set, _mm256_set1_epi8(16)))
+        }
+    }
 
     /// A plane's bits of each code, from the bit `to` up.
     #[inline(always)]
@@ -244,16 +258,13 @@ mod x86 {
                 None if layout.bits() == 8 => _mm256_xor_si256(low, _mm256_set1_epi8(i8::MIN)),
                 None => low,
                 Some(Plane { start, run: 1, .. }) => {
-                    let (flags, sixteen) = (block.add(start).cast::<u32>().read_unaligned(), _mm256_set1_epi8(16));
+                    let flags = block.add(start).cast::<u32>().read_unaligned();
                     if S::F32_LANES == 16 {
-                        return _mm256_mask_add_epi8(low, flags, low, sixteen);
+                        return _mm256_mask_add_epi8(low, flags, low, _mm256_set1_epi8(16));
                     }
                     const EACH: i64 = 0x0101_0101_0101_0101;
                     let own_byte = _mm256_setr_epi64x(0, EACH, 2 * EACH, 3 * EACH);
-                    let own_bit = _mm256_set1_epi64x(0x8040_2010_0804_0201_u64 as i64);
-                    let picked =
-                        _mm256_and_si256(_mm256_shuffle_epi8(_mm256_set1_epi32(flags as i32), own_byte), own_bit);
-                    _mm256_or_si256(low, _mm256_and_si256(_mm256_cmpeq_epi8(picked, own_bit), sixteen))
+                    add_fifth_bits(low, _mm256_shuffle_epi8(_mm256_set1_epi32(flags as i32), own_byte))
                 }
                 Some(high) => _mm256_or_si256(low, bits(high, block, unit, 4)),
             }

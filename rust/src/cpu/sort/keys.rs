@@ -8,6 +8,9 @@ pub(super) trait Item: Copy + Ord + Default + Send + Sync + Into<u128> + 'static
     fn truncated(bits: u128) -> Self;
 }
 
+/// Takes sorted items, with their first place in the row.
+pub(super) type Finish<'a, I> = &'a (dyn Fn(usize, &[I]) + Sync);
+
 macro_rules! items {
     ($($type:ty),*) => {$(
         impl Item for $type {

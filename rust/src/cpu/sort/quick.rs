@@ -1,7 +1,7 @@
 //! Quicksort on whole vectors, down to parts that a bitonic network sorts in registers. It is not stable, but items
 //! that compare equal are the same.
 
-use super::keys::Item;
+use super::keys::{Finish, Item};
 use crate::cpu::isa::{Isa, prefetch};
 use crate::cpu::threads::{Shared, share_until, thread_count};
 use crate::error::Result;
@@ -301,8 +301,6 @@ struct Part<I> {
     /// The splits that may yet be made. Bad pivots use them up.
     patience: u32,
 }
-
-type Finish<'a, I> = &'a (dyn Fn(usize, &[I]) + Sync);
 
 /// Sorts a short part, or else splits it and lists the parts.
 #[inline(always)]

@@ -1,7 +1,7 @@
 //! A stable radix sort. Items are split on their leading digit until a part fits in cache and has few digits left, and
 //! those are then taken from the last. Digits count from a part's least key, so clustered keys waste no passes.
 
-use super::keys::Item;
+use super::keys::{Finish, Item};
 use crate::cpu::isa::with_simd;
 use crate::cpu::threads::{Shared, share, share_until, thread_count};
 use crate::error::Result;
@@ -120,7 +120,7 @@ pub(super) unsafe fn sort<I: Item, const LOW: u32>(
     [items, spare]: [Shared<I>; 2],
     range: Range<usize>,
     work: usize,
-    finish: &(impl Fn(usize, &[I]) + Sync),
+    finish: Finish<I>,
     interrupt: Interrupt,
 ) -> Result<()> {
     let (len, first) = (range.len(), range.start);

@@ -1,11 +1,9 @@
 //! The instructions of AVX2 and of AVX-512 that rounded products need.
 
+use super::super::blocks::x86::{OWN_BIT, add_fifth_bits};
 use pulp::Simd;
 use std::arch::x86_64::*;
 use std::mem::transmute_copy;
-
-/// In each 8 bytes, the bit of its own number.
-const OWN_BIT: i64 = 0x8040_2010_0804_0201_u64 as i64;
 
 /// Vectors of bytes. Their instructions must be enabled.
 pub(super) trait Bytes: Copy {
@@ -59,11 +57,7 @@ impl Bytes for __m256i {
     #[inline(always)]
     unsafe fn add_fifth_bits(self, flags: Self) -> Self {
         // SAFETY: the caller's promise.
-        unsafe {
-            let own = _mm256_and_si256(flags, _mm256_set1_epi64x(OWN_BIT));
-            let is_set = _mm256_cmpeq_epi8(own, _mm256_set1_epi64x(OWN_BIT));
-            _mm256_or_si256(self, _mm256_and_si256(is_set, _mm256_set1_epi8(16)))
-        }
+        unsafe { add_fifth_bits(self, flags) }
     }
 
     #[inline(always)]

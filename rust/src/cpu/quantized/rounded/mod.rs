@@ -8,7 +8,7 @@ mod stream;
 mod tiles;
 
 use super::Method;
-use crate::cpu::isa::{Entry, Isa, Routine, entry};
+use crate::cpu::isa::{Entry, Isa, Routine, wide_entry};
 use crate::scalar::Layout;
 use bytes::{Bytes, to_floats};
 use pulp::x86::{V3, V4};
@@ -49,7 +49,7 @@ fn entry_with<R: Routine, const DOTS: bool>() -> Entry<R::Args> {
     }
 
     if !DOTS {
-        entry::<R>()
+        wide_entry::<R>()
     } else if Isa::current() == Isa::Avx512 {
         avx512::<R>
     } else {

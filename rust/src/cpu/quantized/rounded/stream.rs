@@ -6,7 +6,7 @@
 use super::super::blocks::{AHEAD, EIGHT, Rows, ask_for};
 use super::super::{Method, TOGETHER, Work, far_apart};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, to_floats};
-use crate::cpu::isa::{Routine, entry};
+use crate::cpu::isa::{Routine, wide_entry};
 use crate::cpu::vector::Float;
 use crate::scalar::{Plane, Scales, UNIT};
 use pulp::Simd;
@@ -39,7 +39,7 @@ pub(super) fn method<const F: u8, const DOTS: bool>(units: usize) -> Method {
         panel_bytes: size_of::<Rounded>() * units.div_ceil(FOUR),
         block: TOGETHER,
         scratch_bytes: 0,
-        prepare: Some(entry::<Round<F, DOTS>>()),
+        prepare: Some(wide_entry::<Round<F, DOTS>>()),
         multiply: entry_with::<Stream<F, DOTS>, DOTS>(),
     }
 }
@@ -371,9 +371,10 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     ) -> [f32; TOGETHER] {
         // SAFETY: the caller's promise.
         unsafe {
-            match Rows::<F>::KIND.scales {
-                Scales::One { .. } => Self::by_units::<S, V>(simd, work, starts, rounded),
-                _ => Self::by_blocks::<S, V>(simd, work, starts, rounded),
+            if const { matches!(Rows::<F>::KIND.scales, Scales::One { .. }) } {
+                Self::by_units::<S, V>(simd, work, starts, rounded)
+            } else {
+                Self::by_blocks::<S, V>(simd, work, starts, rounded)
             }
         }
     }
@@ -394,10 +395,10 @@ impl<const F: u8, const DOTS: bool> Routine for Stream<F, DOTS> {
                 let (starts, rounded) = (together.map(|row| work.rows::<F>().row(row)), rounded_row(work, vector));
                 // SAFETY: the rows lie in the matrix, and each width has its own vectors.
                 unsafe {
-                    let totals = match S::F32_LANES {
-                        16 => Self::totals::<S, __m512i>(simd, work, starts, rounded),
-                        8 => Self::totals::<S, __m256i>(simd, work, starts, rounded),
-                        _ => unreachable!("narrower vectors multiply exactly"),
+                    let totals = if const { S::F32_LANES == 16 } {
+                        Self::totals::<S, __m512i>(simd, work, starts, rounded)
+                    } else {
+                        Self::totals::<S, __m256i>(simd, work, starts, rounded)
                     };
                     work.store_totals(vector, together, totals);
                 }

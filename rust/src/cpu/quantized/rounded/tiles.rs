@@ -5,7 +5,7 @@ use super::super::blocks::{Rows, ask_for, list_len};
 use super::super::{Method, Work};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, pairs_that_fit, to_floats};
 use crate::cpu::grid::parts;
-use crate::cpu::isa::{Isa, Routine, entry};
+use crate::cpu::isa::{Isa, Routine, wide_entry};
 use crate::cpu::scratch::carved;
 use crate::cpu::threads::Shared;
 use crate::scalar::UNIT;
@@ -38,7 +38,7 @@ pub(super) fn method<const F: u8, const DOTS: bool>(units: usize) -> Method {
         panel_bytes: units * size_of::<Unit<u32>>() * panel / WIDE,
         block: BLOCK,
         scratch_bytes: 4 * (STRETCH * panel).max(scratch_lens(units, panel).iter().sum()),
-        prepare: Some(entry::<Round<F, DOTS>>()),
+        prepare: Some(wide_entry::<Round<F, DOTS>>()),
         multiply: entry_with::<Tiles<F, DOTS>, DOTS>(),
     }
 }
@@ -81,7 +81,7 @@ impl<const F: u8, const DOTS: bool> Round<F, DOTS> {
                 to.words[word][side] = bytes;
             }
             to.corrections[group][side] = match Rows::<F>::KIND.has_offset() {
-                // SAFETY: this is compiled for AVX2 or AVX-512.
+                // SAFETY: this is compiled only for AVX2 and AVX-512.
                 true => pulp::cast(simd.mul_f32s(unsafe { to_floats::<S>(total) }, scale)),
                 false => simd.mul_u32s(total, simd.splat_u32s(-bias(Rows::<F>::KIND, DOTS) as u32)),
             };
@@ -252,12 +252,16 @@ impl<const F: u8, const DOTS: bool> Routine for Tiles<F, DOTS> {
     unsafe fn run<S: Simd>(simd: S, args: &Self::Args) {
         // SAFETY: each has the vectors of its width. Their rows fill the registers.
         unsafe {
-            match (S::F32_LANES, DOTS) {
-                (16, true) => Self::multiply::<S, __m512i, 6>(simd, args),
-                (16, false) => Self::multiply::<S, __m512i, 4>(simd, args),
-                (8, true) => Self::multiply::<S, __m256i, 6>(simd, args),
-                (8, false) => Self::multiply::<S, __m256i, 4>(simd, args),
-                _ => unreachable!("narrower vectors multiply exactly"),
+            if const { S::F32_LANES == 16 } {
+                if DOTS {
+                    Self::multiply::<S, __m512i, 6>(simd, args)
+                } else {
+                    Self::multiply::<S, __m512i, 4>(simd, args)
+                }
+            } else if DOTS {
+                Self::multiply::<S, __m256i, 6>(simd, args)
+            } else {
+                Self::multiply::<S, __m256i, 4>(simd, args)
             }
         }
     }
