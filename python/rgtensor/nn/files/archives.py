@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import struct
-import tarfile
-import zipfile
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...dtype import dtypes
 from ...operations.arguments import Devices
@@ -15,6 +13,9 @@ from ...stored import Source
 from ...tensor import Tensor
 from .elements import read_tensor
 from .opening import File, naming_faults, not_a, opened
+
+if TYPE_CHECKING:
+    import zipfile
 
 _ZIP_START = b"PK\x03\x04"
 _ZIP_HEADER = struct.Struct("<4s22xHH")
@@ -41,6 +42,8 @@ def is_tar(source: Source) -> bool:
 
 @contextlib.contextmanager
 def zip_archive(source: Source) -> Iterator[zipfile.ZipFile]:
+    import zipfile
+
     with naming_faults(source):
         if not zipfile.is_zipfile(source.stream):
             if is_zip(source):
@@ -69,6 +72,8 @@ def zip_member(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo, 
 
 @contextlib.contextmanager
 def tar_members(source: Source) -> Iterator[dict[str, Member]]:
+    import tarfile
+
     is_compressed = not is_tar(source) and source.read(0, 6).startswith(_COMPRESSED_STARTS)
     source.stream.seek(0)
     with naming_faults(source), contextlib.ExitStack() as stack:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 import struct
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +100,8 @@ def gguf_load(
     bytes. `activations` is as in `nn.quantize`. A model that is split among files is opened by the first."""
     rounds = rounds_activations("gguf_load", activations)
     if isinstance(fn, Tensor):
+        import tempfile
+
         # The package reads only files.
         with opened(fn) as source, tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, "bytes.gguf")).write_bytes(fn.data())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import collections
 import datetime
 import pathlib
@@ -161,6 +160,8 @@ class Builder:
             case "builtins.getattr", [_, str(name)]:
                 return Unloaded(f"attribute {name}")
             case "argparse.Namespace", []:
+                import argparse
+
                 return argparse.Namespace(**self(note.state or {}))
             case "datetime.datetime" | "datetime.date" as name, [bytes() | Note() as packed]:
                 return (datetime.date if name == "datetime.date" else datetime.datetime)(self(packed))  # type: ignore[call-arg]

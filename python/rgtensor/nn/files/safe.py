@@ -9,9 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors
-import safetensors.numpy
-
 from ...dtype import DType, dtypes
 from ...helpers.caching import replacing
 from ...operations.arguments import Devices
@@ -109,8 +106,11 @@ def safe_save(
 ) -> None:
     """Writes the tensors. Whatever happens, the path holds either its old file or the whole new one.
 
-    The format's metadata is text, so other values are stored as JSON.
+    The format's metadata is text, so other values are stored as JSON. A quantised weight is stored as its float32
+    values, which are exact, and loads as a plain tensor.
     """
+    import safetensors.numpy
+
     for name, tensor in tensors.items():
         if not isinstance(name, str) or name == "__metadata__" or not isinstance(tensor, Tensor):
             raise TypeError(f"safe_save: {fn} can hold tensors by name, not a {type(tensor).__name__} as {name!r}")
