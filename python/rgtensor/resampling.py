@@ -14,6 +14,8 @@ from .host import Array
 from .operations.arguments import one_of
 from .tensor import Tensor
 
+# The parameter of Keys's kernel that ONNX and PyTorch take by default.
+USUAL_CUBIC = -0.75
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -24,9 +26,9 @@ _ROUNDINGS: dict[str, Any] = {
 
 def _cubic(distance: Any, a: float) -> tuple[Any, Any]:
     """Keys's kernel, for distances up to 1 and from there to 2."""
-    return ((a + 2) * distance - (a + 3)) * distance * distance + 1, (
-        ((distance - 5) * distance + 8) * distance - 4
-    ) * a
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return near, far
 
 
 @dataclass(kw_only=True)
@@ -35,7 +37,7 @@ class Filter:
 
     mode: str = "nearest"
     nearest_mode: str = "round_prefer_floor"
-    cubic_coeff_a: float = -0.75
+    cubic_coeff_a: float = USUAL_CUBIC
     exclude_outside: int = 0
     antialias: int = 0
 
@@ -81,10 +83,10 @@ def _neighbours(at: Tensor, mode: str) -> list[tuple[Tensor, Any]]:
     if mode == "linear":
         return [(below, 1 - beyond), (below + 1, beyond)]
     weights = [
-        _cubic(1 + beyond, -0.75)[1],
-        _cubic(beyond, -0.75)[0],
-        _cubic(1 - beyond, -0.75)[0],
-        _cubic(2 - beyond, -0.75)[1],
+        _cubic(1 + beyond, USUAL_CUBIC)[1],
+        _cubic(beyond, USUAL_CUBIC)[0],
+        _cubic(1 - beyond, USUAL_CUBIC)[0],
+        _cubic(2 - beyond, USUAL_CUBIC)[1],
     ]
     return [(below + step, weight) for step, weight in enumerate(weights, -1)]
 

@@ -9,7 +9,7 @@ from ...dtype import dtypes
 from ...host import Array
 from ...tensor import Tensor
 from ...uop.node import UOp
-from .pointwise import as_dtype, working
+from .operands import as_dtype, working
 from .table import Call, operator
 
 

@@ -11,7 +11,7 @@ from ...tensor import Tensor
 from .table import Call, gradients, operator
 
 
-def along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
+def _along(x: Tensor, axis: int, item: Any) -> tuple[Any, ...]:
     return (slice(None),) * (axis % x.ndim) + (item,)
 
 
@@ -58,12 +58,12 @@ def unsqueeze(x: Tensor, axis: int) -> Tensor:
 
 @operator("select.int")
 def select(x: Tensor, axis: int, index: int) -> Tensor:
-    return x[along(x, axis, index)]
+    return x[_along(x, axis, index)]
 
 
 @operator("slice.Tensor")
 def slice_(x: Tensor, axis: int, start: int | None, end: int | None, step: int) -> Tensor:
-    return x[along(x, axis, slice(start, end, step))]
+    return x[_along(x, axis, slice(start, end, step))]
 
 
 @operator("split_with_sizes")
@@ -143,7 +143,7 @@ def slice_scatter(x: Tensor, new: Tensor, axis: int, start: int | None, end: int
     axis = axis % x.ndim
     first, last, _ = slice(start, end, step).indices(x.shape[axis])
     if step != 1 or last <= first:
-        return x.at[along(x, axis, slice(start, end, step))].set(new)
+        return x.at[_along(x, axis, slice(start, end, step))].set(new)
     # As a choice, it fuses with what comes before and after.
     widths = axis, first, x.shape[axis] - last
     return new.const_like(True, dtypes.bool)._pad_axis(*widths).where(new.cast(x.dtype)._pad_axis(*widths), x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...resampling import Filter, grid_sampled
+from ...resampling import USUAL_CUBIC, Filter, grid_sampled
 from ...tensor import Tensor
 from .table import Call, gradients, operator
 
@@ -24,7 +24,7 @@ def _resized(name: str, x: Tensor, space: list[int], how: list[Any], device: str
     resizing = Filter(
         mode="nearest" if is_nearest else "cubic" if "cubic" in name else "linear",
         nearest_mode="floor",
-        cubic_coeff_a=-0.5 if is_smoothed else -0.75,
+        cubic_coeff_a=-0.5 if is_smoothed else USUAL_CUBIC,
         antialias=is_smoothed,
         exclude_outside=is_smoothed,
     )
@@ -61,9 +61,8 @@ def upsample_backward(seed: Tensor, space: list[int], shape: list[int], *how: An
 
 @operator("grid_sampler_2d", "grid_sampler_3d")
 def grid_sampler(x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
-    return grid_sampled(
-        x, grid, ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[padding], aligns
-    )
+    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    return grid_sampled(x, grid, modes[mode], paddings[padding], aligns)
 
 
 @operator("grid_sampler_2d_backward", "grid_sampler_3d_backward")

@@ -7,23 +7,11 @@ import operator as python
 from collections.abc import Callable
 from typing import Any
 
-from ...dtype import DType, dtypes, least_upper_dtype, sum_acc_dtype
+from ...dtype import DType, dtypes
 from ...operations.complex_functions import angle, length
 from ...tensor import Tensor
+from .operands import as_dtype, common_dtype, working
 from .table import Call, gradients, operator
-
-
-def working(dtype: DType) -> DType:
-    """The half types are computed in float32, and rounded once."""
-    return sum_acc_dtype(dtype) if dtypes.is_float(dtype) else dtype
-
-
-def as_dtype(x: Any, dtype: DType) -> Tensor:
-    if isinstance(x, Tensor):
-        return x.cast(dtype)
-    # An integer wraps around, as it does in PyTorch.
-    is_narrowed = isinstance(x, int) and dtypes.is_int(dtype) and not dtype.min <= x <= dtype.max
-    return Tensor.const(x, dtypes.int64).cast(dtype) if is_narrowed else Tensor.const(x, dtype)
 
 
 def _operand(x: Any, dtype: DType) -> Tensor:
@@ -37,7 +25,6 @@ _METHODS = (
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(Tensor, name) for name in _METHODS.split()},
     "sign": lambda x: (x > 0)._to(x.dtype) - (x < 0)._to(x.dtype) if x.dtype is not dtypes.bool else x,
-    "round.default": Tensor.round,
     "erfc": lambda x: 1 - x.double().erf(),
     "_conj": Tensor.conj,
     "_conj_physical": Tensor.conj,
@@ -47,9 +34,10 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 
 @operator(*_UNARY)
 def unary(x: Tensor, *, call: Call) -> Tensor:
-    return (_UNARY.get(call.name) or _UNARY[f"{call.name}.default"])(_operand(x, call.dtype))
+    return _UNARY[call.name](_operand(x, call.dtype))
 
 
+# These take their operand in its own dtype, which is not always that of the result.
 _INSPECTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "abs": Tensor.abs,
     "isinf": Tensor.isinf,
@@ -120,21 +108,9 @@ def div(a: Any, b: Any, *, rounding_mode: str | None = None, call: Call) -> Tens
     return _operand(a, call.dtype).div(_operand(b, call.dtype), rounding_mode=rounding_mode)
 
 
-_KINDS = {"bool": 0, "uint": 1, "int": 1, "float": 2, "complex": 3}
-
-
-def _common_dtype(*operands: Any) -> DType:
-    """Tensors with axes decide, unless one without, or else a number, is of a higher kind."""
-    numbers = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float32, complex: dtypes.complex64}
-    ranked = [(int(not x.ndim), x.dtype) if isinstance(x, Tensor) else (2, numbers[type(x)]) for x in operands]
-    highest = max(_KINDS[dtype.kind] for _, dtype in ranked)
-    ranked = [pair for pair in ranked if _KINDS[pair[1].kind] == highest]
-    return least_upper_dtype(*(dtype for rank, dtype in ranked if rank == min(own for own, _ in ranked)))
-
-
 @operator("eq", "ne", "lt", "le", "gt", "ge")
 def compare(a: Any, b: Any, *, call: Call) -> Tensor:
-    dtype = _common_dtype(a, b)
+    dtype = common_dtype(a, b)
     return getattr(python, call.name)(as_dtype(a, dtype), as_dtype(b, dtype))  # type: ignore[no-any-return]
 
 
@@ -167,6 +143,11 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
 @operator("gelu_backward")
 def gelu_backward(seed: Tensor, x: Tensor, *, approximate: str) -> Tensor:
     return gradients(lambda x: x.gelu(approximate), [x], seed)[0]
+
+
+@operator("round.default")
+def round_(x: Tensor, *, call: Call) -> Tensor:
+    return _operand(x, call.dtype).round()
 
 
 @operator("round.decimals")
