@@ -13,7 +13,7 @@ from .uop.node import UOp
 
 
 class Checks:
-    """They become one number, which is read once the work is done: that of the first that has failed, or 0."""
+    """A model's checks. They become one number, to read once the work is done: that of the first to fail, or 0."""
 
     def __init__(self) -> None:
         self._failures: dict[Any, tuple[Tensor, str]] = {}
@@ -24,7 +24,8 @@ class Checks:
             self._failures.setdefault(fails.uop, (fails, f"{what} is not among the {size} entries that it indexes"))
 
     def require(self, condition: Tensor, failure: str) -> None:
-        self._failures.setdefault((fails := ~condition.all()).uop, (fails, " ".join(failure.split())))
+        fails, line = ~condition.all(), " ".join(failure.split())
+        self._failures.setdefault(fails.uop, (fails, line))
 
     def extend(self, later: Checks) -> None:
         self._failures = self._failures | later._failures
@@ -67,7 +68,7 @@ def deferred_checks() -> Iterator[Deferred]:
 
 
 def raise_if_failed(first: Tensor | None, lines: str) -> None:
-    """Inside the caller's own transform, nothing can be read."""
+    """Takes a `summary`. Inside the caller's own transform nothing can be read, so nothing is raised."""
     if first is None:
         return
     if (deferred := _deferred.get()) is not None and not _native.is_in_body():

@@ -1,8 +1,8 @@
-"""What imported models share about being called."""
+"""What imported models share: how they refuse what they cannot run, and how they are called."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
@@ -15,6 +15,18 @@ from .transforms.differentiation import is_differentiating
 
 # For each kind of dtype, NumPy's kinds of the Python numbers that it can take.
 _TAKES = {"bool": "b", "int": "biu", "uint": "biu", "float": "biuf", "complex": "biufc"}
+
+
+class UnsupportedError(NotImplementedError, ValueError):
+    """A model that needs operators, attributes or types that are not implemented. The message lists them all."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+
+
+def listed(unsupported: Mapping[str, int]) -> str:
+    """Each thing, with how often the model needs it."""
+    return ", ".join(f"{what} ({count})" for what, count in sorted(unsupported.items()))
 
 
 def as_tensor(value: Any, dtype: DType | None, device: str) -> Tensor:

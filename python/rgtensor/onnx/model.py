@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from .. import _native
-from ..device import default_device
+from ..device import canonicalize_device
 from ..helpers import Context
 from ..running import needs_graph
 from .evaluation import run_plainly
@@ -52,7 +51,7 @@ class Model:
         # With the inputs that have an initializer for a default.
         self._accepted = declared
         self._output_names = tuple(each.name for each in stored.graph.output)
-        self._program = Program(graph, reader, _native.canonical_device(device or default_device()))
+        self._program = Program(graph, reader, canonicalize_device(device))
         self.weights = prepare(self._program, declared)
 
     @property
@@ -61,7 +60,7 @@ class Model:
 
     def to(self, device: str | None) -> Self:
         """Moves the model, in place."""
-        self._program.device = _native.canonical_device(device or default_device())
+        self._program.device = canonicalize_device(device)
         self._program.forget()
         for weight in self.weights.values():
             weight.to_(self.device)

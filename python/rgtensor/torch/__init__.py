@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .graph import UnsupportedError
+from ..running import UnsupportedError
 from .model import Model
 
 __all__ = ["Model", "UnsupportedError", "convert"]

@@ -10,14 +10,13 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree
 
-from .. import _native
-from ..device import default_device
+from ..device import canonicalize_device
 from ..nn.layers import Embedding, Linear
 from ..tensor import Tensor
 from ._crossing import host_array
 from ._reading import Reader, decompositions
 from .graph import Ref
-from .model import Input, Model, Part, Program, leaves, mapped
+from .model import Input, Model, Part, Program, Varying, leaves, mapped
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 # So that `nn.quantize` finds them.
@@ -35,21 +34,19 @@ def _exported(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: A
 
 
 def _input(node: torch.fx.Node, ranges: Any, reader: Reader) -> Any:
-    def size(own: Any) -> Any:
+    def size(own: Any) -> int | Varying:
         if isinstance(own, int) or own.node.expr.is_number:
             return int(own)
         bounds = ranges[own.node.expr]
         # PyTorch traces as if a size were never 0 or 1, and lets a graph serve those too.
-        return str(own), 0 if bounds.lower <= 2 else int(bounds.lower), float(bounds.upper)
+        return Varying(str(own), 0 if bounds.lower <= 2 else int(bounds.lower), float(bounds.upper))
 
     example = node.meta["val"]
     if isinstance(example, torch.SymInt):
         reader.unsupported["a number that varies as an input"] += 1
-    return (
-        Input(node.name, reader.dtype(example), tuple(map(size, example.shape)))
-        if isinstance(example, torch.Tensor)
-        else example
-    )
+    if not isinstance(example, torch.Tensor):
+        return example
+    return Input(node.name, reader.dtype(example), tuple(map(size, example.shape)))
 
 
 def _program(exported: Any) -> Program:
@@ -72,7 +69,7 @@ def _program(exported: Any) -> Program:
     return Program(graph, state, [spec.target for spec in updated], inputs, outputs)
 
 
-def _places(model: Model, module: torch.nn.Module, path: str) -> tuple[Any, str]:
+def _owner_and_name(model: Model, module: torch.nn.Module, path: str) -> tuple[Any, str]:
     """The object that holds the tensor at this path, which is made if need be, and the tensor's name in it."""
     *parts, name = path.split(".")
     ours: Any = model
@@ -111,7 +108,7 @@ def converted(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, device: 
             exported = _exported(module, args, kwargs, dynamic_shapes)
             programs[mode] = _program(exported)
             tensors |= exported.state_dict | exported.constants
-    model, copies = Model(programs, _native.canonical_device(device or default_device())), dict[Any, Tensor]()
+    model, copies = Model(programs, canonicalize_device(device)), dict[Any, Tensor]()
     parameters = dict(module.named_parameters(remove_duplicate=False))
     for path, x in tensors.items():
         # Tied weights stay tied.
@@ -119,5 +116,5 @@ def converted(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, device: 
         if key not in copies:
             is_trained = path in parameters and parameters[path].requires_grad
             copies[key] = Tensor(host_array(x), model._device, requires_grad=None if is_trained else False)
-        setattr(*_places(model, module, path), copies[key])
+        setattr(*_owner_and_name(model, module, path), copies[key])
     return model

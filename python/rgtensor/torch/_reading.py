@@ -12,9 +12,10 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from ..dtype import DType, to_dtype
+from ..running import UnsupportedError, listed
 from ._crossing import axis_order, host_array
 from .aten import lookup
-from .graph import Graph, Node, Ref, UnsupportedError
+from .graph import Graph, Node, Ref
 
 # They say where and how a result is stored, or give a dtype that its declaration repeats.
 _STORAGE_KEYWORDS = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"})
@@ -28,6 +29,8 @@ _ALSO_DECOMPOSED = """
     permute_copy slice_copy squeeze_copy narrow_copy alias_copy as_strided_copy unbind_copy normal exponential
     log_sigmoid_forward
 """
+# Those whose `_foreach` forms are decomposed.
+_ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg pow reciprocal sign sqrt sub"
 
 
 def kind_of(target: Any) -> str:
@@ -35,9 +38,6 @@ def kind_of(target: Any) -> str:
         prefix = "" if target.namespace == "aten" else f"{target.namespace}::"
         return f"{prefix}{target.__name__}"
     return f"{'higher_order' if isinstance(target, torch._ops.HigherOrderOperator) else 'python'}::{target.__name__}"
-
-
-_ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg pow reciprocal sign sqrt sub"
 
 
 def _one_by_one(name: str, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
@@ -56,9 +56,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
     for name in _ON_LISTS.split():
         packet = getattr(torch.ops.aten, f"_foreach_{name}")
-        overloads = [
-            each for each in packet.overloads() if "out" not in each and (each, name[:4]) != ("Tensor", "addc")
-        ]
+        overloads = [each for each in packet.overloads() if "out" not in each]
+        if name.startswith("addc"):
+            # This overload has its factors in a tensor, and `value` must be a number.
+            overloads.remove("Tensor")
         more |= {getattr(packet, each): functools.partial(_one_by_one, name) for each in overloads}
     every = {**more, **dict(core_aten_decompositions().items())}
     return {target: function for target, function in every.items() if not lookup(kind_of(target))}
@@ -88,9 +89,9 @@ def _has_mask(node: torch.fx.Node) -> bool:
     if not kind_of(node.target).startswith(("index.", "index_put.")):
         return False
     given = [each.meta["val"] for each in node.args[1] if each is not None]
-    is_choice = (
-        len(node.args) > 2 and len(given) == 1 and node.args[1][-1] is not None and node.args[2].meta["val"].ndim == 0
-    )
+    # One number that is written through one mask is a choice between two values.
+    writes_a_number = len(node.args) > 2 and node.args[2].meta["val"].ndim == 0
+    is_choice = writes_a_number and len(given) == 1 and node.args[1][-1] is not None
     return any(each.dtype in (torch.bool, torch.uint8) for each in given) and not is_choice
 
 
@@ -102,8 +103,7 @@ class Reader:
 
     def check(self, advice: str = "") -> None:
         if self.unsupported:
-            listed = ", ".join(f"{what} ({count})" for what, count in sorted(self.unsupported.items()))
-            raise UnsupportedError(f"rgtensor does not support {listed}{advice}")
+            raise UnsupportedError(f"rgtensor does not support {listed(self.unsupported)}{advice}")
 
     def dtype(self, value: Any) -> DType | None:
         if not isinstance(value, torch.Tensor):

@@ -13,13 +13,6 @@ from ..tensor import Tensor
 from .aten import lookup
 
 
-class UnsupportedError(NotImplementedError):
-    """A model with operators or types that are not implemented. The message lists them all."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-
-
 @dataclass(frozen=True, slots=True)
 class Ref:
     """A graph's value. The inputs are numbered first, and then the nodes."""
@@ -48,10 +41,10 @@ class Graph(Sealed):
     is_random: bool
 
 
-def resolved(argument: Any, values: Sequence[Any]) -> Any:
+def _resolved(argument: Any, values: Sequence[Any]) -> Any:
     if type(argument) is Ref:
         return values[argument.number]
-    return [resolved(each, values) for each in argument] if type(argument) is list else argument
+    return [_resolved(each, values) for each in argument] if type(argument) is list else argument
 
 
 class Evaluation:
@@ -77,12 +70,15 @@ class Evaluation:
     def run(self, graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         values = list(inputs)
         for node in graph.nodes:
-            self.node, operator = node, lookup(node.kind)
-            kwargs = {key: resolved(value, values) for key, value in node.kwargs.items()}
-            if node.function is None and operator is not None:
+            self.node, function = node, node.function
+            kwargs = {key: _resolved(value, values) for key, value in node.kwargs.items()}
+            if function is None:
+                operator = lookup(node.kind)
+                assert operator is not None
+                function = operator.function
                 kwargs |= {"call": self} if operator.takes_call else {}
             try:
-                result = (node.function or operator.function)(*resolved(node.args, values), **kwargs)  # type: ignore[union-attr]
+                result = function(*_resolved(node.args, values), **kwargs)
             except (ValueError, TypeError, IndexError, NotImplementedError) as error:
                 error.add_note(f"in the operator {node.kind}")
                 raise
@@ -90,7 +86,7 @@ class Evaluation:
                 values.append([_declared(*pair) for pair in zip(result, node.dtypes)])
             else:
                 values.append(_declared(result, node.dtypes[0]))
-        return [resolved(each, values) for each in graph.outputs]
+        return [_resolved(each, values) for each in graph.outputs]
 
 
 def _declared(value: Any, dtype: DType | None) -> Any:

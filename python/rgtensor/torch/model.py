@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from .. import _native
-from ..device import default_device
+from ..device import canonicalize_device
 from ..helpers import Context
 from ..index_checks import raise_if_failed
 from ..nn.layers import Embedding, Linear
@@ -24,13 +23,19 @@ class Part:
     """Has a submodule's weights and submodules."""
 
 
-@dataclass(frozen=True)
-class Input:
-    """A size that varies is its name, its least value and its greatest."""
+class Varying(NamedTuple):
+    """A size that `dynamic_shapes` has freed. Those of one name must be equal."""
 
     name: str
+    least: int
+    most: float
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
     dtype: Any
-    shape: tuple[Any, ...]
+    shape: tuple[int | Varying, ...]
 
 
 @dataclass(eq=False, repr=False)
@@ -63,6 +68,7 @@ def mapped(function: Any, tree: Any) -> Any:
 
 
 def _matched(wanted: Any, given: Any, path: str, sizes: dict[str, int], device: str) -> Iterator[Any]:
+    """The graph's inputs, from arguments that must be like the examples. `sizes` collects those that vary."""
     if isinstance(wanted, Input):
         yield _checked(wanted, as_tensor(given, wanted.dtype, device), sizes)
     elif isinstance(wanted, dict) and isinstance(given, dict) and wanted.keys() == given.keys():
@@ -82,16 +88,16 @@ def _checked(wanted: Input, x: Tensor, sizes: dict[str, int]) -> Tensor:
     if x.dtype is not wanted.dtype:
         raise TypeError(f"the input {wanted.name} must have the dtype {wanted.dtype.name}, not {x.dtype.name}")
 
-    def fits(own: Any, size: int) -> bool:
-        return bool(
-            own == size if isinstance(own, int) else own[1] <= size <= own[2] and sizes.setdefault(own[0], size) == size
-        )
+    def fits(own: int | Varying, size: int) -> bool:
+        if isinstance(own, int):
+            return bool(own == size)
+        return bool(own.least <= size <= own.most and sizes.setdefault(own.name, size) == size)
+
+    def described(own: int | Varying) -> str:
+        return str(own if isinstance(own, int) else sizes.get(own.name, f"{own.least} to {own.most}"))
 
     if x.ndim != len(wanted.shape) or not all(map(fits, wanted.shape, x.shape)):
-        shape = ", ".join(
-            str(own) if isinstance(own, int) else str(sizes.get(own[0], f"{own[1]} to {own[2]}"))
-            for own in wanted.shape
-        )
+        shape = ", ".join(map(described, wanted.shape))
         raise ValueError(f"the input {wanted.name} must have the shape ({shape}), not {x.shape}; see dynamic_shapes")
     return x
 
@@ -115,7 +121,7 @@ class Model:
 
     def to(self, device: str | None) -> Self:
         """Moves the model, in place."""
-        self._device = _native.canonical_device(device or default_device())
+        self._device = canonicalize_device(device)
         for weight in get_parameters(self):
             weight.to_(self._device)
         return self
