@@ -125,6 +125,28 @@ def test_settings_compare_and_can_be_set(monkeypatch):
     assert asyncio.run(asyncio.to_thread(lambda: own.value)) == 2
 
 
+def test_a_context_holds_inside_an_async_generator_and_not_between_its_steps():
+    seen = []
+
+    @Context(TRAINING=1)
+    async def steps():
+        try:
+            while True:
+                await asyncio.sleep(0)
+                yield helpers.TRAINING.value
+        finally:
+            seen.append(helpers.TRAINING.value)
+
+    async def take_two():
+        running = steps()
+        for _ in range(2):
+            seen.append((await anext(running), helpers.TRAINING.value))
+        await running.aclose()
+
+    asyncio.run(take_two())
+    assert seen == [(1, 0), (1, 0), 1]
+
+
 def test_another_programs_variables_do_no_harm():
     script = "from rgtensor.helpers import *; print(DEBUG.value, colored('plain', 'red'))"
     assert run_python("-c", script, DEBUG="true", PROFILE="production", NO_COLOR="yes") == "0 plain\n"

@@ -130,6 +130,7 @@ def run_settings() -> tuple[bool, bool]:
 
 # False under `no_grad`.
 keeps_history = contextvars.ContextVar("keeps_history", default=True)
+# True inside `checkpoint`.
 is_checkpointed = contextvars.ContextVar("is_checkpointed", default=False)
 # The blocks that the present thread or task is in.
 _entered: contextvars.ContextVar[Any] = contextvars.ContextVar("entered", default=())
@@ -165,10 +166,27 @@ class SettingsBlock(_native.SettingsBlock):
                 except BaseException as error:
                     resume, given = steps.throw, error
 
-        is_async, is_generator = inspect.iscoroutinefunction(function), inspect.isgeneratorfunction(function)
-        return cast(
-            F, functools.wraps(function, updated=())(awaited if is_async else stepped if is_generator else plain)
-        )
+        async def stepped_and_awaited(*args: Any, **kwargs: Any) -> Any:
+            steps = function(*args, **kwargs)
+            resume, given = steps.asend, None
+            while True:
+                try:
+                    with self:
+                        item = await resume(given)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, given = steps.asend, (yield item)
+                except BaseException as error:
+                    resume, given = steps.athrow, error
+
+        wrappers = [
+            (inspect.iscoroutinefunction, awaited),
+            (inspect.isgeneratorfunction, stepped),
+            (inspect.isasyncgenfunction, stepped_and_awaited),
+        ]
+        wrapper = next((each for suits, each in wrappers if suits(function)), plain)
+        return cast(F, functools.wraps(function, updated=())(wrapper))
 
 
 class Context(SettingsBlock):
