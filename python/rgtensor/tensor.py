@@ -163,6 +163,7 @@ class Tensor(Operations):
         'NULL'
         """
         self.replace(self.to(device))
+        # Setting a gradient puts it where its tensor is.
         self.grad = self.grad
         return self
 

@@ -194,3 +194,17 @@ def test_the_example_learns_digits():
 def test_the_example_has_the_same_losses_on_webgpu(webgpu):
     runs = [run_example(device, "--steps=5", "--batch=8") for device in ("CPU", "WEBGPU")]
     assert_close(*(np.float64(re.search("first losses: (.*)", run)[1].split()) for run in runs), 1e-3)
+
+
+def test_complex_numbers_are_normalised_by_their_variance():
+    z = np.array([1 + 1j, 2 - 1j, 3j, 0], np.complex64)
+    expected = (z - z.mean()) / np.sqrt(z.var() + 1e-5)
+    assert_close(Tensor(z).layernorm(), expected)
+    assert_close(nn.LayerNorm(4)(Tensor(z)), expected)
+    with Context(TRAINING=1):
+        assert_close(nn.BatchNorm(1, track_running_stats=False)(Tensor(z[:, None])), expected[:, None])
+
+
+def test_rotary_takes_numpys_number_as_its_base():
+    turned = nn.rotary(Tensor([1.0, 1.0, 0.0, 0.0]), Tensor(1), np.float32(100))
+    assert_close(turned, np.float32([np.cos(1), np.cos(0.1), np.sin(1), np.sin(0.1)]))

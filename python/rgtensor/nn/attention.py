@@ -11,7 +11,7 @@ import numpy as np
 from ..dtype import DType, DTypeLike, dtypes
 from ..operations.arguments import require_fixed
 from ..tensor import Tensor
-from ..uop.ops import UOp
+from ..uop.node import UOp
 from .layers import Linear
 from .norms import RMSNorm
 
@@ -35,7 +35,8 @@ def rotary(x: Tensor, positions: Tensor, theta: float | Sequence[float] = 10000.
     """
     require_fixed("rotary", "the last axis", x.shape[-1:])
     width, wide = x.shape[-1], x._widened()
-    frequencies = theta ** (np.arange(0, width, 2) / -width) if isinstance(theta, int | float) else np.asarray(theta)
+    given = np.asarray(theta)
+    frequencies = given if given.ndim else given ** (np.arange(0, width, 2) / -width)
     if frequencies.ndim != 1 or 2 * (pairs := len(frequencies)) > width:
         raise ValueError(f"rotary: the last axis of {x.shape} does not hold {frequencies.size} pairs")
     try:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from ..dtype import dtypes, least_upper_dtype, sum_acc_dtype
-from ..operations.arguments import Sizes, per_axis
+from ..operations.arguments import Sizes, kernel_sizes, per_axis
 from ..tensor import Tensor
 
 
-def _initial(fan_in: int, *shape: int) -> Tensor:
+def initial_weight(fan_in: int, *shape: int) -> Tensor:
     bound = 1 / math.sqrt(max(fan_in, 1))
     return Tensor.uniform(shape, low=-bound, high=bound)
 
@@ -23,8 +22,8 @@ class Linear:
     """
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        self.weight = _initial(in_features, out_features, in_features)
-        self.bias = _initial(in_features, out_features) if bias else None
+        self.weight = initial_weight(in_features, out_features, in_features)
+        self.bias = initial_weight(in_features, out_features) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.linear(self.weight._permute((1, 0)), self.bias)
@@ -36,7 +35,7 @@ class _Convolution:
     ) -> None:
         if groups < 1 or any(count % groups for count in channels):
             raise ValueError(f"{type(self).__name__}: {channels} channels do not divide into {groups} groups")
-        self.kernel_size = tuple(kernel_size) if isinstance(kernel_size, Sequence) else (kernel_size, kernel_size)
+        self.kernel_size = kernel_sizes(kernel_size)
         self.stride, self.dilation, self.groups = stride, dilation, groups
         self.padding = self._named_padding(padding) if isinstance(padding, str) else padding
 
@@ -70,8 +69,8 @@ class Conv2d(_Convolution):
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation, groups, in_channels, out_channels)
         fan_in = in_channels * math.prod(self.kernel_size)
-        self.weight = _initial(fan_in, out_channels, in_channels // groups, *self.kernel_size)
-        self.bias = _initial(fan_in, out_channels) if bias else None
+        self.weight = initial_weight(fan_in, out_channels, in_channels // groups, *self.kernel_size)
+        self.bias = initial_weight(fan_in, out_channels) if bias else None
 
     def __call__(self, x: Tensor) -> Tensor:
         return x.conv2d(self.weight, self.bias, self.groups, self.stride, self.dilation, self.padding)
@@ -98,8 +97,8 @@ class ConvTranspose2d(_Convolution):
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation, groups, in_channels, out_channels)
         fan_in = in_channels * math.prod(self.kernel_size)
-        self.weight = _initial(fan_in, in_channels, out_channels // groups, *self.kernel_size)
-        self.bias = _initial(fan_in, out_channels) if bias else None
+        self.weight = initial_weight(fan_in, in_channels, out_channels // groups, *self.kernel_size)
+        self.bias = initial_weight(fan_in, out_channels) if bias else None
         self.output_padding = output_padding
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -170,8 +169,8 @@ class LSTMCell:
     """
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
-        self.weight_ih = _initial(hidden_size, 4 * hidden_size, input_size)
-        self.weight_hh = _initial(hidden_size, 4 * hidden_size, hidden_size)
+        self.weight_ih = initial_weight(hidden_size, 4 * hidden_size, input_size)
+        self.weight_hh = initial_weight(hidden_size, 4 * hidden_size, hidden_size)
         self.bias_ih = Tensor.zeros(4 * hidden_size) if bias else None
         self.bias_hh = Tensor.zeros(4 * hidden_size) if bias else None
 

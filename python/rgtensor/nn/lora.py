@@ -69,24 +69,22 @@ def add_lora(
     >>> len(nn.add_lora(model, rank=2, targets=["q_proj", "v_proj"]))
     4
     """
-    endings = (
-        None if targets is None else tuple(f".{name}" for name in ([targets] if isinstance(targets, str) else targets))
-    )
+    names = [targets] if isinstance(targets, str) else targets
+    endings = None if names is None else tuple(f".{name}" for name in names)
     earlier, adapters = get_parameters(model), []
 
+    def is_target(path: str, layer: Any) -> bool:
+        return isinstance(layer, Linear) if endings is None else f".{path}".endswith(endings) and _has_matrix(layer)
+
     def adapted(path: str, layer: Any) -> Any:
-        is_target = (
-            isinstance(layer, Linear) if endings is None else f".{path}".endswith(endings) and _has_matrix(layer)
-        )
-        if not is_target or path.endswith((".lora_A", ".lora_B")):
+        if not is_target(path, layer) or path.endswith((".lora_A", ".lora_B")):
             return layer
         adapters.append(LoRA(layer, rank, alpha, dropout, fan_in_fan_out))
         return adapters[-1]
 
     if not replace_layers(model, adapted):
-        raise ValueError(
-            f"add_lora: the model has no {'Linear layer' if endings is None else f'layer named {targets}'}"
-        )
+        wanted = "Linear layer" if endings is None else f"layer named {targets}"
+        raise ValueError(f"add_lora: the model has no {wanted}")
     for tensor in earlier:
         tensor.requires_grad = False
     return [part.weight for adapter in adapters for part in (adapter.lora_A, adapter.lora_B)]
@@ -95,7 +93,7 @@ def add_lora(
 def merge_lora(model: object) -> None:
     """Puts each `LoRA`'s merged layer back in its place."""
 
-    def merged(_: str, layer: Any) -> Any:
-        return merged(_, layer.merged()) if isinstance(layer, LoRA) else layer
+    def merged(path: str, layer: Any) -> Any:
+        return merged(path, layer.merged()) if isinstance(layer, LoRA) else layer
 
     replace_layers(model, merged)

@@ -60,7 +60,7 @@ class BatchNorm(_Affine):
         wide, axes = x._widened(), (0, *range(2, x.ndim))
         mean = wide.mean(axes, True)
         # The deviations sum to zero, so the mean takes no gradient from the variance.
-        return mean._reshape([self.sz]), (wide - mean._apply("detach")).square().mean(axes)
+        return mean._reshape([self.sz]), (wide - mean._apply("detach"))._squared_size().mean(axes)
 
     def __call__(self, x: Tensor) -> Tensor:
         self._check_channels(x, self.sz)

@@ -22,6 +22,7 @@ import numpy as np
 from ..dtype import DType, dtypes, least_upper_dtype
 from ..helpers import TRAINING
 from ..operations.arguments import Devices
+from ..operations.precision import HALVES
 from ..tensor import Tensor
 
 __all__ = ["LAMB", "LARS", "SGD", "Adam", "AdamW", "Muon", "Optimizer", "OptimizerGroup"]
@@ -34,6 +35,11 @@ _Update = Callable[[int, Tensor, Tensor, _Writes], Tensor]
 _NO_STEP_MISSED = -1.0
 
 
+def _check_rate(lr: float) -> None:
+    if not lr >= 0:
+        raise ValueError(f"the learning rate {lr} is negative or NaN")
+
+
 class Optimizer:
     """Trains those of `params` that have `is_param`. The others are its `buffers`, which each step only computes.
 
@@ -41,8 +47,7 @@ class Optimizer:
     """
 
     def __init__(self, params: Iterable[Tensor], lr: float, device: Devices = None, fused: bool = False) -> None:
-        if lr < 0:
-            raise ValueError(f"the learning rate {lr} is negative")
+        _check_rate(lr)
         distinct = list(dict.fromkeys(params))
         self.params = [tensor for tensor in distinct if tensor.is_param]
         self.buffers = [tensor for tensor in distinct if not tensor.is_param]
@@ -55,10 +60,11 @@ class Optimizer:
         self.lr = self._state((1,), lr, self.param_dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "lr" or isinstance(value, Tensor) or not (hasattr(self, "lr") or hasattr(self, "optimizers")):
+        """A number that is given to `lr` is written into the tensors that hold the rate, once there are any."""
+        has_rates = hasattr(self, "lr") or hasattr(self, "optimizers")
+        if name != "lr" or isinstance(value, Tensor) or not has_rates:
             return super().__setattr__(name, value)
-        if not value >= 0:
-            raise ValueError(f"the learning rate {value} is negative")
+        _check_rate(value)
         for rate in self._rates():
             rate.assign(value)
 
@@ -67,7 +73,7 @@ class Optimizer:
 
     def keep_master_weights(self) -> Self:
         """Makes the optimiser keep a float32 copy of each parameter of a half type, so that small steps add up."""
-        halves = (at for at, param in enumerate(self.params) if param.dtype in (dtypes.float16, dtypes.bfloat16))
+        halves = (at for at, param in enumerate(self.params) if param.dtype in HALVES)
         self.master_weights = {at: self._state_like(self.params[at], self.params[at]._apply("detach")) for at in halves}
         return self
 
@@ -114,7 +120,8 @@ class Optimizer:
                     # Something else may have written the parameter.
                     value = master._to(param.dtype).eq(value).where(master, value)
                 value = updated(index, value, grad.to(self.device)._to(value.dtype), writes)
-                writes += [(master, value)] if master is not None else []
+                if master is not None:
+                    writes.append((master, value))
                 writes.append((param, value._to(param.dtype).shard_like(param)))
         return writes
 

@@ -8,7 +8,7 @@ from ..dtype import least_upper_dtype
 from ..operations.arguments import require_fixed
 from ..tensor import Tensor
 from ..transforms.control import scan
-from .layers import _initial, lstm_state
+from .layers import initial_weight, lstm_state
 from .state import get_parameters
 
 
@@ -32,12 +32,12 @@ class _Recurrent:
         self.batch_first, self.dropout, self.bidirectional = batch_first, dropout, bidirectional
         for layer in range(num_layers):
             inputs = hidden_size * (1 + bidirectional) if layer else input_size
-            shapes: dict[str, list[int]] = {"weight_ih": [inputs], "weight_hh": [hidden_size]} | (
-                {"bias_ih": [], "bias_hh": []} if bias else {}
-            )
+            row_shapes: dict[str, list[int]] = {"weight_ih": [inputs], "weight_hh": [hidden_size]}
+            if bias:
+                row_shapes |= {"bias_ih": [], "bias_hh": []}
             for suffix in self._suffixes(layer):
-                for name, shape in shapes.items():
-                    setattr(self, name + suffix, _initial(hidden_size, self._GATES * hidden_size, *shape))
+                for name, shape in row_shapes.items():
+                    setattr(self, name + suffix, initial_weight(hidden_size, self._GATES * hidden_size, *shape))
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
@@ -50,11 +50,11 @@ class _Recurrent:
 
     def _direction(self, x: Tensor, state: list[Tensor], suffix: str, is_real: Tensor | None) -> tuple[Any, Tensor]:
         def step(old: list[Tensor], row: tuple[Tensor, Tensor | None]) -> tuple[list[Tensor], Tensor]:
-            from_input, counts = row
+            from_input, is_real_step = row
             new = self._next(from_input, self._projected(old[0], f"hh{suffix}"), old)
-            if counts is None:
+            if is_real_step is None:
                 return new, new[0]
-            return [counts.where(*pair) for pair in zip(new, old)], counts.where(new[0], 0)
+            return [is_real_step.where(*pair) for pair in zip(new, old)], is_real_step.where(new[0], 0)
 
         # The inputs' share of the gates is one large product, outside the loop.
         return scan(step, state, (self._projected(x, f"ih{suffix}"), is_real), reverse=suffix.endswith("reverse"))

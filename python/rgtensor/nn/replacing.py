@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from collections.abc import Callable, MutableMapping
 from typing import Any
@@ -42,7 +43,7 @@ def replace_layers(model: object, replacement: Callable[[str, Any], Any]) -> int
         )
         for name, member in members.items():
             if (new := visit(f"{prefix}{name}", member)) is not member:
-                value.__setitem__(name, new) if is_container else setattr(value, name, new)
+                (operator.setitem if is_container else setattr)(value, name, new)
         return value
 
     if visit("", model) is not model:

@@ -9,6 +9,7 @@ from .convolution import Convolution
 from .fourier import Fourier
 from .hashing import Hashing
 from .indexing import Indexing
+from .interpolation import Interpolation
 from .linalg import LinearAlgebra
 from .losses import Losses
 from .pooling import Pooling
@@ -17,6 +18,16 @@ from .shorthands import CastShorthands
 
 
 class Operations(
-    Attention, Convolution, Pooling, Losses, LinearAlgebra, Fourier, Hashing, Indexing, Rearranging, CastShorthands
+    Attention,
+    Convolution,
+    Pooling,
+    Losses,
+    LinearAlgebra,
+    Fourier,
+    Hashing,
+    Indexing,
+    Interpolation,
+    Rearranging,
+    CastShorthands,
 ):
     pass

@@ -45,6 +45,11 @@ def per_axis(name: str, sizes: Sizes, count: int) -> tuple[int, ...]:
     return each
 
 
+def kernel_sizes(sizes: Sizes) -> tuple[int, ...]:
+    """One number stands for a square."""
+    return tuple(sizes) if isinstance(sizes, Sequence) else (sizes, sizes)
+
+
 def pairs_from_last(flat: Sequence[int]) -> Pairs:
     """From `(left, right, top, bottom, ...)`, which starts at the last axis."""
     return list(zip(flat[-2::-2], flat[::-2]))
@@ -60,6 +65,11 @@ def window_padding(name: str, padding: Sizes, count: int) -> Pairs:
 def require_fixed(name: str, what: str, sizes: Sequence[Any]) -> None:
     if not all(isinstance(size, int) for size in sizes):
         raise TypeError(f"{name}: {what} cannot depend on a Variable; cut it to a plain size, as in x[: int(n)]")
+
+
+def require_matrix(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) < 2:
+        raise ValueError(f"{name}: the shape {shape} is not that of a matrix")
 
 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:

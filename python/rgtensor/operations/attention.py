@@ -10,10 +10,24 @@ from typing import Self
 from ..dtype import dtypes, least_upper_dtype, least_upper_float
 from ..helpers import TRAINING
 from .arguments import require_fixed
-from .core import Operand
+from .core import Core, Operand
 from .precision import autocast_operands
 from .products import Products
 from .random import Random
+
+_NAME = "scaled_dot_product_attention"
+
+
+def _check_operands(query: Core, key: Core, value: Core, is_grouped: bool) -> None:
+    error = f"{_NAME}: queries {query.shape}, keys {key.shape} and values {value.shape}"
+    has_axes = min(query.ndim, key.ndim, value.ndim) >= (3 if is_grouped else 2)
+    if not has_axes or query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
+        raise ValueError(f"{error} do not agree")
+    if is_grouped:
+        heads = [x.shape[-3] for x in (query, key, value)]
+        require_fixed(_NAME, "a number of grouped heads", heads)
+        if any(not shared or heads[0] % shared for shared in heads[1:]):
+            raise ValueError(f"{error}: the heads cannot be grouped")
 
 
 class Attention(Products, Random):
@@ -37,22 +51,11 @@ class Attention(Products, Random):
         """
         key, value, attn_mask = self._value(key), self._value(value), self._value_or_none(attn_mask)
         self, key, value = autocast_operands(self, key, value)
-        error = f"scaled_dot_product_attention: queries {self.shape}, keys {key.shape} and values {value.shape}"
-        if min(self.ndim, key.ndim, value.ndim) < 2 + enable_gqa or (self.shape[-1], key.shape[-2]) != (
-            key.shape[-1],
-            value.shape[-2],
-        ):
-            raise ValueError(f"{error} do not agree")
+        _check_operands(self, key, value, enable_gqa)
         if is_causal and attn_mask is not None:
-            raise ValueError("scaled_dot_product_attention: give attn_mask or is_causal, not both")
-        if enable_gqa:
-            require_fixed(
-                "scaled_dot_product_attention", "a number of grouped heads", [x.shape[-3] for x in (self, key, value)]
-            )
-        if enable_gqa and any(self.shape[-3] % other.shape[-3] for other in (key, value)):
-            raise ValueError(f"{error}: the heads cannot be grouped")
+            raise ValueError(f"{_NAME}: give attn_mask or is_causal, not both")
         if not 0 <= dropout_p <= 1:
-            raise ValueError(f"scaled_dot_product_attention: the probability {dropout_p} is not between 0 and 1")
+            raise ValueError(f"{_NAME}: the probability {dropout_p} is not between 0 and 1")
         if attn_mask is not None:
             is_bool = attn_mask.dtype is dtypes.bool
             has_key = (attn_mask if is_bool else attn_mask.ne(-math.inf)).any(-1, True)

@@ -93,6 +93,11 @@ class Core(_native.Value):
         """In the float dtype that composed functions work in, so that half types are rounded only once."""
         return self._apply("cast", sum_acc_dtype(least_upper_float(self.dtype)))
 
+    def _in_own_precision(self, result: Any) -> Self:
+        """What was computed from `_widened`, rounded to this value's dtype if that is a real float."""
+        rounded: Self = result._to(self.dtype) if self.is_floating_point() else result
+        return rounded
+
     def _with_gradient(self, rule: Callable[..., Sequence[Any]], *inputs: Core) -> Self:
         """This value, with `rule(gradient, value, *inputs)` giving the inputs' gradients.
 

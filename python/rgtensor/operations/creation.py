@@ -15,7 +15,7 @@ import numpy as np
 from ..device import default_device
 from ..dtype import DType, DTypeLike, Number, default_for, dtypes, index_dtype, to_dtype, upper_bound
 from .activations import Activations
-from .arguments import Devices, spread
+from .arguments import Devices, require_matrix, spread
 from .core import Core
 from .precision import WHOLE_IN_FLOAT32
 
@@ -82,9 +82,8 @@ class Creation(Activations):
         dtypes.int32
         """
         axis = None if device else self.axis
-        return self._allocate(
-            self.shape, to_dtype(dtype or self.dtype), device or self.device or default_device(), axis
-        )
+        place = device or self.device or default_device()
+        return self._allocate(self.shape, to_dtype(dtype or self.dtype), place, axis)
 
     @classmethod
     def full(
@@ -224,9 +223,8 @@ class Creation(Activations):
         >>> Tensor.eye(2, 3).tolist()
         [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
         """
-        return (
-            cls._positions(n, 1).eq(cls._positions(n if m is None else m))._to(to_dtype(dtype or dtypes.default_float))
-        )
+        is_diagonal = cls._positions(n, 1).eq(cls._positions(n if m is None else m))
+        return is_diagonal._to(to_dtype(dtype or dtypes.default_float))
 
     def triu(self, diagonal: int = 0) -> Self:
         """Zeroes what lies below a diagonal of the last two axes.
@@ -245,8 +243,7 @@ class Creation(Activations):
         return (self._diagonal_numbers("tril") <= diagonal).where(self, False)
 
     def _diagonal_numbers(self, name: str) -> Self:
-        if self.ndim < 2:
-            raise ValueError(f"{name}: the shape {self.shape} is not that of a matrix")
+        require_matrix(name, self.shape)
         return self._positions(self.shape[-1]) - self._positions(self.shape[-2], 1)
 
     def one_hot(self, num_classes: int) -> Self:

@@ -227,6 +227,10 @@ class Elementwise(Movement):
         """
         return self * self
 
+    def _squared_size(self) -> Self:
+        """`|self| ** 2`, which is real, without a square root."""
+        return self.real * self.real + self.imag * self.imag if dtypes.is_complex(self.dtype) else self * self
+
     def reciprocal(self) -> Self:
         """`1 / self`.
 

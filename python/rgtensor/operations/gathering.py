@@ -4,7 +4,6 @@ reads zero, and its write is dropped."""
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,6 @@ from ..dtype import Number, dtypes, least_upper_float
 from .arguments import one_of, resolve_axis
 from .core import Operand
 from .joining import Joining
-from .precision import difference, is_wide_integer
 
 
 class Gathering(Joining):
@@ -55,11 +53,9 @@ class Gathering(Joining):
 
     def _scatter_flat(self, op: str | None, positions: Self, values: Self) -> Self:
         """Writes or combines values, which broadcast to the shape of their row-major positions."""
-        count = positions.numel()
+        count, flat = positions.numel(), self._reshape([self.numel()])
         rows = values._to(self.dtype)._expand(positions.shape)._reshape([count])
-        return (
-            self._reshape([self.numel()])._apply("scatter", op, positions._reshape([count]), rows)._reshape(self.shape)
-        )
+        return flat._apply("scatter", op, positions._reshape([count]), rows)._reshape(self.shape)
 
     def _scatter_operands(self, name: str, dim: int, index: Operand, src: Operand) -> tuple[Self, Self]:
         axis, index = self._checked_index(name, dim, index)
@@ -140,53 +136,8 @@ class Gathering(Joining):
         columns = [flat // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(self.ndim)]
         if not columns:
             return flat._insert_axes([1])._narrow(1, 0, 0)
-        return (
-            (flat < 0)
-            ._insert_axes([1])
-            .where(self.const(fill_value, flat.dtype), columns[0].stack(*columns[1:], dim=1))
-        )
-
-    def interpolate(self, size: Sequence[int], mode: str = "linear", align_corners: bool = False) -> Self:
-        """Resamples the last axes to these sizes, by `"linear"`, `"nearest"` or `"nearest-exact"` interpolation.
-
-        >>> Tensor([0.0, 4.0]).interpolate((3,), align_corners=True).tolist()
-        [0.0, 2.0, 4.0]
-        """
-        one_of("interpolate: mode", mode, ("linear", "nearest", "nearest-exact"))
-        if align_corners and mode != "linear":
-            raise ValueError("interpolate: align_corners is for the linear mode")
-        if not 0 < len(size) <= self.ndim or 0 in self.shape[-len(size) :]:
-            raise ValueError(f"interpolate: cannot resample the last axes of {self.shape} to {tuple(size)}")
-        # Of a wide integer, only the distance from an even neighbour is a float.
-        base = self >> 1 << 1 if mode == "linear" and is_wide_integer(self) else None
-        x = self if mode != "linear" else (self if base is None else self - base)._widened()
-        for axis, new in enumerate(size, self.ndim - len(size)):
-            # Source positions are fractions of integers, so that none is rounded across an element.
-            old = self.shape[axis]
-            index = self._positions(new)._to(self._positions(2 * old * new).dtype)
-            if mode != "linear" and isinstance(old, int) and isinstance(new, int) and new % old == 0:
-                x = x.repeat_interleave(new // old, axis)
-                continue
-            if mode != "linear":
-                x = x._take(axis, (2 * index + (mode == "nearest-exact")) * old // (2 * new))
-                continue
-            top, bottom = (
-                (index * (old - 1), max(new - 1, 1))
-                if align_corners
-                else (((2 * index + 1) * old - new).relu(), 2 * new)
-            )
-            weight = ((top % bottom)._to(x.real.dtype) / bottom)._reshape((new, *(1,) * (self.ndim - 1 - axis)))
-            before, after = top // bottom, (top // bottom + 1).minimum(old - 1)
-            low, high = x._take(axis, before), x._take(axis, after)
-            if base is not None:
-                base, following = base._take(axis, before), base._take(axis, after)
-                high = high + difference(following, base)
-            x = weight.eq(0).where(low, low * (1 - weight) + high * weight)
-        if base is not None:
-            # Half of the distance is within the range of int64.
-            halves = (x / 2).trunc()
-            return base + (halves._to(dtypes.int64) * 2 + (x - 2 * halves).round()._to(dtypes.int64))._to(self.dtype)
-        return (x if self._is_inexact() or mode != "linear" else x.round())._to(self.dtype)
+        is_spare = (flat < 0)._insert_axes([1])
+        return is_spare.where(self.const(fill_value, flat.dtype), columns[0].stack(*columns[1:], dim=1))
 
 
 def _among_the_written(gradient: Any, extremes: Any, _: Any, positions: Any, values: Any) -> tuple[Any, None, Any]:

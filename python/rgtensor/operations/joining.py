@@ -63,10 +63,8 @@ class Joining(Reductions):
 
     def _cut(self, widths: Pairs) -> Self:
         """Applies the negative widths."""
-        if any(
-            isinstance(slack := size - _gain(-a) - _gain(-b), int) and slack < 0
-            for size, (a, b) in zip(self.shape, widths)
-        ):
+        remaining = (size - _gain(-a) - _gain(-b) for size, (a, b) in zip(self.shape, widths))
+        if any(isinstance(size, int) and size < 0 for size in remaining):
             raise ValueError(f"pad: the widths {tuple(widths)} cut more than the shape {self.shape} has")
         return self._apply("shrink", [(_gain(-a), size - _gain(-b)) for size, (a, b) in zip(self.shape, widths)])
 

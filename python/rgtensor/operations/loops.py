@@ -2,12 +2,28 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..primitives import ParamArg
 from .core import Core
 
 V = TypeVar("V", bound=Core)
+
+
+class LoopArg(NamedTuple):
+    """The argument of `LOOP`."""
+
+    # What a trip gives: the next carried values, and a row of each stacked result.
+    carried: Sequence[Any]
+    stacked: Sequence[Any] = ()
+    # How many of the sources are read a row a trip.
+    sliced: int = 0
+    reverse: bool = False
+    # A bool that ends the loop after a trip in which it is false.
+    proceed: Any = None
+    max_trips: int = 1
+    # Whether a trip runs only if the first carried value is true.
+    is_guarded: bool = False
 
 
 @functools.lru_cache(maxsize=256)
@@ -24,5 +40,5 @@ def loop(body: Callable[..., Sequence[Any]], max_trips: int, carried: Sequence[V
     kind: Any = type(first)
     results = _traced(body, kind, tuple((source.dtype, source.shape) for source in sources))
     proceed = results[len(carried)] if len(results) > len(carried) else None
-    node = first._build("loop", (results[: len(carried)], (), 0, False, proceed, max_trips), None, sources)
+    node = first._build("loop", LoopArg(results[: len(carried)], proceed=proceed, max_trips=max_trips), None, sources)
     return [node._apply("result", index) for index in range(len(carried))]

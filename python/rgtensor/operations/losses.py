@@ -17,6 +17,11 @@ from .reductions import Reductions
 V = TypeVar("V", bound=Reductions)
 
 
+def _check_smoothing(name: str, smoothing: float) -> None:
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"{name}: label_smoothing must be between 0 and 1, not {smoothing}")
+
+
 def _weighted(logs: V, weights: V) -> V:
     """A class that is both impossible and absent adds nothing."""
     return (weights.eq(0) & logs.isinf()).where(0, logs) * weights
@@ -58,8 +63,7 @@ class Losses(Reductions):
 
     def _class_loss(self, name: str, axis: int, classes: Self, smoothing: float = 0.0) -> Self:
         """From log probabilities. Selecting, not multiplying, keeps another class's `-inf` out of the sum."""
-        if not 0 <= smoothing <= 1:
-            raise ValueError(f"{name}: label_smoothing must be between 0 and 1, not {smoothing}")
+        _check_smoothing(name, smoothing)
         picked = self._is_class(name, axis, classes).where(self, 0).sum(axis)
         if smoothing:
             picked = picked * (1 - smoothing) + self.mean(axis) * smoothing
@@ -87,11 +91,11 @@ class Losses(Reductions):
         axis = int(self.ndim > 1)
         if Y.shape != self.shape:
             return self._score_loss("cross_entropy", axis, Y, label_smoothing)._reduced_loss("cross_entropy", reduction)
+        _check_smoothing("cross_entropy", label_smoothing)
         logs = self.log_softmax(axis)
-        target = (
-            Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis] if label_smoothing else Y
-        )
-        return (-_weighted(logs, target).sum(axis))._reduced_loss("cross_entropy", reduction)
+        if label_smoothing:
+            Y = Y._to(logs.dtype) * (1 - label_smoothing) + label_smoothing / self.shape[axis]
+        return (-_weighted(logs, Y).sum(axis))._reduced_loss("cross_entropy", reduction)
 
     @as_loss
     def sparse_categorical_crossentropy(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..dtype import least_upper_float
-from .arguments import Pairs, Sizes, per_axis, window_padding
+from .arguments import Pairs, Sizes, kernel_sizes, per_axis, window_padding
 from .core import Operand
 from .ordering import Ordering
 
@@ -26,7 +26,7 @@ class Pool:
     def parse(
         cls, name: str, ndim: int, kernel_size: Sizes, stride: Sizes | None, dilation: Sizes, padding: Sizes
     ) -> Self:
-        kernel = tuple(kernel_size) if isinstance(kernel_size, Sequence) else (kernel_size, kernel_size)
+        kernel = kernel_sizes(kernel_size)
         rank = len(kernel)
         strides = per_axis(f"{name} stride", kernel if stride is None else stride, rank)
         dilations = per_axis(f"{name} dilation", dilation, rank)
@@ -42,10 +42,8 @@ class Pool:
 
     def overhang(self, shape: tuple[int, ...], ceil_mode: bool) -> Pairs:
         """More padding, for a last window that starts before the padding after the input, and runs past it."""
-        widths = []
-        for size, reach, stride, (before, after) in zip(
-            shape[-len(self.kernel) :], self.reaches, self.strides, self.padding
-        ):
+        widths, space = [], shape[-len(self.kernel) :]
+        for size, reach, stride, (before, after) in zip(space, self.reaches, self.strides, self.padding):
             slack = size + before + after - reach
             if isinstance(slack, int) and slack <= (-stride if ceil_mode else -1):
                 raise ValueError(
@@ -57,9 +55,8 @@ class Pool:
 
     def trimmed(self, shape: tuple[int, ...], ceil_mode: bool) -> Self:
         """A lone window need not run far past the input. Some models pool all of an image with a huge one."""
-        sides = zip(
-            shape[-len(self.kernel) :], self.kernel, self.dilations, self.padding, self.overhang(shape, ceil_mode)
-        )
+        space = shape[-len(self.kernel) :]
+        sides = zip(space, self.kernel, self.dilations, self.padding, self.overhang(shape, ceil_mode))
         kernel = (
             min(own, size + sum(widths)) if isinstance(size, int) and size and dilation == 1 and extra else own
             for size, own, dilation, widths, (_, extra) in sides

@@ -16,11 +16,11 @@ Ts = TypeVarTuple("Ts")
 
 # float32 holds every integer up to this one.
 WHOLE_IN_FLOAT32 = 1 << 24
-_HALVES = (dtypes.float16, dtypes.bfloat16)
+HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
 def _is_half(operand: object) -> bool:
-    return isinstance(operand, Core) and operand.dtype in _HALVES
+    return isinstance(operand, Core) and operand.dtype in HALVES
 
 
 def rounded_once(formula: Callable[P, V]) -> Callable[P, V]:
@@ -35,7 +35,8 @@ def rounded_once(formula: Callable[P, V]) -> Callable[P, V]:
 
         def widened(operand: Any) -> Any:
             operand = args[0]._value(operand) if isinstance(operand, list | tuple | np.ndarray) else operand
-            given.extend([operand.dtype] if isinstance(operand, Core) else [])
+            if isinstance(operand, Core):
+                given.append(operand.dtype)
             return operand._widened() if _is_half(operand) else operand
 
         result: Any = formula(*map(widened, args), **{name: widened(operand) for name, operand in kwargs.items()})
@@ -54,7 +55,7 @@ def autocast(dtype: DTypeLike = "bfloat16", enabled: bool = True) -> Context:
     ...     nn.Linear(2, 2)(Tensor.ones(2)).dtype
     dtypes.bfloat16
     """
-    if to_dtype(dtype) not in _HALVES:
+    if to_dtype(dtype) not in HALVES:
         raise ValueError(f"autocast: expected float16 or bfloat16, not {to_dtype(dtype).name}")
     return Context(AUTOCAST=to_dtype(dtype).name if enabled else "")
 
@@ -64,7 +65,7 @@ def autocast_operands(*operands: *Ts, follows_halves: bool = False) -> tuple[*Ts
     if not (name := AUTOCAST.value):
         return operands
     half, given = to_dtype(name), [x.dtype for x in operands if isinstance(x, Core)]
-    if not set(given) <= {dtypes.float32, *_HALVES} or (follows_halves and half not in given):
+    if not set(given) <= {dtypes.float32, *HALVES} or (follows_halves and half not in given):
         return operands
     return tuple(x.cast(half) if isinstance(x, Core) else x for x in operands)  # type: ignore[return-value]
 

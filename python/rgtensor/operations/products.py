@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from typing import Any, Self
@@ -109,9 +110,8 @@ class Products(Ordering):
             wanted = output if len(terms) == 2 else kept(*pair)
             labels = list(dict.fromkeys([*wanted, *terms[pair[0]][1], *terms[pair[1]][1]]))
             left, right = (terms[at][0]._aligned(terms[at][1], labels) for at in pair)
-            terms = [term for at, term in enumerate(terms) if at not in pair] + [
-                (left * right)._summed_to(labels, wanted)
-            ]
+            terms = [term for at, term in enumerate(terms) if at not in pair]
+            terms.append((left * right)._summed_to(labels, wanted))
         return terms[0][0]._aligned(terms[0][1], output)._to(result)
 
     def _labelled(self, labels: list[str]) -> tuple[Self, list[str]]:
@@ -132,10 +132,7 @@ class Products(Ordering):
 
 
 def _volume(labels: list[str], sizes: dict[str, int]) -> int:
-    volume = 1
-    for label in labels:
-        volume *= sizes[label] if isinstance(sizes[label], int) else 1
-    return volume
+    return math.prod(sizes[label] for label in labels if isinstance(sizes[label], int))
 
 
 def _parse_einsum(formula: str, shapes: list[tuple[int, ...]]) -> tuple[list[list[str]], list[str], dict[str, int]]:

@@ -77,6 +77,8 @@ class Random(Ordering):
         """
         return cls._blocks(key._as_word(), counter._as_word(), num)._to(dtypes.uint32)
 
+    # The next three are named as in tinygrad, whose programs may call them.
+
     def _threefry_random_bits(self, counts0: Self, counts1: Self) -> Self:
         """With this key: the first word of each pair of counts' block, and then the second of each."""
         blocks = (counts0._to(dtypes.uint64) | counts1._to(dtypes.uint64) << 32).threefry(self._as_word())

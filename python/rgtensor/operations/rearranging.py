@@ -55,9 +55,8 @@ class Rearranging(Joining):
         if dtypes.is_complex(self.dtype):
             return self.real.stack(self.imag, dim=-1).flatten(-2).bitcast(dtype)
         if dtypes.is_complex(dtype):
-            parts = self.bitcast(of_kind("float", new // 2))._replace_axes(
-                last, last + 1, [self.shape[-1] * old // new, 2]
-            )
+            floats = self.bitcast(of_kind("float", new // 2))
+            parts = floats._replace_axes(last, last + 1, [self.shape[-1] * old // new, 2])
             return parts._pick(last + 1, 0)._binary("complex", parts._pick(last + 1, 1))
         if old == new:
             return self._apply("bitcast", dtype)

@@ -84,11 +84,10 @@ class Reductions(Creation):
         return self.isclose(other, rtol, atol, equal_nan).all()
 
     def _first(self, op: str, axis: int | None, keepdim: bool) -> Self:
-        name = f"arg{op}"
+        axis = None if axis is None else resolve_axis(f"arg{op}", axis, self.shape)
         if axis is None or not self.ndim:
             first = self._reshape([self.numel()])._first(op, 0, False)
             return first._reshape([1] * self.ndim) if keepdim else first
-        axis = resolve_axis(name, axis, self.shape)
         first = self._first_extreme(op, axis)
         return first._insert_axes([axis]) if keepdim else first
 
@@ -117,9 +116,8 @@ class Reductions(Creation):
         count = self._count("mean", axis)
         total = self._widened()._reduce("add", "mean", axis, keepdim)
         if not self._is_inexact():
-            whole = self._to(index_dtype(upper_bound(count) * int(self.dtype.max)))._reduce(
-                "add", "mean", axis, keepdim
-            )
+            exact_dtype = index_dtype(upper_bound(count) * int(self.dtype.max))
+            whole = self._to(exact_dtype)._reduce("add", "mean", axis, keepdim)
             # The sum in floats tells whether the exact one has wrapped round.
             total = (total.abs() < 2.0**62).where(whole, total) if self.dtype.itemsize == 8 else whole._widened()
         return (total / count)._to(self.dtype if self._is_inexact() else total.dtype)
@@ -131,13 +129,9 @@ class Reductions(Creation):
         return wide - wide.mean(axis, True)
 
     def _wide_var(self, axis: Axes, keepdim: bool, correction: float) -> Self:
-        deviation = self._deviations(axis)
-        squares = deviation.real**2 + deviation.imag**2 if dtypes.is_complex(self.dtype) else deviation * deviation
+        squares = self._deviations(axis)._squared_size()
         freedom = squares._value(self._count("var", axis))._to(squares.dtype) - correction
         return squares.sum(axis, keepdim) / freedom.relu()
-
-    def _rounded_like(self, original: Reductions) -> Self:
-        return self._to(original.dtype) if original.is_floating_point() else self
 
     def var(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
         """The variance: the sum of squared deviations, over the count less `correction`.
@@ -145,7 +139,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 3.0]).var().item()
         2.0
         """
-        return self._wide_var(axis, keepdim, correction)._rounded_like(self)
+        return self._in_own_precision(self._wide_var(axis, keepdim, correction))
 
     def std(self, axis: Axes = None, keepdim: bool = False, correction: float = 1) -> Self:
         """The square root of `var`.
@@ -153,7 +147,7 @@ class Reductions(Creation):
         >>> Tensor([1.0, 3.0]).std(correction=0).item()
         1.0
         """
-        return self._wide_var(axis, keepdim, correction)._norm_root(2)._rounded_like(self)
+        return self._in_own_precision(self._wide_var(axis, keepdim, correction)._norm_root(2))
 
     def _norm_root(self, p: float) -> Self:
         """The `p`-th root, with gradient 0 at 0, where a norm has its kink."""
@@ -229,7 +223,7 @@ class Reductions(Creation):
         array([-1.,  1.], dtype=float32)
         """
         centred = self._deviations(axis)
-        variance = (centred * centred).mean(axis, True)
+        variance = centred._squared_size().mean(axis, True)
         # A variance that has overflowed would give zeros.
         scale = variance.eq(math.inf).where(math.nan, (variance + eps).rsqrt())
         return (centred * scale)._to(least_upper_float(self.dtype))

@@ -14,6 +14,8 @@ from ..host import TracedData
 from ..plain_data import check_nesting
 from .core import Core
 
+# A longer step takes the same one element, and might overflow.
+_MAX_STRIDE = 1 << 56
 _VALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid "
     "indices"
@@ -141,6 +143,16 @@ def _slice_range(item: slice, size: Any) -> tuple[Any, Any, int]:
     return first, last - spare if spare else last, step
 
 
+def _check_mask(mask: Any, shape: tuple[int, ...], axis: int) -> None:
+    for at, (size, own) in enumerate(zip(shape[axis:], mask.shape), axis):
+        # As in NumPy, a known mask that is empty along an axis suits any size.
+        if int(own) != int(size) and (own or isinstance(mask, Core)):
+            raise IndexError(
+                f"boolean index did not match indexed array along axis {at}; size of axis is {size} but "
+                f"size of corresponding boolean axis is {own}"
+            )
+
+
 def select(x: Any, index: Any) -> Selection:
     items = [_normalised(item) for item in (index if isinstance(index, tuple) else (index,))]
     shape, used = x.shape, sum(map(_axes_used, items))
@@ -170,10 +182,12 @@ def select(x: Any, index: Any) -> Selection:
         if isinstance(item, slice):
             start, end, step = _slice_range(item, shape[axis])
             selection.ranges.append((start, end))
-            selection.flipped += [axis] * (step < 0)
-            length = end - start
-            selection.steps += [(axis, 1, min(abs(step), 1 << 56), 1)] * bool(abs(step) > 1 and length > 0)
-            selection.shape.append(length if abs(step) == 1 else (length - 1) // min(abs(step), 1 << 56) + 1)
+            length, stride = end - start, min(abs(step), _MAX_STRIDE)
+            if step < 0:
+                selection.flipped.append(axis)
+            if stride > 1 and length > 0:
+                selection.steps.append((axis, 1, stride, 1))
+            selection.shape.append(length if stride == 1 else (length - 1) // stride + 1)
             continue
         advanced.append((number, view_axis))
         if isinstance(item, int):
@@ -190,13 +204,7 @@ def select(x: Any, index: Any) -> Selection:
                 arrays.append((view_axis, axis, item))
             keep_whole(1)
         else:
-            for at, (size, own) in enumerate(zip(shape[axis:], item.shape), axis):
-                # As in NumPy, a known mask that is empty along an axis suits any size.
-                if int(own) != int(size) and (own or isinstance(item, Core)):
-                    raise IndexError(
-                        f"boolean index did not match indexed array along axis {at}; size of axis is {size} but "
-                        f"size of corresponding boolean axis is {own}"
-                    )
+            _check_mask(item, shape, axis)
             if isinstance(item, Core):
                 masks.append(item)
             elif item.ndim:

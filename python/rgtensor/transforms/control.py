@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import _native
 from ..dtype import dtypes, index_dtype, least_upper_dtype
+from ..operations.loops import LoopArg
 from ..tensor import Tensor
 from ..uop.node import UOp
 from . import trees
@@ -86,8 +87,8 @@ class _Loop:
             bindings.append((body.counter, body.counter.const_like(0)))
             carried.append(body.counter + body.draws)
         bindings = [(_native.placeholder(flag, 0), flag) for flag in self._flags(self.starts)] + bindings
-        form = (flags + carried, stacked, len(self.rows), reverse, None, trips, bool(flags))
-        results = _native.looped(form, [*bindings, *zip(self.rows, self.arrays)], None) if carried or stacked else []
+        arg = LoopArg(flags + carried, stacked, len(self.rows), reverse, max_trips=trips, is_guarded=bool(flags))
+        results = _native.looped(arg, [*bindings, *zip(self.rows, self.arrays)], None) if carried or stacked else []
         return (
             trees.rebuild(self.carry_structure, map(Tensor, results[len(flags) :])),
             trees.rebuild(self.output_structure, map(Tensor, results[len(flags) + len(carried) :])),
@@ -216,5 +217,6 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     results = [result.const_like(0) for result in if_true]
     for guard, branch in ((flag, if_true), (~flag, if_false)):
         bindings = [(guard_leaf, guard), *((_native.placeholder(start, 0), start) for start in results)]
-        results = _native.looped(([guard_leaf, *branch], [], 0, False, None, 1, True), bindings, first_inside)[1:]
+        arg = LoopArg([guard_leaf, *branch], max_trips=1, is_guarded=True)
+        results = _native.looped(arg, bindings, first_inside)[1:]
     return trees.rebuild(yes.structure, map(Tensor, results))

@@ -153,9 +153,8 @@ def value_and_grad(
             found = repr(Tensor(call.outputs[0])) if trees.is_array(call.value) else type(call.value).__name__
             raise TypeError(f"grad: the function must return a float with no axes, not {found}; sum it, or use vjp")
         gradients = trees.rebuild(call.input_structure, map(Tensor, call.pull([call.outputs[0].const_like(1)])))
-        return (call.value, *call.aux) if has_aux else call.value, gradients[0] if isinstance(
-            argnums, int
-        ) else gradients
+        value = (call.value, *call.aux) if has_aux else call.value
+        return value, gradients[0] if isinstance(argnums, int) else gradients
 
     return differentiated
 

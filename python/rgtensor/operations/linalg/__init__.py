@@ -8,10 +8,10 @@ matrix that has no such factors gives NaN or infinities, not an error.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 from ...dtype import least_upper_dtype, least_upper_float
-from ..arguments import require_fixed
+from ..arguments import require_fixed, require_matrix
 from ..core import Operand
 from ..products import Products
 from . import determinant, eig, eigh, lu, qr, svd, triangular
@@ -20,8 +20,7 @@ from .matrices import adjoint, as_column, squared_size, transposed
 
 class LinearAlgebra(Products):
     def _matrices(self, name: str) -> Self:
-        if self.ndim < 2:
-            raise ValueError(f"{name}: the shape {self.shape} is not that of a matrix")
+        require_matrix(name, self.shape)
         require_fixed(name, "a matrix's size", self.shape[-2:])
         return self._widened()
 
@@ -29,11 +28,6 @@ class LinearAlgebra(Products):
         if self.ndim >= 2 and self.shape[-1] != self.shape[-2]:
             raise ValueError(f"{name}: the shape {self.shape} is not that of a square matrix")
         return self._matrices(name)
-
-    def _narrowed(self, result: Any) -> Self:
-        """Half types are factored in float32."""
-        narrowed: Self = result._to(self.dtype) if self.is_floating_point() else result
-        return narrowed
 
     def qr(self, full_matrices: bool = True) -> tuple[Self, Self]:
         """A unitary `Q` and an upper triangular `R` with `Q @ R == self`, for real matrices with LAPACK's signs.
@@ -45,7 +39,7 @@ class LinearAlgebra(Products):
                [ 0. ,  0.4]], dtype=float32)
         """
         q, r = qr.qr(self._matrices("qr"), self.shape[-2] if full_matrices else min(self.shape[-2:]))
-        return self._narrowed(q), self._narrowed(r)
+        return self._in_own_precision(q), self._in_own_precision(r)
 
     def svd(self, full_matrices: bool = True) -> tuple[Self, Self, Self]:
         """`U`, the singular values in falling order, and `Vh`. Without `full_matrices`, `U` has only as many columns,
@@ -55,7 +49,7 @@ class LinearAlgebra(Products):
         array([3., 2.], dtype=float32)
         """
         u, s, vh = svd.svd(self._matrices("svd"), full_matrices)
-        return self._narrowed(u), self._narrowed(s), self._narrowed(vh)
+        return self._in_own_precision(u), self._in_own_precision(s), self._in_own_precision(vh)
 
     def cholesky(self) -> Self:
         """The lower triangular `L` with `L @ Lᴴ == self`, of which only the lower triangle is read.
@@ -63,7 +57,7 @@ class LinearAlgebra(Products):
         >>> Tensor([[4.0, 2.0], [2.0, 10.0]]).cholesky().tolist()
         [[2.0, 0.0], [1.0, 3.0]]
         """
-        return self._narrowed(triangular.cholesky(self._squares("cholesky")))
+        return self._in_own_precision(triangular.cholesky(self._squares("cholesky")))
 
     def solve(self, b: Operand) -> Self:
         """The `x` with `self @ x == b`, where `b` is one vector or is matrices.
@@ -76,7 +70,7 @@ class LinearAlgebra(Products):
         a, sides = typed._squares("solve"), as_column(right) if right.ndim == 1 else right
         if sides.ndim < 2 or sides.shape[-2] != a.shape[-1]:
             raise ValueError(f"solve: a matrix of shape {self.shape} does not suit a right side of shape {right.shape}")
-        solution = typed._narrowed(lu.solve(a, sides._to(a.dtype)._expand((a @ sides).shape)))
+        solution = typed._in_own_precision(lu.solve(a, sides._to(a.dtype)._expand((a @ sides).shape)))
         return solution._pick(solution.ndim - 1, 0) if right.ndim == 1 else solution
 
     def inverse(self) -> Self:
@@ -85,7 +79,7 @@ class LinearAlgebra(Products):
         >>> Tensor([[1.0, 2.0], [0.0, 4.0]]).inverse().tolist()
         [[1.0, -0.5], [0.0, 0.25]]
         """
-        return self._narrowed(lu.inverse(self._squares("inverse")))
+        return self._in_own_precision(lu.inverse(self._squares("inverse")))
 
     def det(self) -> Self:
         """The determinant.
@@ -93,7 +87,7 @@ class LinearAlgebra(Products):
         >>> Tensor([[1.0, 2.0], [4.0, 4.0]]).det().item()
         -4.0
         """
-        return self._narrowed(determinant.det(self._squares("det")))
+        return self._in_own_precision(determinant.det(self._squares("det")))
 
     def slogdet(self) -> tuple[Self, Self]:
         """The determinant's sign, and the logarithm of its size.
@@ -102,7 +96,7 @@ class LinearAlgebra(Products):
         [-1.0, 0.0]
         """
         sign, size = determinant.slogdet(self._squares("slogdet"))
-        return self._narrowed(sign), self._narrowed(size)
+        return self._in_own_precision(sign), self._in_own_precision(size)
 
     def eigh(self) -> tuple[Self, Self]:
         """A Hermitian matrix's eigenvalues in rising order, and a column for each one's vector. Only the lower triangle
@@ -112,7 +106,7 @@ class LinearAlgebra(Products):
         array([1., 3.], dtype=float32)
         """
         values, vectors = eigh.eigh(self._squares("eigh"))
-        return self._narrowed(values), self._narrowed(vectors)
+        return self._in_own_precision(values), self._in_own_precision(vectors)
 
     def eig(self) -> tuple[Self, Self]:
         """Any square matrix's eigenvalues, in no order, and a column for each one's vector. Both are complex.
@@ -130,8 +124,7 @@ class LinearAlgebra(Products):
         array([[1., 0.],
                [0., 1.]], dtype=float32)
         """
-        if self.ndim < 2:
-            raise ValueError(f"newton_schulz: the shape {self.shape} is not that of a matrix")
+        require_matrix("newton_schulz", self.shape)
         x = self._widened()
         if x.shape[-2] > x.shape[-1]:
             flipped: Self = transposed(transposed(self).newton_schulz(steps, params, eps))
@@ -142,4 +135,4 @@ class LinearAlgebra(Products):
             for coefficient in reversed(params[:-1]):
                 total = gram @ total + x * coefficient
             x = total
-        return self._narrowed(x)
+        return self._in_own_precision(x)

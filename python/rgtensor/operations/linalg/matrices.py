@@ -62,7 +62,7 @@ def hermitian(x: Any) -> Any:
 
 
 def squared_size(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag if dtypes.is_complex(x.dtype) else x * x
+    return x._squared_size()
 
 
 def phase(x: Any) -> Any:
