@@ -14,6 +14,7 @@ from .helpers import DEV
 from .webgpu.adapters import HOW_TO_GET_ONE, adapters, has_gpu_nodes
 
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
+_SHOWN_FEATURES = {"shader-f16", "shader-f64", "shader-int64", "subgroup"}
 
 
 def why_no_gpu(has_software: bool) -> str:
@@ -41,15 +42,12 @@ def list_devices() -> None:
         for number, adapter in enumerate(found):
             info, name = adapter.info, _native.canonical_device(f"WEBGPU:{number}")
             kind = "software, so used only when asked for" if info["adapter_type"] == "CPU" else info["adapter_type"]
-            features = (
-                ", ".join(sorted({"shader-f16", "shader-f64", "shader-int64", "subgroup"} & adapter.features))
-                or "no features"
-            )
+            features = ", ".join(sorted(_SHOWN_FEATURES & adapter.features)) or "no features"
             print(f"{name}: {info['device']} on {info['backend_type']} ({kind}); {features}; {info['description']}")
         if all(adapter.info["adapter_type"] == "CPU" for adapter in found):
-            print(
-                f"No hardware GPU: {why_no_gpu(bool(found))}." + f"\nTo get an adapter, {HOW_TO_GET_ONE}." * (not found)
-            )
+            print(f"No hardware GPU: {why_no_gpu(bool(found))}.")
+        if not found:
+            print(f"To get an adapter, {HOW_TO_GET_ONE}.")
     print(f"Default: {Device.DEFAULT}")
 
 

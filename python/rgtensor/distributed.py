@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,9 @@ __all__ = [
     "world_size",
 ]
 
-T = TypeVar("T")
+_BUCKET_BYTES = 25 << 20
+# Parameters, each with the tensor that travels for it.
+_Bucket = list[tuple[Tensor, Tensor]]
 
 # Joined on import, so that an error anywhere in the script ends the job.
 _world = World.join()
@@ -89,9 +91,10 @@ def all_reduce(x: Tensor, op: str = "sum") -> Tensor:
     if op in ("max", "min"):
         # MPI's own would drop a NaN on some ranks.
         return all_gather(x)._reduce(op, f"all_reduce {op}", 0, False)
-    wide = (
-        x._widened() if op == "mean" or x._is_inexact() else x.cast(dtypes.int32 if x.dtype is dtypes.bool else x.dtype)
-    )
+    if op == "mean" or x._is_inexact():
+        wide = x._widened()
+    else:
+        wide = x.cast(dtypes.int32 if x.dtype is dtypes.bool else x.dtype)
     total = _collective(f"all_reduce {op}", wide, x.shape, lambda world, given, out: world.reduce(given, out, op))
     total = total / world_size() if op == "mean" else total
     return total._to(x.dtype) if x._is_inexact() else total
@@ -119,21 +122,21 @@ def broadcast(x: Tensor, root: int = 0) -> Tensor:
     )
 
 
-def _buckets(items: list[tuple[T, Tensor]], bucket_bytes: int) -> list[list[tuple[T, Tensor]]]:
+def _buckets(items: _Bucket, bucket_bytes: int) -> list[_Bucket]:
     """Neighbours that can travel together."""
     ends = itertools.accumulate(tensor.nbytes() for _, tensor in items)
     keys = [((end - 1) // bucket_bytes, tensor.dtype, tensor.device) for end, (_, tensor) in zip(ends, items)]
     return [[item for _, item in group] for _, group in itertools.groupby(zip(keys, items), lambda pair: pair[0])]
 
 
-def _packed(bucket: list[tuple[T, Tensor]]) -> Tensor:
+def _packed(bucket: _Bucket) -> Tensor:
     return Tensor.cat(*(tensor._reshape([-1]) for _, tensor in bucket))
 
 
-def _unpacked(flat: Tensor, bucket: list[tuple[T, Tensor]]) -> Iterator[tuple[T, Tensor]]:
+def _unpacked(flat: Tensor, bucket: _Bucket) -> Iterator[tuple[Tensor, Tensor]]:
     starts = itertools.accumulate((tensor.numel() for _, tensor in bucket), initial=0)
-    for (key, tensor), start in zip(bucket, starts):
-        yield key, flat._narrow(0, start, start + tensor.numel())._reshape(tensor.shape)
+    for (param, tensor), start in zip(bucket, starts):
+        yield param, flat._narrow(0, start, start + tensor.numel())._reshape(tensor.shape)
 
 
 def _sums(world: World, description: str, flats: list[Tensor]) -> list[Tensor]:
@@ -165,7 +168,7 @@ def _sums(world: World, description: str, flats: list[Tensor]) -> list[Tensor]:
     return sums
 
 
-def average_gradients(params: Iterable[Tensor], bucket_bytes: int = 25 << 20) -> None:
+def average_gradients(params: Iterable[Tensor], bucket_bytes: int = _BUCKET_BYTES) -> None:
     """Replaces each gradient by its mean over the ranks. Neighbours travel together, about `bucket_bytes` at a time.
     Those of the last parameters set off while the backward pass is still finding the others.
 
@@ -208,14 +211,16 @@ class ShardedOptimizer(Optimizer):
         super().__init__(params, 0.0)
         if len(self.params) < world_size():
             raise ValueError(f"ShardedOptimizer: {world_size()} ranks cannot share {len(self.params)} parameters")
+        # The largest first, each to the rank with the fewest bytes, and then the fewest parameters.
         loads, self.owners = [(0, 0)] * world_size(), [0] * len(self.params)
         for at, param in sorted(enumerate(self.params), key=lambda item: -item[1].nbytes()):
             owner = self.owners[at] = loads.index(min(loads))
             loads[owner] = (loads[owner][0] + param.nbytes(), loads[owner][1] + 1)
-        self.local = optimizer_class(
-            [each for each, owner in zip(self.params, self.owners) if owner == rank()], **options
-        )
+        self.local = optimizer_class(self._owned_by(rank()), **options)
         self.lr = self.local.lr
+
+    def _owned_by(self, number: int) -> list[Tensor]:
+        return [param for param, owner in zip(self.params, self.owners) if owner == number]
 
     def keep_master_weights(self) -> Self:
         self.local.keep_master_weights()
@@ -228,7 +233,8 @@ class ShardedOptimizer(Optimizer):
         # With no gradient on any rank, it is the local optimiser that says so.
         writes = dict(self.local._writes() if has_own or all(param.grad is None for param in self.params) else ())
         for root in range(world_size() if _world else 0):
-            moved = [each for each, owner in zip(self.params, self.owners) if owner == root and each.grad is not None]
-            for bucket in _buckets([(param, writes.get(param, param._apply("detach"))) for param in moved], 25 << 20):
+            moved = [param for param in self._owned_by(root) if param.grad is not None]
+            values = [(param, writes.get(param, param._apply("detach"))) for param in moved]
+            for bucket in _buckets(values, _BUCKET_BYTES):
                 writes.update(_unpacked(broadcast(_packed(bucket), root), bucket))
         return list(writes.items())

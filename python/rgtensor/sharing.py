@@ -41,22 +41,20 @@ def lent(tensor: Operations) -> Array | None:
     return as_strided(elements[offset:], tensor.shape, [stride * elements.itemsize for stride in strides])
 
 
+def _can_share(array: Array, max_version: Any) -> bool:
+    # PyTorch aborts on a negative stride, and a repeated element must not be written.
+    if array.size and any(stride <= 0 and size > 1 for stride, size in zip(array.strides, array.shape)):
+        return False
+    # Before version 1, DLPack cannot say that memory is read-only.
+    return bool(array.flags.writeable or (max_version is not None and max_version[0] >= 1))
+
+
 def to_dlpack(tensor: Operations, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     if tuple(dl_device or dlpack_device(tensor)) != _DLPACK_CPU:
         wanted = f"device {tuple(dl_device)} was asked for" if dl_device else f"the tensor is on {tensor.device}"
         raise BufferError(f"DLPack shares only host memory, and {wanted}: use to('CPU')")
     array = None if copy else lent(tensor)
-    # PyTorch aborts on a negative stride, and a repeated element must not be written.
-    if (
-        array is not None
-        and array.size
-        and any(stride <= 0 and size > 1 for stride, size in zip(array.strides, array.shape))
-    ):
-        array = None
-    # Before version 1, DLPack cannot say that memory is read-only.
-    if array is not None and not array.flags.writeable and (max_version is None or max_version[0] < 1):
-        array = None
-    if array is not None:
+    if array is not None and _can_share(array, max_version):
         return array.squeeze().reshape(array.shape).__dlpack__(stream=stream, max_version=max_version)
     if copy is False:
         raise BufferError(f"{tensor!r} can be exported only as a copy")

@@ -10,7 +10,7 @@ from ..tensor import Tensor
 from ..transforms.jit.calls import jit
 from .cases import CASES, Case
 
-# Sizes double until one round of calls takes this long.
+# About how long one timed round of calls takes. Sizes double until one call is a quarter of it.
 _ROUND_SECONDS = 0.1
 
 
@@ -21,10 +21,12 @@ def fault(case: Case) -> str | None:
         with np.errstate(all="ignore"):
             for number, (tensor, right, tolerance) in enumerate(case(np.random.default_rng(0)), 1):
                 ours, right = tensor.numpy(), np.asarray(right)
+                if ours.shape != right.shape:
+                    return f"comparison {number}: the shape is {ours.shape}, and should be {right.shape}"
                 is_right = (ours == right) | (np.isnan(ours) & np.isnan(right))
                 if tolerance:
                     is_right |= abs(ours - right) <= tolerance * abs(right).max()
-                if ours.shape != right.shape or not is_right.all():
+                if not is_right.all():
                     first = np.flatnonzero(~is_right)[0]
                     found = f"element {first} is {ours.flat[first]}, and should be {right.flat[first]}"
                     return f"comparison {number}: {(~is_right).sum()} of {ours.size} differ; {found}"

@@ -51,6 +51,7 @@ export async function load(folder = new URL(".", import.meta.url), { onProgress 
       for (let part; (part = waiting.shift()); ) machine.fill(part.pieces, await download(base, part, advance));
     };
     const fetching = () => Promise.all(Array.from({ length: PARALLEL_DOWNLOADS }, fetchWeights));
+    // Once one download fails, no other begins.
     await machine.guarded(fetching).finally(() => waiting.splice(0));
     return program;
   } catch (error) {
@@ -355,6 +356,7 @@ class Machine {
     if (isNew || varying.length) this.#device.queue.writeBuffer(buffer, 0, words);
   }
 
+  /** Writes consecutive pieces of the data, each to its buffer and offset. */
   fill(pieces, data) {
     let start = 0;
     for (const [buffer, offset, bytes] of pieces) {
@@ -409,6 +411,7 @@ class Machine {
     }
   }
 
+  /** `before` and `after` are flags on the GPU, which are tested around each trip. */
   async #loop({ trips, before, after, steps }) {
     const holds = async (flags) => (await this.read([flags]))[0].some(Boolean);
     for (let trip = 0; trip < trips && (!before || (await holds(before))); trip++) {
@@ -417,7 +420,7 @@ class Machine {
     }
   }
 
-  /** A watchdog resets a GPU that spends too long on one submit. */
+  /** A watchdog resets a GPU that spends too long on one submit. `work` is a share of what one may take. */
   #dispatch({ pipeline, bindGroup, groups, work }) {
     if (this.#work + work > 1) this.#submit();
     this.#work += work;
