@@ -1,4 +1,4 @@
-//! Asks for the memory that a block of work will need, in the order in which it lies. A contraction does so a little at a
+//! Asks for the memory that a piece of work will need, in the order in which it lies. A contraction does so a little at a
 //! time while it multiplies, or it would wait for memory with its multipliers idle, and then multiply with memory idle.
 
 use super::grid::offsets;
@@ -46,6 +46,8 @@ impl Ahead {
         self.0.iter().map(|list| list.1.len()).sum()
     }
 
+    /// Asks for the next few lines.
+    ///
     /// # Safety
     ///
     /// The lists must be alive.

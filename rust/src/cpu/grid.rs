@@ -5,7 +5,8 @@ use crate::view::{Ints, View};
 use std::ops::Range;
 
 /// Chooses tile extents for `axes`, the last of which varies fastest, so that a tile has about `budget` elements. The
-/// last axes are taken whole, then part of one, then a single index of the others. Returns the tile's size.
+/// last axes are taken whole, then part of one, then a single index of the others. The part is, where it can be,
+/// one that makes the tile's size a multiple of `multiple`. Returns that size.
 pub(super) fn cut(shape: &[i64], axes: &[usize], budget: i64, multiple: i64, tile: &mut [i64]) -> i64 {
     let (mut size, mut room) = (1, budget.max(1));
     for &axis in axes.iter().rev() {
@@ -53,7 +54,7 @@ pub(super) fn overlapping_axes(view: &View) -> Vec<bool> {
     overlapping
 }
 
-/// Tiles, numbered so that those which must run in sequence are consecutive: each such run is a unit.
+/// Tiles, numbered so that those which must run in sequence are consecutive: each such run is a chain.
 pub(super) struct Grid {
     shape: Ints,
     tile: Ints,
@@ -61,19 +62,19 @@ pub(super) struct Grid {
     counts: Vec<(usize, usize)>,
     /// The axes whose last tile is short. A tile's variant has a bit for each on which it is that last one.
     ragged: Vec<usize>,
-    pub units: usize,
-    pub tiles_per_unit: usize,
+    pub chains: usize,
+    pub tiles_per_chain: usize,
 }
 
 impl Grid {
     /// `order` lists every axis, the slowest first.
     pub fn new(shape: &[i64], tile: Ints, order: &[usize], is_serial: impl Fn(usize) -> bool) -> Grid {
-        let all = order.iter().rev().map(|&axis| (axis, (shape[axis] as u64).div_ceil(tile[axis] as u64) as usize));
-        let (serial, parallel): (Vec<_>, Vec<_>) =
-            all.filter(|count| count.1 > 1).partition(|count| is_serial(count.0));
-        let [tiles_per_unit, units] = [&serial, &parallel].map(|counts| counts.iter().map(|count| count.1).product());
+        let count = |axis: usize| (shape[axis] as u64).div_ceil(tile[axis] as u64) as usize;
+        let cut_axes = order.iter().rev().map(|&axis| (axis, count(axis))).filter(|&(_, count)| count > 1);
+        let (serial, parallel): (Vec<_>, Vec<_>) = cut_axes.partition(|&(axis, _)| is_serial(axis));
+        let [tiles_per_chain, chains] = [&serial, &parallel].map(|axes| axes.iter().map(|&(_, count)| count).product());
         let ragged = (0..shape.len()).filter(|&axis| shape[axis] % tile[axis] != 0).collect();
-        Grid { shape: shape.into(), tile, counts: [serial, parallel].concat(), ragged, units, tiles_per_unit }
+        Grid { shape: shape.into(), tile, counts: [serial, parallel].concat(), ragged, chains, tiles_per_chain }
     }
 
     /// The extents of each variant of the tile, the full one first.
@@ -91,7 +92,9 @@ impl Grid {
     #[inline]
     pub fn locate(&self, mut number: usize, origin: &mut [i64]) -> usize {
         for &(axis, count) in &self.counts {
-            let at = if number < count { std::mem::take(&mut number) } else { (number % count, number /= count).0 };
+            // The test spares most kernels a division for each tile.
+            let at;
+            (at, number) = if number < count { (number, 0) } else { (number % count, number / count) };
             origin[axis] = at as i64 * self.tile[axis];
         }
         let is_short = |axis: usize| usize::from(origin[axis] + self.tile[axis] > self.shape[axis]);

@@ -87,21 +87,37 @@ pub(super) trait Routine {
 
 pub(super) type Entry<A> = unsafe fn(&A);
 
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+unsafe fn avx512<R: Routine>(args: &R::Args) {
+    // SAFETY: chosen only where these features were detected.
+    unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn avx2<R: Routine>(args: &R::Args) {
+    // SAFETY: as above.
+    unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
+}
+
+unsafe fn portable<R: Routine>(args: &R::Args) {
+    // SAFETY: every AArch64 processor has NEON.
+    #[cfg(target_arch = "aarch64")]
+    let simd = unsafe { pulp::aarch64::Neon::new_unchecked() };
+    #[cfg(not(target_arch = "aarch64"))]
+    let simd = pulp::Scalar128b;
+    // SAFETY: the caller's promise is the routine's.
+    unsafe { R::run(simd, args) }
+}
+
 /// The routine as compiled for the current instruction set.
 pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
-    unsafe fn portable<R: Routine>(args: &R::Args) {
-        // SAFETY: every AArch64 processor has NEON.
-        #[cfg(target_arch = "aarch64")]
-        let simd = unsafe { pulp::aarch64::Neon::new_unchecked() };
-        #[cfg(not(target_arch = "aarch64"))]
-        let simd = pulp::Scalar128b;
-        // SAFETY: the caller's promise is the routine's.
-        unsafe { R::run(simd, args) }
-    }
-
     match Isa::current() {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 | Isa::Avx512 => wide_entry::<R>(),
+        Isa::Avx512 => avx512::<R>,
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => avx2::<R>,
         _ => portable::<R>,
     }
 }
@@ -109,18 +125,6 @@ pub(super) fn entry<R: Routine>() -> Entry<R::Args> {
 /// As [`entry`], for a routine that needs AVX2 at least, and so is not compiled without.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn wide_entry<R: Routine>() -> Entry<R::Args> {
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn avx512<R: Routine>(args: &R::Args) {
-        // SAFETY: chosen only where these features were detected.
-        unsafe { R::run(pulp::x86::V4::new_unchecked(), args) }
-    }
-
-    #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn avx2<R: Routine>(args: &R::Args) {
-        // SAFETY: as above.
-        unsafe { R::run(pulp::x86::V3::new_unchecked(), args) }
-    }
-
     match Isa::current() {
         Isa::Avx512 => avx512::<R>,
         Isa::Avx2 => avx2::<R>,

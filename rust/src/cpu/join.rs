@@ -20,7 +20,10 @@ fn rows(step: &Step) -> Option<(usize, i64, i64)> {
     let [store] = &kernel.stores[..] else { return None };
     let is_free = |view: &View| view.valid(0) == (0, kernel.shape[0]);
     let is_simple = |instr: &Instr| !matches!(instr, Instr::Product(..)) && instr.view().is_none_or(is_free);
-    let reads_it = |instr: &Instr| matches!(instr, Instr::Load(access) | Instr::Gather { access, .. } if access.buffer == store.access.buffer);
+    let reads_it = |instr: &Instr| match instr {
+        Instr::Load(access) | Instr::Gather { access, .. } => access.buffer == store.access.buffer,
+        _ => false,
+    };
     let is_apart = !store.accumulate && !kernel.values.iter().any(|value| reads_it(&value.instr));
     let fits =
         kernel.outer > 0 && !kernel.shape.contains(&0) && kernel.values.iter().all(|value| is_simple(&value.instr));

@@ -99,20 +99,20 @@ impl Nest {
     pub unsafe fn run(&self, starts: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
         let is_unfinished = AtomicBool::new(self.code.is_none());
         if let Some(code) = &self.code {
-            share_until(interrupt, code.units(), self.work, |units| {
+            share_until(interrupt, code.chains(), self.work, |chains| {
                 with_scratch(code.scratch_bytes(), |scratch| {
-                    // SAFETY: different units write different places.
-                    if !is_unfinished.load(Relaxed) && !unsafe { code.run(units, starts, scalars, scratch) } {
+                    // SAFETY: different chains write different places.
+                    if !is_unfinished.load(Relaxed) && !unsafe { code.run(chains, starts, scalars, scratch) } {
                         is_unfinished.store(true, Relaxed);
                     }
                 })
             })?;
         }
         let Some(interpreter) = self.interpreter.as_ref().filter(|_| is_unfinished.into_inner()) else { return Ok(()) };
-        share_until(interrupt, interpreter.units(), self.work, |units| {
+        share_until(interrupt, interpreter.chains(), self.work, |chains| {
             // SAFETY: as above.
             with_scratch(interpreter.scratch_bytes, |scratch| unsafe {
-                interpreter.run(units, starts, scalars, scratch)
+                interpreter.run(chains, starts, scalars, scratch)
             })
         })
     }
@@ -121,9 +121,9 @@ impl Nest {
     pub unsafe fn run_here(&self, starts: &[usize], scalars: &[u64], scratch: usize) {
         // SAFETY: the caller's promise.
         unsafe {
-            let is_done = self.code.as_ref().is_some_and(|code| code.run(0..code.units(), starts, scalars, scratch));
+            let is_done = self.code.as_ref().is_some_and(|code| code.run(0..code.chains(), starts, scalars, scratch));
             if let Some(interpreter) = self.interpreter.as_ref().filter(|_| !is_done) {
-                interpreter.run(0..interpreter.units(), starts, scalars, scratch)
+                interpreter.run(0..interpreter.chains(), starts, scalars, scratch)
             }
         }
     }

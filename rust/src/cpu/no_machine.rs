@@ -14,7 +14,7 @@ impl MachineCode {
         None
     }
 
-    pub fn units(&self) -> usize {
+    pub fn chains(&self) -> usize {
         match *self {}
     }
 

@@ -88,7 +88,8 @@ pub(super) trait Float: Element {
 static SPLICE_MASKS: [[u8; 64]; 2] = [[0; 64], [!0; 64]];
 
 macro_rules! element {
-    ($type:ty, $vector:ident, $splat:ident, $rotate:ident, ($simd:ident, $a:ident, $b:ident) $($op:pat => $body:expr),*) => {
+    ($type:ty, $vector:ident, $splat:ident, $rotate:ident,
+        ($simd:ident, $a:ident, $b:ident) $($op:pat => $body:expr),*) => {
         impl Element for $type {
             type Vector<S: Simd> = S::$vector;
 

@@ -4,8 +4,9 @@
 //! in cache, and those of the queries in their own buffer. With too few matrices for the threads, the two are found in
 //! separate tasks, which repeats two of the five products and gives the same bits.
 
-use super::{KEYS, Matrices, Matrix, copy, multiply};
+use super::{KEY, Matrices, Matrix, QUERY, TILE_KEYS, copy, map_in_place, multiply};
 use crate::cpu::contraction::{Multiplier, tiles::ROWS};
+use crate::cpu::grid::parts;
 use crate::cpu::isa::{Entry, Routine, entry, keep_loop_as_written};
 use crate::cpu::math::{self, BATCH, Group, LANES, Real};
 use crate::cpu::scratch::with_scratch;
@@ -16,7 +17,8 @@ use crate::scalar::Lane;
 use pulp::Simd;
 use std::ops::Range;
 
-const CHUNK: usize = 6 * KEYS;
+/// The keys in a chunk.
+const CHUNK: usize = 6 * TILE_KEYS;
 
 /// A part of one matrix's work.
 struct Task {
@@ -59,15 +61,16 @@ impl AttentionGradients {
     pub fn new(step: &Attention, given: &[Access; 2], outputs: [BufferId; 3]) -> AttentionGradients {
         let matrices = Matrices::new(step, given);
         let (&Matrices { queries, keys, lanes, widths, .. }, threads) = (&matrices, thread_count());
-        let pieces = |len: usize, step: usize| (0..len).step_by(step).map(move |start| start..len.min(start + step));
+        // Whole matrices take five products and may leave threads idle, and separate tasks take seven.
         let tasks = if 5 * matrices.count().next_multiple_of(threads) <= 7 * matrices.count() {
             vec![Task { queries: 0..queries, keys: 0..keys, for_queries: true, for_keys: true }]
         } else {
             let of_keys = |keys| Task { queries: 0..queries, keys, for_queries: false, for_keys: true };
             let of_queries = |queries| Task { queries, keys: 0..keys, for_queries: true, for_keys: false };
             // Early keys and late queries have the most work in a causal matrix, so they alternate with the others.
-            let mut tasks =
-                Vec::from_iter(pieces(keys, 2 * KEYS).map(of_keys).chain(pieces(queries, 4 * lanes).map(of_queries)));
+            let mut tasks = Vec::from_iter(
+                parts(0..keys, 2 * TILE_KEYS).map(of_keys).chain(parts(0..queries, 4 * lanes).map(of_queries)),
+            );
             let count = tasks.len();
             (1..count / 2).step_by(2).for_each(|at| tasks.swap(at, count - 1 - at));
             tasks
@@ -76,8 +79,8 @@ impl AttentionGradients {
         let pitches = widths.map(|width| width.next_multiple_of(16));
         AttentionGradients {
             counting: multiples(1, lanes.max(widths[0]).max(widths[1])),
-            rows: pitches.map(|pitch| multiples(pitch, KEYS)),
-            lines: multiples(lanes, KEYS),
+            rows: pitches.map(|pitch| multiples(pitch, TILE_KEYS)),
+            lines: multiples(lanes, TILE_KEYS),
             differentiate: entry::<Tile>(),
             matrices,
             outputs,
@@ -91,24 +94,29 @@ impl AttentionGradients {
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
         let (&Matrices { queries, keys, lanes, widths, .. }, pitches) = (&self.matrices, self.pitches);
-        let room = CHUNK.min(keys.next_multiple_of(KEYS));
+        let room = CHUNK.min(keys.next_multiple_of(TILE_KEYS));
         let pairs = [room, room, lanes, lanes].map(|count| pitches.map(|pitch| count * pitch));
-        let singles = [KEYS * lanes, widths[0].next_multiple_of(ROWS) * lanes, 3 * BATCH];
-        let floats = pairs.iter().flatten().chain(&singles).sum::<usize>() + 2 * KEYS * lanes;
-        share_until(interrupt, self.matrices.count() * self.tasks.len(), 3 * self.matrices.work(), |units| {
-            with_scratch(4 * floats, |mut next| {
-                let mut part = |floats: usize| Shared::at((next, next += 4 * floats).0);
+        let singles = [TILE_KEYS * lanes, widths[0].next_multiple_of(ROWS) * lanes, 3 * BATCH];
+        let floats = pairs.iter().flatten().chain(&singles).sum::<usize>() + 2 * TILE_KEYS * lanes;
+        share_until(interrupt, self.matrices.count() * self.tasks.len(), 3 * self.matrices.work(), |turns| {
+            with_scratch(4 * floats, |start| {
+                let mut next = Shared::at(start);
+                let mut part = |floats: usize| {
+                    let own = next;
+                    next = own.skip(floats);
+                    own
+                };
                 let [chunk, totals, in_lanes, in_rows] = pairs.map(|pair| pair.map(&mut part));
                 let ([mask, at_queries, statistics], tiles) =
-                    (singles.map(&mut part), [KEYS * lanes; 2].map(&mut part));
+                    (singles.map(&mut part), [TILE_KEYS * lanes; 2].map(&mut part));
                 let scratch = Scratch { chunk, totals, in_lanes, in_rows, tiles, mask, at_queries, statistics };
-                for unit in units {
-                    let (number, task) = (unit / self.tasks.len(), &self.tasks[unit % self.tasks.len()]);
+                for turn in turns {
+                    let (number, task) = (turn / self.tasks.len(), &self.tasks[turn % self.tasks.len()]);
                     let sizes = [queries * widths[0], keys * widths[0], keys * widths[1]];
                     let outputs = [0, 1, 2].map(|at| buffers[self.outputs[at]] + 4 * number * sizes[at]);
                     let matrix = self.matrices.matrix(number, buffers);
                     for start in task.keys.clone().step_by(CHUNK) {
-                        // SAFETY: different units write different rows, or different gradients.
+                        // SAFETY: different tasks write different rows, or different gradients.
                         unsafe { self.chunk(&matrix, task, start..task.keys.end.min(start + CHUNK), scratch, outputs) }
                     }
                 }
@@ -118,15 +126,14 @@ impl AttentionGradients {
 
     unsafe fn chunk(&self, matrix: &Matrix, task: &Task, keys: Range<usize>, scratch: Scratch, outputs: [usize; 3]) {
         let (&Matrices { lanes, widths, is_causal, .. }, pitches) = (&self.matrices, self.pitches);
-        let firsts = task.queries.clone().step_by(lanes);
-        let blocks = firsts.map(|first| first..task.queries.end.min(first + lanes));
-        let blocks = Vec::from_iter(blocks.filter(|block| !is_causal || block.end > keys.start));
+        let blocks =
+            Vec::from_iter(parts(task.queries.clone(), lanes).filter(|block| !is_causal || block.end > keys.start));
         // SAFETY: each part of scratch memory has the room that `run` gave it, and the boxes lie inside the operands.
         unsafe {
             for side in 0..2 {
                 if !blocks.is_empty() {
                     matrix.load(
-                        1 + side,
+                        KEY + side,
                         [keys.start, 0],
                         [keys.len(), widths[side]],
                         scratch.chunk[side],
@@ -147,8 +154,8 @@ impl AttentionGradients {
                     copy(extents, stored, held);
                 }
                 let end = if is_causal { keys.end.min(block.end) } else { keys.end };
-                for start in (keys.start..end).step_by(KEYS) {
-                    self.tile(matrix, task, &block, (start..end.min(start + KEYS), start - keys.start), scratch);
+                for start in (keys.start..end).step_by(TILE_KEYS) {
+                    self.tile(matrix, task, &block, (start..end.min(start + TILE_KEYS), start - keys.start), scratch);
                 }
                 if task.for_queries {
                     copy(extents, held, stored);
@@ -172,11 +179,11 @@ impl AttentionGradients {
         unsafe {
             if count < lanes {
                 (0..2).for_each(|side| scratch.in_lanes[side].part_mut(0..widths[side] * lanes).fill(0.0));
-                scratch.mask.part_mut(0..KEYS * lanes).fill(0.0);
+                scratch.mask.part_mut(0..TILE_KEYS * lanes).fill(0.0);
                 scratch.statistics.part_mut(0..3 * BATCH).fill(0.0);
                 scratch.at_queries.part_mut(0..widths[0] * lanes).fill(0.0);
             }
-            for (side, operand) in [0, given].into_iter().enumerate() {
+            for (side, operand) in [QUERY, given].into_iter().enumerate() {
                 matrix.load(operand, corner, [count, widths[side]], scratch.in_lanes[side], [1, lanes]);
                 if also_in_rows {
                     matrix.load(operand, corner, [count, widths[side]], scratch.in_rows[side], [self.pitches[side], 1]);
@@ -184,7 +191,7 @@ impl AttentionGradients {
             }
             // Scaled as in the forward pass, so that no score exceeds its peak.
             let scale = self.matrices.scale();
-            super::map_in_place(scratch.in_lanes[0].part_mut(0..widths[0] * lanes), |query| query * scale);
+            map_in_place(scratch.in_lanes[0].part_mut(0..widths[0] * lanes), |query| query * scale);
             for line in (0..BATCH).step_by(lanes) {
                 matrix.load(given + 1, corner, [count, 3], scratch.statistics.skip(line), [1, BATCH]);
             }

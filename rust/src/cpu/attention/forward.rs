@@ -3,12 +3,12 @@
 //! A matrix unit multiplies pairs of bfloat16. A float32 that was widened from one is such a pair, with a 0. A weight
 //! becomes the pair of its first 8 bits and its next 8, and is multiplied by a value that is given twice.
 
-use super::{KEYS, Matrices, Matrix, copy, map_in_place, multiply};
+use super::{KEY, Matrices, Matrix, QUERY, TILE_KEYS, VALUE, copy, map_in_place, multiply};
 use crate::cpu::contraction::{Multiplier, tiles::ROWS};
 use crate::cpu::grid::offsets;
 use crate::cpu::isa::{Entry, Routine, entry, keep_loop_as_written};
 use crate::cpu::math::{self, BATCH, Group, LANES, Real};
-use crate::cpu::scratch::with_scratch;
+use crate::cpu::scratch::{carved, with_scratch};
 use crate::cpu::threads::{Shared, share_until};
 use crate::cpu::vector::Element;
 use crate::dtype::DType;
@@ -16,6 +16,20 @@ use crate::error::Result;
 use crate::kernel::{Attention, BufferId, Interrupt};
 use crate::scalar::{BinaryOp, Lane};
 use pulp::Simd;
+
+/// The parts of a thread's scratch memory. All but the last have a query in each lane.
+#[derive(Clone, Copy)]
+struct Scratch {
+    queries: Shared<f32>,
+    scores: Shared<f32>,
+    mask: Shared<f32>,
+    /// The weighted sums of the values.
+    mixed: Shared<f32>,
+    /// A line of the greatest scores, and one of the weights' totals.
+    state: Shared<f32>,
+    /// A tile's values, for a matrix unit.
+    transposed: Shared<f32>,
+}
 
 pub struct TiledAttention {
     matrices: Matrices,
@@ -32,12 +46,12 @@ pub struct TiledAttention {
 impl TiledAttention {
     pub fn new(step: &Attention, output: BufferId, softmaxes: Option<BufferId>) -> TiledAttention {
         let matrices = Matrices::new(step, &[]);
-        let (keys, widths) = (KEYS as i64, matrices.widths.map(|width| width as i64));
+        let (keys, widths) = (TILE_KEYS as i64, matrices.widths.map(|width| width as i64));
         // Gradients find the scores again with vectors, and must find the same.
-        let takes_pairs = step.is_from_bfloat16 && softmaxes.is_none() && matches!(matrices.strides(1), [(1..), 1]);
+        let takes_pairs = step.is_from_bfloat16 && softmaxes.is_none() && matches!(matrices.strides(KEY), [(1..), 1]);
         let of_matrices = takes_pairs.then(|| Multiplier::of_matrices([DType::BFloat16; 2]));
         TiledAttention {
-            offsets: matrices.offsets(KEYS),
+            offsets: matrices.offsets(TILE_KEYS),
             multiplier: of_matrices.flatten().unwrap_or_else(|| Multiplier::of_lanes(Lane::F32)),
             transposed_offsets: [0, 1].map(|axis| offsets(&[widths[1], keys], &[keys, 1], &[axis])),
             softmax: entry::<Softmax>(),
@@ -51,28 +65,32 @@ impl TiledAttention {
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], interrupt: Interrupt) -> Result<()> {
-        let &Matrices { queries, lanes, widths: [width, mixed], .. } = &self.matrices;
-        let blocks = queries.div_ceil(lanes);
-        let lines = [width, KEYS, KEYS, mixed.next_multiple_of(ROWS), 2, (mixed * KEYS).div_ceil(lanes)];
-        share_until(interrupt, self.matrices.count() * blocks, self.matrices.work(), |units| {
-            with_scratch(lines.iter().sum::<usize>() * lanes * 4, |mut scratch| {
-                let parts = lines.map(|lines| Shared::at((scratch, scratch += lines * lanes * 4).0));
-                for unit in units {
-                    let (number, turn) = (unit / blocks, unit % blocks);
+        let &Matrices { queries, lanes, widths: [width, mixed_width], .. } = &self.matrices;
+        let tiles = queries.div_ceil(lanes);
+        let transposed_lines = (mixed_width * TILE_KEYS).div_ceil(lanes);
+        let lens = [width, TILE_KEYS, TILE_KEYS, mixed_width.next_multiple_of(ROWS), 2, transposed_lines]
+            .map(|lines| lines * lanes);
+        share_until(interrupt, self.matrices.count() * tiles, self.matrices.work(), |tasks| {
+            with_scratch(4 * lens.iter().sum::<usize>(), |start| {
+                let [in_lanes, scores, mask, mixed, state, transposed] = carved(start, lens);
+                let scratch = Scratch { queries: in_lanes, scores, mask, mixed, state, transposed };
+                for task in tasks {
+                    let (number, turn) = (task / tiles, task % tiles);
                     // Late queries of a causal matrix have the most keys, so they alternate with early ones.
-                    let first = lanes * if turn % 2 == 0 { turn / 2 } else { blocks - 1 - turn / 2 };
+                    let first = lanes * if turn % 2 == 0 { turn / 2 } else { tiles - 1 - turn / 2 };
                     let (row, count) = (number * queries + first, lanes.min(queries - first));
                     // The last queries may fill only a narrower tile.
                     let lanes = count.next_power_of_two().max(LANES);
-                    // SAFETY: different units write different queries' results.
+                    // SAFETY: different tasks write different queries' results.
                     unsafe {
-                        self.attend(&self.matrices.matrix(number, buffers), first, [count, lanes], parts);
-                        let stores = [(parts[3], Some(self.output), mixed), (parts[4], self.softmaxes, 2)];
-                        for (part, buffer, width) in
-                            stores.into_iter().filter_map(|each| Some((each.0, each.1?, each.2)))
-                        {
+                        self.attend(&self.matrices.matrix(number, buffers), first, [count, lanes], scratch);
+                        let store = |part: Shared<f32>, buffer: BufferId, width: usize| {
                             let to = (buffers[buffer] + 4 * width * row, [width, 1]);
-                            copy([count, width], (part.element(0) as usize, [1, lanes]), to);
+                            copy([count, width], (part.element(0) as usize, [1, lanes]), to)
+                        };
+                        store(mixed, self.output, mixed_width);
+                        if let Some(softmaxes) = self.softmaxes {
+                            store(state, softmaxes, 2);
                         }
                     }
                 }
@@ -80,9 +98,9 @@ impl TiledAttention {
         })
     }
 
-    /// Leaves `count` queries' results in the fourth part, and their softmaxes in the fifth.
-    unsafe fn attend(&self, matrix: &Matrix, first: usize, [count, lanes]: [usize; 2], parts: [Shared<f32>; 6]) {
-        let [queries, scores, mask, mixed, state, transposed] = parts;
+    /// Leaves `count` queries' results in `mixed`, and their peaks and the reciprocals of their totals in `state`.
+    unsafe fn attend(&self, matrix: &Matrix, first: usize, [count, lanes]: [usize; 2], scratch: Scratch) {
+        let Scratch { queries, scores, mask, mixed, state, transposed } = scratch;
         let (multiplier, takes_pairs, scale) =
             (self.multiplier, self.multiplier.takes_matrices(), self.matrices.scale());
         let [width, mixed_width] = self.matrices.widths;
@@ -90,9 +108,9 @@ impl TiledAttention {
         unsafe {
             if count < lanes {
                 queries.part_mut(0..width * lanes).fill(0.0);
-                mask.part_mut(0..KEYS * lanes).fill(0.0);
+                mask.part_mut(0..TILE_KEYS * lanes).fill(0.0);
             }
-            matrix.load(0, [first, 0], [count, width], queries, [1, lanes]);
+            matrix.load(QUERY, [first, 0], [count, width], queries, [1, lanes]);
             if !takes_pairs {
                 map_in_place(queries.part_mut(0..width * lanes), |query| query * scale);
             }
@@ -102,9 +120,9 @@ impl TiledAttention {
 
             let end = matrix.keys_shown(first..first + count, 1);
             let [[key_offsets, across_key], [value_offsets, across_value]] = &self.offsets;
-            for start in (0..end).step_by(KEYS) {
-                let keys = KEYS.min(end - start);
-                let direct = (matrix.address(1, [start, 0]), &key_offsets[..keys], &across_key[..]);
+            for start in (0..end).step_by(TILE_KEYS) {
+                let keys = TILE_KEYS.min(end - start);
+                let direct = (matrix.address(KEY, [start, 0]), &key_offsets[..keys], &across_key[..]);
                 multiply(multiplier, direct, (queries, lanes), scores, false);
                 if takes_pairs {
                     map_in_place(scores.part_mut(0..keys * lanes), |score| score * scale);
@@ -112,10 +130,10 @@ impl TiledAttention {
                 matrix.hide([first, start], [count, keys], (scores, lanes), mask);
                 let mixed_lines = if start == 0 { 0 } else { mixed_width };
                 (self.softmax)(&Softmax { scores, keys, lanes, state, mixed, mixed_lines });
-                let mut direct = (matrix.address(2, [start, 0]), &across_value[..], &value_offsets[..keys]);
+                let mut direct = (matrix.address(VALUE, [start, 0]), &across_value[..], &value_offsets[..keys]);
                 if takes_pairs {
-                    matrix.load(2, [start, 0], [keys, mixed_width], transposed, [1, KEYS]);
-                    map_in_place(transposed.part_mut(0..mixed_width * KEYS), given_twice);
+                    matrix.load(VALUE, [start, 0], [keys, mixed_width], transposed, [1, TILE_KEYS]);
+                    map_in_place(transposed.part_mut(0..mixed_width * TILE_KEYS), given_twice);
                     map_in_place(scores.part_mut(0..keys * lanes), in_two_parts);
                     let [lines, along] = &self.transposed_offsets;
                     direct = (transposed.element(0) as usize, lines, &along[..keys]);

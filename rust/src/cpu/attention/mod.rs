@@ -16,7 +16,7 @@ use super::contraction::Multiplier;
 use super::contraction::tiles::{Product, ROWS};
 use super::cursor::Cursor;
 use super::grid::offsets;
-use super::isa::Isa;
+use super::isa::{Isa, with_simd};
 use super::threads::Shared;
 use super::transfer::{self, Mode, Transfer, copy};
 use crate::kernel::{Access, Attention};
@@ -25,7 +25,12 @@ use smallvec::SmallVec;
 use std::ops::Range;
 
 /// Keys in a tile.
-const KEYS: usize = 16 * ROWS;
+const TILE_KEYS: usize = 16 * ROWS;
+
+// The numbers of a step's operands.
+const QUERY: usize = 0;
+const KEY: usize = 1;
+const VALUE: usize = 2;
 const MASK: usize = 3;
 
 /// A step's operands, as stacks of matrices.
@@ -51,8 +56,8 @@ struct Matrix<'a> {
 impl Matrices {
     /// `more` are numbered after the step's operands.
     fn new(step: &Attention, more: &[Access]) -> Matrices {
-        let (batch, &[queries, width]) = step.operands[0].view.shape().split_last_chunk().expect("it is a matrix");
-        let values = &step.operands[2].view.shape()[batch.len()..];
+        let (batch, &[queries, width]) = step.operands[QUERY].view.shape().split_last_chunk().expect("it is a matrix");
+        let values = &step.operands[VALUE].view.shape()[batch.len()..];
         let with_cursor = |access: &Access| (access.clone(), Cursor::of_access(access));
         Matrices {
             operands: step.operands.iter().chain(more).map(with_cursor).collect(),
@@ -77,7 +82,7 @@ impl Matrices {
 
     /// For the keys and then the values: the offsets along this many keys, and those along the width.
     fn offsets(&self, keys: usize) -> [[Vec<i64>; 2]; 2] {
-        let along = |side: usize, axis| offsets(&signed([keys, self.widths[side]]), self.strides(1 + side), &[axis]);
+        let along = |side: usize, axis| offsets(&signed([keys, self.widths[side]]), self.strides(KEY + side), &[axis]);
         [0, 1].map(|side| [0, 1].map(|axis| along(side, axis)))
     }
 
@@ -217,7 +222,7 @@ unsafe fn multiply(
 }
 
 fn map_in_place(values: &mut [f32], function: impl Fn(f32) -> f32) {
-    super::isa::with_simd(
+    with_simd(
         #[inline(always)]
         move || {
             for value in values {
@@ -229,7 +234,7 @@ fn map_in_place(values: &mut [f32], function: impl Fn(f32) -> f32) {
 
 /// A bool mask has the bits of 0 and 1.
 fn apply_mask(scores: &mut [f32], mask: &[f32], is_bool: bool) {
-    super::isa::with_simd(
+    with_simd(
         #[inline(always)]
         move || {
             let left_out = if is_bool { 0 } else { f32::NEG_INFINITY.to_bits() };

@@ -3,7 +3,7 @@
 //! Queries that share their keys and values, as grouped heads do, go past them together. The keys are taken in spans,
 //! each with a softmax of its own, so that threads can share one matrix and what the mask hides is never read.
 
-use super::{MASK, Matrices, Matrix, map_in_place};
+use super::{KEY, MASK, Matrices, Matrix, QUERY, VALUE, map_in_place};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{streamer, tiles::Product};
 use crate::cpu::isa::{Entry, Routine, entry};
@@ -19,6 +19,7 @@ use pulp::Simd;
 
 /// The keys in a span.
 const SPAN: usize = 128;
+/// The most queries that go past the keys together.
 const MAX_ROWS: usize = 16;
 
 pub struct StreamedAttention {
@@ -35,7 +36,7 @@ pub struct StreamedAttention {
 impl StreamedAttention {
     pub fn new(step: &Attention, output: BufferId, dtypes: [DType; 2]) -> StreamedAttention {
         let matrices = Matrices::new(step, &[]);
-        let is_shared = |&axis: &usize| step.operands[1..3].iter().all(|operand| !operand.view.varies(axis));
+        let is_shared = |&axis: &usize| step.operands[KEY..=VALUE].iter().all(|operand| !operand.view.varies(axis));
         let shared_axes = (0..matrices.batch.len()).rev().take_while(is_shared);
         let alike: usize = shared_axes.map(|axis| matrices.batch[axis] as usize).product();
         StreamedAttention {
@@ -71,10 +72,10 @@ impl StreamedAttention {
         let work = ends.iter().sum::<usize>() * (width + mixed) * (rows + 4);
         with_common_scratch(4 * spans.len() * part_len, |parts| {
             let parts = Shared::<f32>::at(parts);
-            share_until(interrupt, spans.len(), work, |units| {
+            share_until(interrupt, spans.len(), work, |numbers| {
                 with_scratch(4 * rows * (width + SPAN), |scratch| {
-                    for unit in units {
-                        let (group, start) = spans[unit];
+                    for number in numbers {
+                        let (group, start) = spans[number];
                         let (members, keys) = (&matrices[group * self.sharing..][..self.sharing], ends[group] - start);
                         // SAFETY: each span has its own part.
                         unsafe {
@@ -83,7 +84,7 @@ impl StreamedAttention {
                                 start,
                                 keys.min(SPAN),
                                 Shared::at(scratch),
-                                parts.skip(unit * part_len),
+                                parts.skip(number * part_len),
                             )
                         };
                     }
@@ -121,15 +122,21 @@ impl StreamedAttention {
                     ahead: Ahead::NOTHING,
                 };
                 // SAFETY: the span lies inside the operand, and the other two have a line for each row.
-                unsafe { self.streamers[operand - 1](&product) }
+                unsafe { self.streamers[operand - KEY](&product) }
             };
         // SAFETY: scratch memory has the room that `run` gave it.
         unsafe {
             for (number, matrix) in group.iter().enumerate() {
-                matrix.load(0, [0, 0], [all.queries, width], queries.skip(number * all.queries * width), [width, 1]);
+                matrix.load(
+                    QUERY,
+                    [0, 0],
+                    [all.queries, width],
+                    queries.skip(number * all.queries * width),
+                    [width, 1],
+                );
             }
             map_in_place(queries.part_mut(0..rows * width), |query| query * scale);
-            stream(1, &key_offsets[..keys], across_key, queries, scores);
+            stream(KEY, &key_offsets[..keys], across_key, queries, scores);
             for row in 0..rows {
                 let (matrix, query, line) = (&group[row / all.queries], row % all.queries, scores.skip(row * keys));
                 if all.is_causal || !matrix.is_unmasked(query..query + 1, start..start + keys) {
@@ -140,7 +147,7 @@ impl StreamedAttention {
                 }
                 (self.weigh)(&Weigh { scores: line, keys, state: part.skip(rows * mixed + 2 * row) });
             }
-            stream(2, across_value, &value_offsets[..keys], scores, part);
+            stream(VALUE, across_value, &value_offsets[..keys], scores, part);
         }
     }
 }

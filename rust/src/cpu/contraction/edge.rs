@@ -1,4 +1,4 @@
-//! The few columns that follow a block's whole vectors. A tile would spend a vector on them, so they are dot products.
+//! The few columns that follow a patch's whole vectors. A tile would spend a vector on them, so they are dot products.
 
 use super::tiles::{ROWS, Term, Vector};
 use crate::cpu::vector::Element;

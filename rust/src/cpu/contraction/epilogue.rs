@@ -1,4 +1,4 @@
-//! The rest of a contraction's kernel, which runs on each block's product while that is in cache.
+//! The rest of a contraction's kernel, which runs on each patch's product while that is in cache.
 
 use crate::cpu::ahead;
 use crate::cpu::cursor::{Addresses, Cursor};
@@ -7,8 +7,8 @@ use crate::cpu::nest::Nest;
 use crate::kernel::{Access, BufferId, Instr, Kernel};
 use crate::view::View;
 
-/// The kernel on a block of these extents, loading its product from scratch memory that has these strides.
-pub(super) fn on_block(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nest {
+/// The kernel on a patch of these extents, loading its product from scratch memory that has these strides.
+pub(super) fn on_patch(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nest {
     let outer = kernel.outer;
     let mut epilogue = Kernel { shape: extents[..outer].into(), ..with_a_buffer_for_each_walk(kernel) };
     for view in epilogue.views_mut() {
@@ -21,7 +21,7 @@ pub(super) fn on_block(kernel: &Kernel, extents: &[i64], strides: &[i64]) -> Nes
     Nest::new(epilogue)
 }
 
-/// The cache lines that it stores and loads on a block of these extents, with the number of the cursor that they count from.
+/// The cache lines that it stores and loads on a patch of these extents, with the number of the cursor that they count from.
 pub(super) fn lines(kernel: &Kernel, extents: &[i64]) -> Vec<(usize, Vec<i32>)> {
     let lists = Cursor::accesses(kernel).map(|(cursor, access)| (cursor, ahead::lines(access, extents)));
     lists.filter(|(_, lines)| !lines.is_empty()).take(ahead::EPILOGUE_LISTS).collect()
@@ -39,7 +39,7 @@ impl Cursors {
         Cursors { all: Cursor::all(kernel), product: Cursor::numbers(kernel)[product] }
     }
 
-    /// Where they start for the block at an origin, whose product is at this address.
+    /// Where they start for the patch at an origin, whose product is at this address.
     pub fn at(&self, buffers: &[usize], origin: &[i64], product: usize) -> Addresses {
         let starts = Cursor::starts(&self.all, buffers);
         let mut addresses =

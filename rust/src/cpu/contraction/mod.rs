@@ -1,14 +1,16 @@
-//! Runs a contraction block by block. Each block's product lands in scratch memory, and the rest of the kernel, its
-//! epilogue, runs on it while it is still in cache.
+//! Runs a contraction patch by patch. Each patch's product lands in scratch memory, and the rest of the kernel, its
+//! epilogue, runs on it while it is still in cache. A patch's depth is taken a slab at a time.
+//!
+//! One operand is packed, so that its columns fill vectors. The other, the direct one, is mostly read where it lies.
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx;
-mod block;
 mod byte_streams;
 mod edge;
 mod epilogue;
 mod multipliers;
 mod packing;
+mod patch;
 mod sides;
 mod small;
 mod streams;
@@ -29,12 +31,13 @@ use super::threads::share_until;
 use crate::error::Result;
 use crate::kernel::{Arguments, Kernel};
 use crate::view::Ints;
-use block::Patch;
+use patch::Patch;
 use sides::{Method, Sides};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tiles::Product;
 
+/// Numbers each run, so that what one has left packed in scratch memory is not taken for another's.
 static RUNS: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Gemm {
@@ -44,8 +47,8 @@ pub(super) struct Gemm {
     rank: usize,
     grid: Grid,
     depth_grid: Grid,
-    /// For each variant of the block, the largest first.
-    blocks: Vec<Patch>,
+    /// For each variant of the patch, the largest first.
+    patches: Vec<Patch>,
     multiply: Entry<Product>,
     tile_vectors: usize,
     work: usize,
@@ -58,15 +61,15 @@ impl Gemm {
         let kernel = kernel.arranged(&[batch, columns, rows].concat(), &depth);
         let (sides, rank) = (Sides::of(&kernel, packed), kernel.shape.len());
 
-        let block = sides.block();
+        let extents = sides.extents();
         let only = |inner: bool, sizes: &[i64]| {
             (0..rank).map(|axis| if (axis >= kernel.outer) == inner { sizes[axis] } else { 1 }).collect::<Ints>()
         };
         let overlapping = overlapping_axes(&kernel.stores[0].access.view);
-        // Rows vary fastest, so that consecutive blocks share what was packed.
+        // Rows vary fastest, so that consecutive patches share what was packed.
         let order = [&sides.batch[..], &sides.columns, &sides.rows].concat();
-        let grid = Grid::new(&only(false, &kernel.shape), only(false, &block), &order, |axis| overlapping[axis]);
-        let depth_grid = Grid::new(&only(true, &kernel.shape), only(true, &block), &sides.depth, |_| true);
+        let grid = Grid::new(&only(false, &kernel.shape), only(false, &extents), &order, |axis| overlapping[axis]);
+        let depth_grid = Grid::new(&only(true, &kernel.shape), only(true, &extents), &sides.depth, |_| true);
         let depths: Vec<_> = depth_grid.variants().collect();
 
         let (multiply, per_operation) = match sides.method() {
@@ -76,7 +79,7 @@ impl Gemm {
         Gemm {
             operands: sides.operands.map(Cursor::of_access),
             cursors: epilogue::Cursors::new(&kernel),
-            blocks: grid.variants().map(|extents| Patch::new(&sides, &extents, &depths)).collect(),
+            patches: grid.variants().map(|extents| Patch::new(&sides, &extents, &depths)).collect(),
             work: kernel.rows() as usize * (kernel.row_len() as usize / per_operation + kernel.values.len()),
             multiply,
             tile_vectors: sides.multiplier.tile.1,
@@ -90,59 +93,51 @@ impl Gemm {
     ///
     /// `buffers` must be the addresses of buffers of the planned sizes.
     pub unsafe fn run(&self, buffers: &[usize], &Arguments { scalars, interrupt, .. }: &Arguments) -> Result<()> {
-        let nest_bytes = self.blocks.iter().map(Patch::scratch_bytes).max().unwrap_or(0);
-        let (per_unit, run) = (self.grid.tiles_per_unit, RUNS.fetch_add(1, Relaxed));
-        share_until(interrupt, self.grid.units, self.work, |units| {
-            with_labelled_scratch(self.blocks[0].bytes.iter().sum::<usize>() + nest_bytes, |scratch, label| {
-                // SAFETY: different units write different places.
-                unsafe {
-                    self.run_blocks(
-                        run,
-                        units.start * per_unit..units.end * per_unit,
-                        buffers,
-                        scalars,
-                        (scratch, label),
-                    )
-                }
+        let nest_bytes = self.patches.iter().map(Patch::scratch_bytes).max().unwrap_or(0);
+        let (per_chain, run) = (self.grid.tiles_per_chain, RUNS.fetch_add(1, Relaxed));
+        share_until(interrupt, self.grid.chains, self.work, |chains| {
+            with_labelled_scratch(self.patches[0].bytes.iter().sum::<usize>() + nest_bytes, |scratch, label| {
+                let numbers = chains.start * per_chain..chains.end * per_chain;
+                // SAFETY: different chains write different places.
+                unsafe { self.run_patches(run, numbers, buffers, scalars, (scratch, label)) }
             })
         })
     }
 
-    /// A slab's block, its variant, and where its operands start. Slabs are counted through all blocks, and wrap around.
+    /// A slab's patch, its variant, and where its operands start. Slabs are counted through all patches, and wrap around.
     fn locate(&self, slab: usize, starts: &[usize]) -> (&Patch, usize, [usize; 2]) {
-        let (steps, mut origin) = (self.depth_grid.tiles_per_unit, Ints::from_elem(0, self.rank));
+        let (steps, mut origin) = (self.depth_grid.tiles_per_chain, Ints::from_elem(0, self.rank));
         let mut depth_origin = origin.clone();
-        let block = &self.blocks[self.grid.locate(slab / steps, &mut origin)];
+        let patch = &self.patches[self.grid.locate(slab / steps, &mut origin)];
         let variant = self.depth_grid.locate(slab % steps, &mut depth_origin);
-        (
-            block,
-            variant,
-            [0, 1].map(|at| self.operands[at].at(self.operands[at].at(starts[at], &origin), &depth_origin)),
-        )
+        let start = |at: usize| self.operands[at].at(self.operands[at].at(starts[at], &origin), &depth_origin);
+        (patch, variant, [0, 1].map(start))
     }
 
-    unsafe fn run_blocks(
+    unsafe fn run_patches(
         &self,
         run: usize,
         numbers: Range<usize>,
         buffers: &[usize],
         scalars: &[u64],
-        (mut scratch, packed_label): (usize, &mut Label),
+        (packed, packed_label): (usize, &mut Label),
     ) {
-        let [packed, copy, result] = self.blocks[0].bytes.map(|bytes| (scratch, scratch += bytes).0);
+        let [packed_bytes, copy_bytes, result_bytes] = self.patches[0].bytes;
+        let (copy, result) = (packed + packed_bytes, packed + packed_bytes + copy_bytes);
+        let scratch = result + result_bytes;
         let operand_starts = Cursor::starts(&self.operands, buffers);
-        let (mut origin, steps) = (Ints::from_elem(0, self.rank), self.depth_grid.tiles_per_unit);
+        let (mut origin, steps) = (Ints::from_elem(0, self.rank), self.depth_grid.tiles_per_chain);
         for number in numbers {
-            let block = &self.blocks[self.grid.locate(number, &mut origin)];
+            let patch = &self.patches[self.grid.locate(number, &mut origin)];
             let addresses = self.cursors.at(buffers, &origin, result);
             for step in 0..steps {
                 let (_, variant, [direct, source]) = self.locate(number * steps + step, &operand_starts);
-                let (next_block, next_variant, next) = self.locate(number * steps + step + 1, &operand_starts);
-                let (slab, next_lines) = (&block.slabs[variant], &next_block.slabs[next_variant].lines);
+                let (next_patch, next_variant, next) = self.locate(number * steps + step + 1, &operand_starts);
+                let (slab, next_lines) = (&patch.slabs[variant], &next_patch.slabs[next_variant].lines);
                 let mut ahead = Ahead::NOTHING;
                 let [for_epilogue @ .., for_direct, for_source] = &mut ahead.0;
                 if step + 1 == steps {
-                    for (list, (cursor, lines)) in for_epilogue.iter_mut().zip(&block.epilogue_lines) {
+                    for (list, (cursor, lines)) in for_epilogue.iter_mut().zip(&patch.epilogue_lines) {
                         *list = (addresses[*cursor], &raw const lines[..]);
                     }
                 }
@@ -151,10 +146,10 @@ impl Gemm {
                         *list = (next[at], &raw const next_lines[at][..]);
                     }
                 }
-                // SAFETY: the block is inside both operands, and scratch memory has room for the largest block.
+                // SAFETY: the patch is inside both operands, and scratch memory has room for the largest patch.
                 unsafe {
-                    // The packed block lasts from one of this thread's tasks to the next.
-                    let wanted = Some([run, source, variant, block.columns]);
+                    // The packed slab lasts from one of this thread's tasks to the next.
+                    let wanted = Some([run, source, variant, patch.columns]);
                     if std::mem::replace(packed_label, wanted) != wanted {
                         slab.pack.run(source, packed, scratch);
                     }
@@ -164,7 +159,7 @@ impl Gemm {
                         row_offsets: &raw const slab.row_offsets[..],
                         depth_offsets: &raw const slab.depth_offsets[..],
                         packed,
-                        vectors: block.vectors,
+                        vectors: patch.vectors,
                         edge: slab.edge,
                         tile_vectors: self.tile_vectors,
                         packed_steps: slab.packed_steps,
@@ -174,8 +169,8 @@ impl Gemm {
                     });
                 }
             }
-            // SAFETY: the epilogue was compiled for this variant of the block.
-            unsafe { block.epilogue.run_here(&addresses, scalars, scratch) };
+            // SAFETY: the epilogue was compiled for this variant of the patch.
+            unsafe { patch.epilogue.run_here(&addresses, scalars, scratch) };
         }
     }
 }

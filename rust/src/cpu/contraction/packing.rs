@@ -1,4 +1,4 @@
-//! Copies a block of an operand into scratch memory, in the dtype and the words that the multiplier takes.
+//! Copies a slab of an operand into scratch memory, in the dtype and the words that the multiplier takes.
 
 use crate::cpu::nest::Nest;
 use crate::cpu::transfer::{Axes, Axis, Mode, Transfer};
@@ -6,6 +6,11 @@ use crate::dtype::DType;
 use crate::kernel::{Access, Instr, Kernel};
 use crate::scalar::Lane;
 use crate::view::View;
+
+/// An odd number of cache lines, so that a matrix's lines spread over all cache sets.
+pub(super) fn spread_pitch(len: i64) -> usize {
+    ((len as usize).div_ceil(16) | 1) * 16
+}
 
 enum Mover {
     Same(Box<Transfer>),

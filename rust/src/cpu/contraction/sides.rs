@@ -1,4 +1,4 @@
-//! Chooses how a contraction runs: which operand is packed, by which method they are multiplied, and in what blocks.
+//! Chooses how a contraction runs: which operand is packed, by which method they are multiplied, and in what patches.
 
 use super::edge;
 use super::multipliers::Multiplier;
@@ -15,7 +15,7 @@ use crate::view::{Ints, View};
 /// A matrix is streamed past up to this many vectors, if it is contiguous for at least this many elements.
 const MAX_VECTORS: i64 = 6;
 const MIN_STREAM: i64 = 32;
-/// The packed block takes up to half of the second-level cache, and shares it with the result and the copy.
+/// A packed slab takes up to half of the second-level cache, and shares it with the result and the copy.
 const PACKED_BYTES: i64 = 384 << 10;
 const RESULT_BYTES: i64 = 96 << 10;
 const COPY_BYTES: i64 = 128 << 10;
@@ -23,7 +23,7 @@ const MAX_DEPTH: i64 = 1024;
 const MAX_COLUMNS: i64 = 512;
 /// What the matrix unit takes for 16 rows of 16 words and one vector, with the wait for its operands.
 const MATRIX_CYCLES: f64 = 32.0;
-const BLOCKS_PER_THREAD: i64 = 4;
+const PATCHES_PER_THREAD: i64 = 4;
 /// With this many rows to multiply, a thread spends little of its time on packing.
 const ROWS_TO_REPACK: i64 = 384;
 /// The elements in a step along the depth that the processor does not follow.
@@ -34,9 +34,11 @@ const MAX_THIN_ROWS: i64 = 288;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Method {
+    /// Register tiles, over a packed operand.
     Tiles,
-    /// The direct operand is a matrix that is contiguous along its last axis of rows, or of depth.
+    /// The direct operand is streamed past a few vectors, and is contiguous along its last axis of rows.
     Sums,
+    /// The same, but contiguous along its last axis of depth.
     Dots,
 }
 
@@ -223,8 +225,8 @@ impl<'a> Sides<'a> {
         self.depth.last().map_or(0, |&axis| self.operands[0].view.strides()[axis].abs())
     }
 
-    /// Whether each block of the direct operand is copied: to convert it, to make it a matrix, or because steps this long along the depth
-    /// crowd into a few cache sets.
+    /// Whether each slab of the direct operand is copied: to convert it, to make it a matrix, or because steps this long
+    /// along the depth crowd into a few cache sets.
     pub fn copies_direct(&self) -> bool {
         if self.multiplier.takes_matrices() {
             let is_matrix =
@@ -236,36 +238,37 @@ impl<'a> Sides<'a> {
             && (self.direct_in_words().is_none() || (self.depth_step() >= FAR_STEP && is_reused))
     }
 
-    pub fn block(&self) -> Ints {
+    /// The extents of a patch along the outer axes, and of a slab along the depth.
+    pub fn extents(&self) -> Ints {
         let shape = &self.kernel.shape;
-        let mut block = Ints::from_elem(1, shape.len());
+        let mut extents = Ints::from_elem(1, shape.len());
         let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
         let last = |axes: &'_ [usize]| axes[axes.len() - 1..].to_vec();
         let threads = thread_count() as i64;
         match self.method() {
-            Method::Tiles if self.packs_for_one_use() => self.thin_block(&mut block),
-            Method::Tiles => self.tiled_block(&mut block),
-            // Few blocks, so that each reads long runs. Its lines stay in the first cache for all of the vectors.
+            Method::Tiles if self.packs_for_one_use() => self.cut_thinly(&mut extents),
+            Method::Tiles => self.cut_for_reuse(&mut extents),
+            // Few patches, so that each reads long runs. Its lines stay in the first cache for all of the vectors.
             Method::Sums => {
-                cut(shape, &self.columns, n, 1, &mut block);
-                cut(shape, &self.depth, 4096, 1, &mut block);
+                cut(shape, &self.columns, n, 1, &mut extents);
+                cut(shape, &self.depth, 4096, 1, &mut extents);
                 let share = (m as u64).div_ceil((threads as u64).div_ceil(batch as u64)).next_multiple_of(16) as i64;
-                cut(shape, &last(&self.rows), share.clamp(256, if n == 1 { 4096 } else { 1024 }), 16, &mut block);
+                cut(shape, &last(&self.rows), share.clamp(256, if n == 1 { 4096 } else { 1024 }), 16, &mut extents);
             }
             Method::Dots => {
-                cut(shape, &self.columns, n, 1, &mut block);
-                cut(shape, &last(&self.depth), 4096, 16, &mut block);
-                cut(shape, &self.rows, (m * batch / (4 * threads)).clamp(16, 1024), 16, &mut block);
+                cut(shape, &self.columns, n, 1, &mut extents);
+                cut(shape, &last(&self.depth), 4096, 16, &mut extents);
+                cut(shape, &self.rows, (m * batch / (4 * threads)).clamp(16, 1024), 16, &mut extents);
             }
         }
-        block
+        extents
     }
 
     fn has_long_runs(&self) -> bool {
         matches!(self.columns[..], [axis] if self.operands[1].view.strides()[axis] == 1)
     }
 
-    /// Whether a packed block would serve too few rows to be worth keeping: because there are few, or because the
+    /// Whether a packed slab would serve too few rows to be worth keeping: because there are few, or because the
     /// next part of the depth takes its place.
     fn packs_for_one_use(&self) -> bool {
         let [m, n, k] = [&self.rows, &self.columns, &self.depth].map(|axes| size(&self.kernel.shape, axes));
@@ -276,16 +279,16 @@ impl<'a> Sides<'a> {
 
     /// Each slab is small, so it is fetched while the one before is multiplied. Threads get equal shares, and repeat
     /// as little packing as they can. The depth alone decides the rounding, and does not depend on them.
-    fn thin_block(&self, block: &mut [i64]) {
+    fn cut_thinly(&self, extents: &mut [i64]) {
         let (shape, (lanes, panel), threads) = (&self.kernel.shape, self.widths(), thread_count() as u64);
         let m = size(shape, &self.rows);
         let narrowest = (THIN_SLAB / m / 64).clamp(1, 4) * 64;
         let depth = if self.has_long_runs() && m <= MAX_THIN_ROWS { THIN_SLAB / narrowest } else { MAX_THIN_ROWS };
-        cut(shape, &self.depth, depth, if self.depth.len() == 1 { 16 } else { 1 }, block);
+        cut(shape, &self.depth, depth, if self.depth.len() == 1 { 16 } else { 1 }, extents);
 
         let packing = self.packing_cycles() + 0.3;
         let candidate = |(most_rows, most_columns): (i64, i64)| {
-            let mut own = Ints::from(&block[..]);
+            let mut own = Ints::from(&extents[..]);
             let rows = cut(shape, &self.rows, most_rows, ROWS as i64, &mut own) as usize;
             let multiple = if self.columns.len() == 1 { lanes.max(panel.min(32)) } else { 1 };
             let columns = cut(shape, &self.columns, most_columns, multiple as i64, &mut own) as usize;
@@ -294,50 +297,51 @@ impl<'a> Sides<'a> {
             let multiply = (rows.next_multiple_of(ROWS) * columns.div_ceil(lanes)) as f64 / 2.0;
             let too_narrow = if (columns as i64) < narrowest { 0.2 * columns as f64 } else { 0.0 };
             let cycles = multiply + columns as f64 * packing + rows as f64 * 0.2 + too_narrow;
-            // A thread that is held up delays the end by a part of a block.
+            // A thread that is held up delays the end by a part of a patch.
             ((count.div_ceil(threads) as f64 + 0.25) * cycles, own)
         };
         let row_counts =
             [1, 2, 3, 4, 6, 8, 16].map(|parts| ((m as u64).div_ceil(parts) as i64 + 5).clamp(24, MAX_THIN_ROWS));
         let choices = row_counts.into_iter().flat_map(|rows| [64, 96, 128, 192, 256].map(|columns| (rows, columns)));
         let (_, best) = choices.map(candidate).min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are choices");
-        block.copy_from_slice(&best);
+        extents.copy_from_slice(&best);
     }
 
-    fn tiled_block(&self, block: &mut [i64]) {
+    /// Each packed slab is large, and serves as many rows as it can.
+    fn cut_for_reuse(&self, extents: &mut [i64]) {
         let (shape, panel, element_size) = (&self.kernel.shape, self.widths().1 as i64, self.lane_size() as i64);
         let per_word = self.multiplier.per_word();
         let [batch, m, n] = [&self.batch, &self.rows, &self.columns].map(|axes| size(shape, axes));
         let packed_room = (second_cache_bytes() / 2).min(PACKED_BYTES) / element_size;
-        // With few rows, packing takes much of the time. A block that is wide and shallow reads its source in long runs.
+        // With few rows, packing takes much of the time. A slab that is wide and shallow reads its source in long runs.
         let widest = (3 * RESULT_BYTES / element_size / m).min(2 * MAX_COLUMNS).min(n);
         if self.has_long_runs()
             && widest >= MAX_COLUMNS / 2
             && widest * size(shape, &self.depth) > 2 * packed_room * per_word
         {
-            cut(shape, &self.depth, (packed_room / widest / 16).max(2) * 16 * per_word, 16 * per_word, block);
+            cut(shape, &self.depth, (packed_room / widest / 16).max(2) * 16 * per_word, 16 * per_word, extents);
             let share = n * batch / (2 * thread_count() as i64);
-            cut(shape, &self.columns, widest.min(share).max(2 * panel), panel, block);
-            cut(shape, &self.rows, m, 1, block);
+            cut(shape, &self.columns, widest.min(share).max(2 * panel), panel, extents);
+            cut(shape, &self.rows, m, 1, extents);
             return;
         }
-        let is_whole = cut(shape, &self.depth, MAX_DEPTH * per_word, per_word, block) == size(shape, &self.depth);
-        let depth = size(&self.in_words(block), &self.depth);
-        // Enough blocks for the threads to finish together.
-        let wanted = (BLOCKS_PER_THREAD * thread_count() as i64 / batch).max(1);
-        // Where the cache has room, larger blocks pack and copy less often.
+        let is_whole = cut(shape, &self.depth, MAX_DEPTH * per_word, per_word, extents) == size(shape, &self.depth);
+        let depth = size(&self.in_words(extents), &self.depth);
+        // Enough patches for the threads to finish together.
+        let wanted = (PATCHES_PER_THREAD * thread_count() as i64 / batch).max(1);
+        // Where the cache has room, larger patches pack and copy less often.
         let growth = if second_cache_bytes() >= 2 << 20 && m >= MAX_COLUMNS && per_word == 1 { 2 } else { 1 };
         // Threads that share out the columns each read all rows. With many rows, it is better that each packs all columns.
-        let shares = if m >= ROWS_TO_REPACK * thread_count() as i64 { 1 } else { (wanted / BLOCKS_PER_THREAD).max(1) };
+        let shares = if m >= ROWS_TO_REPACK * thread_count() as i64 { 1 } else { (wanted / PATCHES_PER_THREAD).max(1) };
         let budget = (growth * packed_room / depth).min(MAX_COLUMNS).min(n / shares).max(2 * panel);
-        let columns = cut(shape, &self.columns, budget, panel, block);
-        // Where the depth takes several blocks, each block of rows packs anew, so there should be few.
+        let columns = cut(shape, &self.columns, budget, panel, extents);
+        // Where the depth takes several slabs, each patch of rows packs anew, so there should be few.
         let result_bytes = if is_whole { RESULT_BYTES } else { 3 * RESULT_BYTES } * growth;
         let mut budget = (result_bytes / element_size / columns).min(m / (wanted * columns / n).max(1));
         if self.copies_direct() && is_whole {
             budget = budget.min((2 * growth - 1) * COPY_BYTES / element_size / depth);
         }
         let tile_rows = self.multiplier.tile.0 as i64;
-        cut(shape, &self.rows, budget.max(4 * ROWS as i64).max(tile_rows), tile_rows, block);
+        cut(shape, &self.rows, budget.max(4 * ROWS as i64).max(tile_rows), tile_rows, extents);
     }
 }

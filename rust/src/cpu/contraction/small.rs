@@ -9,8 +9,8 @@ use crate::scalar::{BinaryOp, Lane};
 /// Machine code takes each sum whole, so the smaller operand of one matrix must stay in the first cache.
 const MAX_DEPTH: i64 = 320;
 const MAX_OPERAND: i64 = 4096;
-/// The cycles that each block costs beyond its arithmetic.
-const BLOCK_CYCLES: f64 = 500.0;
+/// The cycles that each patch costs beyond its arithmetic.
+const PATCH_CYCLES: f64 = 500.0;
 
 /// The same kernel with a plain reduction in place of its product.
 pub(super) fn as_reduction(kernel: &Kernel) -> Kernel {
@@ -38,7 +38,7 @@ pub(super) fn as_reduction(kernel: &Kernel) -> Kernel {
 
 /// The contraction as a nest, if that is faster.
 pub fn as_nest(kernel: &Kernel) -> Option<Nest> {
-    // A product of two elements has no axis for a block to run along.
+    // A product of two elements has no axis for a patch to run along.
     if kernel.shape.is_empty() {
         return Some(Nest::new(as_reduction(kernel)));
     }
@@ -49,11 +49,11 @@ pub fn as_nest(kernel: &Kernel) -> Option<Nest> {
         return None;
     }
     let plain = as_reduction(kernel);
-    let blocks: u64 =
-        kernel.shape.iter().zip(sides.block()).map(|(&len, part)| (len as u64).div_ceil(part as u64)).product();
+    let patches: u64 =
+        kernel.shape.iter().zip(sides.extents()).map(|(&len, part)| (len as u64).div_ceil(part as u64)).product();
     let streaming =
         if sides.method() == Method::Tiles { 0.0 } else { (m * n * depth) as f64 / (2 * sides.widths().0) as f64 };
-    let in_blocks = batch as f64 * (sides.cost() + streaming) + blocks as f64 * BLOCK_CYCLES;
-    let is_faster = Nest::cycles(&plain).is_some_and(|cycles| cycles < in_blocks);
+    let in_patches = batch as f64 * (sides.cost() + streaming) + patches as f64 * PATCH_CYCLES;
+    let is_faster = Nest::cycles(&plain).is_some_and(|cycles| cycles < in_patches);
     is_faster.then(|| Nest::new(plain)).filter(Nest::is_machine_code)
 }

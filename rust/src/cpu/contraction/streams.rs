@@ -95,7 +95,7 @@ impl<const IS_BFLOAT: bool> Stored for Half<IS_BFLOAT> {
     }
 }
 
-/// For blocks too short for a vector.
+/// For slabs too short for a vector.
 unsafe fn one_by_one<M: Stored>(product: &Product) {
     // SAFETY: the offsets stay inside the matrix, and the other two are scratch memory of these sizes.
     unsafe {

@@ -29,9 +29,9 @@ pub fn count_true(flags: &[u8]) -> usize {
 #[inline]
 pub fn positions_of_true(flags: &[u8], found: &mut [i64], offset: impl Fn(usize) -> i64) {
     let (to, total) = (found.as_mut_ptr(), found.len());
-    // SAFETY: each write is checked to be in range.
     let put = |place, count| {
         if count < total {
+            // SAFETY: it has just been checked to be in range.
             unsafe { *to.add(count) = offset(place) }
         }
     };
@@ -169,14 +169,20 @@ pub unsafe fn put(part: &Strided, offsets: &[i64], rows: &Strided, op: Option<Bi
             None if count >= 16 => starts.for_each(|starts| walk.copy(starts, size)),
             None => with_size!(size, T => {
                 let update = |[to, from]: [usize; 2]| *(to as *mut T) = *(from as *const T);
-                if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
+                match count {
+                    1 => update_each::<T>(part.address, offsets, row.address, step, update),
+                    _ => each(&update),
+                }
             }),
             Some(op) => with_reducer!(op, Lane::of(part.dtype), T, OP => {
                 let update = |[to, from]: [usize; 2]| {
                     let (to, from) = (Shared::<T>::at(to).element(0), Shared::<T>::at(from).element(0));
                     *to = combiner::<T, OP>()(*to, *from)
                 };
-                if count == 1 { update_each::<T>(part.address, offsets, row.address, step, update) } else { each(&update) }
+                match count {
+                    1 => update_each::<T>(part.address, offsets, row.address, step, update),
+                    _ => each(&update),
+                }
             }),
         }
     }

@@ -91,28 +91,28 @@ impl Pointwise {
             let mut numbers: Vec<usize> = Vec::new();
             for value in &kernel.values {
                 let action = match value.instr {
-                    Instr::Reinterpret(x) => Err(numbers[x]),
-                    Instr::Load(ref access) if access.buffer >= plan.inputs => Err(*stored.get(&place(access)?)?),
-                    Instr::Load(ref access) => Ok(Action::Load {
-                        operand: operands[access.buffer],
-                        offset: place(access)?.1,
-                        size: access.size,
-                    }),
-                    Instr::Const(bits) => Ok(Action::Constant(bits)),
-                    Instr::Scalar(slot) => Ok(Action::Constant(scalars[slot])),
-                    _ => Ok(Action::Apply {
+                    // These two are values that it has already.
+                    Instr::Reinterpret(x) => {
+                        numbers.push(numbers[x]);
+                        continue;
+                    }
+                    Instr::Load(ref access) if access.buffer >= plan.inputs => {
+                        numbers.push(*stored.get(&place(access)?)?);
+                        continue;
+                    }
+                    Instr::Load(ref access) => {
+                        Action::Load { operand: operands[access.buffer], offset: place(access)?.1, size: access.size }
+                    }
+                    Instr::Const(bits) => Action::Constant(bits),
+                    Instr::Scalar(slot) => Action::Constant(scalars[slot]),
+                    _ => Action::Apply {
                         run: blocks::instruction(value, &kernel.values)?,
                         operands: value.instr.operands().iter().map(|&operand| numbers[operand]).collect(),
                         is_function: is_function(value),
-                    }),
-                };
-                numbers.push(action.map_or_else(
-                    |known| known,
-                    |action| {
-                        values.push((action, value.lane.size()));
-                        values.len() - 1
                     },
-                ));
+                };
+                numbers.push(values.len());
+                values.push((action, value.lane.size()));
             }
             for store in &kernel.stores {
                 let is_plain = !store.accumulate && kernel.shape.iter().all(|&size| size == 1);

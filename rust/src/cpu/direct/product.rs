@@ -16,13 +16,27 @@ pub fn can_multiply(dtype: DType) -> bool {
     matches!(dtype, DType::Float32 | DType::Float64 | DType::Complex128 | DType::Int64)
 }
 
-/// The sizes and strides of two axes.
-type Matrix = (usize, usize, isize, isize);
+/// The sizes of an array's last two axes, and their strides.
+#[derive(Clone, Copy)]
+struct Matrix {
+    rows: usize,
+    columns: usize,
+    down: isize,
+    across: isize,
+}
 
-#[inline]
-fn matrix(array: &Strided) -> Matrix {
-    let at = array.sizes.len() - 2;
-    (array.sizes[at] as usize, array.sizes[at + 1] as usize, array.strides[at] as isize, array.strides[at + 1] as isize)
+impl Matrix {
+    #[inline]
+    fn of(array: &Strided) -> Matrix {
+        let at = array.sizes.len() - 2;
+        let (rows, columns) = (array.sizes[at] as usize, array.sizes[at + 1] as usize);
+        Matrix { rows, columns, down: array.strides[at] as isize, across: array.strides[at + 1] as isize }
+    }
+
+    #[inline]
+    fn transposed(self) -> Matrix {
+        Matrix { rows: self.columns, columns: self.rows, down: self.across, across: self.down }
+    }
 }
 
 /// # Safety
@@ -52,16 +66,17 @@ fn each_matrix(arrays: [&Strided; 3], mut visit: impl FnMut([usize; 3])) {
 }
 
 unsafe fn plainly<T: Copy + Default>(arrays: [&Strided; 3], add_product: impl Fn(T, T, T) -> T) {
-    let [result, a, b] = arrays.map(matrix);
+    let [result, a, b] = arrays.map(Matrix::of);
     each_matrix(arrays, |[to, left, right]| {
-        for row in 0..result.0 as isize {
-            for column in 0..result.1 as isize {
+        for row in 0..result.rows as isize {
+            for column in 0..result.columns as isize {
                 // SAFETY: the caller's promise.
                 unsafe {
                     let (left, right) =
-                        ((left as *const T).offset(row * a.2), (right as *const T).offset(column * b.3));
-                    let terms = (0..a.1 as isize).map(|at| (*left.offset(at * a.3), *right.offset(at * b.2)));
-                    *(to as *mut T).offset(row * result.2 + column * result.3) =
+                        ((left as *const T).offset(row * a.down), (right as *const T).offset(column * b.across));
+                    let terms =
+                        (0..a.columns as isize).map(|at| (*left.offset(at * a.across), *right.offset(at * b.down)));
+                    *(to as *mut T).offset(row * result.down + column * result.across) =
                         terms.fold(T::default(), |total, (a, b)| add_product(total, a, b));
                 }
             }
@@ -90,7 +105,7 @@ fn dot<T: Number, const TOTALS: usize>(len: usize, term: impl Fn(usize) -> T) ->
 
 /// A matrix times a vector with this stride, into a dense result.
 unsafe fn by_vector<T: Number>(to: usize, (matrix, layout): (usize, Matrix), (vector, stride): (usize, isize)) {
-    let (rows, len, down, across) = layout;
+    let Matrix { rows, columns: len, down, across } = layout;
     share(rows.div_ceil(8), rows * len, |groups| {
         let (rows, vector) = (8 * groups.start..rows.min(8 * groups.end), vector as *const T);
         // SAFETY: the caller's promise, and each row goes to one thread.
@@ -126,22 +141,22 @@ unsafe fn by_vector<T: Number>(to: usize, (matrix, layout): (usize, Matrix), (ve
 }
 
 unsafe fn floats<T: Number>(arrays: [&Strided; 3], one: T) {
-    let [result, a, b] = arrays.map(matrix);
-    if (result.0 * result.1 * a.1) as i64 <= MAX_PLAIN_WORK && a.1 <= 8 {
+    let [result, a, b] = arrays.map(Matrix::of);
+    if (result.rows * result.columns * a.columns) as i64 <= MAX_PLAIN_WORK && a.columns <= 8 {
         // SAFETY: the caller's promise.
         return unsafe { plainly(arrays, |total: T, a, b| total + a * b) };
     }
     each_matrix(arrays, |[to, left, right]| {
         // SAFETY: the caller's promise.
         unsafe {
-            if result.1 == 1 {
-                return by_vector::<T>(to, (left, a), (right, b.2));
-            } else if result.0 == 1 {
-                return by_vector::<T>(to, (right, (b.1, b.0, b.3, b.2)), (left, a.3));
+            if result.columns == 1 {
+                return by_vector::<T>(to, (left, a), (right, b.down));
+            } else if result.rows == 1 {
+                return by_vector::<T>(to, (right, b.transposed()), (left, a.across));
             }
-            let to = MatMut::from_raw_parts_mut(to as *mut T, result.0, result.1, result.2, result.3);
-            let left = MatRef::from_raw_parts(left as *const T, a.0, a.1, a.2, a.3);
-            let right = MatRef::from_raw_parts(right as *const T, b.0, b.1, b.2, b.3);
+            let to = MatMut::from_raw_parts_mut(to as *mut T, result.rows, result.columns, result.down, result.across);
+            let left = MatRef::from_raw_parts(left as *const T, a.rows, a.columns, a.down, a.across);
+            let right = MatRef::from_raw_parts(right as *const T, b.rows, b.columns, b.down, b.across);
             faer::linalg::matmul::matmul(to, Accum::Replace, left, right, one, Par::Seq)
         }
     })

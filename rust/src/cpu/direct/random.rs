@@ -52,12 +52,14 @@ impl Streams {
         k
     }
 
+    /// A count and a height under the hat of Hörmann's transformed rejection, for large means.
     fn under_hat(&self, stream: u64, a: f64, b: f64, centre: f64) -> (f64, f64) {
         let u = self.uniform(stream) - 0.5;
         let edge = 0.5 - u.abs();
         (((2.0 * a / edge + b) * u + centre).floor(), self.uniform(stream + 1) / (a / (edge * edge) + b))
     }
 
+    /// By the method of Marsaglia and Tsang.
     pub fn gamma(&self, shape: f64) -> f64 {
         let d = if shape < 1.0 { shape + 1.0 } else { shape } - 1.0 / 3.0;
         let draw = self.by_rejection(|stream| {

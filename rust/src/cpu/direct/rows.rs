@@ -50,17 +50,24 @@ pub unsafe fn scan(op: BinaryOp, lane: Lane, [outer, len, inner]: [usize; 3], fr
                     continue;
                 }
                 let before = to.skip((line - 1) * inner).part(0..inner);
-                totals.iter_mut().zip(before).zip(own).for_each(|((total, &before), &own)| *total = combine(before, own));
+                let each = totals.iter_mut().zip(before).zip(own);
+                each.for_each(|((total, &before), &own)| *total = combine(before, own));
             }
         }
     })
 }
 
 /// Each row in stable order, or that order as `int32`.
-pub unsafe fn sort(lane: Lane, [count, len]: [usize; 2], kind: (bool, bool), from: usize, to: usize) -> Result<()> {
+pub unsafe fn sort(
+    lane: Lane,
+    [count, len]: [usize; 2],
+    (descending, gives_order): (bool, bool),
+    from: usize,
+    to: usize,
+) -> Result<()> {
     let rows = Rows { buffer: 0, lane, size: lane.size(), count, len };
     // SAFETY: the caller's promise.
-    unsafe { sort::run(rows, kind, None, [from, to], UNINTERRUPTED) }
+    unsafe { sort::run(rows, (descending, gives_order), None, [from, to], UNINTERRUPTED) }
 }
 
 #[inline]
@@ -96,16 +103,20 @@ pub unsafe fn find_extremes(lane: Lane, [outer, len, inner]: [usize; 3], from: u
     })
 }
 
-/// For each value, how many elements of a sorted vector come before it, or with `inclusive`, not after it.
+/// For each value, how many elements of a sorted vector come before it, or with `inclusive`, not after it. Both
+/// arrays come as an address and a length.
 pub unsafe fn search(lane: Lane, ordered: (usize, usize), values: (usize, usize), inclusive: bool, to: usize) {
     /// Searches that go in step, so that one's wait for memory hides the others'.
     const ABREAST: usize = 8;
     with_lane!(lane, T => share(values.1, 32 * values.1, |part| {
         // SAFETY: the caller's promise, and each result goes to one thread.
         let (ordered, values, found) = unsafe {
-            (Shared::<T>::at(ordered.0).part(0..ordered.1), Shared::<T>::at(values.0).part(part.clone()), Shared::<i64>::at(to).part_mut(part))
+            let values = Shared::<T>::at(values.0).part(part.clone());
+            (Shared::<T>::at(ordered.0).part(0..ordered.1), values, Shared::<i64>::at(to).part_mut(part))
         };
-        let is_before = |x: T, value: T| if inclusive { (x <= value) | is_nan(value) } else { !((x >= value) | is_nan(x)) };
+        let is_before = |x: T, value: T| {
+            if inclusive { (x <= value) | is_nan(value) } else { !((x >= value) | is_nan(x)) }
+        };
         for (values, found) in values.chunks(ABREAST).zip(found.chunks_mut(ABREAST)) {
             let (mut starts, mut left) = ([0; ABREAST], ordered.len());
             while left > 0 {

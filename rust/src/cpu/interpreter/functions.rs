@@ -22,7 +22,8 @@ pub fn is_function(value: &Value) -> bool {
 
 pub(super) fn unary(op: UnaryOp, lane: Lane) -> Instruction {
     fn of<T: Float>(op: UnaryOp) -> Instruction {
-        choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid, Transcendental<T>)
+        choose!(op, UnaryOp: Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Sin | Cos | Atan | Tanh | Erf | Sigmoid,
+            Transcendental<T>)
     }
     if lane == Lane::F32 { of::<f32>(op) } else { of::<f64>(op) }
 }

@@ -25,7 +25,7 @@ pub(super) struct Interpreter {
     cursors: Vec<Cursor>,
     grid: Grid,
     rank: usize,
-    /// For each pass, whether it runs on every tile of a unit, or just once.
+    /// For each pass, whether it runs on every tile of a chain, or just once.
     per_tile: Vec<bool>,
     /// For each variant of the tile, the actions of each pass.
     actions: Vec<Vec<Vec<Action>>>,
@@ -51,7 +51,7 @@ impl Interpreter {
             .filter(|(_, value)| matches!(value.instr, Instr::Const(_) | Instr::Scalar(_)));
         Interpreter {
             cursors: Cursor::all(&kernel),
-            // A lone pass over whole rows also runs on every tile, when overlapping stores put several in a unit.
+            // A lone pass over whole rows also runs on every tile, when overlapping stores put several in a chain.
             per_tile: layout.passes.iter().map(|pass| pass.per_tile || kernel.outer == rank).collect(),
             constants: constants.map(|(id, value)| (scalar_offset(id), value.instr.clone(), value.lane)).collect(),
             scratch_bytes: scratch_bytes.into_iter().max().unwrap_or(0),
@@ -61,14 +61,14 @@ impl Interpreter {
         }
     }
 
-    pub fn units(&self) -> usize {
-        self.grid.units
+    pub fn chains(&self) -> usize {
+        self.grid.chains
     }
 
     /// # Safety
     ///
     /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
-    pub unsafe fn run(&self, units: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) {
+    pub unsafe fn run(&self, chains: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) {
         for (offset, instr, lane) in &self.constants {
             let bits = match *instr {
                 Instr::Scalar(slot) => scalars[slot],
@@ -88,10 +88,10 @@ impl Interpreter {
         bases[Place::SCRATCH] = scratch;
         let mut origin = Ints::from_elem(0, self.rank);
         let (bases, origin) = (&mut bases[..], &mut origin[..]);
-        for unit in units {
+        for chain in chains {
             for (pass, &per_tile) in self.per_tile.iter().enumerate() {
-                for tile in 0..if per_tile { self.grid.tiles_per_unit } else { 1 } {
-                    let variant = self.grid.locate(unit * self.grid.tiles_per_unit + tile, origin);
+                for tile in 0..if per_tile { self.grid.tiles_per_chain } else { 1 } {
+                    let variant = self.grid.locate(chain * self.grid.tiles_per_chain + tile, origin);
                     for ((base, cursor), &start) in
                         bases[Place::FIRST_CURSOR..].iter_mut().zip(&self.cursors).zip(starts)
                     {

@@ -23,7 +23,10 @@ pub type Reducer = Entry<Tile>;
 
 /// `interleaved` tiles hold the first element of every row, then the second, and so on.
 pub fn reducer(op: BinaryOp, lane: Lane, interleaved: bool) -> Reducer {
-    with_reducer!(op, lane, T, OP => if interleaved { entry::<AcrossRows<T, OP>>() } else { entry::<AlongRows<T, OP>>() })
+    with_reducer!(op, lane, T, OP => match interleaved {
+        true => entry::<AcrossRows<T, OP>>(),
+        false => entry::<AlongRows<T, OP>>(),
+    })
 }
 
 /// Combines four vectors that are `step` elements apart. A tree hides latency and has less rounding error, and

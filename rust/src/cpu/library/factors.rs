@@ -1,6 +1,6 @@
 //! Factorisations that take a fixed number of steps. Each says whether it has filled its results.
 
-use super::workspace::{Entry, Item, Workspace};
+use super::workspace::{Item, Number, Workspace};
 use crate::error::Result;
 use faer::linalg::lu::partial_pivoting as lu;
 use faer::linalg::{cholesky::llt, householder, qr::no_pivoting, triangular_solve};
@@ -15,7 +15,7 @@ struct Lu<'a, T> {
     is_odd: bool,
 }
 
-impl<'a, T: Entry> Lu<'a, T> {
+impl<'a, T: Number> Lu<'a, T> {
     fn of(a: MatRef<T>, space: &'a Workspace) -> Result<Self> {
         let (size, mut packed) = (a.nrows(), space.copy(a)?);
         let stack =
@@ -27,7 +27,7 @@ impl<'a, T: Entry> Lu<'a, T> {
     }
 }
 
-pub(super) fn solve<T: Entry>(a: MatRef<T>, sides: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
+pub(super) fn solve<T: Number>(a: MatRef<T>, sides: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
     let Lu { packed, order, .. } = Lu::of(a, space)?;
     let mut x = space.matrix(sides.shape(), |row, column| sides[(order.arrays().0[row], column)])?;
     triangular_solve::solve_unit_lower_triangular_in_place(packed, x.rb_mut(), space.threads);
@@ -36,13 +36,13 @@ pub(super) fn solve<T: Entry>(a: MatRef<T>, sides: MatRef<T>, result: &Item, spa
     Ok(true)
 }
 
-pub(super) fn solve_lower<T: Entry>(lower: MatRef<T>, sides: MatRef<T>, result: &Item, space: &Workspace) -> bool {
+pub(super) fn solve_lower<T: Number>(lower: MatRef<T>, sides: MatRef<T>, result: &Item, space: &Workspace) -> bool {
     result.fill(|row, column| sides[(row, column)]);
     triangular_solve::solve_lower_triangular_in_place(lower, result.matrix_mut::<T>(), space.threads);
     true
 }
 
-pub(super) fn inverse<T: Entry>(a: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
+pub(super) fn inverse<T: Number>(a: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
     let Lu { packed, order, .. } = Lu::of(a, space)?;
     let (order, mut x) = (order.arrays().0, space.matrix(a.shape(), |row, column| T::of(f64::from(row == column)))?);
     // L's inverse is zero above its diagonal, so a later group of its columns needs less of L.
@@ -58,7 +58,7 @@ pub(super) fn inverse<T: Entry>(a: MatRef<T>, result: &Item, space: &Workspace) 
     Ok(true)
 }
 
-pub(super) fn determinant<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+pub(super) fn determinant<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let Lu { packed, is_odd, .. } = Lu::of(a, space)?;
     // The powers of two are kept apart, so that no partial product overflows.
     let (mut sign, mut fraction, mut exponent) = (T::of(if is_odd { -1.0 } else { 1.0 }), 1.0, 0);
@@ -79,7 +79,7 @@ pub(super) fn determinant<T: Entry>(a: MatRef<T>, results: &[Item], space: &Work
     Ok(true)
 }
 
-pub(super) fn cholesky<T: Entry>(a: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
+pub(super) fn cholesky<T: Number>(a: MatRef<T>, result: &Item, space: &Workspace) -> Result<bool> {
     let zero = T::of(0.0);
     let mut lower = space.matrix(a.shape(), |row, column| if row >= column { a[(row, column)] } else { zero })?;
     let stack = space.stack(llt::factor::cholesky_in_place_scratch::<T>(a.nrows(), space.threads, <_>::default()))?;
@@ -89,7 +89,7 @@ pub(super) fn cholesky<T: Entry>(a: MatRef<T>, result: &Item, space: &Workspace)
     Ok(outcome.is_ok())
 }
 
-pub(super) fn qr<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+pub(super) fn qr<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let (r, (rows, columns)) = (&results[results.len() - 1], a.shape());
     let width = if let [q, _] = results { q.columns } else { 0 };
     let Some(scale) = super::spectra::scale_of(a, |_, _| true) else { return Ok(false) };

@@ -15,7 +15,7 @@ use faer::{Par, c64};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use smallvec::SmallVec;
-use workspace::{Entry, Item, Workspace};
+use workspace::{Item, Number, Workspace};
 
 /// A matrix with this many multiply-adds to do is shared between threads.
 const MIN_SHARED_WORK: usize = 1 << 24;
@@ -57,7 +57,7 @@ fn pool() -> Result<&'static ThreadPool> {
     Ok(pool.insert((process, Box::leak(made.into()))).1)
 }
 
-unsafe fn factor_all<T: Entry>(
+unsafe fn factor_all<T: Number>(
     routine: Routine,
     sources: &[Operand],
     results: &[Operand],
@@ -84,7 +84,7 @@ unsafe fn factor_all<T: Entry>(
     })
 }
 
-fn factor<T: Entry>(routine: Routine, sources: &[Item], results: &[Item], space: &Workspace) -> Result<()> {
+fn factor<T: Number>(routine: Routine, sources: &[Item], results: &[Item], space: &Workspace) -> Result<()> {
     use Routine::*;
     let a = sources[0].matrix::<T>();
     let has_answer = match routine {

@@ -1,7 +1,7 @@
 //! Eigenvalues and singular values. Each routine says whether it has filled its results.
 
 use super::banded;
-use super::workspace::{Entry, Item, Workspace};
+use super::workspace::{Item, Number, Workspace};
 use crate::error::Result;
 use faer::linalg::evd::{self, ComputeEigenvectors, tridiag};
 use faer::linalg::svd::{self, ComputeSvdVectors, bidiag};
@@ -10,7 +10,7 @@ use faer::{MatMut, MatRef, c64};
 
 /// A power of two that brings the elements that are read near 1, so that their squares neither overflow nor vanish.
 /// `None` if one is not finite, for which an iteration might never end.
-pub(super) fn scale_of<T: Entry>(a: MatRef<T>, is_read: impl Fn(usize, usize) -> bool) -> Option<f64> {
+pub(super) fn scale_of<T: Number>(a: MatRef<T>, is_read: impl Fn(usize, usize) -> bool) -> Option<f64> {
     // As integers, sizes keep their order, and NaN is above them all.
     let mut largest = 0;
     for row in 0..a.nrows() {
@@ -24,12 +24,12 @@ pub(super) fn scale_of<T: Entry>(a: MatRef<T>, is_read: impl Fn(usize, usize) ->
 }
 
 /// `None` for an element whose square would lose digits.
-fn squared<T: Entry>(element: T) -> Option<f64> {
+fn squared<T: Number>(element: T) -> Option<f64> {
     (element.size() == 0.0 || element.size() > 1e-70).then(|| element.complex().norm_sqr())
 }
 
 /// In descending order, for a matrix that is no wider than it is high. `None` leaves it to `faer` alone.
-fn singular_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
+fn singular_values<'a, T: Number>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
     let (rows, size) = a.shape();
     let (left, right) = (space.zeros((1, size))?, space.zeros((1, size - 1))?);
     let stack = space.stack(bidiag::bidiag_in_place_scratch::<T>(rows, size, space.threads, <_>::default()))?;
@@ -47,7 +47,7 @@ fn singular_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Resu
 }
 
 /// In ascending order, from the lower triangle. `None` leaves it to `faer` alone.
-fn hermitian_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
+fn hermitian_values<'a, T: Number>(mut a: MatMut<T>, space: &'a Workspace) -> Result<Option<&'a [f64]>> {
     let size = a.nrows();
     let stack = space.stack(tridiag::tridiag_in_place_scratch::<T>(size, space.threads, <_>::default()))?;
     tridiag::tridiag_in_place(a.rb_mut(), space.zeros((1, size - 1))?, space.threads, stack, <_>::default());
@@ -64,7 +64,7 @@ fn hermitian_values<'a, T: Entry>(mut a: MatMut<T>, space: &'a Workspace) -> Res
     Ok(find().map(|()| &*values))
 }
 
-pub(super) fn svd<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+pub(super) fn svd<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let Some(scale) = scale_of(a, |_, _| true) else { return Ok(false) };
     let ((rows, columns), least) = (a.shape(), a.nrows().min(a.ncols()));
     let scaled = space.matrix(a.shape(), |row, column| a[(row, column)].times(1.0 / scale))?;
@@ -97,7 +97,7 @@ fn vectors_wanted(results: &[Item]) -> ComputeEigenvectors {
     if results.len() > 1 { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
 }
 
-pub(super) fn eigh<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+pub(super) fn eigh<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let Some(scale) = scale_of(a, |row, column| row >= column) else { return Ok(false) };
     let scaled = space.matrix(a.shape(), |row, column| match row.cmp(&column) {
         std::cmp::Ordering::Greater => a[(row, column)].times(1.0 / scale),
@@ -123,7 +123,7 @@ pub(super) fn eigh<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) 
 
 /// Evens out the sums of each row and its column, by powers of two, since errors go with the matrix's norm. The diagonal
 /// counts: James, Langou and Lowery, "On matrix balancing and eigenvector computation", 2014.
-fn balance<T: Entry>(mut a: MatMut<T>, scales: &mut [f64]) {
+fn balance<T: Number>(mut a: MatMut<T>, scales: &mut [f64]) {
     const MAX_ROUNDS: usize = 100;
     for _ in 0..MAX_ROUNDS {
         let mut has_changed = false;
@@ -142,7 +142,7 @@ fn balance<T: Entry>(mut a: MatMut<T>, scales: &mut [f64]) {
     }
 }
 
-pub(super) fn eig<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+pub(super) fn eig<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     if scale_of(a, |_, _| true).is_none() {
         return Ok(false);
     }
@@ -159,7 +159,7 @@ pub(super) fn eig<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -
 }
 
 /// Whether the vectors, if there are any, have kept half of their digits.
-fn is_sound<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
+fn is_sound<T: Number>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Result<bool> {
     let [values, vectors] = results else { return Ok(true) };
     let (values, vectors) = (values.matrix::<c64>(), vectors.matrix::<c64>());
     let mut residual = space.matrix(a.shape(), |row, column| -vectors[(row, column)] * values[(column, 0)])?;
@@ -168,7 +168,7 @@ fn is_sound<T: Entry>(a: MatRef<T>, results: &[Item], space: &Workspace) -> Resu
     Ok(residual.norm_max() <= f64::EPSILON.sqrt() * a.norm_max())
 }
 
-fn eig_of_balanced<T: Entry>(a: MatMut<T>, scales: &[f64], results: &[Item], space: &Workspace) -> Result<bool> {
+fn eig_of_balanced<T: Number>(a: MatMut<T>, scales: &[f64], results: &[Item], space: &Workspace) -> Result<bool> {
     let Some(scale) = scale_of(a.as_ref(), |_, _| true) else { return Ok(false) };
     let (size, wanted, no) = (a.nrows(), vectors_wanted(results), ComputeEigenvectors::No);
     let mut values = space.zeros::<c64>((size, 1))?.col_mut(0);

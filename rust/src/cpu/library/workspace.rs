@@ -13,7 +13,7 @@ const CACHE_LINE: usize = 64;
 const SMALLEST_BLOCK: usize = 1 << 14;
 
 /// A matrix's element, which is real or complex.
-pub(super) trait Entry:
+pub(super) trait Number:
     ComplexField<Real = f64, Canonical = Self>
     + Copy
     + Add<Output = Self>
@@ -45,7 +45,7 @@ pub(super) trait Entry:
     }
 }
 
-impl Entry for f64 {
+impl Number for f64 {
     fn from_complex(number: c64) -> f64 {
         number.re
     }
@@ -55,7 +55,7 @@ impl Entry for f64 {
     }
 }
 
-impl Entry for c64 {
+impl Number for c64 {
     fn from_complex(number: c64) -> c64 {
         number
     }
@@ -188,7 +188,7 @@ impl Workspace {
         self.matrix(matrix.shape(), |row, column| matrix[(row, column)])
     }
 
-    pub fn zeros<T: Entry>(&self, shape: (usize, usize)) -> Result<MatMut<'_, T>> {
+    pub fn zeros<T: Number>(&self, shape: (usize, usize)) -> Result<MatMut<'_, T>> {
         self.matrix(shape, |_, _| T::of(0.0))
     }
 }

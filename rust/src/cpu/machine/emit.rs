@@ -15,6 +15,7 @@ const CONSTANTS: Register = RSI;
 const FOR_POINTERS: [Register; 10] = [8, 9, 10, 11, 3, 5, 12, 13, 14, 15];
 /// Mask registers are numbered after the vectors. Mask 0 means none.
 const MASKS: Register = 32;
+const REGISTERS: usize = MASKS as usize + 8;
 /// Registers that a loop's totals leave to its body.
 const WORKING_REGISTERS: usize = 6;
 
@@ -33,7 +34,7 @@ pub fn emit(code: &Code) -> Option<(Vec<u8>, usize)> {
         frame_bytes: (8 + 8 * pointers.len()).next_multiple_of(64),
         slots: vec![None; code.nodes.len()],
         reads: vec![Vec::new(); code.nodes.len()],
-        holders: [None; 40],
+        holders: [None; REGISTERS],
         locked: 0,
         reserved: 0,
         usage,
@@ -56,7 +57,8 @@ struct Emitter<'a> {
     slots: Vec<Option<Operand>>,
     /// For each value, the nodes that have yet to read it before the next loop starts or ends, the last first.
     reads: Vec<Vec<Id>>,
-    holders: [Option<Id>; 40],
+    /// The value in each register.
+    holders: [Option<Id>; REGISTERS],
     /// A bit for each register that this instruction uses, and for each that holds a loop's total.
     locked: u64,
     reserved: u64,
@@ -135,13 +137,16 @@ impl Emitter<'_> {
         let base = match address.pointer.map(|pointer| self.pointers[pointer]) {
             None => CONSTANTS,
             Some(Operand::Register(register)) => register,
-            Some(in_frame) => (RCX, self.assembler.load(RCX, in_frame)).0,
+            Some(in_frame) => {
+                self.assembler.load(RCX, in_frame);
+                RCX
+            }
         };
         Operand::Memory { base, index, offset: address.offset }
     }
 
     /// Where a value is in memory, and how many bytes may be read there.
-    fn home(&mut self, id: Id) -> (Operand, usize) {
+    fn in_memory(&mut self, id: Id) -> (Operand, usize) {
         match self.node(id) {
             Node::Memory(address, bytes) => (self.place(address, false), bytes),
             Node::MaskBits(address) => (self.place(address, false), 64),
@@ -153,10 +158,10 @@ impl Emitter<'_> {
         if let Some(holder) = self.register_of(id) {
             return self.copy(false, register, Operand::Register(holder % MASKS));
         }
-        match self.home(id) {
-            (home, 64) => self.copy(false, register, home),
-            (home, bytes @ ..16) => self.assembler.vector(Head::new(x86::load_one(bytes), 16, register), home),
-            (home, bytes) => self.assembler.vector(Head::new(x86::LOAD, bytes, register), home),
+        match self.in_memory(id) {
+            (place, 64) => self.copy(false, register, place),
+            (place, bytes @ ..16) => self.assembler.vector(Head::new(x86::load_one(bytes), 16, register), place),
+            (place, bytes) => self.assembler.vector(Head::new(x86::LOAD, bytes, register), place),
         }
     }
 
@@ -198,15 +203,15 @@ impl Emitter<'_> {
         };
         let last = match last {
             Source::Value(value) if reads_bytes.is_some_and(|bytes| self.stays_in_memory(value, bytes)) => {
-                self.home(value).0
+                self.in_memory(value).0
             }
             Source::Value(value) => Operand::Register(self.in_register(value)),
             Source::Memory(address) => self.place(address, false),
             Source::Number(address) => self.pointers[address.pointer.expect("constants have no positions")],
         };
         let is_mask = self.is_mask(id);
-        let spent = self.node(id).operands().into_iter().filter_map(|operand| self.spent_register(operand, id));
-        let spent = spent.into_iter().find(|&register| (register >= MASKS) == is_mask);
+        let mut spent = self.node(id).operands().into_iter().filter_map(|operand| self.spent_register(operand, id));
+        let spent = spent.find(|&register| (register >= MASKS) == is_mask);
         let result = spent.unwrap_or_else(|| self.free_register(is_mask));
         match last {
             Operand::Register(source) if op.form == Form::Reversed => {
@@ -235,7 +240,7 @@ impl Emitter<'_> {
             self.copy_into(register, overwritten);
             register
         });
-        let last = last_register.map_or_else(|| self.home(last).0, Operand::Register);
+        let last = last_register.map_or_else(|| self.in_memory(last).0, Operand::Register);
         self.assembler.vector(Head { first, ..Head::new(op, bytes, result) }, last);
         result
     }
@@ -278,8 +283,8 @@ impl Emitter<'_> {
                 match self.register_of(carried).filter(|register| self.reserved >> register & 1 == 1) {
                     Some(register) => self.copy_into(register, value),
                     None => {
-                        let (value, home) = (self.in_register(value), self.home(carried).0);
-                        self.copy(true, value, home);
+                        let (value, place) = (self.in_register(value), self.in_memory(carried).0);
+                        self.copy(true, value, place);
                     }
                 }
             }
@@ -373,7 +378,7 @@ impl Emitter<'_> {
             self.assembler.add(pointer, (-step * this.trips).try_into().ok()?);
         }
         in_registers.into_iter().for_each(|(register, slot)| self.copy(true, register, slot));
-        (self.holders, self.reserved) = ([None; 40], 0);
+        (self.holders, self.reserved) = ([None; REGISTERS], 0);
         Some(())
     }
 }

@@ -5,18 +5,19 @@ use super::code::{Code, Id, Node, Origin};
 use super::masks::Mask;
 use super::memory::{Elements, Offsets, is_run, windows};
 use super::opcodes as x86;
-use super::plan::{Plan, footprint};
-use super::trace;
+use super::strategy::{Strategy, footprint};
+use super::trace::Function;
 use crate::cpu::cursor::Cursor;
 use crate::cpu::grid::offsets;
 use crate::cpu::mul_add::{absorbed_products, fused_operands};
 use crate::kernel::{Access, Instr, ValueId};
-use crate::scalar::{BinaryOp, Lane, UnaryOp};
+use crate::scalar::{BinaryOp, Lane};
 use crate::view::{Ints, View};
 
 /// Arrays of at least this many bytes are asked for this far ahead. The processor's own guess stops at each page.
 const MIN_STREAM: i64 = 256 << 10;
 const AHEAD: i64 = 2048;
+/// A walk down columns of up to this many elements is short.
 const MAX_SHORT_COLUMN: i64 = 256;
 
 /// Where one vector is, past where the open loops are.
@@ -45,7 +46,7 @@ impl Point {
 
 /// What is the same for all groups.
 pub struct Context<'a> {
-    pub plan: &'a Plan,
+    pub strategy: &'a Strategy,
     pub extents: &'a [i64],
     pub code: Code,
     /// For each of the kernel's cursors, its access if it has one.
@@ -63,8 +64,8 @@ pub struct Group {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(plan: &'a Plan, extents: &'a [i64]) -> Self {
-        let kernel = &plan.kernel;
+    pub fn new(strategy: &'a Strategy, extents: &'a [i64]) -> Self {
+        let kernel = &strategy.kernel;
         let mut accesses = Vec::from_iter(kernel.stores.iter().map(|store| Some(&store.access)));
         let mut differs = Vec::new();
         for value in &kernel.values {
@@ -72,14 +73,14 @@ impl<'a> Context<'a> {
                 Instr::Load(access) | Instr::Gather { access, .. } => Some(access),
                 _ => None,
             }));
-            let varies = |view: &View| (0..view.rank()).any(|axis| plan.spread[axis] > 1 && view.varies(axis));
+            let varies = |view: &View| (0..view.rank()).any(|axis| strategy.spread[axis] > 1 && view.varies(axis));
             differs.push(
                 value.instr.view().is_some_and(varies)
                     || value.instr.operands().iter().any(|&operand| differs[operand]),
             );
         }
-        let (code, absorbed) = (Code::new(plan.is_avx512, plan.lanes), absorbed_products(kernel));
-        Context { plan, extents, code, accesses, cursor_of: Cursor::numbers(kernel), absorbed, differs }
+        let (code, absorbed) = (Code::new(strategy.is_avx512, strategy.lanes), absorbed_products(kernel));
+        Context { strategy, extents, code, accesses, cursor_of: Cursor::numbers(kernel), absorbed, differs }
     }
 
     /// Accesses that differ by a short distance alone share a pointer.
@@ -139,27 +140,29 @@ impl<'a> Context<'a> {
             return;
         }
         // A transposing tile's runs are too short to look ahead in. What crosses them is asked for before the tile.
-        let crossing = self.plan.crossing_axis();
-        if crossing.is_some_and(|axis| self.plan.crosses(view, axis)) {
+        let crossing = self.strategy.crossing_axis();
+        if crossing.is_some_and(|axis| self.strategy.crosses(view, axis)) {
             return;
         }
         let is_cut =
-            |axis: &usize| (axis + 1..self.plan.kernel.outer).any(|axis| self.extents[axis] < view.shape()[axis]);
-        let next_rows = crossing.filter(is_cut).map(|axis| self.plan.step(axis) * view.strides()[axis] * *size as i64);
+            |axis: &usize| (axis + 1..self.strategy.kernel.outer).any(|axis| self.extents[axis] < view.shape()[axis]);
+        let next_rows =
+            crossing.filter(is_cut).map(|axis| self.strategy.step(axis) * view.strides()[axis] * *size as i64);
         let distance = distance.or(next_rows);
         // A short walk down columns ends before anything that it asked for arrives. So it asks for the next walk but one.
-        let is_short = !self.plan.is_along_rows() && (2..=MAX_SHORT_COLUMN).contains(&self.plan.kernel.row_len());
-        let has_many_walks = |&axis: &usize| is_short && view.shape()[axis] >= 16 * self.plan.step(axis);
+        let is_short =
+            !self.strategy.is_along_rows() && (2..=MAX_SHORT_COLUMN).contains(&self.strategy.kernel.row_len());
+        let has_many_walks = |&axis: &usize| is_short && view.shape()[axis] >= 16 * self.strategy.step(axis);
         let across_columns = self
-            .plan
+            .strategy
             .vector_axis()
             .filter(has_many_walks)
-            .map(|axis| 2 * self.plan.step(axis) * view.strides()[axis] * *size as i64);
-        let each_trip = (points.len() * self.plan.lanes * size) as i64;
+            .map(|axis| 2 * self.strategy.step(axis) * view.strides()[axis] * *size as i64);
+        let each_trip = (points.len() * self.strategy.lanes * size) as i64;
         for point in points {
             let (lanes, address) = (point.lane_offsets(view.strides()), self.elements(cursor, point).address);
             // Lanes that are transposed are in lines that many trips share.
-            if self.plan.transposed.is_some() && windows(&lanes, self.plan.lanes).is_none() {
+            if self.strategy.transposed.is_some() && windows(&lanes, self.strategy.lanes).is_none() {
                 continue;
             }
             let stride = self.code.stride_of(address);
@@ -187,11 +190,11 @@ impl<'a> Context<'a> {
         let (from, lanes) = (self.elements(cursor, point), point.lane_offsets(strides));
         if let Some(inside) = self.inside(&access.view, point) {
             // A row's value has one lane here, but is wanted in all.
-            let lanes = if self.differs[id] { lanes } else { Offsets::from_elem(0, self.plan.lanes) };
+            let lanes = if self.differs[id] { lanes } else { Offsets::from_elem(0, self.strategy.lanes) };
             return self.code.load_where(from, &lanes, inside, None);
         }
-        let is_scattered = access.size >= 4 && !is_run(&lanes) && windows(&lanes, self.plan.lanes).is_none();
-        if let Some(axis) = self.plan.transposed.filter(|&axis| strides[axis] == 1 && is_scattered) {
+        let is_scattered = access.size >= 4 && !is_run(&lanes) && windows(&lanes, self.strategy.lanes).is_none();
+        if let Some(axis) = self.strategy.transposed.filter(|&axis| strides[axis] == 1 && is_scattered) {
             let (side, first) = (16 / access.size as i64, points[0].at[axis]);
             let mut start = point.clone();
             start.at[axis] -= (point.at[axis] - first) % side;
@@ -204,7 +207,7 @@ impl<'a> Context<'a> {
     }
 
     fn gather(&mut self, id: ValueId, positions: Id, point: &Point) -> Id {
-        let values = &self.plan.kernel.values;
+        let values = &self.strategy.kernel.values;
         let Instr::Gather { ref access, stride, len, position } = values[id].instr else { unreachable!("it is one") };
         let (size, from) = (values[position].lane.size(), self.elements(self.cursor_of[id], point));
         self.code.is_unsupported |= len.saturating_mul(stride.abs().max(1)) >= 1 << 30;
@@ -215,14 +218,14 @@ impl<'a> Context<'a> {
         let lanes = if self.differs[id] {
             point.lane_offsets(access.view.strides())
         } else {
-            Offsets::from_elem(0, self.plan.lanes)
+            Offsets::from_elem(0, self.strategy.lanes)
         };
         self.code.load_where(from, &lanes, inside, Some((index, !self.differs[position])))
     }
 
     pub fn store(&mut self, at: usize, group: &mut Group) {
-        let store = &self.plan.kernel.stores[at];
-        let lane = self.plan.kernel.values[store.value].lane;
+        let store = &self.strategy.kernel.stores[at];
+        let lane = self.strategy.kernel.values[store.value].lane;
         for (mut value, point) in self.value(store.value, group).into_iter().zip(&group.points) {
             let (mut to, lanes) = (self.elements(at, point), point.lane_offsets(store.access.view.strides()));
             if store.accumulate {
@@ -238,25 +241,13 @@ impl<'a> Context<'a> {
         if let Some(known) = &group.values[id] {
             return known.clone();
         }
-        let values = &self.plan.kernel.values;
-        let (instr, lane) = (&values[id].instr, values[id].lane);
-        let operands = fused_operands(&self.plan.kernel, &self.absorbed, id);
+        let value = &self.strategy.kernel.values[id];
+        let operands = fused_operands(&self.strategy.kernel, &self.absorbed, id);
         let operands = Vec::from_iter(operands.into_iter().map(|operand| self.value(operand, group)));
-        let function = match *instr {
-            Instr::Unary(op, _) if op.is_analytic() && op != UnaryOp::Sqrt => Some(Some(op)),
-            Instr::Binary(BinaryOp::Pow, ..) if lane.is_float() => Some(None),
-            _ => None,
-        };
-        let vectors = match function {
-            Some(op) => {
+        let vectors = match Function::of(value) {
+            Some(function) => {
                 let active = Vec::from_iter(group.points.iter().map(Point::active_lanes));
-                trace::function(
-                    &mut self.code,
-                    op,
-                    lane.size(),
-                    &Vec::from_iter(operands.iter().map(Vec::as_slice)),
-                    &active,
-                )
+                function.write(&mut self.code, value.lane.size(), &operands, &active)
             }
             None => Vec::from_iter(group.points.iter().enumerate().map(|(at, point)| {
                 let operands = smallvec::SmallVec::<[Id; 3]>::from_iter(operands.iter().map(|vectors| vectors[at]));
@@ -267,7 +258,7 @@ impl<'a> Context<'a> {
     }
 
     fn one_vector(&mut self, id: ValueId, operands: &[Id], point: &Point, points: &[Point]) -> Id {
-        let (values, active) = (&self.plan.kernel.values, point.active_lanes());
+        let (values, active) = (&self.strategy.kernel.values, point.active_lanes());
         let (lane, size, code) = (values[id].lane, values[id].lane.size(), &mut self.code);
         match (&values[id].instr, operands) {
             (&Instr::Const(bits), _) => code.splat(bits, size),

@@ -3,7 +3,7 @@
 use super::code::{Code, Id, Node, Origin};
 use super::group::{Context, Group, Point};
 use super::memory::{Elements, Offsets};
-use super::plan::{Plan, weight};
+use super::strategy::{Strategy, weight};
 use crate::kernel::{Instr, ValueId};
 use crate::scalar::{Arithmetic, BinaryOp, with_lane};
 use crate::view::Ints;
@@ -15,10 +15,10 @@ const MAX_KEPT_BYTES: i64 = 256 << 10;
 const MAX_CHAINED: i64 = 128;
 
 /// The code for a tile of these extents, and the bytes that it keeps between passes.
-pub fn code(plan: &Plan, extents: &[i64]) -> (Code, usize) {
-    let (rank, count) = (extents.len(), plan.kernel.values.len());
+pub fn code(strategy: &Strategy, extents: &[i64]) -> (Code, usize) {
+    let (rank, count) = (extents.len(), strategy.kernel.values.len());
     let mut writer =
-        Writer { context: Context::new(plan, extents), totals: vec![None; count], kept: Vec::new(), kept_bytes: 0 };
+        Writer { context: Context::new(strategy, extents), totals: vec![None; count], kept: Vec::new(), kept_bytes: 0 };
     writer.outer_loops(0, &[Point { at: Ints::from_elem(0, rank), spread: Ints::from_elem(1, rank), row: 0 }]);
     (writer.context.code, writer.kept_bytes)
 }
@@ -48,7 +48,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Each point, at each of the vectors or indices in a range of an axis.
     fn along(&self, points: &[Point], axis: usize, start: i64, len: i64) -> Vec<Point> {
-        let spread = self.context.plan.spread[axis];
+        let spread = self.context.strategy.spread[axis];
         let pieces = |point: Point| {
             (start..start + len).step_by(spread as usize).map(move |at| {
                 let mut point = point.clone();
@@ -61,18 +61,18 @@ impl Writer<'_> {
 
     /// The trips of an axis's loop and their step, and the ranges that are written out after it.
     fn cuts(&self, axis: usize) -> (i64, i64, Vec<(i64, i64)>) {
-        let (len, step) = (self.context.extents[axis], self.context.plan.step(axis));
+        let (len, step) = (self.context.extents[axis], self.context.strategy.step(axis));
         let trips = if len / step < 2 { 0 } else { len / step };
         (trips, step, (trips * step..len).step_by(step as usize).map(|start| (start, step.min(len - start))).collect())
     }
 
     fn outer_loops(&mut self, depth: usize, points: &[Point]) {
-        let plan = self.context.plan;
-        if depth == plan.kernel.outer {
+        let strategy = self.context.strategy;
+        if depth == strategy.kernel.outer {
             return self
                 .rows(Vec::from_iter(points.iter().enumerate().map(|(row, point)| Point { row, ..point.clone() })));
         }
-        let (axis, (trips, step, rest)) = (plan.order[depth], self.cuts(plan.order[depth]));
+        let (axis, (trips, step, rest)) = (strategy.order[depth], self.cuts(strategy.order[depth]));
         if trips > 0 {
             self.context.code.open_loop(axis, trips, step);
             self.outer_loops(depth + 1, &self.along(points, axis, 0, step));
@@ -83,12 +83,13 @@ impl Writer<'_> {
 
     /// The strides of a kept value, in bytes. Each point has a whole register's worth.
     fn kept_strides(&self, rows: usize) -> (Ints, i64) {
-        let (plan, mut strides) = (self.context.plan, Ints::from_elem(0, self.context.extents.len()));
+        let (strategy, mut strides) = (self.context.strategy, Ints::from_elem(0, self.context.extents.len()));
         let mut next = rows as i64 * self.context.code.register_bytes() as i64;
-        for &axis in plan.order[plan.kernel.outer..].iter().rev() {
+        for &axis in strategy.order[strategy.kernel.outer..].iter().rev() {
             // A loop moves a pointer by a whole number of bytes for each index.
-            strides[axis] = (next as u64).div_ceil(plan.spread[axis] as u64) as i64;
-            next = strides[axis] * (plan.kernel.shape[axis] as u64).next_multiple_of(plan.spread[axis] as u64) as i64;
+            strides[axis] = (next as u64).div_ceil(strategy.spread[axis] as u64) as i64;
+            next = strides[axis]
+                * (strategy.kernel.shape[axis] as u64).next_multiple_of(strategy.spread[axis] as u64) as i64;
         }
         (strides, next)
     }
@@ -103,7 +104,7 @@ impl Writer<'_> {
     }
 
     fn passes(&self, rows: usize) -> Vec<Pass> {
-        let (plan, kernel) = (self.context.plan, &self.context.plan.kernel);
+        let (strategy, kernel) = (self.context.strategy, &self.context.strategy.kernel);
         let (per_element, before) = (kernel.per_element(), kernel.passes_before());
         let is_looped = (kernel.outer..kernel.shape.len()).any(|axis| self.cuts(axis).0 > 0);
         let may_keep = is_looped && self.kept_strides(rows).1 <= MAX_KEPT_BYTES;
@@ -141,9 +142,9 @@ impl Writer<'_> {
 
         // With several passes over a short row, the slowest of them fetches the next row, and what this one will write.
         let is_load = |&id: &ValueId| matches!(kernel.values[id].instr, Instr::Load(_));
-        let next_row = plan.order[..kernel.outer]
+        let next_row = strategy.order[..kernel.outer]
             .last()
-            .filter(|_| passes.len() > 1 && plan.is_along_rows() && kernel.row_len() <= 8192);
+            .filter(|_| passes.len() > 1 && strategy.is_along_rows() && kernel.row_len() <= 8192);
         let slowest = (0..passes.len()).max_by_key(|&at| {
             passes[at].values.iter().map(|&id| weight(&kernel.values[id])).sum::<i64>() * 2 - at as i64
         });
@@ -159,7 +160,7 @@ impl Writer<'_> {
                 let distance = |&axis: &usize| {
                     let size =
                         kernel.accesses().find(|access| Some(&access.view) == loaded).map_or(0, |access| access.size);
-                    loaded.map_or(0, |view| view.strides()[axis] * plan.step(axis) * size as i64)
+                    loaded.map_or(0, |view| view.strides()[axis] * strategy.step(axis) * size as i64)
                 };
                 let fetching = slowest.filter(|&slowest| next_row.is_some() && (loaded.is_some() || slowest < at));
                 passes[fetching.unwrap_or(at)].prefetches.push((cursor, fetching.and(next_row).map(distance)));
@@ -174,7 +175,7 @@ impl Writer<'_> {
     }
 
     fn rows(&mut self, rows: Vec<Point>) {
-        let (plan, kernel) = (self.context.plan, &self.context.plan.kernel);
+        let (strategy, kernel) = (self.context.strategy, &self.context.strategy.kernel);
         self.totals.fill(None);
         self.kept.clear();
         for pass in self.passes(rows.len()) {
@@ -184,8 +185,9 @@ impl Writer<'_> {
             self.kept.extend(&pass.keeps);
             for (&id, partials) in pass.reductions.iter().zip(partials) {
                 let (op, lane) = (self.reducer(id), kernel.values[id].lane);
-                let total =
-                    |partial| if plan.is_along_rows() { self.context.code.total(op, lane, partial) } else { partial };
+                let total = |partial| {
+                    if strategy.is_along_rows() { self.context.code.total(op, lane, partial) } else { partial }
+                };
                 self.totals[id] = Some(partials.into_iter().flatten().map(total).collect());
             }
         }
@@ -202,27 +204,27 @@ impl Writer<'_> {
     }
 
     fn reducer(&self, id: ValueId) -> BinaryOp {
-        let Instr::Reduce(op, _) = self.context.plan.kernel.values[id].instr else { unreachable!("it is one") };
+        let Instr::Reduce(op, _) = self.context.strategy.kernel.values[id].instr else { unreachable!("it is one") };
         op
     }
 
     fn identity(&mut self, id: ValueId) -> Id {
-        let lane = self.context.plan.kernel.values[id].lane;
+        let lane = self.context.strategy.kernel.values[id].lane;
         self.context.code.splat(with_lane!(lane, T => T::identity(self.reducer(id)).to_raw()), lane.size())
     }
 
     fn combine(&mut self, id: ValueId, partial: Option<Id>, term: Id) -> Id {
-        let (op, lane) = (self.reducer(id), self.context.plan.kernel.values[id].lane);
+        let (op, lane) = (self.reducer(id), self.context.strategy.kernel.values[id].lane);
         partial.map_or(term, |partial| self.context.code.binary(op, lane, partial, term))
     }
 
     fn inner_loops(&mut self, pass: &Pass, depth: usize, points: &[Point], rows: usize, partials: &mut Partials) {
-        let Some(&axis) = self.context.plan.order.get(depth) else {
+        let Some(&axis) = self.context.strategy.order.get(depth) else {
             return self.elements(pass, points.to_vec(), rows, partials);
         };
         // The vectors along a row go together, and other indices one after another.
         let range = |writer: &mut Self, start: i64, len: i64, partials: &mut Partials| {
-            let together = if writer.context.plan.spread[axis] > 1 { len } else { 1 };
+            let together = if writer.context.strategy.spread[axis] > 1 { len } else { 1 };
             for at in (start..start + len).step_by(together as usize) {
                 writer.inner_loops(pass, depth + 1, &writer.along(points, axis, at, together), rows, partials);
             }
@@ -260,7 +262,8 @@ impl Writer<'_> {
     }
 
     fn elements(&mut self, pass: &Pass, points: Vec<Point>, rows: usize, partials: &mut Partials) {
-        let (kernel, whole) = (&self.context.plan.kernel, Offsets::from_iter(0..self.context.plan.lanes as i64));
+        let (kernel, whole) =
+            (&self.context.strategy.kernel, Offsets::from_iter(0..self.context.strategy.lanes as i64));
         pass.prefetches.iter().for_each(|&(cursor, distance)| self.context.prefetch(cursor, &points, distance));
         let mut group = self.group(points);
         for (number, id) in self.kept.clone().into_iter().enumerate() {
@@ -287,7 +290,7 @@ impl Writer<'_> {
             };
             for (at, (term, point)) in self.context.value(term, &mut group).into_iter().zip(&group.points).enumerate() {
                 let (active, partial) = (point.active_lanes(), partials[point.row]);
-                let has_spare_lanes = self.context.plan.is_along_rows() && active < whole.len();
+                let has_spare_lanes = self.context.strategy.is_along_rows() && active < whole.len();
                 partials[point.row] = Some(match (&factors, partial) {
                     _ if has_spare_lanes => {
                         let (mask, identity) =

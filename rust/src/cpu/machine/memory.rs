@@ -180,7 +180,8 @@ impl Code {
         unpack(self, column % 2 == 1, 8, pairs[0], pairs[1])
     }
 
-    /// As [`Code::load`], with 0 outside the mask, and with each lane of `index` added to its offset. `index` has 4 bytes.
+    /// As [`Code::load`], with 0 outside the mask, and with each lane of `index` added to its offset. `index` has 4 bytes,
+    /// and comes with whether it is the same in all lanes.
     pub fn load_where(&mut self, mut from: Elements, offsets: &[i64], mask: Mask, index: Option<(Id, bool)>) -> Id {
         let (size, mask) = (from.size, self.among_first(offsets.len(), mask));
         self.check_reach(from, offsets);

@@ -14,7 +14,7 @@ mod loops;
 mod masks;
 mod memory;
 mod opcodes;
-mod plan;
+mod strategy;
 mod trace;
 mod usage;
 
@@ -27,17 +27,18 @@ use crate::kernel::{Access, Instr, Kernel};
 use crate::view::Ints;
 use code::{Node, Origin};
 use lru::LruCache;
-use plan::Plan;
 use rustc_hash::FxBuildHasher;
 use std::cell::RefCell;
 use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Arc;
+use strategy::Strategy;
 
+/// The kernels whose code each thread keeps.
 const REMEMBERED: NonZero<usize> = NonZero::new(256).unwrap();
 
 /// The code for one shape of tile.
-struct Function {
+struct TileCode {
     instructions: memmap2::Mmap,
     constants: Vec<CacheLine>,
     pointers: Vec<Origin>,
@@ -48,13 +49,14 @@ struct Function {
     crossing: Vec<(usize, Vec<i32>)>,
 }
 
-impl Function {
-    fn new(plan: &Plan, extents: &[i64]) -> Option<Function> {
-        let (code, kept_bytes) = loops::code(plan, extents);
+impl TileCode {
+    fn new(strategy: &Strategy, extents: &[i64]) -> Option<TileCode> {
+        let (code, kept_bytes) = loops::code(strategy, extents);
         let may_decline = code.nodes.iter().any(|node| matches!(node, Node::Decline(_)));
         // What has been changed in place cannot be run anew. So that this costs no kernel its code, the scheduler's
         // `has_rare_cases` lists all that may decline, and those kernels do not store over their operands.
-        let is_in_place = plan.kernel.stores.iter().any(|store| store.accumulate || plan.kernel.overwrites(store));
+        let is_in_place =
+            strategy.kernel.stores.iter().any(|store| store.accumulate || strategy.kernel.overwrites(store));
         if code.is_unsupported || (may_decline && is_in_place) {
             return None;
         }
@@ -62,9 +64,10 @@ impl Function {
         // A system may forbid new code.
         let mut instructions = memmap2::MmapMut::map_anon(bytes.len()).ok()?;
         instructions.copy_from_slice(&bytes);
-        let crosses = |access: &Access| plan.crossing_axis().is_some_and(|axis| plan.crosses(&access.view, axis));
-        let crossing = Cursor::accesses(&plan.kernel).filter(|(_, access)| crosses(access));
-        Some(Function {
+        let crosses =
+            |access: &Access| strategy.crossing_axis().is_some_and(|axis| strategy.crosses(&access.view, axis));
+        let crossing = Cursor::accesses(&strategy.kernel).filter(|(_, access)| crosses(access));
+        Some(TileCode {
             crossing: crossing.map(|(cursor, access)| (cursor, ahead::lines(access, extents))).collect(),
             instructions: instructions.make_exec().ok()?,
             constants: code.constants.into_iter().map(CacheLine).collect(),
@@ -81,12 +84,15 @@ pub(super) struct MachineCode {
     grid: Grid,
     rank: usize,
     /// For each variant of the tile.
-    functions: Vec<Function>,
+    functions: Vec<TileCode>,
 }
 
 /// Whether all that a kernel does is to copy rows from a table. The interpreter asks for those well ahead.
 fn only_gathers_rows(kernel: &Kernel) -> bool {
-    let is_rows = |instr: &Instr| matches!(instr, Instr::Gather { access, .. } if access.size >= 4 && access.view.strides().contains(&1));
+    let is_rows = |instr: &Instr| match instr {
+        Instr::Gather { access, .. } => access.size >= 4 && access.view.strides().contains(&1),
+        _ => false,
+    };
     kernel.stores.iter().all(|store| is_rows(&kernel.values[store.value].instr))
 }
 
@@ -105,23 +111,23 @@ impl MachineCode {
         if Isa::current() == Isa::Portable || only_gathers_rows(kernel) {
             return None;
         }
-        let plan = Plan::new(kernel.clone(), Isa::current() == Isa::Avx512);
-        let (kernel, rank) = (&plan.kernel, plan.kernel.shape.len());
+        let strategy = Strategy::new(kernel.clone(), Isa::current() == Isa::Avx512);
+        let (kernel, rank) = (&strategy.kernel, strategy.kernel.shape.len());
         let overlapping = overlapping_axes(&kernel.stores[0].access.view);
-        let grid = Grid::new(&kernel.shape, plan.tile(), &Vec::from_iter(0..rank), |axis| overlapping[axis]);
-        let functions = grid.variants().map(|extents| Function::new(&plan, &extents)).collect::<Option<_>>()?;
+        let grid = Grid::new(&kernel.shape, strategy.tile(), &Vec::from_iter(0..rank), |axis| overlapping[axis]);
+        let functions = grid.variants().map(|extents| TileCode::new(&strategy, &extents)).collect::<Option<_>>()?;
         Some(MachineCode { cursors: Cursor::all(kernel), grid, rank, functions })
     }
 
     /// Roughly what it would take over a sum of products, of which about four instructions go through in a cycle.
     pub fn cycles(kernel: &Kernel) -> Option<f64> {
-        let plan =
-            (Isa::current() != Isa::Portable).then(|| Plan::new(kernel.clone(), Isa::current() == Isa::Avx512))?;
-        Some(plan.cost(&plan.spread) / 4.0)
+        let strategy =
+            (Isa::current() != Isa::Portable).then(|| Strategy::new(kernel.clone(), Isa::current() == Isa::Avx512))?;
+        Some(strategy.cost(&strategy.spread) / 4.0)
     }
 
-    pub fn units(&self) -> usize {
-        self.grid.units
+    pub fn chains(&self) -> usize {
+        self.grid.chains
     }
 
     pub fn may_decline(&self) -> bool {
@@ -137,9 +143,9 @@ impl MachineCode {
     /// # Safety
     ///
     /// `starts` must be the cursors' first addresses, in buffers of the planned sizes.
-    pub unsafe fn run(&self, units: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) -> bool {
+    pub unsafe fn run(&self, chains: Range<usize>, starts: &[usize], scalars: &[u64], scratch: usize) -> bool {
         let (mut origin, frame) = (Ints::from_elem(0, self.rank), scratch as *mut usize);
-        (units.start * self.grid.tiles_per_unit..units.end * self.grid.tiles_per_unit).all(|tile| {
+        (chains.start * self.grid.tiles_per_chain..chains.end * self.grid.tiles_per_chain).all(|tile| {
             let function = &self.functions[self.grid.locate(tile, &mut origin)];
             for &(cursor, ref lines) in &function.crossing {
                 ahead::ask_for(self.cursors[cursor].at(starts[cursor], &origin), lines);

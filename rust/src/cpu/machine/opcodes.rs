@@ -83,7 +83,11 @@ sized! {
     /// From elements of 1, 2 or 4 bytes to 4, 4 and 8.
     extend_signed(size) = op(1, 2, [0x21, 0x23, 0x25][size / 2], 4).with(Form::Partial);
     extend_unsigned(size) = op(1, 2, [0x31, 0x33, 0x35][size / 2], 4).with(Form::Partial);
-    insert(size) = if size == 2 { op(1, 1, 0xc4, 4) } else { op(1, 3, if size == 1 { 0x20 } else { 0x22 }, size) }.with(Form::Partial);
+    insert(size) = match size {
+        1 => op(1, 3, 0x20, 1),
+        2 => op(1, 1, 0xc4, 4),
+        _ => op(1, 3, 0x22, size),
+    }.with(Form::Partial);
     extract(size) = op(1, 3, [0x14, 0x15, 0x16, 0x16][size.ilog2() as usize], size).with(Form::Partial);
     /// One element of 4 or 8 bytes.
     load_one(size) = op(1, 1, 0x6e, size).with(Form::Partial);

@@ -3,8 +3,9 @@
 use super::code::{Code, Id, Node};
 use super::masks::Mask;
 use super::opcodes as x86;
-use super::plan::MAX_GROUP;
+use super::strategy::MAX_GROUP;
 use crate::cpu::math::{self, Lanes, Primitive, Real};
+use crate::kernel::{Instr, Value};
 use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use std::cell::RefCell;
 use std::ops::{BitAnd, BitOr};
@@ -95,10 +96,28 @@ impl<'a, 'code, const SIZE: usize> Lanes for Traced<'a, 'code, Id, SIZE> {
     }
 }
 
-/// A function of one operand, or without `op` the power of two. Each operand has a value for each of a group's vectors,
-/// and `active` has how many of its lanes matter.
-pub fn function(code: &mut Code, op: Option<UnaryOp>, size: usize, operands: &[&[Id]], active: &[usize]) -> Vec<Id> {
-    fn of<const SIZE: usize>(code: &mut Code, op: Option<UnaryOp>, operands: &[&[Id]], active: &[usize]) -> Vec<Id> {
+/// One of the functions in [`math`].
+#[derive(Clone, Copy)]
+pub enum Function {
+    Unary(UnaryOp),
+    Power,
+}
+
+impl Function {
+    pub fn of(value: &Value) -> Option<Function> {
+        match value.instr {
+            Instr::Unary(op, _) if op.is_transcendental() => Some(Function::Unary(op)),
+            Instr::Binary(BinaryOp::Pow, ..) if value.lane.is_float() => Some(Function::Power),
+            _ => None,
+        }
+    }
+
+    /// Each operand has a value for each of a group's vectors, and `active` has how many of its lanes matter.
+    pub fn write(self, code: &mut Code, size: usize, operands: &[Vec<Id>], active: &[usize]) -> Vec<Id> {
+        if size == 8 { self.trace::<8>(code, operands, active) } else { self.trace::<4>(code, operands, active) }
+    }
+
+    fn trace<const SIZE: usize>(self, code: &mut Code, operands: &[Vec<Id>], active: &[usize]) -> Vec<Id> {
         let code = RefCell::new(code);
         let operand = |at: usize| {
             Real(Traced::<_, SIZE> {
@@ -106,11 +125,13 @@ pub fn function(code: &mut Code, op: Option<UnaryOp>, size: usize, operands: &[&
                 members: std::array::from_fn(|member| operands[at].get(member).copied()),
             })
         };
-        if matches!(op, Some(UnaryOp::Sin | UnaryOp::Cos)) {
+        if matches!(self, Function::Unary(UnaryOp::Sin | UnaryOp::Cos)) {
             math::is_huge(operand(0)).map(|code, mask, at| code.decline_if(mask, active[at]));
         }
-        let result = op.map_or_else(|| math::pow(operand(0), operand(1)), |op| math::unary(op, operand(0)));
+        let result = match self {
+            Function::Unary(op) => math::unary(op, operand(0)),
+            Function::Power => math::pow(operand(0), operand(1)),
+        };
         result.0.members.into_iter().flatten().collect()
     }
-    if size == 8 { of::<8>(code, op, operands, active) } else { of::<4>(code, op, operands, active) }
 }

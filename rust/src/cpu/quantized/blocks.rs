@@ -12,14 +12,14 @@ pub const AHEAD: usize = 1024;
 
 /// Rows of whole blocks, one after another. `F` is their [`Format`].
 #[derive(Clone, Copy)]
-pub struct Rows<const F: u8> {
+pub struct PackedRows<const F: u8> {
     pub start: usize,
     pub row_bytes: usize,
     /// The weights in a block.
     pub group: usize,
 }
 
-impl<const F: u8> Rows<F> {
+impl<const F: u8> PackedRows<F> {
     const FORMAT: Format = Format::from_repr(F).expect("it numbers a format");
     /// All but the sizes of a block are as in any other of the format.
     pub const KIND: Layout = Self::FORMAT.layout(UNIT);

@@ -1,6 +1,6 @@
 //! Multiplies float32 factors by the very weights that decoding gives.
 
-use super::blocks::{Rows, ask_for, list_len};
+use super::blocks::{PackedRows, ask_for, list_len};
 use super::{Method, TOGETHER, Work, far_apart};
 use crate::cpu::ahead::Ahead;
 use crate::cpu::contraction::{Multiplier, tiles::Product};
@@ -94,9 +94,9 @@ impl<const F: u8> Routine for Stream<F> {
                         for within in 0..rows.block_units() {
                             let unit = block * rows.block_units() + within;
                             for at in 0..TOGETHER {
-                                let scales = [unit * Rows::<F>::SCALES, list + unit]
+                                let scales = [unit * PackedRows::<F>::SCALES, list + unit]
                                     .map(|place| lists[at].element(place).cast_const());
-                                let weights = Rows::<F>::weights(
+                                let weights = PackedRows::<F>::weights(
                                     simd,
                                     starts[at].add(block * rows.block_bytes()),
                                     within,
@@ -128,7 +128,7 @@ impl<const F: u8> Tiles<F> {
     #[inline(always)]
     unsafe fn decode<S: Simd>(
         simd: S,
-        rows: Rows<F>,
+        rows: PackedRows<F>,
         [lines, columns]: [Range<usize>; 2],
         (to, pitch): (Shared<f32>, usize),
         lists: [Shared<f32>; 2],
@@ -142,10 +142,10 @@ impl<const F: u8> Tiles<F> {
                 ask_for(first.wrapping_add(4 * rows.row_bytes), blocks.len() * rows.block_bytes());
                 rows.scales::<S>(first, blocks.len(), lists.map(|list| list.element(0)));
                 for (place, unit) in (units.start % per_block..).take(units.len()).enumerate() {
-                    let scales = [lists[0].element(unit * Rows::<F>::SCALES), lists[1].element(unit)]
+                    let scales = [lists[0].element(unit * PackedRows::<F>::SCALES), lists[1].element(unit)]
                         .map(<*mut f32>::cast_const);
                     let block = first.add(unit / per_block * rows.block_bytes());
-                    let weights = Rows::<F>::weights(simd, block, unit % per_block, scales);
+                    let weights = PackedRows::<F>::weights(simd, block, unit % per_block, scales);
                     to.element(line * pitch + place * UNIT).cast::<[f32; UNIT]>().write(weights);
                 }
             }

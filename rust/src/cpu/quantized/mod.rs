@@ -16,7 +16,7 @@ use super::transfer::copy;
 use crate::error::Result;
 use crate::kernel::{Interrupt, PackedStep, Step};
 use crate::scalar::{Format, UNIT};
-use blocks::Rows;
+use blocks::PackedRows;
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -59,8 +59,8 @@ struct Method {
 
 impl Work {
     #[inline(always)]
-    fn rows<const F: u8>(&self) -> Rows<F> {
-        Rows { start: self.weights, row_bytes: self.row_bytes, group: self.group }
+    fn rows<const F: u8>(&self) -> PackedRows<F> {
+        PackedRows { start: self.weights, row_bytes: self.row_bytes, group: self.group }
     }
 
     /// Copies a stretch of a panel's factors so that each term has a line, in which spare lanes are 0.

@@ -110,8 +110,12 @@ fn directed<K: std::ops::Not<Output = K>>(key: K, descending: bool) -> K {
     if descending { !key } else { key }
 }
 
+/// Gives the sorted values.
 #[derive(Clone, Copy)]
-pub(super) struct Values<T>(pub bool, pub PhantomData<T>);
+pub(super) struct Values<T> {
+    pub descending: bool,
+    pub of: PhantomData<T>,
+}
 
 impl<T: Sortable> Order for Values<T> {
     type Value = T;
@@ -121,7 +125,7 @@ impl<T: Sortable> Order for Values<T> {
 
     #[inline(always)]
     fn is_descending(self) -> bool {
-        self.0
+        self.descending
     }
 
     #[inline(always)]
@@ -131,12 +135,12 @@ impl<T: Sortable> Order for Values<T> {
 
     #[inline(always)]
     fn result(self, item: T::Key) -> T {
-        T::from_key(directed(item, self.0))
+        T::from_key(directed(item, self.descending))
     }
 
     /// The sort is stable, so the zeros and the NaNs each come in the row's own order.
     fn restore(self, row: &[T], first: usize, sorted: &mut [T]) {
-        for key in [T::default().key(), !T::Key::default()].map(|key| directed(key, self.0)) {
+        for key in [T::default().key(), !T::Key::default()].map(|key| directed(key, self.descending)) {
             let start = sorted.partition_point(|&value| self.key(value) < key);
             if sorted.get(start).is_none_or(|&value| self.key(value) != key) {
                 continue;
@@ -149,8 +153,12 @@ impl<T: Sortable> Order for Values<T> {
     }
 }
 
+/// Gives where in the row each of those was.
 #[derive(Clone, Copy)]
-pub(super) struct Positions<T>(pub bool, pub PhantomData<T>);
+pub(super) struct Positions<T> {
+    pub descending: bool,
+    pub of: PhantomData<T>,
+}
 
 impl<T: Sortable> Order for Positions<T> {
     type Value = T;
@@ -160,7 +168,7 @@ impl<T: Sortable> Order for Positions<T> {
 
     #[inline(always)]
     fn is_descending(self) -> bool {
-        self.0
+        self.descending
     }
 
     #[inline(always)]

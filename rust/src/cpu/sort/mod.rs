@@ -39,9 +39,11 @@ pub(super) unsafe fn run(
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     with_lane!(rows.lane, T => unsafe {
-        match gives_order {
-            true => Sort { order: Positions::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(places, interrupt),
-            false => Sort { order: Values::<T>(descending, PhantomData), rows, input: Shared::at(input), output: Shared::at(output) }.run(places, interrupt),
+        let (of, input) = (PhantomData::<T>, Shared::at(input));
+        if gives_order {
+            Sort { order: Positions { descending, of }, rows, input, output: Shared::at(output) }.run(places, interrupt)
+        } else {
+            Sort { order: Values { descending, of }, rows, input, output: Shared::at(output) }.run(places, interrupt)
         }
     })
 }

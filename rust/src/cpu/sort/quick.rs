@@ -53,7 +53,8 @@ const fn lanes_with(bit: usize) -> u16 {
 }
 
 macro_rules! avx512 {
-    ($name:ident, $item:ty, $splat:ident, $load:ident, $store:ident, $min:ident, $max:ident, $permute:ident, $blend:ident, $less:ident, $compress:ident) => {
+    ($name:ident, $item:ty, $splat:ident, $load:ident, $store:ident, $min:ident, $max:ident,
+        $permute:ident, $blend:ident, $less:ident, $compress:ident) => {
         #[derive(Clone, Copy)]
         struct $name(__m512i);
 

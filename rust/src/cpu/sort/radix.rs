@@ -64,7 +64,11 @@ impl<const LOW: u32> Digit<LOW> {
 
     /// Each bin must have room from its `next` place for all of its items.
     unsafe fn distribute<I: Item>(self, items: &[I], next: &mut Counts, to: Shared<I>) {
-        let mut claim = |bin: usize| (next[bin], next[bin] += 1).0 as usize;
+        let mut claim = |bin: usize| {
+            let place = next[bin];
+            next[bin] = place + 1;
+            place as usize
+        };
         let (batches, rest) = items.as_chunks::<BATCH>();
         // SAFETY: the caller's promise.
         unsafe {

@@ -70,7 +70,7 @@ const fn bias(layout: Layout, has_dots: bool) -> i32 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Rows, Work, exact};
+    use super::super::{PackedRows, Work, exact};
     use super::*;
     use crate::cpu::scratch::with_common_scratch;
     use crate::cpu::threads::Shared;
@@ -79,7 +79,7 @@ mod tests {
 
     /// Python's tests reach only the instructions that this processor prefers. Rounding leaves these factors as they are.
     fn check<const F: u8>() {
-        let (len, depth, layout) = (13, 512, Rows::<F>::KIND);
+        let (len, depth, layout) = (13, 512, PackedRows::<F>::KIND);
         let row_bytes = depth / layout.weights * layout.bytes;
         let scrambled = |at: usize| (at as u32).wrapping_mul(0x9e37_79b9).rotate_left(at as u32 % 7) >> 11;
         // Without this bit, whichever bytes hold a scale give a finite one. Codes still reach both ends of their range.

@@ -3,7 +3,7 @@
 //! Each 16 bytes of a vector belong to another unit. One vector has the units' first 16 codes and another their last,
 //! so that both add to the same sums, and one scaling serves several units.
 
-use super::super::blocks::{AHEAD, EIGHT, Rows, ask_for};
+use super::super::blocks::{AHEAD, EIGHT, PackedRows, ask_for};
 use super::super::{Method, TOGETHER, Work, far_apart};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, to_floats};
 use crate::cpu::isa::{Routine, wide_entry};
@@ -89,7 +89,7 @@ impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
                     pulp::cast(zero.add_halves(zero.add_pairs(_mm256_set1_epi8(1), bytes, false)));
                 let both = _mm_add_epi32(first, last);
                 // Each word has the total of the factors whose products it will sum.
-                let totals = match Rows::<F>::KIND.scales {
+                let totals = match PackedRows::<F>::KIND.scales {
                     Scales::Bytes(_) => [first, last],
                     Scales::SixBits => [both; 2],
                     Scales::One { .. } => [_mm_hadd_epi32(_mm_hadd_epi32(both, both), _mm_hadd_epi32(both, both)); 2],
@@ -98,9 +98,9 @@ impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
                 to.scales[at] = [scale.to_bits(); 4];
                 for (half, total) in totals.into_iter().enumerate() {
                     to.halves[half][at] = pulp::cast::<_, [Part; 2]>(bytes)[half];
-                    to.corrections[half][at] = match Rows::<F>::KIND.has_offset() {
+                    to.corrections[half][at] = match PackedRows::<F>::KIND.has_offset() {
                         true => pulp::cast(_mm_mul_ps(_mm_cvtepi32_ps(total), _mm_set1_ps(scale))),
-                        false => pulp::cast(_mm_mullo_epi32(total, _mm_set1_epi32(-bias(Rows::<F>::KIND, DOTS)))),
+                        false => pulp::cast(_mm_mullo_epi32(total, _mm_set1_epi32(-bias(PackedRows::<F>::KIND, DOTS)))),
                     };
                 }
             }
@@ -161,7 +161,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     /// One half of each unit's codes, as they are multiplied. `V` has the size of the vectors of `S`, here and below.
     #[inline(always)]
     unsafe fn codes<S: Simd, V: Bytes>(simd: S, units: Units, half: usize) -> V {
-        let kind = Rows::<F>::KIND;
+        let kind = PackedRows::<F>::KIND;
         // SAFETY: the caller vouches for the blocks, each of which has 16 bytes at least.
         unsafe {
             let low = units.bits(simd, kind.low, half);
@@ -184,12 +184,12 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     /// Adds to each unit's four words the products of those of its codes that have this one of its scales.
     #[inline(always)]
     unsafe fn dots<S: Simd, V: Bytes>(simd: S, mut dots: V, units: Units, factors: Factors, group: usize) -> V {
-        let bits = Rows::<F>::KIND.bits();
+        let bits = PackedRows::<F>::KIND.bits();
         // SAFETY: the caller vouches for the units.
         unsafe {
             let zero = transmute_copy::<_, V>(&simd.splat_u32s(0));
             let mut pairs = zero;
-            for half in group..group + 2 / Rows::<F>::SCALES {
+            for half in group..group + 2 / PackedRows::<F>::SCALES {
                 let (codes, bytes) = (Self::codes::<S, V>(simd, units, half), factors.read(|all| &all.halves[half]));
                 match (DOTS, bits) {
                     (true, _) => dots = dots.add_dots::<S>(codes, bytes),
@@ -214,7 +214,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
         unsafe {
             let scales = simd.mul_f32s(scales, factors.read(|all| &all.scales));
             let sums = simd.mul_add_f32s(to_floats::<S>(transmute_copy(&dots)), scales, sums);
-            match Rows::<F>::KIND.has_offset() {
+            match PackedRows::<F>::KIND.has_offset() {
                 true => simd.mul_add_f32s(offsets, factors.read(|all| &all.corrections[0]), sums),
                 false => sums,
             }
@@ -226,30 +226,32 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     unsafe fn add_block<S: Simd, V: Bytes>(
         simd: S,
         mut sums: S::f32s,
-        rows: Rows<F>,
+        rows: PackedRows<F>,
         block: *const u8,
         rounded: *const Rounded,
     ) -> S::f32s {
-        let (mut lists, groups) = ([[0.0f32; EIGHT]; 2], Rows::<F>::SCALES);
+        let (mut lists, groups) = ([[0.0f32; EIGHT]; 2], PackedRows::<F>::SCALES);
         let start = lists.as_mut_ptr();
         // SAFETY: the block has 16 scales, or 8 and as many offsets.
         unsafe {
-            Rows::<F>::ask_ahead(block, EIGHT);
+            PackedRows::<F>::ask_ahead(block, EIGHT);
             rows.scales::<S>(block, 1, [start.cast(), start.add(1).cast()]);
             macro_rules! add {
                 ($($first:literal),*) => {{$(
                     let units = Units { row: block, places: [0, 1, 2, 3].map(|at| (0, $first + at)) };
                     let factors = Factors::at::<S>(rounded, $first);
                     for group in 0..groups {
-                        let picks = transmute_copy(&joined::<S>(|at| [((($first + at) * groups + group) % EIGHT) as u32; 4]));
+                        let own_scale = |at: usize| [((($first + at) * groups + group) % EIGHT) as u32; 4];
+                        let picks = transmute_copy(&joined::<S>(own_scale));
                         let scales = V::picked(pulp::cast(lists[$first * groups / EIGHT]), picks);
                         let offsets = V::picked(pulp::cast(lists[1]), picks);
-                        let start = match Rows::<F>::KIND.has_offset() {
+                        let start = match PackedRows::<F>::KIND.has_offset() {
                             true => transmute_copy(&simd.splat_u32s(0)),
                             false => factors.read(|all| &all.corrections[group]),
                         };
                         let dots = Self::dots::<S, V>(simd, start, units, factors, group);
-                        sums = Self::add_scaled(simd, sums, dots, factors, [transmute_copy(&scales), transmute_copy(&offsets)]);
+                        let both = [transmute_copy(&scales), transmute_copy(&offsets)];
+                        sums = Self::add_scaled(simd, sums, dots, factors, both);
                     }
                 )*}};
             }
@@ -289,7 +291,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
         (places, are_whole): ([Place; FOUR], bool),
         factors: Factors,
     ) -> S::f32s {
-        let (kind, step) = (Rows::<F>::KIND, S::F32_LANES / 4);
+        let (kind, step) = (PackedRows::<F>::KIND, S::F32_LANES / 4);
         let has_halves = matches!(kind.scales, Scales::One { size: 2, .. });
         // SAFETY: the caller vouches for the units.
         unsafe {
@@ -297,7 +299,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
             let (mut each, mut heads) = ([zero; TOGETHER], [zero; TOGETHER]);
             for row in 0..TOGETHER {
                 let (units, first) = (Units { row: starts[row], places }, starts[row].add(places[0].0));
-                Rows::<F>::ask_ahead(first.add(places[0].1 * UNIT * kind.bits() / 8), step);
+                PackedRows::<F>::ask_ahead(first.add(places[0].1 * UNIT * kind.bits() / 8), step);
                 each[row] = Self::dots::<S, V>(simd, zero, units, factors, 0);
                 // Blocks of little more than 16 bytes each start within their own part of one vector.
                 heads[row] = if are_whole && has_halves && kind.bits() == 4 {
@@ -371,7 +373,7 @@ impl<const F: u8, const DOTS: bool> Stream<F, DOTS> {
     ) -> [f32; TOGETHER] {
         // SAFETY: the caller's promise.
         unsafe {
-            if const { matches!(Rows::<F>::KIND.scales, Scales::One { .. }) } {
+            if const { matches!(PackedRows::<F>::KIND.scales, Scales::One { .. }) } {
                 Self::by_units::<S, V>(simd, work, starts, rounded)
             } else {
                 Self::by_blocks::<S, V>(simd, work, starts, rounded)

@@ -1,7 +1,7 @@
 //! Rounded products for many rows of factors. A vector holds four factors from each of many rows, and a panel is two
 //! vectors wide.
 
-use super::super::blocks::{Rows, ask_for, list_len};
+use super::super::blocks::{PackedRows, ask_for, list_len};
 use super::super::{Method, Work};
 use super::{Bytes, GREATEST, ROUNDER, bias, entry_with, pairs_that_fit, to_floats};
 use crate::cpu::grid::parts;
@@ -67,8 +67,8 @@ impl<const F: u8, const DOTS: bool> Round<F, DOTS> {
         let inverse = simd.min_f32s(simd.div_f32s(greatest, peak), simd.splat_f32s(f32::MAX));
         let (scale, rounder) = (simd.div_f32s(peak, greatest), simd.splat_f32s(ROUNDER));
         to.scales[side] = pulp::cast(scale);
-        let per_group = WORDS / Rows::<F>::SCALES;
-        for group in 0..Rows::<F>::SCALES {
+        let per_group = WORDS / PackedRows::<F>::SCALES;
+        for group in 0..PackedRows::<F>::SCALES {
             let mut total = simd.splat_u32s(0u32.wrapping_sub(ROUNDER.to_bits().wrapping_mul(4 * per_group as u32)));
             for word in group * per_group..(group + 1) * per_group {
                 let mut bytes = simd.splat_u32s(0);
@@ -80,10 +80,10 @@ impl<const F: u8, const DOTS: bool> Round<F, DOTS> {
                 }
                 to.words[word][side] = bytes;
             }
-            to.corrections[group][side] = match Rows::<F>::KIND.has_offset() {
+            to.corrections[group][side] = match PackedRows::<F>::KIND.has_offset() {
                 // SAFETY: this is compiled only for AVX2 and AVX-512.
                 true => pulp::cast(simd.mul_f32s(unsafe { to_floats::<S>(total) }, scale)),
-                false => simd.mul_u32s(total, simd.splat_u32s(-bias(Rows::<F>::KIND, DOTS) as u32)),
+                false => simd.mul_u32s(total, simd.splat_u32s(-bias(PackedRows::<F>::KIND, DOTS) as u32)),
             };
         }
     }
@@ -115,7 +115,7 @@ impl<const F: u8, const DOTS: bool> Routine for Round<F, DOTS> {
 unsafe fn codes<S: Simd, const F: u8, const DOTS: bool>(block: *const u8, unit: usize) -> __m256i {
     // SAFETY: the caller vouches for the block and for AVX2.
     unsafe {
-        let (biased, kind) = (pulp::cast(Rows::<F>::codes::<S>(block, unit)), Rows::<F>::KIND);
+        let (biased, kind) = (pulp::cast(PackedRows::<F>::codes::<S>(block, unit)), PackedRows::<F>::KIND);
         if kind.bits() == 8 && !DOTS { _mm256_xor_si256(biased, _mm256_set1_epi8(i8::MIN)) } else { biased }
     }
 }
@@ -133,7 +133,7 @@ impl<const F: u8, const DOTS: bool> Tiles<F, DOTS> {
         unit: &Unit<V>,
         words: Range<usize>,
     ) {
-        let (kind, mut first) = (Rows::<F>::KIND, words.start);
+        let (kind, mut first) = (PackedRows::<F>::KIND, words.start);
         let run = if DOTS { words.len() } else { words.len().min(pairs_that_fit(kind)) };
         // SAFETY: `V` has the size of the vectors of `S`.
         unsafe {
@@ -171,7 +171,7 @@ impl<const F: u8, const DOTS: bool> Tiles<F, DOTS> {
         panel: *const Unit<V>,
         ([scales, offsets], list): ([Shared<f32>; 2], usize),
     ) -> [[S::f32s; WIDE]; ROWS] {
-        let (groups, has_offset) = (Rows::<F>::SCALES, Rows::<F>::KIND.has_offset());
+        let (groups, has_offset) = (PackedRows::<F>::SCALES, PackedRows::<F>::KIND.has_offset());
         let mut sums = [[simd.splat_f32s(0.0); WIDE]; ROWS];
         // SAFETY: the caller vouches for these units of each, and `V` has the size of the vectors of `S`.
         unsafe {

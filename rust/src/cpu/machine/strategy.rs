@@ -20,7 +20,7 @@ const MAX_UNROLLED: i64 = 1200;
 /// A transposing tile's greatest extent along each of the two contiguous directions.
 const TRANSPOSE_SIDE: i64 = 256;
 
-pub struct Plan {
+pub struct Strategy {
     pub kernel: Kernel,
     pub is_avx512: bool,
     pub lanes: usize,
@@ -63,8 +63,8 @@ fn even_group(count: i64, most: i64) -> i64 {
     parts(count, parts(count, most.max(1)))
 }
 
-impl Plan {
-    pub fn new(kernel: Kernel, is_avx512: bool) -> Plan {
+impl Strategy {
+    pub fn new(kernel: Kernel, is_avx512: bool) -> Strategy {
         let view = kernel.heaviest();
         let (outer, inner) = (view.by_stride(0..kernel.outer), view.by_stride(kernel.outer..view.rank()));
         let kernel = kernel.arranged(&outer, &inner);
@@ -75,14 +75,15 @@ impl Plan {
         let lanes = if is_avx512 { 16 } else { 8 } >> u32::from(kernel.values.iter().any(is_wide));
         let ones = Ints::from_elem(1, kernel.shape.len());
         let order = (0..ones.len()).collect();
-        let mut plan = Plan { kernel, is_avx512, lanes, spread: ones.clone(), unrolled: ones, order, transposed: None };
-        let costs = plan.spreads().into_iter().map(|spread| (plan.cost(&spread), spread));
+        let mut strategy =
+            Strategy { kernel, is_avx512, lanes, spread: ones.clone(), unrolled: ones, order, transposed: None };
+        let costs = strategy.spreads().into_iter().map(|spread| (strategy.cost(&spread), spread));
         if let Some((_, cheapest)) = costs.filter(|(cost, _)| cost.is_finite()).min_by(|a, b| a.0.total_cmp(&b.0)) {
-            plan.spread = cheapest;
+            strategy.spread = cheapest;
         }
-        plan.unroll();
-        plan.order_loops();
-        plan
+        strategy.unroll();
+        strategy.order_loops();
+        strategy
     }
 
     /// Whether each lane is an element of one row, rather than a row.
@@ -160,13 +161,11 @@ impl Plan {
                 .filter(|&axis| !access.view.varies(axis) && spread[axis] == 1)
                 .map(|axis| kernel.shape[axis])
                 .product();
-            match varies || !is_along_rows {
-                true => {
-                    self.moving_cost(spread, access, is_store) * if varies { each_row } else { 1.0 }
-                        / if is_store { 1 } else { repeats.min(8) } as f64
-                }
-                false => 1.0,
+            if is_along_rows && !varies {
+                return 1.0;
             }
+            let (times, sharers) = (if varies { each_row } else { 1.0 }, if is_store { 1 } else { repeats.min(8) });
+            self.moving_cost(spread, access, is_store) * times / sharers as f64
         };
         let values = kernel.values.iter().zip(kernel.per_element()).map(|(value, per_element)| match &value.instr {
             Instr::Load(access) => moving(access, false),
@@ -222,17 +221,12 @@ impl Plan {
             (true, true) => MAX_GROUP as i64,
             (false, true) => 8 / totals.max(1) as i64,
             (true, false) => 4,
-            (false, false) => {
-                if work > 12 {
-                    2
-                } else {
-                    4
-                }
-            }
+            (false, false) if work > 12 => 2,
+            (false, false) => 4,
         };
-        let mut unroll = |plan: &mut Plan, axis: usize, most: i64| {
-            plan.unrolled[axis] = even_group(parts(shape[axis], plan.spread[axis]), most.min(room));
-            room /= plan.unrolled[axis];
+        let mut unroll = |strategy: &mut Strategy, axis: usize, most: i64| {
+            strategy.unrolled[axis] = even_group(parts(shape[axis], strategy.spread[axis]), most.min(room));
+            room /= strategy.unrolled[axis];
         };
 
         let transposed = self.loads().find_map(|access| self.transposing_axis(&self.spread, access));

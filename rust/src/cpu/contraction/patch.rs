@@ -1,7 +1,7 @@
-//! What a contraction needs for one shape of block: the copies that pack its operands, and its epilogue.
+//! What a contraction needs for one shape of patch: the copies that pack its operands, and its epilogue.
 
 use super::epilogue;
-use super::packing::Packing;
+use super::packing::{Packing, spread_pitch};
 use super::sides::{Method, Sides, size};
 use super::tiles::ROWS;
 use crate::cpu::ahead;
@@ -22,7 +22,7 @@ pub(super) struct Patch {
     pub bytes: [usize; 3],
 }
 
-/// A block's operands, over one part of the depth.
+/// A patch's operands, over one part of the depth.
 pub(super) struct Slab {
     pub pack: Packing,
     pub packed_steps: (usize, usize),
@@ -39,11 +39,6 @@ pub(super) struct Slab {
 fn matrix(extents: &[i64], major: &[usize], minor: &[usize], pitch: usize) -> Ints {
     let (major, minor) = (dense_strides(extents, major), dense_strides(extents, minor));
     major.iter().zip(minor).map(|(major, minor)| major * pitch as i64 + minor).collect()
-}
-
-/// An odd number of cache lines, so that a matrix's lines spread over all cache sets.
-fn spread_pitch(len: i64) -> usize {
-    ((len as usize).div_ceil(16) | 1) * 16
 }
 
 impl Patch {
@@ -71,7 +66,7 @@ impl Patch {
             vectors,
             epilogue_lines: epilogue::lines(sides.kernel, extents),
             slabs: depths.iter().map(slab).collect(),
-            epilogue: epilogue::on_block(sides.kernel, extents, &strides),
+            epilogue: epilogue::on_patch(sides.kernel, extents, &strides),
             bytes: [packed_len, copy_len, result_len].map(|len| (len * sides.lane_size()).next_multiple_of(64)),
         }
     }
