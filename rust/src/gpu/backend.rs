@@ -1,7 +1,7 @@
 //! What the runtime asks of a GPU.
 
 use super::device::{Gpu, pages};
-use super::{paging, pass, tuner, user};
+use super::{compiled, paging, tuner, user};
 use crate::error::Result;
 use crate::graph::UserShader;
 use crate::kernel::{Backend, Executable, Plan, Target};
@@ -51,19 +51,19 @@ impl Backend for Gpu {
     fn code(&self, plan: &Plan, step: usize) -> Result<String> {
         let (paged, adapter) =
             (paging::paged(&plan.only_step(step).0, self.0.limits.adapter.binding_bytes)?, self.0.limits.adapter);
-        let program = crate::wgsl::Program::of(&paged, adapter, |product| {
+        let translation = crate::wgsl::Translation::of(&paged, adapter, |product| {
             tuner::best_tile(self, product, adapter, &paged.bytes)
         })?;
-        Ok(program.dispatches.into_iter().map(|dispatch| dispatch.source).collect::<Vec<_>>().join("\n"))
+        Ok(translation.dispatches.into_iter().map(|dispatch| dispatch.source).collect::<Vec<_>>().join("\n"))
     }
 
     fn compile_shader(&self, shader: &UserShader, bytes: &[usize]) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(user::UserPass::new(self, shader, bytes)?))
+        Ok(Box::new(user::CompiledShader::new(self, shader, bytes)?))
     }
 
     fn compile(&self, plan: &Plan) -> Result<Box<dyn Executable>> {
         // Paging takes time in proportion to the buffers, so those that cannot exist are refused first.
         plan.bytes[plan.inputs..].iter().try_for_each(|&bytes| self.check_room(bytes))?;
-        Ok(Box::new(pass::Pass::new(self, plan)?))
+        Ok(Box::new(compiled::CompiledPlan::new(self, plan)?))
     }
 }

@@ -53,20 +53,23 @@ impl Drop for Page {
 }
 
 /// A buffer's pages, which return to their pool when dropped. The queue runs in order, so they can be reused at once.
-struct Lease(SmallVec<[Page; 1]>, Gpu);
+struct Lease {
+    pages: SmallVec<[Page; 1]>,
+    gpu: Gpu,
+}
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        for page in self.0.drain(..) {
-            self.1.0.leased_bytes.fetch_sub(page.capacity, Relaxed);
-            self.1.0.pool.put(page.capacity, page);
+        for page in self.pages.drain(..) {
+            self.gpu.0.leased_bytes.fetch_sub(page.capacity, Relaxed);
+            self.gpu.0.pool.put(page.capacity, page);
         }
     }
 }
 
 /// Each but the last has the bytes of one binding.
 pub(super) fn pages(buffer: &Buffer) -> &[Page] {
-    &buffer.memory::<Lease>().0
+    &buffer.memory::<Lease>().pages
 }
 
 /// Looks in a cache, and fills it. The driver is never called under the lock, nor is one of its objects dropped there.
@@ -100,10 +103,11 @@ impl Gpu {
     /// A buffer made of pages of these sizes.
     pub(super) fn lease(&self, bytes: usize, sizes: impl Iterator<Item = usize>) -> Result<Buffer> {
         self.check_room(bytes)?;
-        let (mut lease, largest) = (Lease(SmallVec::new(), self.clone()), self.0.limits.adapter.binding_bytes);
+        let (mut lease, largest) =
+            (Lease { pages: SmallVec::new(), gpu: self.clone() }, self.0.limits.adapter.binding_bytes);
         for size in sizes {
             let capacity = Pool::<Page>::capacity_for(size).unwrap_or(largest).min(largest);
-            lease.0.push(self.0.pool.take(capacity).map_or_else(|| self.new_page(capacity), Ok)?);
+            lease.pages.push(self.0.pool.take(capacity).map_or_else(|| self.new_page(capacity), Ok)?);
             self.0.peak_bytes.fetch_max(self.0.leased_bytes.fetch_add(capacity, Relaxed) + capacity, Relaxed);
         }
         Ok(Buffer::new(self.0.queue.device, bytes, lease))

@@ -12,8 +12,8 @@ const TRIAL_SECONDS: f64 = 0.01;
 const MAX_REPEATS: f64 = 100.0;
 
 /// `bytes` has the size of each of the plan's buffers. All tiles add in the same order, so the choice changes no result.
-pub(super) fn best_tile(gpu: &Gpu, contraction: &TiledProduct, adapter: Adapter, bytes: &[usize]) -> Result<Tile> {
-    let (driver, problem) = (gpu.0.queue.driver()?, contraction.problem);
+pub(super) fn best_tile(gpu: &Gpu, product: &TiledProduct, adapter: Adapter, bytes: &[usize]) -> Result<Tile> {
+    let (driver, problem) = (gpu.0.queue.driver()?, product.problem);
     let Some(record) = driver.tuning().filter(|_| !problem.is_small()) else {
         return Ok(problem.default_tile(adapter));
     };
@@ -29,22 +29,22 @@ pub(super) fn best_tile(gpu: &Gpu, contraction: &TiledProduct, adapter: Adapter,
     }
 
     // The trials run on buffers of their own, whatever those hold.
-    let used = contraction.emit(candidates[0], adapter)?.buffers;
+    let used = product.emit(candidates[0], adapter)?.buffers;
     let size = |id: usize| if used.iter().any(|binding| binding.0 == id) { bytes[id] } else { 0 };
     let spare = gpu.allocate(0)?;
     let allocate = |id| if size(id) == 0 { Ok(spare.clone()) } else { gpu.allocate(size(id)) };
     let buffers = (0..bytes.len()).map(allocate).collect::<Result<Vec<_>>>()?;
-    let blocks: Vec<_> = buffers.iter().map(|buffer| (&pages(buffer)[0], 0)).collect();
+    let bound_pages: Vec<_> = buffers.iter().map(|buffer| (&pages(buffer)[0], 0)).collect();
     let mut timings = Vec::new();
     for &tile in &candidates {
-        let mut dispatch = contraction.emit(tile, adapter)?;
-        dispatch.work = contraction.work();
+        let mut dispatch = product.emit(tile, adapter)?;
+        dispatch.work = product.work();
         dispatch.words.iter_mut().for_each(|word| *word = word.without_scalars());
         let trial = |repeats: usize| {
             let dispatches = Dispatches::new(gpu, vec![dispatch.clone(); repeats])?;
             gpu.wait()?;
             let began = Instant::now();
-            dispatches.submit(gpu, &blocks, &[], false)?;
+            dispatches.submit(gpu, &bound_pages, &[], false)?;
             gpu.wait().map(|()| began.elapsed().as_secs_f64() / repeats as f64)
         };
         // Some drivers compile on the first run.

@@ -6,16 +6,16 @@ use crate::error::{Result, ensure};
 use crate::graph::UserShader;
 use crate::kernel::{Arguments, Executable, Kernel, Plan, Step};
 use crate::scalar::Lane;
-use crate::wgsl::{Dispatch, Grid, Program, Word};
+use crate::wgsl::{Dispatch, Grid, Translation, Word};
 
-pub(super) struct UserPass {
+pub(super) struct CompiledShader {
     gpu: Gpu,
     dispatches: Dispatches,
 }
 
-impl UserPass {
+impl CompiledShader {
     /// `bytes` has the size of each source, and then of each result.
-    pub fn new(gpu: &Gpu, shader: &UserShader, bytes: &[usize]) -> Result<UserPass> {
+    pub fn new(gpu: &Gpu, shader: &UserShader, bytes: &[usize]) -> Result<CompiledShader> {
         let (limits, name, inputs) = (gpu.0.limits, &shader.name, bytes.len() - shader.results.len());
         let (count, most) = (bytes.len(), limits.bindings);
         ensure!(count <= most, Value, "{name}: it has {count} inputs and outputs, and this device binds {most}");
@@ -26,7 +26,8 @@ impl UserPass {
         }
         let clear = |result: usize| Step::Fused(Kernel::zeros(result, Lane::U32, bytes[result] as i64 / 4));
         let clearing = Plan { bytes: bytes.into(), inputs, steps: (inputs..count).map(clear).collect() };
-        let mut dispatches = Program::of(&clearing, limits.adapter, |_| unreachable!("it has no product"))?.dispatches;
+        let mut dispatches =
+            Translation::of(&clearing, limits.adapter, |_| unreachable!("it has no product"))?.dispatches;
         dispatches.push(Dispatch {
             source: shader.source.clone(),
             buffers: (0..count).map(|buffer| (buffer, buffer >= inputs)).collect(),
@@ -34,11 +35,11 @@ impl UserPass {
             grid: Grid::Given(shader.workgroups),
             work: 0.0,
         });
-        Ok(UserPass { gpu: gpu.clone(), dispatches: Dispatches::new(gpu, dispatches)?.binding_only(bytes) })
+        Ok(CompiledShader { gpu: gpu.clone(), dispatches: Dispatches::new(gpu, dispatches)?.binding_only(bytes) })
     }
 }
 
-impl Executable for UserPass {
+impl Executable for CompiledShader {
     unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
         let bound: Vec<_> = arguments.buffers.iter().map(|(buffer, _)| (&pages(buffer)[0], 0)).collect();
         self.dispatches.submit(&self.gpu, &bound, &[], false)

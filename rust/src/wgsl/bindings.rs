@@ -3,6 +3,7 @@
 //! A binding's element type depends on all that the shader does with it, so code calls `get0`, `set_quad1` and the
 //! like, which are defined last.
 
+use super::copies::Copies;
 use super::shader::{from_words, put, to_words, type_of};
 use crate::kernel::{Access, BufferId};
 use crate::scalar::Lane;
@@ -57,11 +58,14 @@ impl Binding {
     fn declaration(&self, number: usize) -> String {
         // A write to one component may rewrite the whole vector, so vectors are written whole or not used.
         let is_vector = (self.reads_quads || self.writes_quads) && !self.writes_words;
-        let each = |text: &str, joint| [0, 1, 2, 3].map(|lane| text.replace('#', &lane.to_string())).join(joint);
-        let (element, get, set) = match () {
-            () if self.writes_parts => ("atomic<u32>", "atomicLoad(&B[at])", "atomicStore(&B[at], value);"),
-            () if is_vector => ("vec4u", "B[at / 4u][at % 4u]", ""),
-            () => ("u32", "B[at]", "B[at] = value;"),
+        let each = |text: &str, joint| Copies::lanes_of(text).join(joint);
+        // `B` stands for the binding's name.
+        let (element, get, set) = if self.writes_parts {
+            ("atomic<u32>", "atomicLoad(&B[at])", "atomicStore(&B[at], value);")
+        } else if is_vector {
+            ("vec4u", "B[at / 4u][at % 4u]", "")
+        } else {
+            ("u32", "B[at]", "B[at] = value;")
         };
         let (get_quad, set_quad) = if element == "vec4u" {
             ("B[at / 4u]".into(), "B[at / 4u] = value;".into())

@@ -13,7 +13,7 @@ use super::dispatch::Dispatch;
 use super::shader::{Shader, put, type_of};
 use super::tile::{Problem, Tile};
 use super::values::{digit, positions, steps, trips};
-use super::{Adapter, quantized, work};
+use super::{Adapter, parts, quantized, work};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, PackedStep, ProductAxes, ValueId};
@@ -28,7 +28,7 @@ pub struct TiledProduct<'a> {
     sides: [(&'a Access, DType, Vec<usize>); 2],
     batch: Vec<usize>,
     depth_axes: Vec<usize>,
-    /// Where the operand in this step's buffer of weights is quantised.
+    /// If there is one, the operand that reads this step's weights is quantised.
     packed: Option<&'a PackedStep>,
     pub problem: Problem,
 }
@@ -142,7 +142,7 @@ impl<'a> TiledProduct<'a> {
         );
 
         let [mut reads, mut writes] = [String::new(), String::new()];
-        for part in 0..(quads + group_size - 1) / group_size {
+        for part in 0..parts(quads, group_size) {
             let number = format!("(local + {}u)", part * group_size);
             let (step, slot) = match along_depth {
                 true => (format!("({number} % {steps_deep}u)"), format!("({number} / {steps_deep}u)")),
@@ -235,7 +235,7 @@ impl<'a> TiledProduct<'a> {
 
     pub fn emit(&self, tile: Tile, adapter: Adapter) -> Result<Dispatch> {
         let Problem { matrices, sides, depth, .. } = self.problem;
-        let [tall, wide] = [0, 1].map(|side| (sides[side] + tile.sides[side] - 1) / tile.sides[side]);
+        let [tall, wide] = [0, 1].map(|side| parts(sides[side], tile.sides[side]));
         let (groups, [row_threads, column_threads]) = (matrices * tall * wide, tile.threads());
         let mut shader = Shader::new(adapter);
         self.packed.iter().for_each(|step| quantized::define_decoder(&mut shader, step));

@@ -51,18 +51,16 @@ pub struct Adapter {
 impl Adapter {
     /// WebGPU does not tell this, so the adapter's kind stands in.
     pub const fn busy_invocations(is_discrete: bool, is_software: bool) -> i64 {
-        1 << if is_discrete {
-            15
-        } else if is_software {
-            10
-        } else {
-            13
+        match (is_discrete, is_software) {
+            (true, _) => 1 << 15,
+            (false, false) => 1 << 13,
+            (false, true) => 1 << 10,
         }
     }
 }
 
 /// A plan's dispatches, in order.
-pub struct Program {
+pub struct Translation {
     pub dispatches: Vec<Dispatch>,
     /// The sizes of the buffers that it needs beside the plan's, which are numbered after those.
     pub scratch_bytes: Vec<usize>,
@@ -70,36 +68,42 @@ pub struct Program {
     adapter: Adapter,
 }
 
-impl Program {
-    pub fn of(plan: &Plan, adapter: Adapter, choose_tile: impl Fn(&TiledProduct) -> Result<Tile>) -> Result<Program> {
-        let mut program =
-            Program { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len(), adapter };
+impl Translation {
+    pub fn of(
+        plan: &Plan,
+        adapter: Adapter,
+        choose_tile: impl Fn(&TiledProduct) -> Result<Tile>,
+    ) -> Result<Translation> {
+        let mut translation =
+            Translation { dispatches: Vec::new(), scratch_bytes: Vec::new(), first_scratch: plan.bytes.len(), adapter };
         for step in &plan.steps {
-            let first = program.dispatches.len();
+            let first = translation.dispatches.len();
             match step {
                 Step::Fused(kernel) if kernel.shape.contains(&0) => {}
-                Step::Fused(kernel) => program.dispatches.push(match TiledProduct::of(kernel) {
+                Step::Fused(kernel) => translation.dispatches.push(match TiledProduct::of(kernel) {
                     Some(contraction) => contraction.emit(choose_tile(&contraction)?, adapter)?,
                     None => loops(kernel, adapter)?,
                 }),
-                Step::Scan { op, input, output } => program.scan(*op, *input, *output)?,
+                Step::Scan { op, input, output } => translation.scan(*op, *input, *output)?,
                 Step::Sort { descending, gives_order: true, input, output, .. } => {
-                    program.argsort(*descending, *input, *output)?
+                    translation.argsort(*descending, *input, *output)?
                 }
                 Step::Sort { .. } => unreachable!("the target sorts no values"),
-                Step::Scatter { op, table, indices, updates } => program.scatter(*op, *table, *indices, *updates)?,
-                Step::PackedProduct(step) => program.dispatches.push(quantized::emit(step, adapter, &choose_tile)?),
-                Step::Attention(step) => program.attention(step)?,
+                Step::Scatter { op, table, indices, updates } => {
+                    translation.scatter(*op, *table, *indices, *updates)?
+                }
+                Step::PackedProduct(step) => translation.dispatches.push(quantized::emit(step, adapter, &choose_tile)?),
+                Step::Attention(step) => translation.attention(step)?,
             }
             // Attention's second dispatch only merges what its first has made.
             let end = if matches!(step, Step::Attention(step) if step.given().is_empty()) {
                 first + 1
             } else {
-                program.dispatches.len()
+                translation.dispatches.len()
             };
-            program.dispatches[first..end].iter_mut().for_each(|dispatch| dispatch.work = work::of_step(step));
+            translation.dispatches[first..end].iter_mut().for_each(|dispatch| dispatch.work = work::of_step(step));
         }
-        Ok(program)
+        Ok(translation)
     }
 
     fn scratch(&mut self, bytes: usize) -> usize {
@@ -108,9 +112,19 @@ impl Program {
     }
 }
 
+/// A kernel without a product.
 fn loops(kernel: &Kernel, adapter: Adapter) -> Result<Dispatch> {
     let (view, rank) = (kernel.heaviest(), kernel.shape.len());
     let kernel = kernel.clone().arranged(&view.by_stride(0..kernel.outer), &view.by_stride(kernel.outer..rank));
     let transpose = Transpose::of(&kernel, adapter).filter(|_| !adapter.is_software);
     transpose.map_or_else(|| nest::emit(&kernel, adapter), |transpose| transpose.emit(adapter))
+}
+
+/// How many parts of this size it takes to cover a length.
+fn parts(len: i64, size: i64) -> i64 {
+    (len + size - 1) / size
+}
+
+fn power_of_two(at_least: i64) -> i64 {
+    (at_least.max(1) as u64).next_power_of_two() as i64
 }

@@ -4,12 +4,12 @@
 //! through the row, and then combine their totals. In a large kernel an invocation takes four neighbouring elements at
 //! a time, and holds its part of a short row in registers, so that softmax reads memory once.
 
-use super::Adapter;
 use super::copies::{self, Copies};
 use super::dispatch::Dispatch;
 use super::shader::{Shader, put};
 use super::team::Team;
 use super::values::{binary, digit, positions, trips};
+use super::{Adapter, parts, power_of_two};
 use crate::error::Result;
 use crate::kernel::{Instr, Kernel, ValueId};
 
@@ -19,10 +19,6 @@ const SHARE: i64 = 16;
 const MAX_SHARE: i64 = 256;
 /// The most elements of a row that a member holds.
 const MAX_HELD: i64 = 32;
-
-fn power_of_two(at_least: i64) -> i64 {
-    (at_least.max(1) as u64).next_power_of_two() as i64
-}
 
 fn reads_rows_again(kernel: &Kernel) -> bool {
     kernel.per_element().into_iter().zip(kernel.passes_before()).any(|(per_element, before)| per_element && before > 0)
@@ -61,7 +57,7 @@ impl Layout {
         let most_along = if is_read_once { (4 * adapter.busy_invocations / teams).max(2 * SHARE) } else { GROUP_SIZE };
         let wanted =
             if is_across { (len * row_lanes / SHARE).min(len).min(most_across) } else { (len / SHARE).min(most_along) };
-        let size = power_of_two(wanted.max((len + MAX_SHARE - 1) / MAX_SHARE)).min(GROUP_SIZE);
+        let size = power_of_two(wanted.max(parts(len, MAX_SHARE))).min(GROUP_SIZE);
         let group_teams = (GROUP_SIZE / size).min(power_of_two(teams));
         let team = Team { size, step: if is_across { group_teams } else { 1 }, group_size: size * group_teams };
         Layout { is_across, lane_axis, row_lanes, element_lanes, team }
@@ -89,7 +85,7 @@ pub(super) fn emit(kernel: &Kernel, adapter: Adapter) -> Result<Dispatch> {
     shader.body += &positions(&kernel.shape, &outer, &format!("min(row, {}u)", rows - row_lanes));
 
     let stride = team.size * element_lanes;
-    let steps = (len + stride - 1) / stride;
+    let steps = parts(len, stride);
     let holds_row = reads_rows_again(kernel)
         && copies::are_worthwhile(kernel, adapter)
         && steps * element_lanes * row_lanes <= MAX_HELD;

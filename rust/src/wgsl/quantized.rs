@@ -6,7 +6,7 @@ use super::contraction::TiledProduct;
 use super::dispatch::Dispatch;
 use super::shader::{Shader, put};
 use super::team::Team;
-use super::{Adapter, Tile};
+use super::{Adapter, Tile, power_of_two};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, PackedStep};
@@ -54,13 +54,15 @@ pub(super) fn define_decoder(shader: &mut Shader, step: &PackedStep) {
     let scales = match layout.scales {
         Scales::One { size: 2, .. } => "two_halves(weight_word(block))".into(),
         Scales::One { .. } => "bitcast<vec2f>(vec2u(weight_word(block), weight_word(block + 4u)))".into(),
-        Scales::SixBits => "two_halves(weight_word(block)) * six_bit_scales(weight_word(block + 4u), weight_word(block + 8u), weight_word(block + 12u), code / 32u)".into(),
+        Scales::SixBits => {
+            let words = [4, 8, 12].map(|at| format!("weight_word(block + {at}u)")).join(", ");
+            format!("two_halves(weight_word(block)) * six_bit_scales({words}, code / 32u)")
+        }
         // The half is the last thing in the block.
-        Scales::Bytes(at) => format!(
-            "two_halves(weight_word(block + {}u)).yy * f32(bitcast<i32>(weight_word(block + {}u + code / 16u)) >> 24u)",
-            at + 14,
-            at - 3
-        ),
+        Scales::Bytes(at) => {
+            let scale = format!("f32(bitcast<i32>(weight_word(block + {}u + code / 16u)) >> 24u)", at - 3);
+            format!("two_halves(weight_word(block + {}u)).yy * {scale}", at + 14)
+        }
     };
     let kept = if layout.has_offset() { "both" } else { "vec2f(both.x, 0.0)" };
     put!(shader.head, "fn weight_scales(at: u32) -> vec2f {{\n{place}\nlet both = {scales};\nreturn {kept};\n}}");
@@ -89,9 +91,8 @@ pub(super) fn define_decoder(shader: &mut Shader, step: &PackedStep) {
 fn streamed(step: &PackedStep, adapter: Adapter) -> Result<Dispatch> {
     let ([count, len, depth], mut shader) = (step.sizes(), Shader::new(adapter));
     define_decoder(&mut shader, step);
-    let wanted = (depth / RUN).min(4 * adapter.busy_invocations / len).max(1);
-    let team =
-        Team { size: ((wanted as u64).next_power_of_two() as i64).min(GROUP_SIZE), step: 1, group_size: GROUP_SIZE };
+    let wanted = (depth / RUN).min(4 * adapter.busy_invocations / len);
+    let team = Team { size: power_of_two(wanted).min(GROUP_SIZE), step: 1, group_size: GROUP_SIZE };
     let dense = |buffer| Access { buffer, size: 4, view: View::uniform(&[]) };
     let (factors, results) = (shader.start(&dense(step.factors.buffer)), shader.start(&dense(step.output)));
     let quad = match adapter.are_buffers_aligned {

@@ -4,7 +4,7 @@ use super::copies::Copies;
 use super::dispatch::Word;
 use super::shader::{Shader, from_words, put, to_words, type_of};
 use super::values::{binary, suffix};
-use super::{Adapter, Program};
+use super::{Adapter, Translation};
 use crate::error::Result;
 use crate::kernel::{BufferId, Rows};
 use crate::scalar::{BinaryOp, Lane};
@@ -12,10 +12,10 @@ use crate::scalar::{BinaryOp, Lane};
 const GROUP_SIZE: usize = 64;
 /// How many elements one invocation scans, sorts or scatters at a time.
 const SCAN_CHUNK: usize = 16;
-/// A row up to this long is scanned in one pass.
-const SHORT_SCAN: usize = 64;
 const SORT_RUN: usize = 16;
 const SCATTER_FAN: usize = 256;
+/// A row up to this long is scanned in one pass.
+const SHORT_SCAN: usize = 64;
 
 impl Shader {
     fn template(
@@ -88,7 +88,7 @@ impl Shader {
     }
 }
 
-impl Program {
+impl Translation {
     fn push(&mut self, shader: Shader, invocations: usize) -> Result<()> {
         self.dispatches.push(shader.finish(invocations.div_ceil(GROUP_SIZE) as u64, GROUP_SIZE as i64)?);
         Ok(())
@@ -99,10 +99,10 @@ impl Program {
         let chunk = if len <= SHORT_SCAN { SHORT_SCAN } else { SCAN_CHUNK };
         let (chunks, has_quads) =
             (len.div_ceil(chunk), self.adapter.are_buffers_aligned && lane.size() == 4 && len % 4 == 0);
-        let pass = |program: &mut Program, stores_totals, before: Option<BufferId>, output| {
+        let pass = |translation: &mut Translation, stores_totals, before: Option<BufferId>, output| {
             let numbers = [("LEN", len), ("CHUNK", chunk), ("CHUNKS", chunks), ("COUNT", count)];
             let mut shader = Shader::template(
-                program.adapter,
+                translation.adapter,
                 include_str!("../../../shaders/scan.wgsl"),
                 lane,
                 &numbers,
@@ -114,7 +114,7 @@ impl Program {
             let writes_quads = has_quads && !stores_totals;
             shader.writer("output", (!writes_quads).then_some(output), lane);
             shader.quad_functions(has_quads.then_some(input.buffer), writes_quads.then_some(output), lane);
-            program.push(shader, count * chunks)
+            translation.push(shader, count * chunks)
         };
         if chunks == 1 {
             return pass(self, false, None, output);

@@ -1,6 +1,6 @@
 //! How much of a matrix product a workgroup and each of its invocations take.
 
-use super::Adapter;
+use super::{Adapter, parts};
 use std::fmt;
 
 /// The most invocations in a workgroup, on any adapter.
@@ -58,8 +58,7 @@ impl Problem {
 
     /// For each side, the largest tile that does not mostly hang over the edge.
     fn snug_sides(&self) -> [i64; 2] {
-        self.sides
-            .map(|len| SIDES.into_iter().find(|side| 3 * ((len + side - 1) / side * side) <= 4 * len).unwrap_or(16))
+        self.sides.map(|len| SIDES.into_iter().find(|side| 3 * parts(len, *side) * side <= 4 * len).unwrap_or(16))
     }
 
     /// Eight by eight results in an invocation halve its reads, if enough invocations are left to fill the adapter.
@@ -74,7 +73,7 @@ impl Problem {
         }
         // An invocation holds its part of the next slabs in registers, so a small workgroup takes thin ones.
         let group_size = sides[0] / each[0] * (sides[1] / each[1]);
-        let deepest = (24 * group_size / (sides[0] + sides[1])).clamp(4, (self.depth + 3) / 4 * 4);
+        let deepest = (24 * group_size / (sides[0] + sides[1])).clamp(4, 4 * parts(self.depth, 4));
         let tiles = [16, 8, 4].map(|depth| Tile { sides, each, depth });
         let found = tiles.into_iter().find(|&tile| tile.depth <= deepest && self.fits(tile, adapter));
         found.expect("the thinnest slabs fit any adapter")

@@ -1,11 +1,11 @@
 //! Elementwise kernels that read along one axis and write along another. The reads go through tiles of workgroup memory,
 //! so that both touch whole lines of cache.
 
-use super::Adapter;
 use super::copies;
 use super::dispatch::Dispatch;
 use super::shader::{Shader, from_words, put};
 use super::values::{positions, steps, trips};
+use super::{Adapter, parts};
 use crate::error::Result;
 use crate::kernel::{Access, Instr, Kernel, ValueId};
 use crate::scalar::Lane;
@@ -46,7 +46,7 @@ impl<'a> Transpose<'a> {
     pub fn emit(&self, adapter: Adapter) -> Result<Dispatch> {
         let (&Transpose { kernel, across, .. }, last) = (self, self.kernel.shape.len() - 1);
         let others: Vec<_> = (0..last).filter(|&axis| axis != across).collect();
-        let [tall, wide] = [across, last].map(|axis| (kernel.shape[axis] + SIDE - 1) / SIDE);
+        let [tall, wide] = [across, last].map(|axis| parts(kernel.shape[axis], SIDE));
         let groups = tall * wide * others.iter().map(|&axis| kernel.shape[axis]).product::<i64>();
 
         let mut shader = Shader::new(adapter);

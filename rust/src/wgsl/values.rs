@@ -1,4 +1,4 @@
-//! A kernel's instructions as WGSL statements. Value `n` is named `vn`, and the position on axis `n` is `in`.
+//! A kernel's instructions as WGSL statements. Value 3 is named `v3`, and the position on axis 2 is `i2`.
 
 use super::bindings::Reading;
 use super::copies::Copies;
@@ -19,6 +19,11 @@ pub(super) fn suffix(lane: Lane) -> String {
 fn function(what: &str, names: impl IntoIterator<Item = String>) -> Result<String> {
     let found = names.into_iter().find(|name| library::has(name));
     found.ok_or_else(|| Error::Unsupported(format!("{what}: WEBGPU has no such operation on this dtype")))
+}
+
+/// The library's function for an operation in a lane.
+fn function_for(op: &str, lane: Lane) -> Result<String> {
+    function(op, suffixes(lane).map(|suffix| format!("{op}_{suffix}")))
 }
 
 /// The library leaves out the signed 64-bit form of whatever the sign makes no difference to.
@@ -44,10 +49,7 @@ pub(super) fn binary(op: BinaryOp, lane: Lane, a: &str, b: &str) -> Result<Strin
     Ok(match symbols.iter().find(|entry| entry.0 == op) {
         Some((_, symbol)) if is_native || matches!(op, And | Or | Xor) => format!("({a} {symbol} {b})"),
         _ if is_native && matches!(op, Max | Min) => format!("{}({a}, {b})", op.name()),
-        _ => format!(
-            "{}({a}, {b})",
-            function(op.name(), suffixes(lane).map(|suffix| format!("{}_{suffix}", op.name())))?
-        ),
+        _ => format!("{}({a}, {b})", function_for(op.name(), lane)?),
     })
 }
 
@@ -55,7 +57,7 @@ fn unary(op: UnaryOp, lane: Lane, x: &str) -> Result<String> {
     Ok(match (op, lane) {
         (UnaryOp::Not, _) => format!("~{x}"),
         (UnaryOp::Abs | UnaryOp::Relu, Lane::U32 | Lane::U64) => x.into(),
-        _ => format!("{}({x})", function(op.name(), suffixes(lane).map(|suffix| format!("{}_{suffix}", op.name())))?),
+        _ => format!("{}({x})", function_for(op.name(), lane)?),
     })
 }
 
@@ -79,13 +81,14 @@ pub(super) fn steps(view: &View, axes: impl IntoIterator<Item = usize>, name: im
     if terms.is_empty() { "0u".into() } else { terms.join(" + ") }
 }
 
-/// Each axis's position in a row-major count over `axes`.
+/// One axis's position in a row-major count over `axes`.
 pub(super) fn digit(shape: &[i64], axes: &[usize], count: &str, axis: usize) -> String {
     let at = axes.iter().position(|&other| other == axis).expect("the axis is one of those counted");
     let place: i64 = axes[at + 1..].iter().map(|&axis| shape[axis]).product();
     if at == 0 { format!("({count} / {place}u)") } else { format!("({count} / {place}u % {}u)", shape[axis]) }
 }
 
+/// Statements that define the position on each of `axes`, from such a count.
 pub(super) fn positions(shape: &[i64], axes: &[usize], count: &str) -> String {
     axes.iter().map(|&axis| format!("let i{axis} = {};\n", digit(shape, axes, count, axis))).collect()
 }

@@ -6,7 +6,7 @@ use crate::scalar::{BinaryOp, Lane, UnaryOp};
 use crate::view::View;
 
 /// Of a byte that is read or written in order, and of an element that is not.
-pub(super) const BYTE: f64 = 4.0;
+const BYTE: f64 = 4.0;
 const STRAY_ACCESS: f64 = 256.0;
 const LIBRARY_FUNCTION: f64 = 32.0;
 /// It is emulated on some adapters, and hardly faster on most others.

@@ -26,13 +26,9 @@ impl Kernel {
         self.int(value, Lane::I64)
     }
 
-    pub(super) fn widened(&mut self, position: ValueId) -> ValueId {
-        self.convert(position, Lane::I64)
-    }
-
     /// `index * stride` plus the position that the view gives, or -1 unless `0 <= index < len`.
     pub(super) fn flat_position(&mut self, index: ValueId, stride: i64, len: i64, view: View) -> ValueId {
-        let index = self.widened(index);
+        let index = self.convert(index, Lane::I64);
         let (step, start) = (self.with_int(BinaryOp::Mul, index, stride), self.push(Instr::Index(view), Lane::I64));
         let position = self.binary(BinaryOp::Add, start, step);
         self.guard(position, index, (0, len))

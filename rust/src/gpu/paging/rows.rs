@@ -76,19 +76,19 @@ impl Pager {
                     let count = (2 * block).min(len - start);
                     let arrays =
                         [(span(keys, size, start, count), pair), (span(output, 4, row + start, count), positions)];
-                    for (home, staged) in &arrays {
-                        pager.kernel(copy(home.clone(), span(*staged, home.size, 0, count)))?;
+                    for (in_row, staged) in &arrays {
+                        pager.kernel(copy(in_row.clone(), span(*staged, in_row.size, 0, count)))?;
                     }
                     pager.push(sort(Rows { buffer: pair, count: 1, len: count, ..input }, order));
-                    for (home, staged) in arrays {
+                    for (in_row, staged) in arrays {
                         let mut moving = Kernel::over(&[count as i64]);
                         let position = moving.load(span(order, 4, 0, count), Lane::I32);
-                        let access = Access { buffer: staged, size: home.size, view: View::uniform(&[count as i64]) };
+                        let access = Access { buffer: staged, size: in_row.size, view: View::uniform(&[count as i64]) };
                         let value = moving.push(
                             Instr::Gather { access, stride: 1, len: count as i64, position },
-                            raw_lane(home.size),
+                            raw_lane(in_row.size),
                         );
-                        pager.kernel(moving.storing(home, value))?;
+                        pager.kernel(moving.storing(in_row, value))?;
                     }
                 }
             }

@@ -3,16 +3,16 @@
 //! Each has the form of the forward pass. For the keys and the values the roles are swapped: a workgroup takes a block of
 //! keys, and passes over the queries. The weights are found again, from the peaks and totals of the forward pass.
 
-use super::{COLUMNS, Layout, TILE_KEYS, ceiling};
+use super::{COLUMNS, Layout, TILE_KEYS};
 use crate::error::Result;
 use crate::graph::AttentionPart;
 use crate::kernel::{Access, Attention, BufferId};
 use crate::scalar::Lane;
 use crate::wgsl::copies::Copies;
 use crate::wgsl::shader::{Shader, put};
-use crate::wgsl::{Adapter, Program};
+use crate::wgsl::{Adapter, Translation, parts};
 
-impl Program {
+impl Translation {
     pub(super) fn attention_gradients(
         &mut self,
         step: &Attention,
@@ -34,7 +34,7 @@ impl Program {
 fn define_statistics(shader: &mut Shader, _: &str, access: &Access) {
     let ([rows, _], [down, along]) = super::matrix_of(access);
     put!(shader.head, "fn statistics(start: u32, row: u32) -> vec3f {{");
-    let mut parts = Vec::new();
+    let mut loads = Vec::new();
     for column in 0..3u32 {
         put!(
             shader.head,
@@ -42,9 +42,9 @@ fn define_statistics(shader: &mut Shader, _: &str, access: &Access) {
             rows - 1,
             column.wrapping_mul(along)
         );
-        parts.push(shader.bindings.load(access.buffer, 4, Lane::F32, &format!("at{column}")));
+        loads.push(shader.bindings.load(access.buffer, 4, Lane::F32, &format!("at{column}")));
     }
-    put!(shader.head, "return vec3f({});\n}}", parts.join(", "));
+    put!(shader.head, "return vec3f({});\n}}", loads.join(", "));
 }
 
 impl Layout<'_> {
@@ -93,7 +93,7 @@ impl Layout<'_> {
         self.mix(&mut shader, ["key", "query", "seed"][gradient as usize]);
         shader.body += "}\n";
         shader.trips =
-            ceiling(self.keys, TILE_KEYS) * (self.trips_for(self.width) + self.trips_for(value_width) + TILE_KEYS + 12);
+            parts(self.keys, TILE_KEYS) * (self.trips_for(self.width) + self.trips_for(value_width) + TILE_KEYS + 12);
         self.store(&mut shader, output, "1.0");
         shader
     }

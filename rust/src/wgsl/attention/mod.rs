@@ -13,7 +13,7 @@ use super::bindings::Reading;
 use super::copies::{self, Copies};
 use super::shader::{Shader, put};
 use super::values::{positions, steps};
-use super::{Adapter, Program};
+use super::{Adapter, Translation, parts};
 use crate::error::Result;
 use crate::kernel::{Access, Attention, AttentionResults, BufferId};
 use crate::scalar::Lane;
@@ -29,10 +29,6 @@ const SLAB: i64 = 16;
 const STAGED: &str = "struct Step { quads: array<array<array<vec4f, 8>, 4>, 4>, padding: array<vec4f, 2> }
 var<workgroup> staged: array<Step, 4>;\n";
 const MERGING_GROUP: i64 = 64;
-
-fn ceiling(count: i64, step: i64) -> i64 {
-    (count + step - 1) / step
-}
 
 /// A name, what it reads, and what defines the function of that name.
 type Operand<'a> = (&'static str, &'a Access, fn(&mut Shader, &str, &Access));
@@ -56,7 +52,7 @@ struct Partials {
     softmaxes: BufferId,
 }
 
-impl Program {
+impl Translation {
     pub(super) fn attention(&mut self, step: &Attention) -> Result<()> {
         let (output, softmaxes) = match step.results {
             AttentionResults::Mixed { output, softmaxes } => (output, softmaxes),
@@ -74,7 +70,7 @@ impl Program {
         let results = partials.map_or((output, softmaxes), |partials| (partials.sums, Some(partials.softmaxes)));
         self.dispatches.push(layout.mixing(adapter, results).finish(groups as u64, layout.group_size())?);
         if let Some(partials) = partials {
-            let groups = ceiling(layout.all_queries() * layout.mixed_width, MERGING_GROUP);
+            let groups = parts(layout.all_queries() * layout.mixed_width, MERGING_GROUP);
             self.dispatches
                 .push(layout.merging(adapter, partials, (output, softmaxes)).finish(groups as u64, MERGING_GROUP)?);
         }
@@ -98,7 +94,7 @@ impl Layout<'_> {
         let room = adapter.binding_bytes as i64 / (4 * whole.all_queries() * mixed_width.max(2));
         let seen = if step.is_causal { keys.min(queries) } else { keys };
         let spans = wanted.min(room).min(seen / (2 * TILE_KEYS)).max(1);
-        Layout { span_keys: ceiling(keys, spans * TILE_KEYS) * TILE_KEYS, ..whole }
+        Layout { span_keys: parts(keys, spans * TILE_KEYS) * TILE_KEYS, ..whole }
     }
 
     fn matrices(&self) -> i64 {
@@ -110,11 +106,11 @@ impl Layout<'_> {
     }
 
     fn blocks(&self) -> i64 {
-        self.matrices() * ceiling(self.queries, 4 * self.rows)
+        self.matrices() * parts(self.queries, 4 * self.rows)
     }
 
     fn spans(&self) -> i64 {
-        ceiling(self.keys, self.span_keys)
+        parts(self.keys, self.span_keys)
     }
 
     fn group_size(&self) -> i64 {
@@ -123,7 +119,7 @@ impl Layout<'_> {
 
     /// The quads of a row of the result that one invocation has.
     fn mixed_quads(&self) -> i64 {
-        ceiling(self.mixed_width, 4 * COLUMNS)
+        parts(self.mixed_width, 4 * COLUMNS)
     }
 
     /// Combines `name` over each row of invocations.
@@ -139,7 +135,7 @@ impl Layout<'_> {
 
     /// Of the loops in one call of `score`.
     fn trips_for(&self, width: i64) -> i64 {
-        6 * ceiling(width, SLAB)
+        6 * parts(width, SLAB)
     }
 
     fn operands(&self) -> Vec<Operand<'_>> {

@@ -7,10 +7,10 @@ use super::{paging, tuner};
 use crate::error::Result;
 use crate::kernel::{Arguments, Backend, Executable, Plan, Step, UNINTERRUPTED};
 use crate::storage::Buffer;
-use crate::wgsl::{Adapter, Dispatch, Program, Tile, TiledProduct};
+use crate::wgsl::{Adapter, Dispatch, Tile, TiledProduct, Translation};
 use std::sync::OnceLock;
 
-pub(super) struct Pass {
+pub(super) struct CompiledPlan {
     gpu: Gpu,
     /// The sizes of the plan's buffers, and the plan over their pages.
     bytes: Vec<usize>,
@@ -26,7 +26,7 @@ fn with_scratch(
     adapter: Adapter,
     choose_tile: impl Fn(&TiledProduct) -> Result<Tile>,
 ) -> Result<(Vec<Dispatch>, Vec<usize>)> {
-    let Program { dispatches, scratch_bytes, .. } = Program::of(paged, adapter, choose_tile)?;
+    let Translation { dispatches, scratch_bytes, .. } = Translation::of(paged, adapter, choose_tile)?;
     Ok((dispatches, [&paged.bytes[paged.inputs..], &scratch_bytes].concat()))
 }
 
@@ -37,22 +37,23 @@ pub fn dispatches_of(plan: &Plan, Limits { adapter, .. }: Limits) -> Result<(Vec
     })
 }
 
-impl Pass {
-    pub fn new(gpu: &Gpu, plan: &Plan) -> Result<Pass> {
+impl CompiledPlan {
+    pub fn new(gpu: &Gpu, plan: &Plan) -> Result<CompiledPlan> {
         let paged = paging::paged(plan, gpu.0.limits.adapter.binding_bytes)?;
-        let pass = Pass { gpu: gpu.clone(), bytes: plan.bytes.clone(), paged, variants: Default::default() };
-        pass.variant(true)?;
-        Ok(pass)
+        let compiled =
+            CompiledPlan { gpu: gpu.clone(), bytes: plan.bytes.clone(), paged, variants: Default::default() };
+        compiled.variant(true)?;
+        Ok(compiled)
     }
 
     fn variant(&self, are_buffers_aligned: bool) -> Result<&(Dispatches, Vec<usize>)> {
-        let (Pass { gpu, paged, .. }, slot) = (self, &self.variants[usize::from(are_buffers_aligned)]);
+        let (CompiledPlan { gpu, paged, .. }, slot) = (self, &self.variants[usize::from(are_buffers_aligned)]);
         if let Some(variant) = slot.get() {
             return Ok(variant);
         }
         let adapter = Adapter { are_buffers_aligned, ..gpu.0.limits.adapter };
         let (dispatches, scratch_bytes) =
-            with_scratch(paged, adapter, |contraction| tuner::best_tile(gpu, contraction, adapter, &paged.bytes))?;
+            with_scratch(paged, adapter, |product| tuner::best_tile(gpu, product, adapter, &paged.bytes))?;
         let variant = (Dispatches::new(gpu, dispatches)?, scratch_bytes);
         Ok(slot.get_or_init(|| variant))
     }
@@ -70,12 +71,12 @@ impl Pass {
         let buffers = [(buffer.clone(), 0), (self.gpu.allocate(bytes)?, 0)];
         let arguments = Arguments { buffers: &buffers, scalars: &[], overwrites: false, interrupt: UNINTERRUPTED };
         // SAFETY: the buffers have the plan's sizes, and the second is new.
-        unsafe { Pass::new(&self.gpu, &plan)?.run(&arguments)? };
+        unsafe { CompiledPlan::new(&self.gpu, &plan)?.run(&arguments)? };
         Ok(Some(buffers[1].0.clone()))
     }
 }
 
-impl Executable for Pass {
+impl Executable for CompiledPlan {
     unsafe fn run(&self, arguments: &Arguments) -> Result<()> {
         let page = self.gpu.0.limits.adapter.binding_bytes;
         let (dispatches, scratch_bytes) = self.variant(arguments.buffers.iter().all(|(_, start)| start % 16 == 0))?;
