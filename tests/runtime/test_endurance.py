@@ -142,6 +142,11 @@ def test_input_past_a_limit_is_refused_at_once():
     cases = [
         (lambda: Tensor.ones((1,) * 65), ValueError, "65 axes are more than the 64"),
         (lambda: x[(None,) * 64], ValueError, "65 axes"),
+        (lambda: rnp.stack([rnp.ones((1,) * 63 + (400,))] * 2), ValueError, "65 axes"),
+        (lambda: rnp.array([rnp.ones((1,) * 64)]), ValueError, "65 axes"),
+        (lambda: rnp.ones((2, 2))[rnp.zeros((1,) * 64, int)], ValueError, "65 axes"),
+        (lambda: rnp.broadcast_to(rnp.ones(1), (2**18,) * 4), ValueError, "too many elements"),
+        (lambda: rnp.zeros((0,) + (2**18,) * 4), ValueError, "too many elements"),
         (lambda: Tensor.ones(2**28, 2**28 + 1), ValueError, r"too many elements: the limit is 2\^56"),
         (lambda: x.pad((0, 2**63 - 1)), ValueError, "too many elements"),
         (lambda: x.repeat(2**62), ValueError, "too many elements"),

@@ -2,13 +2,13 @@
 
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
-use crate::error::{Error, Result};
-use crate::graph::{Shape, UOp};
+use crate::error::{Error, Result, ensure};
+use crate::graph::{MAX_RANK, Shape, UOp};
 use crate::python::detached::detached;
 use crate::runtime;
 use crate::storage::{Buffer, Device, HostMemory};
 use crate::tensor::{History, Hosted, Tensor};
-use crate::view::View;
+use crate::view::{MAX_ELEMENTS, View};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell, UnsafeCell};
@@ -105,6 +105,12 @@ pub fn count_of(sizes: &[i64]) -> i64 {
     sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size))
 }
 
+/// Whether a node could have this shape.
+pub fn is_within_limits(sizes: &[i64]) -> bool {
+    let elements = sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size.max(1)));
+    sizes.len() <= MAX_RANK && elements <= MAX_ELEMENTS
+}
+
 /// Adds the shape to those that have been broadcast together, unless it does not suit them.
 pub fn broadcast_with(common: &mut Sizes, sizes: &[i64]) -> Option<()> {
     if common.is_empty() {
@@ -141,6 +147,7 @@ pub fn attempt(py: Python, work: impl FnOnce(runtime::Settings) -> Result<()> + 
 impl Array {
     /// Row-major, with elements that are yet to be written.
     pub fn new(dtype: DType, sizes: Sizes) -> Result<Array> {
+        ensure!(sizes.len() <= MAX_RANK, Value, "{} axes are more than the {MAX_RANK} allowed", sizes.len());
         let count = count_of(&sizes);
         let (bytes, mut store) = ((count as usize).saturating_mul(dtype.size()), Store::empty(count));
         if bytes > MAX_HEAP_BYTES {
@@ -382,7 +389,10 @@ impl Array {
         let small =
             || runtime::upload(unsafe { std::slice::from_raw_parts(store.address.get() as _, bytes) }, Device::CPU);
         let shape = dims(if self.is_whole() { &self.sizes } else { std::slice::from_ref(&store.count) });
-        let node = UOp::from_buffer(store.buffer.take().map_or_else(small, Ok)?, self.dtype, &shape)?;
+        let own = store.buffer.take();
+        let node = UOp::from_buffer(own.clone().map_or_else(small, Ok)?, self.dtype, &shape);
+        // Without a tensor, the store goes on using its address.
+        let node = node.inspect_err(|_| store.buffer.set(own))?;
         Ok(store.tensor.get_or_init(|| Tensor::for_old_data(node)))
     }
 

@@ -1,7 +1,8 @@
 //! Making, viewing, joining and multiplying arrays, at once.
 
 use super::array::{
-    Array, MIDDLING, SMALL, Sizes, broadcast_with, count_of, or_decline, read_all, require, strides_for,
+    Array, MIDDLING, SMALL, Sizes, broadcast_with, count_of, is_within_limits, or_decline, read_all, require,
+    strides_for,
 };
 use super::indexing::slice_of;
 use super::objects::{Answer, ArrayObject, Element, computed_if_scalar, kind_of, new_array, new_result};
@@ -9,7 +10,7 @@ use super::operands::{Operand, array_of, axis_of, common_dtype, convert, gathere
 use crate::cpu::direct::{self, Strided};
 use crate::cpu::library;
 use crate::dtype::DType;
-use crate::graph::Shape;
+use crate::graph::{MAX_RANK, Shape};
 use crate::kernel::UNINTERRUPTED;
 use crate::ops;
 use crate::python::value::Object;
@@ -33,7 +34,7 @@ fn dtype_of(object: &Object) -> Option<DType> {
 }
 
 pub fn shape_of(object: &Object) -> Option<Sizes> {
-    integers(object).filter(|sizes| sizes.len() <= 64 && sizes.iter().all(|size| (0..=MIDDLING).contains(size)))
+    integers(object).filter(|sizes| is_within_limits(sizes) && sizes.iter().all(|size| (0..=MIDDLING).contains(size)))
 }
 
 /// A new array from a number, from nested lists, or from one of NumPy's.
@@ -101,7 +102,7 @@ pub fn reshaped<'py>(values: &Object<'py>, shape: &Object<'py>, may_copy: bool) 
         sizes[axis] = 1;
         sizes[axis] = or_decline!(array.count().checked_div(count_of(&sizes)));
     }
-    require!(sizes.len() <= 64 && sizes.iter().all(|&size| size > 0) && count_of(&sizes) == array.count());
+    require!(sizes.len() <= MAX_RANK && sizes.iter().all(|&size| size > 0) && count_of(&sizes) == array.count());
     let result = match array.reshaped(Sizes::from_slice(&sizes)) {
         None if may_copy && array.is_middling() => array.row_major(py)?.and_then(|copy| copy.reshaped(sizes)),
         view => view,
@@ -133,7 +134,7 @@ pub fn restrided<'py>(
     let (array, sizes, strides) =
         (or_decline!(own(values)), or_decline!(integers(shape)), or_decline!(integers(strides)));
     let view = or_decline!(View::create(&sizes, Some(&strides), array.offset, None).ok());
-    require!(sizes.len() <= 64 && view.span().is_none_or(|(low, high)| low >= 0 && high < array.store_count()));
+    require!(sizes.len() <= MAX_RANK && view.span().is_none_or(|(low, high)| low >= 0 && high < array.store_count()));
     let mut result = array.with_layout(sizes, strides, array.offset);
     result.is_read_only |= !(is_writable && view.is_injective());
     new_array(values.py(), result).map(Some)

@@ -7,6 +7,7 @@ use super::writing::write;
 use super::{masks, swaps};
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
+use crate::graph::MAX_RANK;
 use crate::python::value::Object;
 use crate::scalar::{BinaryOp, Lane};
 use crate::tensor::scope;
@@ -153,7 +154,7 @@ impl Selection {
             Err(_) => items.push(or_decline!(Item::of(index)?)),
         }
         let mut unused = or_decline!(array.rank().checked_sub(items.iter().map(Item::axes_used).sum()));
-        require!(array.rank() + items.len() <= 64);
+        require!(array.rank() + items.len() <= MAX_RANK);
         let arrays = items.iter().filter(|item| matches!(item, Item::Array(_))).count();
         let view = array.with_layout(Sizes::new(), Sizes::new(), array.offset);
         let (mut selection, mut axis) = (Selection { view, offsets: None, destination: 0, has_ellipsis: false }, 0);

@@ -7,6 +7,7 @@ use super::objects::{Answer, Element, new_result, new_scalar};
 use super::operands::{array_of, integers};
 use crate::cpu::direct;
 use crate::dtype::DType;
+use crate::graph::MAX_RANK;
 use crate::python::value::Object;
 use crate::scalar::{Arithmetic, BinaryOp};
 use pyo3::prelude::*;
@@ -42,7 +43,7 @@ pub fn uniforms<'py>(key: u64, stream: u64, shape: &Object<'py>) -> Answer<'py> 
 pub fn sampled<'py>(name: &str, key: u64, shape: &Object<'py>, parameters: Vec<Object<'py>>) -> Answer<'py> {
     let (py, sizes, mut given) = (shape.py(), or_decline!(integers(shape)), SmallVec::<[Array; 2]>::new());
     require!(
-        sizes.len() <= 64
+        sizes.len() <= MAX_RANK
             && sizes.iter().all(|&size| size > 0)
             && parameters.len() == 1 + usize::from(name == "binomial")
     );
