@@ -1,14 +1,16 @@
 //! An array: strided elements of a store, which is plain memory until a graph needs it as a tensor.
 
+use super::declining::attempt;
+use super::sizes::{Sizes, count_of, dims, strides_for};
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
-use crate::error::{Error, Result, ensure};
-use crate::graph::{MAX_RANK, Shape, UOp};
+use crate::error::{Result, ensure};
+use crate::graph::{MAX_RANK, UOp};
 use crate::python::detached::detached;
 use crate::runtime;
 use crate::storage::{Buffer, Device, HostMemory};
 use crate::tensor::{History, Hosted, Tensor};
-use crate::view::{MAX_ELEMENTS, View};
+use crate::view::View;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 use std::cell::{Cell, OnceCell, UnsafeCell};
@@ -25,7 +27,7 @@ const INLINE_WORDS: usize = 8;
 /// Larger stores come from the pool, which aligns them for vectors.
 const MAX_HEAP_BYTES: usize = 1000;
 
-/// The interpreter's lock guards it.
+/// The elements that an array and its views share. The interpreter's lock guards it.
 struct Store {
     /// Of the memory that it has until it has a tensor.
     address: Cell<usize>,
@@ -43,9 +45,6 @@ impl Store {
         Store { address, inline, heap: Box::default(), buffer: None.into(), count, tensor: OnceCell::new() }
     }
 }
-
-/// One number for each axis. It is small, since moving a large value would cost more than most work here does.
-pub type Sizes = SmallVec<[i64; 4]>;
 
 /// A clone shares the layout until either is changed.
 #[derive(Clone)]
@@ -76,16 +75,6 @@ impl std::ops::DerefMut for Array {
     }
 }
 
-/// Row-major strides.
-#[inline]
-pub fn strides_for(sizes: &[i64]) -> Sizes {
-    let (mut strides, mut next) = (Sizes::from_elem(0, sizes.len()), 1i64);
-    for (stride, &size) in strides.iter_mut().zip(sizes).rev() {
-        (*stride, next) = (next, next.saturating_mul(size));
-    }
-    strides
-}
-
 /// An array's memory. It stays valid while no Python code runs and the interpreter's lock is held.
 pub struct Access<'a> {
     pub elements: Strided<'a>,
@@ -93,55 +82,25 @@ pub struct Access<'a> {
 }
 
 impl<'a> Access<'a> {
-    /// The elements, which are valid for as long as the slot is too.
+    /// The elements. The buffer that keeps them valid goes into `holder`.
     #[inline]
-    pub fn held_in(self, slot: &mut Option<Buffer>) -> Strided<'a> {
-        *slot = self.buffer;
+    pub fn held_in(self, holder: &mut Option<Buffer>) -> Strided<'a> {
+        *holder = self.buffer;
         self.elements
     }
 }
 
-pub fn count_of(sizes: &[i64]) -> i64 {
-    sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size))
-}
-
-/// Whether a node could have this shape.
-pub fn is_within_limits(sizes: &[i64]) -> bool {
-    let elements = sizes.iter().fold(1, |count: i64, &size| count.saturating_mul(size.max(1)));
-    sizes.len() <= MAX_RANK && elements <= MAX_ELEMENTS
-}
-
-/// Adds the shape to those that have been broadcast together, unless it does not suit them.
-pub fn broadcast_with(common: &mut Sizes, sizes: &[i64]) -> Option<()> {
-    if common.is_empty() {
-        sizes.iter().for_each(|&size| common.push(size));
-        return Some(());
-    }
-    if common.iter().eq(sizes) {
-        return Some(());
-    }
-    common.insert_from_slice(0, &sizes[..sizes.len().saturating_sub(common.len())]);
-    for (size, &other) in common.iter_mut().rev().zip(sizes.iter().rev()) {
-        *size = if *size == 1 { other } else { Some(*size).filter(|&size| other == size || other == 1)? };
-    }
-    Some(())
-}
-
-pub fn dims(sizes: &[i64]) -> Shape {
-    sizes.iter().map(|&size| size.into()).collect()
+/// # Safety
+///
+/// The elements must be in row-major order and of this type, and nothing else may use them meanwhile.
+#[inline]
+pub unsafe fn slice_of<'a, T>(elements: &Strided) -> &'a mut [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts_mut(elements.address as *mut T, count_of(elements.sizes) as usize) }
 }
 
 fn address_of(buffer: &Buffer) -> usize {
     buffer.memory::<HostMemory>().as_ptr() as usize
-}
-
-/// Runs work that may compute. If it fails, the graph's own way will meet the error and say so, but an interruption
-/// would be lost.
-pub fn attempt(py: Python, work: impl FnOnce(runtime::Settings) -> Result<()> + Send) -> PyResult<()> {
-    match detached(py, "CPU", work) {
-        Err(error @ Error::External(_)) => Err(error.into()),
-        _ => Ok(()),
-    }
 }
 
 impl Array {
@@ -441,24 +400,3 @@ pub fn read_all<'a>(py: Python, arrays: &'a [Array]) -> PyResult<Option<SmallVec
     }
     Ok(all())
 }
-
-/// Declines if the value is `None`.
-macro_rules! or_decline {
-    ($value:expr) => {
-        match $value {
-            Some(value) => value,
-            None => return Ok(None),
-        }
-    };
-}
-
-/// Declines unless the condition holds.
-macro_rules! require {
-    ($condition:expr) => {
-        if !$condition {
-            return Ok(None);
-        }
-    };
-}
-
-pub(super) use {or_decline, require};

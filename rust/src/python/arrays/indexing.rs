@@ -1,8 +1,10 @@
 //! NumPy's indexing, where every index is in range.
 
-use super::array::{Array, Layout, MIDDLING, Sizes, broadcast_with, count_of, or_decline, require};
+use super::array::{Array, Layout, MIDDLING, slice_of};
+use super::declining::{Answer, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar};
 use super::operands::{Operand, Plain, integer, plain_int, wrapped};
+use super::sizes::{Sizes, broadcast_with, count_of};
 use super::writing::write;
 use super::{masks, swaps};
 use crate::cpu::direct::{self, Strided};
@@ -71,19 +73,11 @@ struct Selection {
     has_ellipsis: bool,
 }
 
-/// # Safety
-///
-/// The elements must be in row-major order and of this type, and nothing else may use them meanwhile.
-pub unsafe fn slice_of<'a, T>(elements: &Strided) -> &'a mut [T] {
-    // SAFETY: the caller's promise.
-    unsafe { std::slice::from_raw_parts_mut(elements.address as *mut T, count_of(elements.sizes) as usize) }
-}
-
 /// For each element of a mask that is true, its offset by these strides.
 pub fn offsets_of_true(py: Python, mask: Array, strides: &[i64]) -> PyResult<Option<Array>> {
-    let mask = or_decline!(mask.packed(py, DType::Bool)?);
+    let mask = or_decline!(mask.dense(py, DType::Bool)?);
     let access = or_decline!(mask.try_read());
-    // SAFETY: the mask is packed, and the offsets are new.
+    // SAFETY: the mask is dense, and the offsets are new.
     let flags = unsafe { std::slice::from_raw_parts(access.elements.address as *const u8, mask.count() as usize) };
     let offsets = Array::new(DType::Int64, [direct::count_true(flags) as i64][..].into())?;
     let (found, step) = (unsafe { slice_of::<i64>(&offsets.fresh()) }, strides.last().copied().unwrap_or(0));
@@ -115,9 +109,9 @@ fn all_offsets(sizes: &[i64], strides: &[i64]) -> Vec<i64> {
 
 /// With `may_stay`, positions that are their own offsets are not copied.
 fn offsets_at(py: Python, positions: Array, size: i64, stride: i64, may_stay: bool) -> PyResult<Option<Array>> {
-    let positions = or_decline!(positions.packed(py, DType::Int64)?);
+    let positions = or_decline!(positions.dense(py, DType::Int64)?);
     let access = or_decline!(positions.try_read());
-    // SAFETY: the positions are packed, and the offsets are new.
+    // SAFETY: the positions are dense, and the offsets are new.
     let given = unsafe { &*slice_of::<i64>(&access.elements) };
     if may_stay && stride == 1 && direct::are_below(given, size) {
         return Ok(Some(positions.clone()));
@@ -135,7 +129,7 @@ fn added(a: Array, b: Array) -> PyResult<Option<Array>> {
         same => Ok(same),
     };
     let (a, b) = (or_decline!(spread(a)?), or_decline!(spread(b)?));
-    // SAFETY: both are packed, and only this function has them.
+    // SAFETY: both are dense, and only this function has them.
     let (totals, terms) = unsafe { (slice_of::<i64>(&a.fresh()), slice_of::<i64>(&b.fresh())) };
     totals.iter_mut().zip(terms).for_each(|(total, term)| *total += *term);
     Ok(Some(a))
@@ -239,7 +233,7 @@ impl Selection {
         let (mut sizes, mut strides) = (Sizes::from_slice(&[count]), Sizes::from_slice(&[step]));
         sizes.extend_from_slice(&view.sizes[outer..]);
         strides.extend(values.strides[outer..first].iter().chain(&values.strides[after..]).copied());
-        // SAFETY: the offsets are packed.
+        // SAFETY: the offsets are dense.
         let offsets = unsafe { slice_of::<i64>(listed) };
         let moved = |elements: &Strided, by: i64| {
             elements.address.wrapping_add_signed(by as isize * view.dtype.size() as isize)
@@ -306,7 +300,7 @@ fn element_offset(array: &Array, index: &Object) -> Option<isize> {
 }
 
 #[inline]
-pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> PyResult<Option<Object<'py>>> {
+pub fn get<'py>(this: &ArrayObject, index: &Object<'py>) -> Answer<'py> {
     let py = index.py();
     let element = |array: &Array| {
         let offset = element_offset(array, index)?;

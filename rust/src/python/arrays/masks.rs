@@ -1,9 +1,8 @@
 //! Indexing by one mask of the array's own shape, which needs no list of positions.
 
-use super::array::{Array, or_decline, read_all, require};
-use super::functions::own;
-use super::indexing::slice_of;
-use super::operands::Operand;
+use super::array::{Array, read_all, slice_of};
+use super::declining::{or_decline, require};
+use super::operands::{Operand, hosted_array};
 use crate::cpu::direct;
 use crate::dtype::DType;
 use crate::python::value::Object;
@@ -11,7 +10,8 @@ use pyo3::prelude::*;
 
 pub fn whole_mask(array: &Array, index: &Object) -> Option<Array> {
     let suits = |mask: &Array| mask.dtype == DType::Bool && mask.sizes == array.sizes && mask.is_row_major();
-    own(index).filter(|mask| suits(mask) && array.is_row_major() && array.is_hosted() && !mask.shares_store(array))
+    hosted_array(index)
+        .filter(|mask| suits(mask) && array.is_row_major() && array.is_hosted() && !mask.shares_store(array))
 }
 
 pub fn get(py: Python, array: Array, mask: Array) -> PyResult<Option<Array>> {

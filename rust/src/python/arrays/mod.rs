@@ -4,15 +4,21 @@
 
 mod arithmetic;
 mod array;
-mod export;
+mod array_class;
+mod buffer_protocol;
+mod declining;
 mod functions;
 mod indexing;
+mod linear;
 mod masks;
 mod objects;
 mod operands;
+mod operators;
 mod planned;
 mod random;
 mod rows;
+mod scalar_classes;
+mod sizes;
 mod slots;
 mod swaps;
 mod ufunc;
@@ -21,7 +27,7 @@ mod writing;
 use pyo3::prelude::*;
 
 pub(super) fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
-    module.add("Array", slots::array_type(module.py())?)?;
+    module.add("Array", array_class::array_type(module.py())?)?;
     module.add_class::<ufunc::Elementwise>()?;
     module.add_class::<planned::Plan>()?;
     macro_rules! add {
@@ -30,9 +36,11 @@ pub(super) fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
         };
     }
     add! {
-        slots: set_array_classes set_operators;
+        scalar_classes: set_array_classes;
+        operators: set_operators;
         functions: array_from converted filled counted reshaped permuted broadcast restrided layout_of is_small
-            is_hosted is_pinned joined multiplied factored;
+            is_hosted is_pinned joined;
+        linear: multiplied factored;
         random: next_key uniforms sampled;
         rows: reduced scanned sorted searched nonzero;
         indexing: update_at;

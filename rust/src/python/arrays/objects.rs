@@ -1,7 +1,8 @@
 //! Arrays and scalars as Python objects. They are laid out by hand, since an operation may cost only some nanoseconds.
 
-use super::array::Array;
-use super::array::Sizes;
+use super::array::{Access, Array};
+use super::declining::Answer;
+use super::sizes::Sizes;
 use crate::dtype::DType;
 use crate::python::convert::from_dtype;
 use crate::python::detached::detached;
@@ -14,9 +15,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
-
-/// A result, unless the work has been declined.
-pub type Answer<'py> = PyResult<Option<Object<'py>>>;
 
 /// It has an array, or a tensor, or both. Each is made from the other when it is first wanted.
 #[repr(C)]
@@ -219,8 +217,8 @@ pub fn new_array(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
 
 /// For an array that has just been computed. With no axes, it is a scalar.
 pub fn new_result(py: Python<'_>, array: Array) -> PyResult<Object<'_>> {
-    // SAFETY: it has one element.
-    let element = |access: super::array::Access| unsafe { Element::at(access.elements.address, array.dtype) };
+    // SAFETY: it is called only for an array with no axes, which has one element.
+    let element = |access: Access| unsafe { Element::at(access.elements.address, array.dtype) };
     match (array.rank() == 0).then(|| array.try_read().map(element)).flatten() {
         Some(element) => new_scalar(py, element),
         None => new_array(py, array),

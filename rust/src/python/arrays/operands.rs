@@ -1,7 +1,9 @@
 //! From Python's objects to arrays and numbers.
 
-use super::array::{Array, Sizes, count_of, or_decline, require};
+use super::array::{Array, MIDDLING};
+use super::declining::{or_decline, require};
 use super::objects::{ArrayObject, Element, VALUE, classes, find_kind, has_class, scalar_of};
+use super::sizes::{Sizes, count_of, is_within_limits};
 use crate::cpu::direct::{self, Pointwise, Strided};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -92,6 +94,11 @@ pub fn integers(object: &Object) -> Option<Sizes> {
     }
 }
 
+/// The shape for a new array, unless an axis is long.
+pub fn shape_of(object: &Object) -> Option<Sizes> {
+    integers(object).filter(|sizes| is_within_limits(sizes) && sizes.iter().all(|size| (0..=MIDDLING).contains(size)))
+}
+
 pub fn axis_of(object: &Object, rank: usize) -> Option<usize> {
     wrapped(integer(object)?, rank as i64).map(|axis| axis as usize)
 }
@@ -176,6 +183,12 @@ impl Operand {
     }
 }
 
+/// One of our own arrays, if it is hosted.
+pub fn hosted_array(object: &Object) -> Option<Array> {
+    ArrayObject::of(object)?.array(object.py()).filter(Array::is_hosted)
+}
+
+/// Any operand as an array. Only one of our own is not copied.
 pub fn array_of(object: &Object) -> PyResult<Option<Array>> {
     or_decline!(Operand::of(object)?).into_array(None)
 }
@@ -217,7 +230,7 @@ impl Array {
     }
 
     /// Computed, in row-major order and of this dtype. It is a copy only if it must be.
-    pub fn packed(self, py: Python, dtype: DType) -> PyResult<Option<Array>> {
+    pub fn dense(self, py: Python, dtype: DType) -> PyResult<Option<Array>> {
         if self.dtype == dtype { self.row_major(py) } else { self.converted(py, dtype) }
     }
 }
@@ -250,14 +263,14 @@ enum Leaf {
 
 /// What nested lists hold, in order.
 #[derive(Default)]
-struct Nest {
+struct Lists {
     sizes: Sizes,
     /// Whether a leaf has shown that there are no more axes.
     is_sized: bool,
     leaves: SmallVec<[Leaf; 4]>,
 }
 
-impl Nest {
+impl Lists {
     fn has_axis(&mut self, depth: usize, size: i64) -> bool {
         if depth == self.sizes.len() && !self.is_sized {
             self.sizes.push(size);
@@ -300,41 +313,42 @@ pub fn gathered(object: &Object, dtype: Option<DType>) -> PyResult<Option<Array>
     let py = object.py();
     if has_class(object, &classes().numpy_array) {
         let copy = or_decline!(copied_in(object)?);
-        return dtype.map_or(Ok(Some(copy.clone())), |dtype| copy.packed(py, dtype));
+        return dtype.map_or(Ok(Some(copy.clone())), |dtype| copy.dense(py, dtype));
     }
-    let mut nest = Nest::default();
-    or_decline!(nest.add(object, 0)?);
-    let mut dtypes = nest.leaves.iter().map(|leaf| match leaf {
+    let mut lists = Lists::default();
+    or_decline!(lists.add(object, 0)?);
+    let mut dtypes = lists.leaves.iter().map(|leaf| match leaf {
         Leaf::Number(element) => element.dtype,
         Leaf::Array(array) => array.dtype,
     });
     let dtype = or_decline!(
         dtype.or_else(|| dtypes.next().map_or(Some(DType::Float64), |first| dtypes.try_fold(first, common_dtype)))
     );
-    for leaf in &nest.leaves {
+    for leaf in &lists.leaves {
         if let Leaf::Array(array) = leaf {
             array.make_ready(py)?;
         }
     }
-    let array = Array::new(dtype, nest.sizes)?;
+    let array = Array::new(dtype, lists.sizes)?;
     let (whole, mut address) = (array.fresh(), array.fresh().address);
-    for leaf in &nest.leaves {
-        // SAFETY: the leaves have been checked to fill the new array.
-        address += dtype.size()
-            * match leaf {
-                &Leaf::Number(element) => unsafe {
-                    or_decline!(Operand::Scalar(element).element_as(dtype)).put(address);
-                    1
-                },
-                Leaf::Array(own) => unsafe {
-                    let strides = &whole.strides[array.rank() - own.rank()..];
-                    convert(
-                        &Strided { address, dtype, sizes: &own.sizes, strides },
-                        &or_decline!(own.try_read()).elements,
-                    )?;
-                    own.count() as usize
-                },
-            };
+    for leaf in &lists.leaves {
+        let count = match leaf {
+            &Leaf::Number(element) => {
+                let element = or_decline!(Operand::Scalar(element).element_as(dtype));
+                // SAFETY: the leaves have been checked to fill the new array.
+                unsafe { element.put(address) };
+                1
+            }
+            Leaf::Array(own) => {
+                let strides = &whole.strides[array.rank() - own.rank()..];
+                let (part, source) =
+                    (Strided { address, dtype, sizes: &own.sizes, strides }, or_decline!(own.try_read()));
+                // SAFETY: as above.
+                unsafe { convert(&part, &source.elements)? };
+                own.count() as usize
+            }
+        };
+        address += count * dtype.size();
     }
     Ok(Some(array))
 }

@@ -1,8 +1,10 @@
 //! Runs a composed function's plan on small arrays, without building its graph again.
 
-use super::array::{Array, SMALL, Sizes, or_decline, read_all, require, strides_for};
+use super::array::{Array, SMALL, read_all};
+use super::declining::{or_decline, require};
 use super::objects::{new_array, new_result};
 use super::operands::array_of;
+use super::sizes::{Sizes, strides_for};
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
 use crate::graph::UOp;

@@ -1,10 +1,10 @@
 //! A generator's draws, at once.
 
-use super::array::{Array, SMALL, count_of, or_decline, read_all, require};
-use super::functions::{own, shape_of};
-use super::indexing::slice_of;
-use super::objects::{Answer, Element, new_result, new_scalar};
-use super::operands::{array_of, integers};
+use super::array::{Array, SMALL, read_all, slice_of};
+use super::declining::{Answer, or_decline, require};
+use super::objects::{Element, new_result, new_scalar};
+use super::operands::{array_of, hosted_array, integers, shape_of};
+use super::sizes::count_of;
 use crate::cpu::direct;
 use crate::dtype::DType;
 use crate::graph::MAX_RANK;
@@ -16,7 +16,7 @@ use smallvec::SmallVec;
 /// A generator's next key, from its seed and the `uint64` that counts its draws.
 #[pyfunction]
 pub fn next_key(draws: &Object, seed: u64) -> PyResult<Option<u64>> {
-    let array = or_decline!(own(draws).filter(|array| array.dtype == DType::UInt64 && array.rank() == 0));
+    let array = or_decline!(hosted_array(draws).filter(|array| array.dtype == DType::UInt64 && array.rank() == 0));
     array.make_writable(draws.py(), false)?;
     let access = or_decline!(array.try_write());
     // SAFETY: it is one `uint64`.
@@ -50,10 +50,10 @@ pub fn sampled<'py>(name: &str, key: u64, shape: &Object<'py>, parameters: Vec<O
     for parameter in &parameters {
         let array = or_decline!(array_of(parameter)?);
         let spread = if array.count() == 1 { array } else { or_decline!(array.broadcast_to(&sizes)) };
-        given.push(or_decline!(spread.packed(py, DType::Float64)?));
+        given.push(or_decline!(spread.dense(py, DType::Float64)?));
     }
     let (read, result) = (or_decline!(read_all(py, &given)?), Array::new(DType::Float64, sizes)?);
-    // SAFETY: the parameters are packed, and the result is new.
+    // SAFETY: the parameters are dense, and the result is new.
     let values: SmallVec<[&[f64]; 2]> = read.iter().map(|own| &*unsafe { slice_of(&own.elements) }).collect();
     direct::sample(key, unsafe { slice_of(&result.fresh()) }, |at, streams| {
         let value = |number: usize| values[number][at.min(values[number].len() - 1)];

@@ -1,9 +1,11 @@
 //! Reductions, scans, sorts and searches, at once.
 
-use super::array::{Array, MIDDLING, Sizes, count_of, dims, or_decline, require};
+use super::array::{Array, MIDDLING};
+use super::declining::{Answer, or_decline, require};
 use super::indexing::offsets_of_true;
-use super::objects::{Answer, Element, computed_if_scalar, new_array, new_result, new_scalar};
+use super::objects::{Element, computed_if_scalar, new_array, new_result, new_scalar};
 use super::operands::{array_of, axis_of, common_dtype, integers, wrapped};
+use super::sizes::{Sizes, count_of, dims};
 use crate::cpu::direct;
 use crate::dtype::DType;
 use crate::python::value::Object;
@@ -80,11 +82,11 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
         array = array.permuted((0..rank).filter(|axis| !is_reduced(axis)).chain((0..rank).filter(is_reduced)));
         first = rank - count;
     }
-    let array = or_decline!(array.packed(py, dtype)?);
+    let array = or_decline!(array.dense(py, dtype)?);
     let (source, totals) = (or_decline!(array.try_read()), Array::new(dtype, sizes)?);
     let ([outer, len, inner], lane) = (around(&array.sizes, first..first + count), Lane::of(dtype));
     let (shape, from) = ([outer, len, inner * dtype.size() / lane.size()], source.elements.address);
-    // SAFETY: the array is packed, and the results are new.
+    // SAFETY: the array is dense, and the results are new.
     unsafe { direct::reduce(op, lane, shape, from, totals.fresh().address) };
     let result = match op {
         _ if finds => {
@@ -93,7 +95,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
             unsafe { direct::find_extremes(lane, shape, from, totals.fresh().address, found.fresh().address) };
             found
         }
-        BinaryOp::Max | BinaryOp::Min => or_decline!(totals.packed(py, given)?),
+        BinaryOp::Max | BinaryOp::Min => or_decline!(totals.dense(py, given)?),
         _ => totals,
     };
     new_result(py, result).map(Some)
@@ -116,10 +118,10 @@ pub fn scanned<'py>(op: &str, values: &Object<'py>, axis: &Object<'py>) -> Answe
     let (array, axis) = or_decline!(along(py, or_decline!(array_of(values)?), axis)?);
     let dtype = if matches!(op, BinaryOp::Add | BinaryOp::Mul) { summed(array.dtype) } else { Some(array.dtype) };
     let dtype = or_decline!(dtype.filter(|&dtype| widened(dtype) == Some(dtype)));
-    let array = or_decline!(array.packed(py, dtype)?);
+    let array = or_decline!(array.dense(py, dtype)?);
     let (source, result) = (or_decline!(array.try_read()), Array::new(dtype, array.sizes.clone())?);
     let shape = around(&array.sizes, axis..axis + 1);
-    // SAFETY: the array is packed, and the result is new.
+    // SAFETY: the array is dense, and the result is new.
     unsafe { direct::scan(op, Lane::of(dtype), shape, source.elements.address, result.fresh().address) };
     new_array(py, result).map(Some)
 }
@@ -140,13 +142,13 @@ pub fn sorted<'py>(values: &Object<'py>, axis: &Object<'py>, descending: bool, g
             }
         }))
     };
-    let rows = or_decline!(swap(&array).packed(py, dtype)?);
+    let rows = or_decline!(swap(&array).dense(py, dtype)?);
     let (source, len) = (or_decline!(rows.try_read()), rows.sizes[last] as usize);
     let result = Array::new(if gives_order { DType::Int32 } else { dtype }, rows.sizes.clone())?;
     let (shape, kind) = ([rows.count() as usize / len, len], (descending, gives_order));
-    // SAFETY: the rows are packed, and the result is new.
+    // SAFETY: the rows are dense, and the result is new.
     unsafe { direct::sort(Lane::of(dtype), shape, kind, source.elements.address, result.fresh().address)? };
-    let result = or_decline!(swap(&result).packed(py, if gives_order { DType::Int64 } else { given })?);
+    let result = or_decline!(swap(&result).dense(py, if gives_order { DType::Int64 } else { given })?);
     new_array(py, result).map(Some)
 }
 
@@ -156,11 +158,11 @@ pub fn searched<'py>(ordered: &Object<'py>, values: &Object<'py>, inclusive: boo
     let (py, ordered, values) = (values.py(), or_decline!(array_of(ordered)?), or_decline!(array_of(values)?));
     let dtype = or_decline!(common_dtype(ordered.dtype, values.dtype).and_then(widened));
     require!(ordered.rank() == 1 && ordered.is_hosted() && values.is_hosted());
-    let (ordered, values) = (or_decline!(ordered.packed(py, dtype)?), or_decline!(values.packed(py, dtype)?));
+    let (ordered, values) = (or_decline!(ordered.dense(py, dtype)?), or_decline!(values.dense(py, dtype)?));
     let (table, sought) = (or_decline!(ordered.try_read()), or_decline!(values.try_read()));
     let result = Array::new(DType::Int64, values.sizes.clone())?;
     let [table, sought] = [&table, &sought].map(|own| (own.elements.address, count_of(own.elements.sizes) as usize));
-    // SAFETY: both are packed, and the result is new.
+    // SAFETY: both are dense, and the result is new.
     unsafe { direct::search(Lane::of(dtype), table, sought, inclusive, result.fresh().address) };
     new_result(py, result).map(Some)
 }
@@ -170,7 +172,7 @@ pub fn searched<'py>(ordered: &Object<'py>, values: &Object<'py>, inclusive: boo
 pub fn nonzero<'py>(values: &Object<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
     let (py, array) = (values.py(), or_decline!(array_of(values)?));
     require!(array.rank() > 0);
-    let (mask, mut found) = (or_decline!(array.packed(py, DType::Bool)?), Vec::new());
+    let (mask, mut found) = (or_decline!(array.dense(py, DType::Bool)?), Vec::new());
     for axis in 0..mask.rank() {
         let strides: Sizes = (0..mask.rank()).map(|own| i64::from(own == axis)).collect();
         found.push(new_array(py, or_decline!(offsets_of_true(py, mask.clone(), &strides)?))?);

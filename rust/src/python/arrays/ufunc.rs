@@ -1,14 +1,16 @@
-//! Functions of single elements. Each is written once, in Python, as graph. For each combination of dtypes that is traced
-//! once, to instructions for small arrays and to nodes that are copied for large ones.
+//! Functions of single elements. Each is written once, in Python, as graph. That is traced once for each combination of
+//! dtypes, to instructions for small arrays and to nodes that are copied for large ones.
 
-use super::array::{Array, SMALL, Sizes, broadcast_with, count_of, or_decline, require};
+use super::array::{Array, SMALL};
+use super::declining::{Answer, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar, numpy_dtype};
 use super::operands::Operand;
+use super::sizes::{Sizes, broadcast_with, count_of, dims};
 use super::writing::{write, write_node};
 use crate::cpu::direct::{MAX_OPERANDS, Pointwise, Strided};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, Shape, UOp, rebuild};
+use crate::graph::{Op, UOp, rebuild};
 use crate::python::convert::{each, from_number};
 use crate::python::value::{Object, node_of};
 use crate::runtime;
@@ -44,9 +46,7 @@ pub struct Elementwise {
     known: OnceLock<Box<Known>>,
 }
 
-pub type Operands = SmallVec<[Operand; 3]>;
-
-/// NumPy's `same_kind` lets a value go to these in order.
+/// NumPy's `same_kind` casting lets a value go to any dtype that is no earlier in this order.
 fn kind_order(dtype: DType) -> (bool, bool, bool, bool) {
     (dtype.is_complex(), dtype.is_float(), dtype.is_signed(), dtype.is_unsigned())
 }
@@ -70,6 +70,7 @@ impl Elementwise {
             Operand::Weak(_) => DType::COUNT + 2,
         };
         let literal = this.get().literal(operands);
+        // A doubled literal lies strictly between -200 and 200, so 0 is left to mean none.
         let start = literal.map_or(0, |doubled| (doubled + 200) as u64);
         let key = operands.iter().fold(start, |key, operand| key << 8 | kind(operand) as u64);
         let mut slot = &this.get().known;
@@ -103,12 +104,8 @@ impl Elementwise {
         Ok(runtime::pointwise(&root, &params)?.map(|instructions| Traced { instructions, params, root }))
     }
 
-    /// With `out`, which is then the result, as `target`.
-    pub fn apply<'py>(
-        this: &Bound<'py, Elementwise>,
-        operands: &mut [Operand],
-        out: Option<&Object<'py>>,
-    ) -> PyResult<Option<Object<'py>>> {
+    /// Given `out`, it writes into that array and returns it.
+    fn apply<'py>(this: &Bound<'py, Elementwise>, operands: &mut [Operand], out: Option<&Object<'py>>) -> Answer<'py> {
         let (py, mut sizes) = (this.py(), Sizes::new());
         let traced = or_decline!(Elementwise::traced(this, operands)?);
         let dtype = traced.root.dtype();
@@ -135,8 +132,8 @@ impl Elementwise {
         this: &Bound<'py, Elementwise>,
         values: &[Borrowed<'_, 'py, PyAny>],
         out: Option<&Object<'py>>,
-    ) -> PyResult<Option<Object<'py>>> {
-        let mut operands = Operands::new();
+    ) -> Answer<'py> {
+        let mut operands = SmallVec::<[Operand; 3]>::new();
         for value in values {
             operands.push(or_decline!(Operand::of(value)?));
         }
@@ -173,7 +170,10 @@ impl Traced {
         }
         let mut is_in_place = false;
         for source in sources.iter().filter(|source| may_overlap && source.may_overlap(result)) {
-            is_in_place = Some(true).filter(|_| source.is_same(result))?;
+            if !source.is_same(result) {
+                return None;
+            }
+            is_in_place = true;
         }
         // SAFETY: the operands have the traced dtypes, broadcast to the result, and overlap it only by being it.
         unsafe { self.instructions.run(result, &sources, is_in_place) };
@@ -193,7 +193,7 @@ impl Traced {
         Ok(self.run_when_ready(py, &result.fresh(), operands)?.map(|()| result))
     }
 
-    fn result<'py>(&self, py: Python<'py>, operands: &[Operand], sizes: Sizes) -> PyResult<Option<Object<'py>>> {
+    fn result<'py>(&self, py: Python<'py>, operands: &[Operand], sizes: Sizes) -> Answer<'py> {
         if sizes.is_empty() {
             let mut element = Element::of(self.root.dtype(), 0);
             or_decline!(self.run_when_ready(
@@ -244,7 +244,7 @@ impl Traced {
             Operand::Weak(_) => unreachable!("numbers have been given dtypes"),
         };
         let values = operands.iter().map(value).collect::<PyResult<SmallVec<[_; 3]>>>()?;
-        let shape: Shape = sizes.iter().map(|&size| size.into()).collect();
+        let shape = dims(sizes);
         let leaf = |node: &UOp| Ok(self.params.iter().position(|param| param == node).map(|at| values[at].clone()));
         let build = |node: &UOp, src: &[UOp]| match (node.op().annotated_source(), src) {
             (Some(at), _) => Ok(src[at].clone()),

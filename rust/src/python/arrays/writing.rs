@@ -1,6 +1,7 @@
 //! Writes into arrays: straight into memory if they are small, and else by a plan that works in place.
 
-use super::array::{Array, MIDDLING, SMALL, attempt, or_decline, require};
+use super::array::{Array, MIDDLING, SMALL};
+use super::declining::{attempt, or_decline, require};
 use super::operands::{Operand, convert};
 use crate::cpu::direct::{self, Strided};
 use crate::graph::{UOp, rebuild};

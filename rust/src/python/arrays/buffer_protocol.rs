@@ -1,6 +1,7 @@
 //! The buffer protocol, by which another library reads and writes an array's own memory.
 
-use super::array::{Array, or_decline};
+use super::array::Array;
+use super::declining::or_decline;
 use crate::dtype::DType;
 use crate::python::detached::detached;
 use crate::tensor::Pin;
@@ -26,20 +27,10 @@ fn format_of(dtype: DType) -> Option<&'static CStr> {
         DType::UInt16 => c"H",
         DType::Int32 => c"i",
         DType::UInt32 => c"I",
-        DType::Int64 => {
-            if is_long {
-                c"l"
-            } else {
-                c"q"
-            }
-        }
-        DType::UInt64 => {
-            if is_long {
-                c"L"
-            } else {
-                c"Q"
-            }
-        }
+        DType::Int64 if is_long => c"l",
+        DType::UInt64 if is_long => c"L",
+        DType::Int64 => c"q",
+        DType::UInt64 => c"Q",
         DType::Float16 => c"e",
         DType::BFloat16 => return None,
         DType::Float32 => c"f",
@@ -60,7 +51,7 @@ fn pinned(py: Python, array: &Array) -> PyResult<Option<(Pin, usize)>> {
 }
 
 /// Fills all of the view but its owner.
-pub fn export(py: Python, array: Option<Array>, view: &mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
+pub fn fill(py: Python, array: Option<Array>, view: &mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
     let refused = |reason: &str| PyBufferError::new_err(format!("the array cannot be shared: {reason}"));
     let elsewhere = || refused("it is traced, or has a gradient's history, or is not on the CPU");
     let (array, asks) = (array.ok_or_else(elsewhere)?, |wanted: c_int| flags & wanted == wanted);
@@ -96,7 +87,7 @@ pub fn export(py: Python, array: Option<Array>, view: &mut ffi::Py_buffer, flags
 
 /// # Safety
 ///
-/// The view must have been filled by [`export`], and not released.
+/// The view must have been filled by [`fill`], and not released.
 pub unsafe extern "C" fn release(_: *mut ffi::PyObject, view: *mut ffi::Py_buffer) {
     // SAFETY: the caller's promise.
     drop(unsafe { Box::from_raw((*view).internal.cast::<Export>()) })
