@@ -1,5 +1,6 @@
 //! A closed program with a signature. It is all that the scheduler, the caches, loops and jit know of a graph.
 
+mod cutting;
 mod family;
 mod form;
 mod stages;

@@ -1,6 +1,6 @@
 //! Computing tensors, and what that does to their history.
 
-use super::{Cell, Source, Tensor, jit, scope};
+use super::{Source, Tensor, jit, scope};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
@@ -16,13 +16,6 @@ pub(super) fn needs_history(node: &UOp) -> bool {
 /// A copy of what another library can write must not follow its writes.
 fn unshared(buffer: Buffer) -> Result<Buffer> {
     if buffer.is_shared() { runtime::duplicate(&buffer) } else { Ok(buffer) }
-}
-
-impl Cell {
-    /// Another thread may have written it since the node was read.
-    fn holds(&self, node: &UOp) -> bool {
-        matches!(&self.source, Source::Own(own) if own.node == *node)
-    }
 }
 
 impl Tensor {

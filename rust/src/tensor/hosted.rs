@@ -1,7 +1,6 @@
 //! Lets arrays read and write a tensor's host memory directly, where nothing could tell that from a new node.
 
 use super::evaluation::needs_history;
-use super::gradient::Token;
 use super::{Alias, Cell, Source, Tensor};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -51,10 +50,7 @@ impl Cell {
 impl Tensor {
     /// A tensor for data that has existed since before any trace that is open now.
     pub fn for_old_data(node: UOp) -> Tensor {
-        let tensor = Tensor::in_scope(Source::own(node.clone(), false), false, 0);
-        let token = Token::first(&tensor);
-        tensor.0.lock().identity = node.claim(token.clone()).then_some(token);
-        tensor
+        Tensor::in_scope(Source::own(node.clone(), false), false, 0).identified_by(&node)
     }
 
     /// Likewise for a view of this tensor, which is no view itself.
@@ -118,7 +114,7 @@ impl Tensor {
         let Some((pin, value)) = cell.pin.upgrade().zip(node.result()) else { return Ok(()) };
         if *value != *pin && is_plain(&node) && value.bytes() == pin.bytes() {
             let [from, to] = [value, &pin].map(|buffer| buffer.memory::<HostMemory>().as_ptr());
-            // SAFETY: both have this many bytes.
+            // SAFETY: both have this many bytes, and a pinned buffer is there to be written in place.
             unsafe { to.copy_from(from, pin.bytes()) };
             cell.settle(UOp::from_buffer(Buffer::clone(&pin), node.dtype(), node.shape())?);
         }

@@ -11,14 +11,15 @@ pub mod jit;
 pub mod random;
 pub mod reclaim;
 pub mod scope;
+mod survey;
 mod writing;
 
 pub use gradient::{History, Target, release};
 pub use hosted::{Hosted, Pin};
 
-use crate::error::{Error, Result, ensure, tuple};
-use crate::graph::{NodeMap, Op, UOp};
-use crate::runtime::{self, Settings};
+use crate::error::Result;
+use crate::graph::{NodeMap, UOp};
+use crate::runtime;
 use crate::storage::{Buffer, Device, Placement};
 use alias::Alias;
 use gradient::{Grad, Token};
@@ -130,88 +131,18 @@ impl Tensor {
 
     /// A tensor with an identity, for a node that was made for it alone.
     pub fn leaf(node: UOp) -> Tensor {
-        let tensor = Tensor::with_source(Source::own(node.clone(), false), false);
-        let token = Token::first(&tensor);
-        tensor.0.lock().identity = node.claim(token.clone()).then_some(token);
-        tensor
+        Tensor::with_source(Source::own(node.clone(), false), false).identified_by(&node)
+    }
+
+    fn identified_by(self, node: &UOp) -> Tensor {
+        let token = Token::first(&self);
+        self.0.lock().identity = node.claim(token.clone()).then_some(token);
+        self
     }
 
     /// Its present value.
     pub fn uop(&self) -> Result<UOp> {
         self.0.lock().node()
-    }
-
-    /// Gives it a new value, which is cast and broadcast to suit. Views of the same data see the change.
-    ///
-    /// A value that was computed from this tensor comes with the [`write_count`](Tensor::write_count) from before that.
-    /// If another thread has written since, nothing happens and the result is false.
-    pub fn assign(&self, value: &UOp, write_count: Option<u64>, settings: Settings) -> Result<bool> {
-        scope::check_writable(self)?;
-        let write = || {
-            let is_current = write_count.is_none() || write_count == Some(self.write_count()?);
-            is_current.then(|| self.write(value)).transpose()
-        };
-        let Some(is_due) = Tensor::exclusively(vec![self.owner()?], write)? else { return Ok(false) };
-        reclaim::watch(&self.owner()?);
-        if self.is_pinned() && !scope::is_tracing() {
-            self.owner()?.make_ready(settings)?;
-        }
-        // This only saves memory, and the write has been made. An error of ours will come again when the value is
-        // read, but an interruption would be lost.
-        match is_due.then(|| Tensor::realize(std::slice::from_ref(self), settings)) {
-            Some(Err(error @ Error::External(_))) => Err(error),
-            _ => Ok(true),
-        }
-    }
-
-    /// As [`Cell::write`], for any tensor and value.
-    fn write(&self, value: &UOp) -> Result<bool> {
-        let mut cell = self.0.lock();
-        ensure!(
-            !cell.is_read_only,
-            Value,
-            "assignment destination is read-only: expand and unfold repeat elements, so clone() it first"
-        );
-        let old = cell.node()?;
-        if *value == old {
-            return Ok(false);
-        }
-        let extra = value.rank().saturating_sub(old.rank());
-        let value = if value.shape()[..extra].iter().all(|size| size.is(1)) {
-            value.reshape(&value.shape()[extra..])?
-        } else {
-            value.clone()
-        };
-        let fitted = value.cast(old.dtype())?.broadcast_to(old.shape());
-        ensure!(
-            fitted.is_ok(),
-            Value,
-            "assign: could not broadcast a value of shape {} into shape {}",
-            tuple(value.shape()),
-            tuple(old.shape())
-        );
-        match &cell.source {
-            Source::Own(_) => cell.write(fitted?),
-            Source::Alias(alias) => alias.write(&fitted?),
-        }
-    }
-
-    /// Makes it another value of the same shape, with that value's dtype and device. A view stops being one.
-    pub fn replace(&self, value: &UOp) -> Result<()> {
-        scope::check_writable(self)?;
-        let mut cell = self.0.lock();
-        let old = cell.node()?;
-        ensure!(
-            old.shape() == value.shape(),
-            Value,
-            "replace: the shapes {} and {} differ",
-            tuple(old.shape()),
-            tuple(value.shape())
-        );
-        let placement = if *value.placement() == Placement::Anywhere { old.placement() } else { value.placement() };
-        (cell.is_read_only, cell.was_replaced) = (false, true);
-        reclaim::watch(self);
-        cell.put(value.clone(), placement.clone()).map(drop)
     }
 }
 
@@ -235,6 +166,11 @@ impl Cell {
         }
     }
 
+    /// Whether it still has this node. Another thread may have written it since that was read.
+    fn holds(&self, node: &UOp) -> bool {
+        matches!(&self.source, Source::Own(own) if own.node == *node)
+    }
+
     /// Holds a node that, if the cell has an identity, was made for it alone.
     fn move_to(&mut self, node: UOp, is_cut: bool) {
         if let Some(token) = &self.identity {
@@ -250,30 +186,6 @@ impl Cell {
     fn settle(&mut self, node: UOp) {
         self.move_to(node, false);
         self.last_write = Write::Settled;
-    }
-
-    /// Takes a value of the same shape and dtype. Returns whether it should be computed now: see [`Write`].
-    fn write(&mut self, value: UOp) -> Result<bool> {
-        let (here, there) = (self.node()?.placement().clone(), value.placement().clone());
-        let fits = here.devices() == there.devices() || here == Placement::Anywhere || there == Placement::Anywhere;
-        ensure!(fits, Value, "assign: the tensor is on {here} and the value on {there}; move it with to()");
-        self.put(value, if here == Placement::Anywhere { there } else { here })
-    }
-
-    fn put(&mut self, value: UOp, placement: Placement) -> Result<bool> {
-        // A parameter starts anew with each write, and so does state that no gradient can reach.
-        let is_cut = self.requires_grad == Some(true) || (self.requires_grad == Some(false) && !value.requires_grad());
-        let mut node = if is_cut { value.apply(Op::Detach)? } else { value };
-        if self.identity.is_some() || *node.placement() != placement {
-            node = node.with_identity(placement)?;
-        }
-        if !is_cut {
-            self.identity = self.identity.as_deref().map(Token::next);
-        }
-        self.move_to(node, is_cut);
-        self.write_count += 1;
-        let earlier = std::mem::replace(&mut self.last_write, if is_cut { Write::Pending } else { Write::Settled });
-        Ok(is_cut && earlier == Write::BuiltOn)
     }
 }
 
