@@ -8,6 +8,7 @@ use crate::ops;
 use crate::scalar::BinaryOp::{self, Add, Mul};
 use crate::scalar::UnaryOp;
 use crate::sym::Dim;
+use crate::view::with_axes_last;
 
 /// Where a product still holds each of its factors.
 fn is_divisible(product: &UOp) -> Result<UOp> {
@@ -47,8 +48,7 @@ fn weighted(g: &UOp, product: &UOp) -> Result<UOp> {
 }
 
 pub(super) fn of_reduction(axes: &[usize], x: &UOp, g: &UOp) -> Result<UOp> {
-    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
-    let order: Vec<_> = kept.chain(axes.iter().copied()).collect();
+    let order = with_axes_last(axes, x.rank());
     let ordered = x.cast(x.dtype().accumulator())?.permute(order.iter().copied())?.conj()?;
     let count = Dim::product(axes.iter().map(|&axis| &x.shape()[axis]));
     let (rows, last) = (ordered.reshape(&[g.shape(), &[count]].concat())?, [g.rank()]);

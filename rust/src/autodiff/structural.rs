@@ -4,7 +4,7 @@ use super::products::{self, Factors};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
-use crate::ops;
+use crate::ops::{self, attains};
 use crate::scalar::BinaryOp::{self, Add, Max, Min, Mul};
 use crate::storage::Placement;
 use crate::sym::Dim;
@@ -35,17 +35,15 @@ pub(super) fn rule(y: &UOp, index: usize, g: &UOp) -> Result<Option<UOp>> {
         Op::View(view) if view.is_injective() => UOp::new(Op::Update(view.clone()), &[x.const_like(0)?, g.clone()])?,
         Op::View(_) => {
             let read = ops::ordinals(x.shape())?.apply(y.op().clone())?.sub(1)?;
-            ops::add_at(&[x.numel()], &[read], g)?.reshape(x.shape())?
+            ops::add_at(x.shape(), read, g)?
         }
         Op::Reduce(op, axes) => reduce(*op, axes, x, y, g)?,
-        Op::Gather if index == 0 => ops::add_at(x.shape(), &y.src()[1..], g)?,
+        Op::Gather if index == 0 => ops::add_rows(x.shape(), &y.src()[1..], g)?,
         Op::Scatter(op) if index != 1 => scatter(*op, index, y, g)?,
         Op::Update(view) if index == 1 => g.view(View::clone(view))?,
         Op::Update(_) => y.with_sources(&[g.clone(), y.src()[1].const_like(0)?])?,
         Op::Gather | Op::Scatter(_) => return Ok(None),
-        Op::Sort { descending } => {
-            ops::add_at(&[x.numel()], &[ops::sorted_positions(x, *descending)?], g)?.reshape(x.shape())?
-        }
+        Op::Sort { descending } => ops::add_at(x.shape(), ops::sorted_positions(x, *descending)?, g)?,
         Op::Attention { is_causal } => ops::attention::gradient(y, *is_causal, index, g)?,
         Op::Scan(op) => scan(*op, x, y, g)?,
         op => bail!(Unsupported, "gradient: {} has no gradient", op.name()),
@@ -65,12 +63,7 @@ pub(super) fn pieces(y: &UOp, axis: usize, g: &UOp, wanted: impl Fn(usize) -> bo
     Ok(parts)
 }
 
-/// Where `x` is the extreme `y`, NaN counting as equal to itself.
-fn attains(x: &UOp, y: &UOp) -> Result<UOp> {
-    x.equal(y)?.or(x.differs(x)?)
-}
-
-/// A half type cannot hold the count.
+/// The share of each of `count` ties. A half type could not hold the count.
 fn shared(g: &UOp, count: &UOp) -> Result<UOp> {
     g.cast(g.dtype().accumulator())?.div(count)
 }
@@ -124,7 +117,7 @@ fn scan(op: BinaryOp, x: &UOp, y: &UOp, g: &UOp) -> Result<UOp> {
         Max | Min => {
             let position = UOp::positions(&x.numel())?.reshape(x.shape())?;
             let winner = UOp::select(attains(x, y)?, position, 0)?.apply(Op::Scan(Max))?;
-            ops::add_at(&[x.numel()], &[winner], g)?.reshape(x.shape())
+            ops::add_at(x.shape(), winner, g)
         }
         _ => products::suffix_sums(g),
     }

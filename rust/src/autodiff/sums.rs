@@ -33,10 +33,7 @@ fn sparsely_added(total: &UOp, part: &UOp) -> Result<Option<UOp>> {
     let Some(start) = start else { return Ok(None) };
     let steps = ops::steps_between(start, part);
     // The total, arranged as the table is before those steps.
-    let arranged = steps.iter().rev().try_fold(total.clone(), |total, step| match step.op() {
-        Op::Permute(order) => ops::unpermuted(&total, order),
-        _ => total.reshape(step.src()[0].shape()),
-    })?;
+    let arranged = steps.iter().rev().try_fold(total.clone(), ops::undo)?;
     let table = match piece_of(start) {
         Some(view) => {
             let piece = arranged.view(view.clone())?.add(&start.src()[0])?;

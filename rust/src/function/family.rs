@@ -7,6 +7,7 @@ use super::form::{Entry, Function, Input};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Shape, UOp};
+use crate::ops::{read_at, write_at};
 use crate::scalar::Number;
 use crate::sym::{Dim, Variable};
 use crate::view::{Ints, View};
@@ -136,7 +137,7 @@ impl Pattern {
                 let (shape, strides, offset) = (next(view.rank()), next(view.rank()), next(1));
                 match is_fixed(&shape) && is_fixed(&strides) && is_fixed(&offset) {
                     true => UOp::new(op.clone(), src),
-                    false => by_position(src, &positions(&shape, &strides, &offset[0])?),
+                    false => by_position(src, positions(&shape, &strides, &offset[0])?),
                 }
             }
             Op::Shrink(ranges) => {
@@ -169,12 +170,9 @@ fn positions(shape: &[Dim], strides: &[Dim], offset: &Dim) -> Result<UOp> {
 }
 
 /// A view as a gather, or an update as a scatter.
-fn by_position(src: &[UOp], positions: &UOp) -> Result<UOp> {
-    let flat = |node: &UOp| node.reshape(&[node.numel()]);
+fn by_position(src: &[UOp], positions: UOp) -> Result<UOp> {
     match src {
-        [table, values] => {
-            UOp::new(Op::Scatter(None), &[flat(table)?, flat(positions)?, flat(values)?])?.reshape(table.shape())
-        }
-        _ => UOp::new(Op::Gather, &[flat(&src[0])?, positions.clone()]),
+        [table, values] => write_at(table, &positions, values),
+        _ => read_at(&src[0], positions),
     }
 }

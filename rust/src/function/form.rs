@@ -2,7 +2,7 @@
 
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, Routine, Shape, UOp, UserShader};
+use crate::graph::{Op, Routine, Shape, UOp, UserShader, fixed_shape};
 use crate::storage::Device;
 use crate::view::Ints;
 use rustc_hash::FxBuildHasher;
@@ -35,7 +35,7 @@ impl Input {
     }
 
     pub fn shape(&self) -> Shape {
-        self.sizes.iter().map(|&size| size.into()).collect()
+        fixed_shape(&self.sizes)
     }
 }
 
@@ -230,7 +230,7 @@ impl Function {
                     Entry::Library(..) => nodes[*whole as usize].apply(Op::Result(*index))?,
                     Entry::Shader(shader, ..) => {
                         let (dtype, sizes) = &shader.results[*index];
-                        UOp::param(slot, *dtype, sizes.iter().map(|&size| size.into()).collect())?
+                        UOp::param(slot, *dtype, fixed_shape(sizes))?
                     }
                     looped => like(&looped.sources()[*index])?,
                 },

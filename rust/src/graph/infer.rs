@@ -1,7 +1,7 @@
 //! Each operation's rule for its result's dtype, shape and placement. Every node passes through here, so later
 //! stages may assume that graphs are well formed.
 
-use super::{LoopBody, MAX_RANK, Op, Shape, UOp, Window, toposort};
+use super::{LoopBody, MAX_RANK, Op, Shape, UOp, Window, fixed_shape, toposort};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail, ensure, tuple};
 use crate::scalar::BinaryOp;
@@ -114,6 +114,7 @@ fn dtype(op: &Op, src: &[UOp]) -> Result<DType> {
             common(&[&src[0], &src[2]])?
         }
         Op::Attention { .. } | Op::AttentionPart { .. } => {
+            // There are three sources or five, and one more with a mask. Only that may be of bools.
             let has_mask = src.len().is_multiple_of(2);
             let floats: Vec<_> = src
                 .iter()
@@ -144,7 +145,7 @@ fn picked_result(node: &UOp, index: usize) -> Result<(DType, Shape)> {
         }
         Op::Shader(shader) if index < shader.results.len() => {
             let (dtype, sizes) = &shader.results[index];
-            Ok((*dtype, sizes.iter().map(|&size| size.into()).collect()))
+            Ok((*dtype, fixed_shape(sizes)))
         }
         Op::Library(routine) if index < routine.result_count() => Ok(routine.results_for(node.src())?.remove(index)),
         _ => bail!(Value, "result: {node:?} has no result {index}"),
@@ -233,7 +234,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
         Op::Window(windows) => windowed(from, windows)?,
         Op::View(view) => {
             ensure!(within_source(view, &src[0]), Value, "view: {view:?} reads outside {}", tuple(from));
-            view.shape().iter().map(|&size| size.into()).collect()
+            fixed_shape(view.shape())
         }
         Op::Fold(windows, shape) => {
             ensure!(
@@ -270,7 +271,7 @@ fn shape(op: &Op, src: &[UOp]) -> Result<Shape> {
                 && readable(a, &src[0])
                 && readable(b, &src[1]);
             ensure!(fits, Value, "contract: the views do not suit the sources");
-            a.shape()[..a.rank() - contraction.summed].iter().map(|&size| size.into()).collect()
+            fixed_shape(&a.shape()[..a.rank() - contraction.summed])
         }
         Op::Dequantize(encoding) => {
             let (width, bytes) = (encoding.width as i64, encoding.row_bytes() as i64);

@@ -34,7 +34,7 @@ mod walk;
 pub use elementwise::Operand;
 pub(crate) use marks::Identity;
 pub use node::UOp;
-pub(crate) use op::{AttentionPart, PackedProduct};
+pub(crate) use op::{AttentionPart, PackedProduct, fixed_shape};
 pub use op::{Axes, Contraction, GradientRule, HostCall, LoopBody, Op, ParamArg, Shape, Window};
 pub use routine::Routine;
 pub use shader::UserShader;

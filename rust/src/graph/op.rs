@@ -17,6 +17,10 @@ pub type Shape = SmallVec<[Dim; 4]>;
 /// Numbers of axes.
 pub type Axes = SmallVec<[usize; 4]>;
 
+pub(crate) fn fixed_shape(sizes: &[i64]) -> Shape {
+    sizes.iter().map(|&size| size.into()).collect()
+}
+
 /// An operation. Elementwise sources have the result's shape or no axes at all.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]

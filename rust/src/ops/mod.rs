@@ -1,21 +1,24 @@
-//! The composed operations that autodiff and the Rust API need. The rest of the vocabulary is composed in Python.
+//! The composed operations that the crate itself needs. The rest of the vocabulary is composed in Python.
 
 pub mod attention;
 mod dequantize;
 mod loops;
+mod positions;
 mod softmax;
 mod write;
 
 pub use dequantize::dequantized;
 pub use loops::OpenLoop;
+pub use positions::{
+    add_at, add_rows, flat_index, indices_along, ordinals, read_at, signed, sorted_positions, write_at,
+};
 pub use softmax::softmax;
-pub use write::{replay, steps_between, write_through};
+pub use write::{replay, steps_between, undo, write_through};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};
-use crate::graph::{Op, Shape, UOp, Window};
+use crate::graph::{Op, UOp, Window};
 use crate::scalar::BinaryOp;
-use crate::sym::Dim;
 
 /// Sums in the accumulator dtype, and rounds once.
 pub fn sum(x: &UOp, axes: impl IntoIterator<Item = usize>) -> Result<UOp> {
@@ -69,64 +72,17 @@ pub fn correlate(x: &UOp, filters: &UOp, strides: &[i64], dilations: &[i64]) -> 
 
 /// Where each element is this maximum or minimum, which is NaN if any element is.
 pub fn attains(x: &UOp, extreme: &UOp) -> Result<UOp> {
-    let is_equal = UOp::binary(BinaryOp::CmpEq, x, extreme)?;
-    if x.dtype().is_float() { is_equal.or(UOp::binary(BinaryOp::CmpNe, x, x)?) } else { Ok(is_equal) }
+    let is_equal = x.equal(extreme)?;
+    if x.dtype().is_float() { is_equal.or(x.differs(x)?) } else { Ok(is_equal) }
 }
 
 /// The first index along an axis of its maximum or its minimum.
 pub fn first_extreme(x: &UOp, op: BinaryOp, axis: usize) -> Result<UOp> {
     let (hits, size) = (attains(x, &x.reduce(op, [axis])?.keep_dims(&[axis])?)?, &x.shape()[axis]);
-    let positions = UOp::positions(size)?.keep_dims(&Vec::from_iter(1..x.rank() - axis))?;
-    UOp::select(hits, positions, UOp::from_dim(size)?)?.reduce(BinaryOp::Min, [axis])
-}
-
-/// Each element's row-major position counted from 1. Once this has been moved or gathered, subtracting 1 gives the
-/// position that each element came from, or -1 where it is padding or its index was out of range.
-pub fn ordinals(shape: &[Dim]) -> Result<UOp> {
-    let end = &Dim::product(shape) + &Dim::Fixed(1);
-    UOp::positions(&end)?.narrow(0, Dim::Fixed(1), end)?.reshape(shape)
-}
-
-/// The row-major position from which each element of a `Sort` comes.
-pub fn sorted_positions(x: &UOp, descending: bool) -> Result<UOp> {
-    let all = UOp::positions(&x.numel())?.reshape(x.shape())?;
-    all.sub(UOp::positions(&x.shape()[x.rank() - 1])?)?.add(x.apply(Op::Argsort { descending })?)
-}
-
-/// The adjoint of `Gather`: zeros of the table's shape, with the rows added at the indices.
-pub fn add_at(table: &[Dim], indices: &[UOp], rows: &UOp) -> Result<UOp> {
-    let (indexed, rest) = table.split_at(indices.len());
-    let flat = |first: Dim| -> Shape { [first].iter().chain(rest).cloned().collect() };
-    let count = indices[0].numel();
-    let index = flat_index(indexed, indices)?.reshape(std::slice::from_ref(&count))?;
-    let updates = rows.cast(rows.dtype().accumulator())?.reshape(&flat(count))?;
-    let zeros =
-        UOp::constant(crate::scalar::Number::Int(0), updates.dtype())?.broadcast_to(&flat(Dim::product(indexed)))?;
-    UOp::new(Op::Scatter(Some(BinaryOp::Add)), &[zeros, index, updates])?.reshape(table)?.cast(rows.dtype())
-}
-
-/// An index in a whole signed lane. One that is too large for that becomes negative, and so stays out of range.
-pub fn signed(index: &UOp) -> Result<UOp> {
-    index.cast(if index.dtype().size() == 8 { DType::Int64 } else { index.dtype().promote(DType::Int32) })
+    UOp::select(hits, indices_along(x.shape(), axis)?, UOp::from_dim(size)?)?.reduce(BinaryOp::Min, [axis])
 }
 
 /// Undoes a `Permute` by this order.
 pub fn unpermuted(x: &UOp, order: &[usize]) -> Result<UOp> {
     x.permute((0..order.len()).filter_map(|axis| order.iter().position(|&from| from == axis)))
-}
-
-/// The row-major position of each index in `shape`, or one out of range where any of its parts is.
-pub fn flat_index(shape: &[Dim], indices: &[UOp]) -> Result<UOp> {
-    if let [only] = indices {
-        return Ok(only.clone());
-    }
-    let dtype = UOp::positions(&Dim::product(shape))?.dtype();
-    let (mut position, mut valid) =
-        (indices[0].cast(dtype)?.const_like(0)?, indices[0].cast(DType::Bool)?.const_like(1)?);
-    for (index, size) in indices.iter().zip(shape) {
-        let (size, wide) = (UOp::from_dim(size)?, signed(index)?);
-        valid = valid.and(UOp::binary(BinaryOp::CmpLe, 0, &wide)?)?.and(wide.less(&size)?)?;
-        position = position.mul(size)?.add(index.cast(dtype)?)?;
-    }
-    UOp::select(valid, position, -1)
 }

@@ -1,6 +1,6 @@
 //! Writing through a chain of movements.
 
-use super::{ordinals, unpermuted};
+use super::{ordinals, unpermuted, write_at};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::view::View;
@@ -31,9 +31,7 @@ pub fn write_through(steps: &[&UOp], table: &UOp, value: &UOp) -> Result<UOp> {
     if let Some(view) = fixed_view(steps, table).filter(View::is_injective) {
         return UOp::new(Op::Update(view.into()), &[table.clone(), value]);
     }
-    let flat = |node: &UOp| node.reshape(&[node.numel()]);
-    let positions = replay(steps, ordinals(table.shape())?)?.sub(1)?;
-    UOp::new(Op::Scatter(None), &[flat(table)?, flat(&positions)?, flat(&value)?])?.reshape(table.shape())
+    write_at(table, &replay(steps, ordinals(table.shape())?)?.sub(1)?, &value)
 }
 
 /// The steps as one view, if they are one and it depends on no variable or computed offset.
@@ -45,7 +43,9 @@ fn fixed_view(steps: &[&UOp], table: &UOp) -> Option<View> {
     })
 }
 
-fn undo(value: UOp, step: &&UOp) -> Result<UOp> {
+/// A value like the step's result, arranged as its source is. Unless it is a permutation or a flip, the step must
+/// leave each element at its row-major position.
+pub fn undo(value: UOp, step: &&UOp) -> Result<UOp> {
     match step.op() {
         Op::Permute(order) => unpermuted(&value, order),
         Op::Flip(_) => value.apply(step.op().clone()),

@@ -11,7 +11,6 @@ use crate::sym::{Dim, Variable};
 use crate::tensor::jit::{Closed, Parameter};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-#[derive(Default)]
 pub struct Names {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,

@@ -7,6 +7,7 @@ use crate::graph::{Op, ParamArg, Shape, Window};
 use crate::scalar::{Encoding, Number, Scalar, pack, unpack};
 use crate::storage::Placement;
 use crate::sym::{Dim, Variable};
+use crate::tensor::jit::host_call_refusal;
 use crate::view::View;
 use std::sync::Arc;
 
@@ -76,9 +77,7 @@ impl Operation {
                 "export: the shader {:?} cannot be stored, since loading a program runs no code from its file",
                 shader.name
             ),
-            Op::HostCall(_) => {
-                bail!(Unsupported, "export: a call to the host, such as an MPI collective, cannot be stored")
-            }
+            Op::HostCall(_) => return Err(host_call_refusal()),
             op => bail!(Unsupported, "export: a {} node is the compiler's own, and cannot be stored", op.name()),
         })
     }

@@ -5,10 +5,10 @@ use super::reading::Built;
 use super::signature::Port;
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail, ensure};
-use crate::graph::{Op, UOp};
+use crate::graph::{Op, UOp, fixed_shape};
 use crate::runtime::{self, Settings};
 use crate::storage::{Buffer, Device, DeviceKind};
-use crate::sym::{Dim, Variable};
+use crate::sym::Variable;
 use crate::tensor::jit::{Call, Plans, Variables};
 
 pub enum Given {
@@ -41,7 +41,7 @@ impl Built {
 /// Its elements now, as data of fixed sizes.
 fn data_on(device: Device, node: &UOp, settings: Settings) -> Result<UOp> {
     let buffer = runtime::transfer(&runtime::evaluate_whole(node, settings)?, device)?;
-    UOp::from_buffer(buffer, node.dtype(), &Vec::from_iter(node.sizes()?.into_iter().map(Dim::Fixed)))
+    UOp::from_buffer(buffer, node.dtype(), &fixed_shape(&node.sizes()?))
 }
 
 fn integer(node: &UOp, settings: Settings) -> Result<i64> {

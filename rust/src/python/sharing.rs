@@ -64,7 +64,7 @@ pub(super) fn borrow<'py>(
     }
     // SAFETY: it is aligned, and stays exported until `data` is dropped.
     let memory = unsafe { HostMemory::borrowed(bytes.cast(), data.readonly(), data) };
-    let buffer = Buffer::new(Device::parse("CPU")?, bytes.len(), memory);
+    let buffer = Buffer::new(Device::CPU, bytes.len(), memory);
     buffer.share();
     let length = (bytes.len() / dtype.size()) as i64;
     PyValue::of_class(class, UOp::from_buffer(buffer, dtype, &[length.into()])?, Tensor::leaf)

@@ -1,7 +1,6 @@
 //! Evaluation, writes and gradients.
 
-use super::convert;
-use super::convert::bytes_of;
+use super::convert::{self, bytes_of};
 use super::detached::detached;
 use super::settings::history;
 use super::value::{Object, PyValue, node_of};

@@ -8,7 +8,7 @@ use super::trip::{Start, Trip};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::function::{Builder, Ending, Entry, EntryId, Function, Input, Loop, Place};
-use crate::graph::{HostCall, LoopBody, NodeMap, Op, ParamArg, UOp, toposort};
+use crate::graph::{HostCall, LoopBody, NodeMap, Op, ParamArg, UOp, fixed_shape, toposort};
 use crate::scalar::{BinaryOp, Number, Scalar};
 use crate::storage::{Buffer, Device, Placement};
 use crate::view::strides_for;
@@ -66,6 +66,16 @@ impl Request<'_> {
             scalar_params: &[],
             unread: 0,
         }
+    }
+
+    /// For a graph whose only inputs are its `Param` leaves, so that the function suits any device.
+    pub fn without_data() -> Request<'static> {
+        Request { device: None, ..Request::on(Device::CPU) }
+    }
+
+    /// For roots that are computed on `device`, where those that have none are wanted on `default`.
+    pub fn with_default(device: Device, default: Device) -> Request<'static> {
+        Request { anywhere: (default != device).then_some(default), ..Request::on(device) }
     }
 
     fn is_donor(&self, node: &UOp) -> bool {
@@ -138,7 +148,7 @@ fn index_constants(order: &[&UOp]) -> FxHashSet<usize> {
 
 /// Storage that reads as zeros, in a form that is the same for all of its shape.
 fn zeros_like(node: &UOp) -> Result<Op> {
-    let shape = node.sizes()?.into_iter().map(Into::into).collect();
+    let shape = fixed_shape(&node.sizes()?);
     Ok(Op::Alloc(ParamArg { slot: 0, dtype: node.dtype(), shape, placement: Placement::Anywhere, buffer: None }.into()))
 }
 
@@ -295,7 +305,7 @@ impl<'a> Capture<'a> {
             let positions =
                 self.function.node(Op::Arange(sizes[axis].into(), Number::Int(sizes[axis].into()).dtype()), &[]);
             let lined_up = self.function.node(Op::Reshape(along), &[positions]);
-            sources.push(self.function.node(Op::Expand(sizes.iter().map(|&size| size.into()).collect()), &[lined_up]));
+            sources.push(self.function.node(Op::Expand(fixed_shape(&sizes)), &[lined_up]));
         }
         sources.push(order_entry);
         Ok(self.function.node(Op::Gather, &sources))
@@ -307,7 +317,7 @@ impl<'a> Capture<'a> {
         let carried = trip.next.len();
         let replaces: Vec<_> = (0..carried).filter(|&at| trip.next[at] != trip.params[at]).collect();
         let roots: Vec<_> = replaces.iter().map(|&at| &trip.next[at]).chain(&trip.condition).collect();
-        let mut inner = Capture::of(&roots, Request { device: None, ..Request::on(Device::CPU) })?;
+        let mut inner = Capture::of(&roots, Request::without_data())?;
 
         // The loop's sources are those of the trip's parameters that it carries or reads.
         let position: NodeMap<_> = trip.params.iter().cloned().zip(0..).collect();

@@ -79,8 +79,7 @@ fn compute(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) ->
     let device = settings.device_of(roots[0]);
     let request = Request {
         keep: if may_go_backward { Keep::History } else { Keep::Held },
-        anywhere: Some(settings.device).filter(|&default| default != device),
-        ..Request::on(device)
+        ..Request::with_default(device, settings.device)
     };
     let (mut capture, mut _writing) = (Capture::of(&keepers, request)?, None);
     // A large tensor that has been written whole may be computed in the buffer of its old value.

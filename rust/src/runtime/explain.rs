@@ -18,8 +18,7 @@ pub fn explain(roots: &[UOp], settings: Settings) -> Result<Vec<Report>> {
     let pending: Vec<_> = roots.iter().map(keeper).filter(needs_work).collect();
     let mut reports = Vec::new();
     if let Some(device) = pending.first().map(|root| settings.device_of(root)) {
-        let request =
-            Request { anywhere: Some(settings.device).filter(|&default| default != device), ..Request::on(device) };
+        let request = Request::with_default(device, settings.device);
         list(&Capture::of(&pending, request)?.finish(), Settings { device, ..settings }, &mut reports)?;
     }
     Ok(reports)

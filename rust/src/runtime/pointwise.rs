@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::graph::UOp;
 use crate::scalar::UnaryOp;
 use crate::schedule::{Schedule, schedule};
-use crate::storage::Device;
 
 /// `root` and its `params` have no axes. `None` if it needs more than arithmetic, as a loop does.
 pub fn pointwise(root: &UOp, params: &[UOp]) -> Result<Option<Pointwise>> {
@@ -20,7 +19,7 @@ pub fn pointwise(root: &UOp, params: &[UOp]) -> Result<Option<Pointwise>> {
         true => vec![root.unary(UnaryOp::Real)?, root.unary(UnaryOp::Imag)?],
         false => vec![root.clone()],
     };
-    let mut capture = Capture::of(&Vec::from_iter(&parts), Request { device: None, ..Request::on(Device::CPU) })?;
+    let mut capture = Capture::of(&Vec::from_iter(&parts), Request::without_data())?;
     let operand = |input: &InputSource| match input {
         InputSource::Param(node) => params.iter().position(|param| param == *node),
         InputSource::Data(..) => None,

@@ -42,8 +42,7 @@ impl Trip {
         for row in &body.stacked {
             stacks.push(add(Start::Zeros, row.dtype(), [trips.into()].iter().chain(row.shape()).cloned().collect())?);
         }
-        let (first_row, row_dtype) =
-            (if body.reverse { trips - 1 } else { 0 }, Number::Int(trips.into()).dtype().promote(DType::Int32));
+        let (first_row, row_dtype) = (if body.reverse { trips - 1 } else { 0 }, Number::Int(trips.into()).dtype());
         let row = (body.sliced + stacks.len() > 0)
             .then(|| add(Start::Row(first_row), row_dtype, Shape::new()))
             .transpose()?;

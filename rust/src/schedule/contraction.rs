@@ -8,7 +8,7 @@ use crate::graph::{Contraction, Op, UOp};
 use crate::kernel::{ProductAxes, Target, streams_bytes};
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::BinaryOp;
-use crate::view::{View, strides_for};
+use crate::view::{View, strides_for, with_axes_last};
 use std::sync::Arc;
 
 /// Below this many multiply-adds for each matrix, a plain reduction is faster.
@@ -84,8 +84,7 @@ fn contract(node: &UOp, target: Target) -> Result<Option<UOp>> {
     if *product.op() != Op::Binary(BinaryOp::Mul) || view.mask().is_some() {
         return Ok(None);
     }
-    let order: Vec<_> = (0..view.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
-    let view = view.select(&order);
+    let view = view.select(&with_axes_last(axes, view.rank()));
     let (Some((a, a_view)), Some((b, b_view))) =
         (operand(&product.src()[0], &view)?, operand(&product.src()[1], &view)?)
     else {

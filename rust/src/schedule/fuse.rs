@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::graph::Op;
 use crate::kernel::{Step, Target};
 use crate::scalar::BinaryOp;
-use crate::view::{Ints, Obstacle, View, strides_for};
+use crate::view::{Ints, Obstacle, View, strides_for, with_axes_last};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
@@ -256,8 +256,7 @@ impl Walk<'_> {
             }),
             Op::Reduce(_, axes) => {
                 let source = View::contiguous(&node.src()[0].sizes()?);
-                let order: Vec<_> =
-                    (0..source.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+                let order = with_axes_last(axes, source.rank());
                 let elements = source.select(&order).compose(&self.space.with_row_elements(view));
                 elements.map(|elements| (each(&entry.sources, &elements), smallvec![]))
             }

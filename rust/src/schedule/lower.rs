@@ -8,12 +8,12 @@ use crate::graph::{AttentionPart, Op, UOp};
 use crate::kernel::Target;
 use crate::ops;
 use crate::rewrite::{Pattern, Rule};
-use crate::scalar::{BinaryOp, LOST_BITS, Lane};
+use crate::scalar::{BinaryOp, LOST_BITS, Lane, Number};
 use crate::view::View;
 
 /// Each element is `value`. The form is final, so that the rule for empty nodes leaves it alone.
 fn filled(node: &UOp, value: i64) -> Result<Option<UOp>> {
-    let constant = UOp::constant(crate::scalar::Number::Int(value.into()), node.dtype())?;
+    let constant = UOp::constant(Number::Int(value.into()), node.dtype())?;
     constant.view(View::uniform(&node.sizes()?)).map(Some)
 }
 
@@ -41,7 +41,7 @@ fn gather_from_range(node: &UOp) -> Result<Option<UOp>> {
         return Ok(None);
     }
     let mut offset = indices[0].cast(node.dtype())?.const_like(0)?;
-    let mut is_valid = UOp::constant(crate::scalar::Number::Bool(true), DType::Bool)?;
+    let mut is_valid = UOp::constant(Number::Bool(true), DType::Bool)?;
     for (axis, index) in indices.iter().enumerate() {
         let signed = ops::signed(index)?;
         is_valid = is_valid.and(UOp::binary(BinaryOp::CmpLe, 0, &signed)?.and(signed.less(view.shape()[axis])?)?)?;
@@ -148,7 +148,7 @@ pub(super) fn rules(target: Target) -> Vec<Rule> {
         }),
         Rule::new("sort -> a gather in order", Pattern::ops(&["sort"]), move |node, _| match (node.op(), node.src()) {
             (&Op::Sort { descending }, [x]) if !target.sorts_values => {
-                UOp::new(Op::Gather, &[x.reshape(&[x.numel()])?, ops::sorted_positions(x, descending)?]).map(Some)
+                ops::read_at(x, ops::sorted_positions(x, descending)?).map(Some)
             }
             _ => Ok(None),
         }),

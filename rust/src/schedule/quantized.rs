@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::graph::{Op, PackedProduct, UOp};
 use crate::kernel::{Plan, Step, Target};
 use crate::scalar::{BinaryOp, Encoding};
-use crate::view::View;
+use crate::view::{View, with_axes_last};
 
 /// The most terms in one sum. It bounds a shader's loops, and the memory for rearranged factors.
 const MAX_DEPTH: i64 = 1 << 15;
@@ -66,7 +66,7 @@ fn product(sum: &UOp, summed: &[usize], target: Target) -> Result<Option<UOp>> {
     if !(has_matrix(a) || has_matrix(b)) || a.shape() != b.shape() || terms.numel().is(0) {
         return Ok(None);
     }
-    let order = Vec::from_iter((0..terms.rank()).filter(|axis| !summed.contains(axis)).chain(summed.iter().copied()));
+    let order = with_axes_last(summed, terms.rank());
     let (reached, view) = read_through(terms, View::contiguous(&terms.sizes()?).select(&order))?;
     let (matrix, factors) = if has_matrix(b) { (b, a) } else { (a, b) };
     let ((matrix, weights), (factors, read)) = (read_through(matrix, view.clone())?, read_through(factors, view)?);

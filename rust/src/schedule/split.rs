@@ -6,7 +6,7 @@ use crate::graph::{Contraction, Op, UOp};
 use crate::kernel::Target;
 use crate::rewrite::{Pattern, Rule};
 use crate::scalar::BinaryOp;
-use crate::view::{Ints, View};
+use crate::view::{Ints, View, with_axes_last};
 use std::sync::Arc;
 
 /// No kernel reduces more elements than this into one.
@@ -64,8 +64,7 @@ fn reduction(node: &UOp, target: Target) -> Result<Option<UOp>> {
     }
     // Partial results stay in the lane's type, so that they are rounded only once.
     let wide = source.cast(crate::scalar::Lane::of(node.dtype()).dtype())?;
-    let order: Vec<_> = (0..source.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
-    let view = View::contiguous(&source.sizes()?).select(&order);
+    let view = View::contiguous(&source.sizes()?).select(&with_axes_last(axes, source.rank()));
     let reduce = |view: &View, kept| wide.view(view.clone())?.reduce(*op, kept..view.rank());
     // A few large parts would not share out evenly among threads.
     let parts =

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, bail};
 use crate::graph::{GradientRule, LoopBody, NodeMap, Op, Shape, UOp, Window, rebuild, substitute};
-use crate::ops::{flat_index, ordinals};
+use crate::ops::{flat_index, indices_along, ordinals, read_at, write_at};
 use crate::scalar::BinaryOp;
 use crate::storage::Placement;
 use crate::sym::Dim;
@@ -42,7 +42,8 @@ impl Batch<'_> {
 
     /// Each example's number, at every place in this shape of its own.
     fn numbers(&self, example: &[Dim]) -> Result<UOp> {
-        UOp::positions(self.size)?.keep_dims(&Vec::from_iter(1..=example.len()))?.broadcast_to(&self.shape(example))
+        let shape = self.shape(example);
+        indices_along(&shape, 0)?.broadcast_to(&shape)
     }
 
     /// Reads or writes through a view. Where a size varies, that goes by the position of each element.
@@ -50,14 +51,13 @@ impl Batch<'_> {
         let (table, sources) =
             (&node.src()[0], src.iter().map(|source| self.spread(source)).collect::<Result<Vec<_>>>()?);
         let (Some(size), Some(stride)) = (self.size.fixed(), table.numel().fixed()) else {
-            let flat = |node: &UOp| node.reshape(&[node.numel()]);
             let positions = ordinals(table.shape())?.view(view.clone())?.sub(1)?;
             let by_position = match node.src() {
-                [_, values] => UOp::new(Op::Scatter(None), &[flat(table)?, flat(&positions)?, flat(values)?])?,
-                _ => UOp::new(Op::Gather, &[flat(table)?, positions])?,
+                [_, values] => write_at(table, &positions, values)?,
+                _ => read_at(table, positions)?,
             };
             let inputs = node.src().iter().cloned().zip(sources).collect();
-            return Ok(batch([&by_position.reshape(node.shape())?], &inputs, self.size)?.remove(0));
+            return Ok(batch([&by_position], &inputs, self.size)?.remove(0));
         };
         let mask = view.mask().map(|mask| [&[(0, size)], mask].concat());
         let (shape, strides) = ([&[size], view.shape()].concat(), [&[stride], view.strides()].concat());

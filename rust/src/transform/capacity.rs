@@ -5,8 +5,8 @@
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{HostCall, NodeMap, Op, Shape, UOp, rebuild, toposort};
-use crate::ops::signed;
+use crate::graph::{HostCall, NodeMap, Op, Shape, UOp, fixed_shape, rebuild, toposort};
+use crate::ops::{indices_along, signed};
 use crate::scalar::{BinaryOp, Number};
 use crate::sym::{Dim, Variable};
 use std::cell::RefCell;
@@ -42,7 +42,7 @@ impl<'a> Capacity<'a> {
             let padded = match node.result() {
                 _ if !node.has_variable() => node.clone(),
                 Some(buffer) if node.op().result_count().is_none() => {
-                    let sizes: Shape = node.sizes()?.into_iter().map(Into::into).collect();
+                    let sizes = fixed_shape(&node.sizes()?);
                     resized(UOp::from_buffer(buffer.clone(), node.dtype(), &sizes)?, &self.shape(node.shape()))?
                 }
                 _ => return Ok(None),
@@ -59,17 +59,13 @@ impl<'a> Capacity<'a> {
 
     /// A node with the right elements at the start of each axis, and any room after them.
     fn rule(&self, node: &UOp, src: &[UOp]) -> Result<UOp> {
+        if let Some(value) = node.op().annotated_source().map(|at| &src[at]) {
+            let is_placed = value.placement() == node.placement();
+            return if is_placed { Ok(value.clone()) } else { value.apply(Op::Copy(node.placement().clone())) };
+        }
         let from = node.src().first().map_or(&[][..], UOp::shape);
         let flat = || self.reshaped(&src[0], from, &[Dim::product(from)]);
         match node.op() {
-            op if op.annotated_source().is_some() => {
-                let value = &src[usize::from(*op == Op::Store)];
-                if value.placement() == node.placement() {
-                    Ok(value.clone())
-                } else {
-                    value.apply(Op::Copy(node.placement().clone()))
-                }
-            }
             op @ (Op::Alloc(_) | Op::Param(_) | Op::Arange(..) | Op::Expand(_)) => {
                 UOp::new(op.with_dims(&mut |size| Ok(self.room(size).into()))?, src)
             }
@@ -219,7 +215,7 @@ impl<'a> Capacity<'a> {
         let positions = UOp::positions(&Dim::product(&room))?;
         let mut position = UOp::constant(Number::Int(0), positions.dtype())?.broadcast_to(&room)?;
         for (axis, size) in to.iter().enumerate() {
-            position = position.mul(UOp::from_dim(size)?)?.add(along(&position, axis)?)?;
+            position = position.mul(UOp::from_dim(size)?)?.add(indices_along(&room, axis)?)?;
         }
         let mut sources = Vec::new();
         for size in from.iter().rev().map(UOp::from_dim) {
@@ -261,13 +257,9 @@ fn extreme(dtype: DType, is_greatest: bool, float: f64) -> Number {
     }
 }
 
-/// Each position on one axis of `x`, in a shape that broadcasts with it.
-fn along(x: &UOp, axis: usize) -> Result<UOp> {
-    UOp::positions(&x.shape()[axis])?.keep_dims(&Vec::from_iter(1..x.rank() - axis))
-}
-
+/// Whether each index of `x` on this axis is less than `end`.
 fn below(x: &UOp, axis: usize, end: &Dim) -> Result<UOp> {
-    along(x, axis)?.less(UOp::from_dim(end)?)
+    indices_along(x.shape(), axis)?.less(UOp::from_dim(end)?)
 }
 
 /// Moves the elements later along an axis, which then has `len` places. Zeros come in at the ends.

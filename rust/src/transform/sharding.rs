@@ -5,7 +5,7 @@
 //! by `Copy` nodes, so a part that nothing reads is neither computed nor sent.
 
 use crate::error::{Result, ensure};
-use crate::graph::{Op, Shape, UOp};
+use crate::graph::{Op, Shape, UOp, fixed_shape};
 use crate::scalar::BinaryOp;
 use crate::storage::{Buffer, Device, Placement};
 use crate::sym::Dim;
@@ -30,7 +30,7 @@ fn part_shape(node: &UOp, axis: Option<usize>, number: usize) -> Result<Shape> {
         let (start, end) = share(sizes[axis], number, node.placement().devices().len());
         sizes[axis] = end - start;
     }
-    Ok(sizes.into_iter().map(Into::into).collect())
+    Ok(fixed_shape(&sizes))
 }
 
 fn moved(node: &UOp, device: Device) -> Result<UOp> {

@@ -19,7 +19,7 @@ mod tests;
 
 pub use compose::Obstacle;
 pub use merge::{MergedDim, merge_dims};
-pub(crate) use movement::is_permutation;
+pub(crate) use movement::{is_permutation, with_axes_last};
 
 use crate::error::{Result, ensure, tuple};
 use smallvec::{SmallVec, smallvec};

@@ -7,6 +7,11 @@ pub(crate) fn is_permutation(order: &[usize], rank: usize) -> bool {
     order.len() == rank && (0..rank).all(|axis| order.contains(&axis))
 }
 
+/// The order that puts these axes last, and leaves the others as they are.
+pub(crate) fn with_axes_last(axes: &[usize], rank: usize) -> Vec<usize> {
+    (0..rank).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect()
+}
+
 impl View {
     /// The same elements in the same order under another shape, or `None` if no single view reads them so.
     pub fn reshape(&self, shape: &[i64]) -> Result<Option<View>> {

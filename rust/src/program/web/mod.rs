@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::graph::{NodeMap, UOp, substitute};
 use crate::kernel::Interrupt;
 use crate::runtime::{Capture, InputSource, Request};
-use crate::storage::{Device, Placement};
+use crate::storage::Placement;
 use crate::sym::Variable;
 use crate::tensor::jit::{Plans, Variables, range};
 use crate::transform::Capacity;
@@ -139,8 +139,7 @@ impl Variant {
         let arrays =
             params[..first].iter().map(|param| lister.memory.take(bytes(param)?)).collect::<Result<Vec<_>>>()?;
 
-        let mut capture =
-            Capture::of(&Vec::from_iter(&roots), Request { device: None, ..Request::on(Device::WEBGPU) })?;
+        let mut capture = Capture::of(&Vec::from_iter(&roots), Request::without_data())?;
         let (position, mut inputs): (NodeMap<usize>, _) = (params.iter().cloned().zip(0..).collect(), Vec::new());
         for (number, source) in capture.inputs.iter().enumerate() {
             let InputSource::Param(param) = source else { unreachable!("a stored graph holds no data") };

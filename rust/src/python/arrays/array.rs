@@ -1,11 +1,11 @@
 //! An array: strided elements of a store, which is plain memory until a graph needs it as a tensor.
 
 use super::declining::attempt;
-use super::sizes::{Sizes, count_of, dims, strides_for};
+use super::sizes::{Sizes, count_of, strides_for};
 use crate::cpu::direct::{self, Strided};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{MAX_RANK, UOp};
+use crate::graph::{MAX_RANK, UOp, fixed_shape};
 use crate::python::detached::detached;
 use crate::runtime;
 use crate::storage::{Buffer, Device, HostMemory};
@@ -347,7 +347,7 @@ impl Array {
         // SAFETY: the store has this many bytes.
         let small =
             || runtime::upload(unsafe { std::slice::from_raw_parts(store.address.get() as _, bytes) }, Device::CPU);
-        let shape = dims(if self.is_whole() { &self.sizes } else { std::slice::from_ref(&store.count) });
+        let shape = fixed_shape(if self.is_whole() { &self.sizes } else { std::slice::from_ref(&store.count) });
         let own = store.buffer.take();
         let node = UOp::from_buffer(own.clone().map_or_else(small, Ok)?, self.dtype, &shape);
         // Without a tensor, the store goes on using its address.
@@ -367,7 +367,7 @@ impl Array {
                 store.reshape(&[store.numel()])?.narrow(0, self.offset.into(), (self.offset + self.count()).into())?
             }
         };
-        part.reshape(&dims(&self.sizes))
+        part.reshape(&fixed_shape(&self.sizes))
     }
 
     /// A tensor that shares its writes.

@@ -4,11 +4,11 @@ use super::array::{Array, MIDDLING, SMALL, read_all};
 use super::declining::{Answer, or_decline, require};
 use super::objects::{computed_if_scalar, new_result};
 use super::operands::{array_of, common_dtype, hosted_array};
-use super::sizes::{Sizes, broadcast_with, count_of, dims, strides_for};
+use super::sizes::{Sizes, broadcast_with, count_of, strides_for};
 use crate::cpu::direct::{self, Strided};
 use crate::cpu::library;
 use crate::dtype::DType;
-use crate::graph::Shape;
+use crate::graph::{Shape, fixed_shape};
 use crate::kernel::UNINTERRUPTED;
 use crate::ops;
 use crate::python::value::Object;
@@ -88,7 +88,7 @@ pub fn factored<'py>(
         let array = or_decline!(hosted_array(source).filter(|array| (1..=limit).contains(&array.count())));
         arrays.push(or_decline!(array.dense(py, dtype)?));
     }
-    let shapes: SmallVec<[Shape; 2]> = arrays.iter().map(|array| dims(&array.sizes)).collect();
+    let shapes: SmallVec<[Shape; 2]> = arrays.iter().map(|array| fixed_shape(&array.sizes)).collect();
     let forms = or_decline!(
         routine.results(&SmallVec::<[_; 2]>::from_iter(shapes.iter().map(|shape| (dtype, &shape[..])))).ok()
     );

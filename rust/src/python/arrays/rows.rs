@@ -5,9 +5,10 @@ use super::declining::{Answer, or_decline, require};
 use super::indexing::offsets_of_true;
 use super::objects::{Element, computed_if_scalar, new_array, new_result, new_scalar};
 use super::operands::{array_of, axis_of, common_dtype, integers, wrapped};
-use super::sizes::{Sizes, count_of, dims};
+use super::sizes::{Sizes, count_of};
 use crate::cpu::direct;
 use crate::dtype::DType;
+use crate::graph::fixed_shape;
 use crate::python::value::Object;
 use crate::scalar::{BinaryOp, Lane};
 use pyo3::prelude::*;
@@ -63,7 +64,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
             _ => or_decline!(dtype.and(Some(array.dtype))),
         };
         let node = array.node(py)?.cast(dtype)?.reduce(op, (0..rank).filter(is_reduced))?;
-        return computed_if_scalar(py, Array::pending(node.reshape(&dims(&sizes))?)?);
+        return computed_if_scalar(py, Array::pending(node.reshape(&fixed_shape(&sizes))?)?);
     }
     if matches!(name, "any" | "all") && array.dtype != DType::Bool {
         array = or_decline!(array.converted(py, DType::Bool)?);

@@ -1,6 +1,6 @@
 //! The shapes and strides of arrays, which are always fixed.
 
-use crate::graph::{MAX_RANK, Shape};
+use crate::graph::MAX_RANK;
 use crate::view::MAX_ELEMENTS;
 use smallvec::SmallVec;
 
@@ -42,8 +42,4 @@ pub fn broadcast_with(common: &mut Sizes, sizes: &[i64]) -> Option<()> {
         *size = if *size == 1 { other } else { Some(*size).filter(|&size| other == size || other == 1)? };
     }
     Some(())
-}
-
-pub fn dims(sizes: &[i64]) -> Shape {
-    sizes.iter().map(|&size| size.into()).collect()
 }

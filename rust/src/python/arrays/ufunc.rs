@@ -5,12 +5,12 @@ use super::array::{Array, SMALL};
 use super::declining::{Answer, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar, numpy_dtype};
 use super::operands::Operand;
-use super::sizes::{Sizes, broadcast_with, count_of, dims};
+use super::sizes::{Sizes, broadcast_with, count_of};
 use super::writing::{write, write_node};
 use crate::cpu::direct::{MAX_OPERANDS, Pointwise, Strided};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Op, UOp, rebuild};
+use crate::graph::{Op, UOp, fixed_shape, rebuild};
 use crate::python::convert::{each, from_number};
 use crate::python::value::{Object, node_of};
 use crate::runtime;
@@ -244,7 +244,7 @@ impl Traced {
             Operand::Weak(_) => unreachable!("numbers have been given dtypes"),
         };
         let values = operands.iter().map(value).collect::<PyResult<SmallVec<[_; 3]>>>()?;
-        let shape = dims(sizes);
+        let shape = fixed_shape(sizes);
         let leaf = |node: &UOp| Ok(self.params.iter().position(|param| param == node).map(|at| values[at].clone()));
         let build = |node: &UOp, src: &[UOp]| match (node.op().annotated_source(), src) {
             (Some(at), _) => Ok(src[at].clone()),

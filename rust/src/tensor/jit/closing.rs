@@ -4,7 +4,7 @@ use super::Argument;
 use super::inputs::Route;
 use super::recording::{Change, GradChange, Recording};
 use super::replay::Binding;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Op, UOp, toposort};
 use crate::sym::{Dim, Variable};
 use crate::tensor::Tensor;
@@ -37,9 +37,13 @@ pub struct Closed {
     pub conditions: Vec<Dim>,
 }
 
+pub fn host_call_refusal() -> Error {
+    Error::Unsupported("export: a call to the host, such as an MPI collective, cannot be stored".into())
+}
+
 impl Recording {
     fn bound_to(&self, arguments: &[Argument]) -> Result<Binding> {
-        match self.bind(arguments)?.filter(|binding| self.are_apart(binding)) {
+        match self.bind(arguments)? {
             Some(binding) => Ok(binding),
             None => bail!(
                 Value,
@@ -87,11 +91,10 @@ impl Recording {
         argument_names: &[String],
         name_of: impl Fn(&Tensor) -> Option<String>,
     ) -> Result<Closed> {
-        ensure!(
-            !self.plans.calls_host(),
-            Unsupported,
-            "export: a call to the host, such as an MPI collective, cannot be stored"
-        );
+        // Such a call is made even if no result needs it.
+        if self.plans.calls_host() {
+            return Err(host_call_refusal());
+        }
         let binding = self.bound_to(arguments)?;
         let size = |(position, pattern): &(usize, Dim)| (*position, Parameter::Size(binding.variables.traced(pattern)));
         let (mut parameters, mut state) = (Vec::from_iter(self.sizes.iter().map(size)), Vec::new());

@@ -13,7 +13,7 @@ mod recording;
 mod replay;
 mod trace;
 
-pub use closing::{Closed, Parameter};
+pub use closing::{Closed, Parameter, host_call_refusal};
 pub(super) use history::check_cuts;
 pub use inputs::{Variables, range, value_of};
 pub use plans::{Call, Plans};

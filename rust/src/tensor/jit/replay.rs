@@ -28,7 +28,7 @@ pub(super) struct Binding {
 impl Recording {
     /// The function's results, or `None` if this call is not like the one traced.
     pub fn replay(&self, arguments: &[Argument], settings: Settings) -> Result<Option<Vec<Tensor>>> {
-        let Some(binding) = self.bind(arguments)?.filter(|binding| self.are_apart(binding)) else { return Ok(None) };
+        let Some(binding) = self.bind(arguments)? else { return Ok(None) };
         let is_changed = |&at: &usize| {
             !matches!((&self.outcomes[at].change, &self.outcomes[at].grad), (Change::Same, GradChange::Same))
         };
@@ -40,11 +40,7 @@ impl Recording {
         }
         // Another thread may write them before this one's turn comes, so they are read again.
         drop(binding);
-        Tensor::exclusively(changed, || {
-            self.bind(arguments)?
-                .filter(|binding| self.are_apart(binding))
-                .map_or(Ok(None), |binding| self.run(binding, settings))
-        })
+        Tensor::exclusively(changed, || self.bind(arguments)?.map_or(Ok(None), |binding| self.run(binding, settings)))
     }
 
     fn run(&self, binding: Binding, settings: Settings) -> Result<Option<Vec<Tensor>>> {
@@ -80,12 +76,15 @@ impl Recording {
         }
     }
 
+    /// The inputs that the routes lead to, if they are as the trace assumed.
     pub(super) fn bind(&self, arguments: &[Argument]) -> Result<Option<Binding>> {
         let (mut binding, mut sizes) = (Binding::default(), self.sizes.iter().peekable());
         // Variables are numbered in the order of the arguments.
         let mut sizes_agree = |before: usize, variables: &mut Variables| {
-            std::iter::from_fn(|| sizes.next_if(|size| size.0 < before))
-                .all(|(at, pattern)| matches!(arguments.get(*at), Some(Argument::Size(size)) if variables.pattern(size) == *pattern))
+            std::iter::from_fn(|| sizes.next_if(|size| size.0 < before)).all(|(at, pattern)| match arguments.get(*at) {
+                Some(Argument::Size(size)) => variables.pattern(size) == *pattern,
+                _ => false,
+            })
         };
         for (route, expected) in &self.routes {
             let found = match *route {
@@ -118,11 +117,12 @@ impl Recording {
                 _ => return Ok(None),
             }
         }
-        Ok(sizes_agree(usize::MAX, &mut binding.variables).then_some(binding))
+        let is_alike = sizes_agree(usize::MAX, &mut binding.variables) && self.are_apart(&binding);
+        Ok(is_alike.then_some(binding))
     }
 
     /// Whether the inputs are different tensors, none of which sees a write to another that it did not in the trace.
-    pub(super) fn are_apart(&self, binding: &Binding) -> bool {
+    fn are_apart(&self, binding: &Binding) -> bool {
         let owner = |at: usize| binding.bases[at].as_ref().unwrap_or(&binding.tensors[at]).id();
         let mut order: Vec<_> =
             (0..binding.tensors.len()).map(|at| (owner(at), binding.tensors[at].id(), at)).collect();
