@@ -20,7 +20,7 @@ use crate::error::{Result, ensure, tuple};
 use crate::graph::{Op, Shape, UOp};
 use crate::runtime::{self, Settings};
 use crate::storage::{Device, Placement};
-use crate::tensor::{self, Target};
+use crate::tensor::{self, GradientTarget};
 
 /// A lazy array on one device. It is a value: a clone is cheap, and `+=` on one changes no other.
 ///
@@ -135,7 +135,7 @@ impl Tensor {
     /// The gradient of its elements' sum at each of the tensors. Gradients can be differentiated again.
     pub fn gradients(&self, targets: &[&Tensor]) -> Result<Vec<Tensor>> {
         ensure!(targets.iter().all(|target| target.dtype().is_inexact()), Type, "only floats have gradients");
-        let nodes: Vec<_> = targets.iter().map(|target| Target::Node(target.0.clone())).collect();
+        let nodes: Vec<_> = targets.iter().map(|target| GradientTarget::Node(target.0.clone())).collect();
         let found = tensor::Tensor::gradient(&self.0, &nodes, None)?;
         found.into_iter().zip(targets).map(|(gradient, target)| Tensor(gradient).to(target.device())).collect()
     }

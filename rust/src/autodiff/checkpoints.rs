@@ -1,6 +1,6 @@
-//! Blocks whose values are computed again for their gradients, so that they need not be kept.
+//! Checkpoints: parts of a graph whose values are computed again for their gradients, so that they need not be kept.
 //!
-//! A block is marked at its inputs and its results. In a gradient's graph, each mark of an input becomes a node that is
+//! One is marked at its inputs and its results. In a gradient's graph, each mark of an input becomes a node that is
 //! new, and so all that was computed from it is new too, up to the marks of the results.
 
 use crate::error::Result;
@@ -9,12 +9,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum BlockEdge {
+pub enum CheckpointEdge {
     Input,
     Result,
 }
 
-impl GradientRule for BlockEdge {
+impl GradientRule for CheckpointEdge {
     /// No object has these addresses.
     fn id(&self) -> usize {
         2 + 2 * *self as usize
@@ -25,12 +25,12 @@ impl GradientRule for BlockEdge {
     }
 }
 
-impl BlockEdge {
+impl CheckpointEdge {
     pub fn mark(self, value: &UOp) -> Result<UOp> {
         UOp::new(Op::CustomGradient(Arc::new(self)), &[value.clone(), value.clone()])
     }
 
-    pub fn at(node: &UOp) -> Option<BlockEdge> {
+    pub fn at(node: &UOp) -> Option<CheckpointEdge> {
         let Op::CustomGradient(rule) = node.op() else { return None };
         (&**rule as &dyn Any).downcast_ref().copied()
     }
@@ -47,9 +47,9 @@ fn anew(value: &UOp) -> Result<UOp> {
 }
 
 pub(super) fn recomputing<'a>(gradients: impl IntoIterator<Item = &'a UOp>) -> Result<Vec<UOp>> {
-    let leaf = |node: &UOp| match BlockEdge::at(node) {
-        Some(BlockEdge::Input) => anew(&node.src()[0]).map(Some),
-        Some(BlockEdge::Result) => Ok(Some(node.clone())),
+    let leaf = |node: &UOp| match CheckpointEdge::at(node) {
+        Some(CheckpointEdge::Input) => anew(&node.src()[0]).map(Some),
+        Some(CheckpointEdge::Result) => Ok(Some(node.clone())),
         None => Ok(None),
     };
     rebuild(gradients, leaf, |node, src| node.with_sources(src))

@@ -7,7 +7,7 @@ mod products;
 mod structural;
 mod sums;
 
-pub use checkpoints::BlockEdge;
+pub use checkpoints::CheckpointEdge;
 
 use crate::error::{Result, ensure, tuple};
 use crate::graph::{NodeMap, Op, UOp, substitute, toposort};
@@ -57,7 +57,7 @@ pub fn gradients(roots: &[(UOp, UOp)], is_target: impl Fn(&UOp) -> bool) -> Resu
         accumulate(&mut pending, root, seed.cast(root.dtype())?)?;
     }
     let order = history(roots.iter().map(|(root, _)| root));
-    let has_checkpoints = order.iter().any(|node| BlockEdge::at(node).is_some());
+    let has_checkpoints = order.iter().any(|node| CheckpointEdge::at(node).is_some());
     let mut leads_to_target = FxHashSet::default();
     for node in &order {
         if is_target(node) || upstream(node).iter().any(|source| leads_to_target.contains(&source.id())) {

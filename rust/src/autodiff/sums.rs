@@ -42,7 +42,7 @@ fn sparsely_added(total: &UOp, part: &UOp) -> Result<Option<UOp>> {
         None if *start == start.const_like(0)? => arranged,
         None => return Ok(None),
     };
-    ops::replay(&steps, table).map(Some)
+    ops::reapply(&steps, table).map(Some)
 }
 
 /// Where a small piece lies in the zeros that pad it.

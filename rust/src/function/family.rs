@@ -13,8 +13,8 @@ use crate::sym::{Dim, Variable};
 use crate::view::{Ints, View};
 use std::sync::Arc;
 
-/// So that the arithmetic of positions stays within 32 bits.
-const MAX_NUMBER: i64 = 1 << 29;
+/// Bounds each size and offset, so that the arithmetic of positions stays within 32 bits.
+pub const MAX_FAMILY_NUMBER: i64 = 1 << 29;
 const MAX_VARIABLES: usize = 4;
 
 /// A function with its sizes and offsets taken out.
@@ -54,7 +54,7 @@ impl Skeleton {
 }
 
 /// A family's numbers, as expressions of a few of them.
-pub struct Pattern {
+pub struct SizePattern {
     /// For each variable, which number it is.
     sources: Vec<usize>,
     formulas: Vec<Dim>,
@@ -78,15 +78,15 @@ fn fitted(term: &Dim, values: &[Vec<i64>], wanted: &[i64]) -> Option<Dim> {
     values.iter().zip(wanted).all(|(values, &wanted)| value_of(&formula, values) == wanted).then_some(formula)
 }
 
-impl Pattern {
-    pub fn of(members: &[Vec<i64>]) -> Result<Pattern> {
+impl SizePattern {
+    pub fn of(members: &[Vec<i64>]) -> Result<SizePattern> {
         let column = |at: usize| members.iter().map(|numbers| numbers[at]).collect::<Vec<_>>();
         let spread = |at: &usize| column(*at).iter().map(|number| number.abs_diff(members[0][*at])).max();
         // What varies least comes first, so that the rest are whole multiples of it.
         let mut order = Vec::from_iter(0..members[0].len());
         order.sort_by_cached_key(spread);
         let mut pattern =
-            Pattern { sources: Vec::new(), formulas: members[0].iter().map(|&number| number.into()).collect() };
+            SizePattern { sources: Vec::new(), formulas: members[0].iter().map(|&number| number.into()).collect() };
         let (mut variables, mut terms) = (Vec::<Dim>::new(), Vec::new());
         for at in order.into_iter().filter(|at| spread(at) != Some(0)) {
             let values: Vec<_> = members.iter().map(|numbers| pattern.values_in(numbers)).collect();
@@ -95,7 +95,7 @@ impl Pattern {
                 continue;
             }
             ensure!(variables.len() < MAX_VARIABLES, Unsupported, "too many sizes vary");
-            let new = variable(variables.len(), (0, MAX_NUMBER), 0)?;
+            let new = variable(variables.len(), (0, MAX_FAMILY_NUMBER), 0)?;
             terms.extend([new.clone(), &new * &new]);
             terms.extend(variables.iter().flat_map(|old| [old + &new, old - &new, old * &new]));
             variables.push(new.clone());
@@ -113,7 +113,7 @@ impl Pattern {
     pub fn values(&self, numbers: &[i64]) -> Option<Vec<i64>> {
         let values = self.values_in(numbers);
         let is_given =
-            |(formula, &number): (&Dim, &i64)| number.abs() < MAX_NUMBER && value_of(formula, &values) == number;
+            |(formula, &number): (&Dim, &i64)| number.abs() < MAX_FAMILY_NUMBER && value_of(formula, &values) == number;
         (values.iter().all(|&value| value >= 0) && self.formulas.iter().zip(numbers).all(is_given)).then_some(values)
     }
 
@@ -150,9 +150,6 @@ impl Pattern {
         let results = member.results.iter().map(|result| &nodes[result.0 as usize]);
         Ok((inputs, results.map(|result| result.reshape(&flat(result.shape()))).collect::<Result<_>>()?))
     }
-
-    /// The widest range that a variable may be given.
-    pub const LIMIT: i64 = MAX_NUMBER;
 }
 
 fn is_fixed(sizes: &[Dim]) -> bool {

@@ -1,4 +1,4 @@
-//! The type itself, and the way to build one.
+//! A function, and the way to build one.
 
 use crate::dtype::DType;
 use crate::error::Result;
@@ -51,7 +51,7 @@ pub enum Entry {
         from: Place,
         to: Place,
     },
-    /// The routine that each run is given under this number, which makes such an array.
+    /// The host call that each run is given under this number, which makes such an array.
     Call {
         source: EntryId,
         number: usize,
@@ -59,7 +59,7 @@ pub enum Entry {
     },
     /// It has no value of its own: `Result` picks one of those that it carries.
     Loop(Arc<Loop>, SmallVec<[EntryId; 4]>),
-    /// Nor has a user's shader.
+    /// Nor has a user's shader, or a library's routine.
     Shader(Arc<UserShader>, SmallVec<[EntryId; 4]>, Place),
     Library(Routine, SmallVec<[EntryId; 4]>, Place),
     Result(EntryId, usize),
@@ -107,7 +107,7 @@ pub struct Loop {
     pub reads: Vec<usize>,
     /// For each of the body's results but a condition, which carried value it replaces.
     pub replaces: Vec<usize>,
-    /// Where the body's scalars and routines begin among those of the function that holds the loop.
+    /// Where the body's scalars and host calls begin among those of the function that holds the loop.
     pub first_scalar: usize,
     pub first_call: usize,
     pub ending: Ending,

@@ -22,7 +22,7 @@ pub(super) struct Node {
     pub placement: Placement,
     pub hash: u64,
     pub facts: Facts,
-    /// One buffer, or one for each value that a loop carries.
+    /// Once it is evaluated: one buffer, or one for each value that `Result` can pick from it.
     pub results: OnceLock<SmallVec<[Buffer; 1]>>,
     pub marks: Marks,
 }

@@ -113,6 +113,7 @@ pub enum Op {
     /// Sources: the carried values' starts, arrays of which each trip reads a row, and values that every trip reads.
     /// `Result` picks the last carried values, and then the stacked ones.
     Loop(Arc<LoopBody>),
+    /// One of the results of a loop, a shader or a library's routine.
     Result(usize),
     /// Holds several nodes as one root.
     Sink,
@@ -271,7 +272,7 @@ impl std::hash::Hash for dyn GradientRule {
     }
 }
 
-/// Each is a call of its own, so no two nodes share one.
+/// A function on the host, and the shape of what it gives. It equals only itself, so that each call has its own node.
 pub struct HostCall {
     pub shape: Shape,
     /// Given the source's buffer on the CPU, fills the result's.

@@ -86,7 +86,7 @@ impl Step {
         }
     }
 
-    /// The instructions that the interpreter runs on each tile, or the routine's arguments.
+    /// A kernel's values and stores, or another step's arguments.
     pub fn listing(&self) -> String {
         if let Step::Fused(kernel) = self { listing(kernel) } else { format!("{self:?}\n") }
     }

@@ -31,9 +31,9 @@ impl OpenLoop {
             }
         }
         // These cost nothing inside, and a broadcast would be large outside.
-        let is_free = |node: &UOp| node.op().is_movement() || matches!(node.op(), Op::Const(_) | Op::Arange(..));
+        let costs_nothing = |node: &UOp| node.op().is_movement() || matches!(node.op(), Op::Const(_) | Op::Arange(..));
         let leaf = |node: &UOp| {
-            if varying.contains(&node.id()) || is_free(node) {
+            if varying.contains(&node.id()) || costs_nothing(node) {
                 return Ok(params.get(node).cloned());
             }
             sources.push(node.clone());

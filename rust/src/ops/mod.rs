@@ -13,7 +13,7 @@ pub use positions::{
     add_at, add_rows, flat_index, indices_along, ordinals, read_at, signed, sorted_positions, write_at,
 };
 pub use softmax::softmax;
-pub use write::{replay, steps_between, undo, write_through};
+pub use write::{reapply, steps_between, undo, write_through};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure, tuple};

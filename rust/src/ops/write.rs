@@ -14,7 +14,7 @@ pub fn steps_between<'a>(start: &UOp, last: &'a UOp) -> Vec<&'a UOp> {
 }
 
 /// The same steps from another start.
-pub fn replay(steps: &[&UOp], start: UOp) -> Result<UOp> {
+pub fn reapply(steps: &[&UOp], start: UOp) -> Result<UOp> {
     steps.iter().try_fold(start, |node, step| step.with_sources(&[&[node], &step.src()[1..]].concat()))
 }
 
@@ -31,7 +31,7 @@ pub fn write_through(steps: &[&UOp], table: &UOp, value: &UOp) -> Result<UOp> {
     if let Some(view) = fixed_view(steps, table).filter(View::is_injective) {
         return UOp::new(Op::Update(view.into()), &[table.clone(), value]);
     }
-    write_at(table, &replay(steps, ordinals(table.shape())?)?.sub(1)?, &value)
+    write_at(table, &reapply(steps, ordinals(table.shape())?)?.sub(1)?, &value)
 }
 
 /// The steps as one view, if they are one and it depends on no variable or computed offset.

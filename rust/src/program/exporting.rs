@@ -21,7 +21,7 @@ pub struct Names {
 
 /// What makes two tensors one in the file.
 #[derive(PartialEq, Eq, Hash)]
-enum Identity {
+enum TensorKey {
     Written(usize),
     Constant(Buffer, DType, Vec<usize>),
 }
@@ -30,7 +30,7 @@ enum Identity {
 pub struct Exporter {
     stored: Stored,
     buffers: Vec<Buffer>,
-    numbers: FxHashMap<Identity, usize>,
+    numbers: FxHashMap<TensorKey, usize>,
     names: FxHashSet<String>,
     /// That of the first value that has one.
     device: Option<Device>,
@@ -103,14 +103,14 @@ impl Exporter {
     fn tensor(&mut self, value: &UOp, name: &str, written: Option<usize>, settings: Settings) -> Result<usize> {
         let buffer = runtime::evaluate_whole(value, settings)?;
         let shape: Vec<_> = value.sizes()?.into_iter().map(|size| size as usize).collect();
-        let identity =
-            written.map_or_else(|| Identity::Constant(buffer.clone(), value.dtype(), shape.clone()), Identity::Written);
-        let number = *self.numbers.entry(identity).or_insert(self.buffers.len());
+        let key = written
+            .map_or_else(|| TensorKey::Constant(buffer.clone(), value.dtype(), shape.clone()), TensorKey::Written);
+        let number = *self.numbers.entry(key).or_insert(self.buffers.len());
         if number == self.buffers.len() {
-            let is_free = name != "__metadata__" && !self.names.contains(name);
+            let is_unused = name != "__metadata__" && !self.names.contains(name);
             let mut others =
                 (number..).map(|count| format!("{name}#{count}")).filter(|other| !self.names.contains(other));
-            let name = if is_free { name.into() } else { others.next().expect("there is no end to them") };
+            let name = if is_unused { name.into() } else { others.next().expect("there is no end to them") };
             self.names.insert(name.clone());
             self.stored.tensors.push(format::Tensor { name, dtype: value.dtype().to_string(), shape });
             self.buffers.push(buffer);
@@ -147,8 +147,8 @@ fn is_data(node: &UOp) -> bool {
         && node.packed().is_none()
 }
 
-/// The source that has its value, on one device and with no gradients.
-fn passes_to(node: &UOp) -> Option<&UOp> {
+/// The source that stands for it in a program, which has one device and no gradients.
+fn stored_as(node: &UOp) -> Option<&UOp> {
     node.op().annotated_source().or(matches!(node.op(), Op::Copy(_)).then_some(0)).map(|at| &node.src()[at])
 }
 
@@ -166,7 +166,7 @@ impl Writer<'_> {
     /// The roots' numbers.
     fn write<'a>(&mut self, roots: impl IntoIterator<Item = &'a UOp>) -> Result<Vec<usize>> {
         let roots = Vec::from_iter(roots);
-        let order = toposort(roots.iter().copied(), |node| match passes_to(node) {
+        let order = toposort(roots.iter().copied(), |node| match stored_as(node) {
             _ if self.numbers.contains_key(node) || is_data(node) => &[],
             source => source.map_or(node.src(), std::slice::from_ref),
         });
@@ -177,7 +177,7 @@ impl Writer<'_> {
             if is_data(node) {
                 let tensor = self.exporter.tensor(node, "constant", None, self.settings)?;
                 self.push(node, Operation::Tensor(tensor), Vec::new());
-            } else if let Some(source) = passes_to(node) {
+            } else if let Some(source) = stored_as(node) {
                 self.numbers.insert(node.clone(), self.numbers[source]);
             } else {
                 let operation = self.operation(node)?;

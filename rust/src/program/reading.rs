@@ -80,8 +80,8 @@ impl Built {
         let wanted = graph.outputs.iter().chain(graph.updates.iter().map(|update| &update.1));
         let roots = reader.values(wanted.chain(graph.check.iter().map(|check| &check.0)))?;
         let all = toposort(&roots, |node| node.src());
-        let is_free = |node: &&UOp| matches!(node.op(), Op::Param(_)) && !node.has_placeholder();
-        ensure!(!all.iter().any(is_free), Value, "a loop's parameter is used outside it");
+        let is_loop_param = |node: &&UOp| matches!(node.op(), Op::Param(_)) && !node.has_placeholder();
+        ensure!(!all.iter().any(is_loop_param), Value, "a loop's parameter is used outside it");
         reader.extent(&all)?;
 
         ensure!(graph.outputs.len() == stored.outputs.len(), Value, "its outputs and their names differ in number");

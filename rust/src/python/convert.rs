@@ -78,7 +78,7 @@ pub(super) fn to_tuple<'py, T>(
 }
 
 pub(super) fn shape(object: &Object) -> PyResult<Shape> {
-    // An expression of variables stays one, though it has a value too. A tensor is read.
+    // An expression of variables stays one, though it has a value too. Any other tensor is computed, for its integer.
     each(object, |size| match size.cast::<PyInt>() {
         Ok(plain) => plain.extract().map(Dim::Fixed),
         Err(_) => dim(size).or_else(|error| size.extract().map(Dim::Fixed).map_err(|_: PyErr| error)),

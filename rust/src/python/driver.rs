@@ -1,6 +1,6 @@
 //! The GPU driver of the wheel, which forwards to `rgtensor.webgpu.driver`.
 
-use super::encoding::Calls;
+use super::compute_pass::Calls;
 use super::value::Object;
 use crate::error::{Error, Result};
 use crate::gpu::{Call, Driver, Handle, Limits, Tuning};

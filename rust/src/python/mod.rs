@@ -2,11 +2,11 @@
 
 mod arguments;
 mod arrays;
+mod compute_pass;
 mod convert;
 mod default_float;
 mod detached;
 mod driver;
-mod encoding;
 mod files;
 mod guard;
 mod jit;
@@ -64,13 +64,13 @@ mod _native {
     #[pymodule_export]
     use super::arguments::{BufferHandle, op_names};
     #[pymodule_export]
+    use super::compute_pass::Calls;
+    #[pymodule_export]
     use super::convert::{canonical_device, promote};
     #[pymodule_export]
     use super::detached::{after_fork, before_fork};
     #[pymodule_export]
     use super::driver::{adopt_gpu, compile_shader, open_device};
-    #[pymodule_export]
-    use super::encoding::Calls;
     #[pymodule_export]
     use super::files::Mapper;
     #[pymodule_export]

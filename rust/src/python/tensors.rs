@@ -10,7 +10,7 @@ use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
 use crate::scalar::{Number, Scalar, unpack};
 use crate::storage::{Buffer, Device};
-use crate::tensor::{Target, Tensor, jit};
+use crate::tensor::{GradientTarget, Tensor, jit};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -153,8 +153,8 @@ pub(super) fn gradients<'py>(
     seed: Option<&Object<'py>>,
 ) -> PyResult<Vec<Object<'py>>> {
     let as_tensor = |target: &Handle| match target.get().tensor()? {
-        Some(tensor) => Ok(Target::Tensor(tensor)),
-        None => target.get().node().map(Target::Node),
+        Some(tensor) => Ok(GradientTarget::Tensor(tensor)),
+        None => target.get().node().map(GradientTarget::Node),
     };
     let targets = targets.iter().map(as_tensor).collect::<Result<Vec<_>>>()?;
     let wrap = |node: UOp| match root.get().is_tensor() {

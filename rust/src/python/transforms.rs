@@ -3,7 +3,7 @@
 use super::convert::{self, each};
 use super::tensors::Handle;
 use super::value::{Object, PyValue, node_of};
-use crate::autodiff::{BlockEdge, gradients_at};
+use crate::autodiff::{CheckpointEdge, gradients_at};
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::ops::OpenLoop;
@@ -119,9 +119,9 @@ pub(super) fn pullback<'py>(roots: &Object<'py>, targets: &Object<'py>) -> PyRes
     objects(roots.py(), gradients_at(&pairs::<Vec<_>>(roots)?, &nodes(targets)?)?)
 }
 
-/// The value, marked as an input or a result of a block that gradients compute again.
+/// The value, marked as an input or a result of a checkpoint, which gradients compute again.
 #[pyfunction]
 pub(super) fn block_edge<'py>(value: &Object<'py>, is_input: bool) -> PyResult<Object<'py>> {
-    let edge = if is_input { BlockEdge::Input } else { BlockEdge::Result };
+    let edge = if is_input { CheckpointEdge::Input } else { CheckpointEdge::Result };
     PyValue::for_node(value.py(), edge.mark(&node_of(value)?)?)
 }

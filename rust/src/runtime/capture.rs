@@ -88,7 +88,7 @@ impl Request<'_> {
         let device = self.device?;
         match node.op() {
             Op::Const(_) | Op::Loop(_) | Op::Shader(_) | Op::Library(_) => None,
-            // A loop is not run twice: its result is copied over.
+            // A barrier is not run twice: its result is copied over.
             Op::Result(_) => node.result().map(|buffer| (buffer, 0)),
             _ if result_on(node, device).is_some() => node.result().map(|buffer| (buffer, 0)),
             Op::Shrink(ranges) => {
@@ -188,9 +188,9 @@ impl<'a> Capture<'a> {
 
     fn list_results(&mut self, request: Request) {
         for (node, count) in self.outputs.iter().copied().chain(self.orders.iter().map(|order| (order, 1))) {
-            let is_free = *node.placement() == Placement::Anywhere && !is_made_once(node);
+            let goes_anywhere = *node.placement() == Placement::Anywhere && !is_made_once(node);
             let (entry, place) =
-                (self.entry_of[&node.id()], if is_free { request.anywhere } else { request.place_of(node) });
+                (self.entry_of[&node.id()], if goes_anywhere { request.anywhere } else { request.place_of(node) });
             for index in 0..count {
                 let result = if node.op().result_count().is_some() {
                     self.function.push(Entry::Result(entry, index))
@@ -311,7 +311,7 @@ impl<'a> Capture<'a> {
         Ok(self.function.node(Op::Gather, &sources))
     }
 
-    /// The body becomes a function of its own, whose scalars and routines join this one's.
+    /// The body becomes a function of its own, whose scalars and host calls join this one's.
     fn looped(&mut self, body: &LoopBody, nodes: &[UOp], entries: &[EntryId], place: Place) -> Result<EntryId> {
         let trip = Trip::of(body, nodes)?;
         let carried = trip.next.len();

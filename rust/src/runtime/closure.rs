@@ -4,7 +4,7 @@ use super::capture::{Capture, InputSource, Request, ScalarSource};
 use super::compiled::{Compiled, Given};
 use super::plans::Argument;
 use super::settings::Settings;
-use super::stored::readable;
+use super::stored::intact;
 use crate::error::{Result, bail};
 use crate::graph::{HostCall, NodeMap, UOp};
 use crate::storage::Buffer;
@@ -39,9 +39,7 @@ impl Closure {
         let mut capture = Capture::of(&Vec::from_iter(roots), request)?;
         let position: NodeMap<_> = params.iter().cloned().zip(0..).collect();
         let source = |input: &InputSource| match input {
-            InputSource::Data(buffer, start) => {
-                Ok(Source::Data(Argument { start: *start, ..readable(buffer)?.into() }))
-            }
+            InputSource::Data(buffer, start) => Ok(Source::Data(Argument { start: *start, ..intact(buffer)?.into() })),
             InputSource::Param(node) => match position.get(*node) {
                 Some(&at) => Ok(Source::Param(at)),
                 None => bail!(Runtime, "a value that was traced in one call has been used in another"),

@@ -1,4 +1,4 @@
-//! Compiles and runs any function: its plans, and the loops, copies and calls between them.
+//! Compiles and runs any function: its plans, and the barriers between them.
 
 use super::cache::Cache;
 use super::devices::{backend, download, duplicate, transfer};

@@ -5,13 +5,14 @@ use super::compiled::{Compiled, Given};
 use super::plans::{Argument, Outputs};
 use super::settings::Settings;
 use super::sharded::{self, Lowered};
-use super::stored::{keeper, readable, result_on, same_bytes};
+use super::stored::{intact, keeper, result_on, same_bytes};
 use super::{donation, families};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Op, UOp};
 use crate::storage::{Buffer, Placement};
 use parking_lot::ReentrantMutex;
 
+/// A tensor of this many elements that has been written whole may be computed in the buffer of its old value.
 const MIN_REWRITTEN: i64 = 1 << 18;
 
 /// Each root's elements in row-major order.
@@ -51,7 +52,7 @@ pub(crate) fn evaluate_last_use(
         if pending.is_empty() { Vec::new() } else { compute(&pending, doomed_handles, settings)? }.into_iter();
     let buffer = |(root, is_pending)| match is_pending {
         true => Ok(computed.next().expect("each root has a result")),
-        false => readable(known(root).expect("a result stays")),
+        false => intact(known(root).expect("a result stays")),
     };
     roots.iter().zip(is_pending).map(buffer).collect()
 }
@@ -82,7 +83,6 @@ fn compute(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) ->
         ..Request::with_default(device, settings.device)
     };
     let (mut capture, mut _writing) = (Capture::of(&keepers, request)?, None);
-    // A large tensor that has been written whole may be computed in the buffer of its old value.
     let is_rewritten = |root: &&UOp| *root.op() == Op::Store && root.numel().bounds().1 >= MIN_REWRITTEN;
     if capture.writes_data || (doomed_handles.is_some() && roots.iter().any(is_rewritten)) {
         _writing = Some(WRITING.lock());
@@ -106,7 +106,7 @@ fn compute(roots: &[&UOp], doomed_handles: Option<usize>, settings: Settings) ->
 fn run(capture: &mut Capture, settings: Settings) -> Result<Outputs> {
     let function = capture.finish();
     let argument = |input: InputSource| match input {
-        InputSource::Data(buffer, start) => Ok(Argument { start, ..readable(&buffer)?.into() }),
+        InputSource::Data(buffer, start) => Ok(Argument { start, ..intact(&buffer)?.into() }),
         InputSource::Param(_) => bail!(Value, "a placeholder has no value outside its loop"),
     };
     let mut inputs = capture.inputs.drain(..).map(argument).collect::<Result<Vec<_>>>()?;

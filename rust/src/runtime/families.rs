@@ -11,7 +11,7 @@ use super::devices::backend;
 use super::plans::{Argument, CompiledPlan, Outputs};
 use super::settings::Settings;
 use crate::error::{Error, Result, ensure};
-use crate::function::{Function, Input, Pattern, Skeleton};
+use crate::function::{Function, Input, MAX_FAMILY_NUMBER, SizePattern, Skeleton};
 use crate::graph::{Shape, UOp};
 use crate::storage::Device;
 use crate::sym::{Dim, Variable};
@@ -30,6 +30,7 @@ const MAX_EXAMPLES: usize = 8;
 /// A member that runs this often, among the last few, is no passing one.
 const REGULAR_RUNS: usize = 3;
 const RECENT_MEMBERS: usize = 16;
+/// What finding a pattern takes from a family's credit, to which each member adds 1.
 const GUESS_COST: i32 = 8;
 const MAX_SHARED_PLANS: usize = 32;
 /// Compiling an entry takes about as long as this many operations do.
@@ -61,7 +62,7 @@ struct Family {
     recent: VecDeque<Vec<i64>>,
     /// Those of the latest member.
     inputs: Vec<Input>,
-    pattern: Option<Pattern>,
+    pattern: Option<SizePattern>,
     shared: Vec<Shared>,
     /// Grows with each member, up to 0, and falls with each guess, so that guessing stays cheap.
     credit: i32,
@@ -126,7 +127,7 @@ fn has_room(input: &Argument, bytes: usize, settings: Settings) -> bool {
 }
 
 impl Family {
-    /// With the variables' values.
+    /// A plan that serves this member, with the values that its variables then have.
     fn shared_plan(
         &mut self,
         function: &Function,
@@ -178,7 +179,7 @@ impl Family {
             return None;
         }
         self.credit -= GUESS_COST;
-        (self.pattern, self.shared) = (Pattern::of(&self.examples).ok(), Vec::new());
+        (self.pattern, self.shared) = (SizePattern::of(&self.examples).ok(), Vec::new());
         self.pattern.as_ref()?.values(numbers)
     }
 
@@ -231,7 +232,7 @@ impl Family {
 /// For each value, a block that is aligned to a power of two, and as wide as can be afforded.
 fn widest(values: &[i64], is_affordable: impl Fn(&[(i64, i64)]) -> bool) -> Vec<(i64, i64)> {
     let mut ranges = exactly(values);
-    for bits in 1..=Pattern::LIMIT.ilog2() {
+    for bits in 1..=MAX_FAMILY_NUMBER.ilog2() {
         for (slot, value) in values.iter().enumerate() {
             let narrower = std::mem::replace(&mut ranges[slot], (value >> bits << bits, value | ((1 << bits) - 1)));
             if !is_affordable(&ranges) {

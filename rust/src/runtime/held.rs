@@ -3,7 +3,7 @@
 //! A node with more references than the graph being evaluated accounts for is held by a tensor, or by another graph.
 //! Storing it is what makes `while error.item() > tolerance: x = step(x)` take linear time.
 
-use crate::autodiff::BlockEdge;
+use crate::autodiff::CheckpointEdge;
 use crate::graph::{Op, UOp};
 use crate::storage::Placement;
 use rustc_hash::FxHashMap;
@@ -57,9 +57,9 @@ pub(super) fn find<'a>(
             (largest_operand, depth) = (largest_operand.max(source.largest_operand), depth.max(source.unstored_depth));
             does_work |= source.does_work;
         }
-        let is_free = *node.placement() == Placement::Anywhere;
+        let has_no_device = *node.placement() == Placement::Anywhere;
         let unstored_depth = match node.op() {
-            op if op.is_elementwise() && (is_free || size / 2 > largest_operand) => depth + 1,
+            op if op.is_elementwise() && (has_no_device || size / 2 > largest_operand) => depth + 1,
             Op::Store | Op::Copy(_) => 0,
             _ if only_moves(node) => depth,
             _ => 0,
@@ -70,9 +70,9 @@ pub(super) fn find<'a>(
             largest_operand: if inherits { largest_operand } else { size },
             unstored_depth,
             does_work,
-            is_checkpointed: BlockEdge::at(node).map_or_else(
+            is_checkpointed: CheckpointEdge::at(node).map_or_else(
                 || sources(node).iter().any(|source| facts[position[&source.id()]].is_checkpointed),
-                |edge| edge == BlockEdge::Input,
+                |edge| edge == CheckpointEdge::Input,
             ),
             ..facts[at]
         };

@@ -9,7 +9,7 @@ use crate::storage::Device;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
-/// One kernel, or a copy, loop or host call that comes between kernels.
+/// One step of a plan, or a barrier.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub device: Device,
@@ -19,7 +19,7 @@ pub struct Report {
     pub sizes: Vec<i64>,
     pub flops: u64,
     pub bytes: u64,
-    /// Its WGSL, or the interpreter's instructions. A profile leaves it empty.
+    /// Its WGSL, or its listing. A profile leaves it empty.
     pub code: String,
 }
 

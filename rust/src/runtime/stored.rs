@@ -42,8 +42,8 @@ pub(super) fn result_on(node: &UOp, device: Device) -> Option<&Buffer> {
     node.result().filter(|buffer| *node.placement() != Placement::Anywhere || buffer.device() == device)
 }
 
-/// Only a walk through a tensor's history can reach a value that a write has replaced.
-pub(super) fn readable(buffer: &Buffer) -> Result<Buffer> {
+/// The buffer, unless a write has taken its memory. Only a walk through a tensor's history can reach such a one.
+pub(super) fn intact(buffer: &Buffer) -> Result<Buffer> {
     ensure!(
         !buffer.is_overwritten(),
         Runtime,

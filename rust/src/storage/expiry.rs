@@ -1,4 +1,4 @@
-//! Gives a pool's unused blocks back to the system, from a thread that runs only while there are many.
+//! Gives a pool's unused regions back to the system, from a thread that runs only while there are many.
 
 use super::Pool;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -43,7 +43,7 @@ pub(super) fn start<T: Send>(pool: &'static Pool<T>) {
         loop {
             std::thread::sleep(PERIOD);
             let _working = working();
-            // Cleared first, so that a block which comes after the look at the pool starts another thread.
+            // Cleared first, so that a region which comes after the look at the pool starts another thread.
             RUNS_IN.store(0, SeqCst);
             if !pool.expire() || RUNS_IN.swap(process, SeqCst) == process {
                 break;

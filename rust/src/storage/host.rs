@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
-/// Huge-page blocks start at different multiples of this, so that a kernel's streams use different cache sets.
+/// Huge-page regions start at different multiples of this, so that a kernel's streams use different cache sets.
 const STAGGER: usize = 17 * CACHE_LINE;
 const STAGGER_STEPS: usize = 16;
 /// Any machine has this much, so small programs never stop to ask.
@@ -18,10 +18,10 @@ const SURELY_AVAILABLE: usize = 64 << 20;
 static POOL: Pool<Region> = Pool::new(32 << 20, usize::MAX);
 /// The most that the pool keeps when it has nothing of the size that is wanted.
 const MAX_UNSUITABLE_BYTES: usize = 1 << 30;
-/// In all blocks, pooled or not.
+/// In all regions, pooled or not.
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 
-/// Rounding sizes up and reusing blocks would hide stray accesses from a checker such as valgrind.
+/// Rounding sizes up and reusing regions would hide stray accesses from a checker such as valgrind.
 static IS_POOLED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("RGTENSOR_POOL").is_none_or(|value| value != "0"));
 
 /// The memory and swap of the machine, or of its container.
@@ -47,7 +47,7 @@ struct Region {
     start: usize,
 }
 
-// SAFETY: a block owns its allocation, and hands out only raw pointers.
+// SAFETY: a region owns its allocation, and hands out only raw pointers.
 unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
@@ -76,7 +76,7 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         ALLOCATED.fetch_sub(self.layout.size(), Relaxed);
-        // The allocator would keep the pages of a block that lies among its others.
+        // The allocator would keep the pages of a region that lies among its others.
         #[cfg(target_os = "linux")]
         {
             /// A multiple of every page size.
@@ -96,7 +96,7 @@ impl Drop for Region {
 /// Uninitialised bytes, aligned to a cache line, that return to the pool when dropped; or bytes that are borrowed.
 pub struct HostMemory {
     address: usize,
-    block: Option<Region>,
+    region: Option<Region>,
     pub is_read_only: bool,
     _lender: Option<Box<dyn Send + Sync>>,
 }
@@ -104,23 +104,23 @@ pub struct HostMemory {
 impl HostMemory {
     pub fn new(bytes: usize) -> Result<HostMemory> {
         let capacity = if *IS_POOLED { Pool::<Region>::capacity_for(bytes) } else { Some(bytes.max(1)) };
-        let block = capacity.and_then(|capacity| {
+        let region = capacity.and_then(|capacity| {
             let after_trimming = |kept: usize| {
                 POOL.trim(kept);
                 Region::new(capacity)
             };
             POOL.take(capacity).or_else(|| after_trimming(MAX_UNSUITABLE_BYTES)).or_else(|| after_trimming(0))
         });
-        let block = block.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;
-        let address = block.base.as_ptr() as usize + block.start;
-        Ok(HostMemory { address, block: Some(block), is_read_only: false, _lender: None })
+        let region = region.ok_or_else(|| Error::OutOfMemory { bytes: bytes as u128, device: "CPU".into() })?;
+        let address = region.base.as_ptr() as usize + region.start;
+        Ok(HostMemory { address, region: Some(region), is_read_only: false, _lender: None })
     }
 
     /// # Safety
     ///
     /// The memory must be aligned for its elements, and stay valid for as long as `lender` lives.
     pub unsafe fn borrowed(start: *const u8, is_read_only: bool, lender: impl Send + Sync + 'static) -> HostMemory {
-        HostMemory { address: start as usize, block: None, is_read_only, _lender: Some(Box::new(lender)) }
+        HostMemory { address: start as usize, region: None, is_read_only, _lender: Some(Box::new(lender)) }
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
@@ -130,10 +130,10 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take().filter(|_| *IS_POOLED) {
-            let capacity = block.layout.size() - block.start;
-            // Starting the thread takes a system call, which a small block is not worth.
-            if POOL.put(capacity, block) && capacity >= 32 << 10 {
+        if let Some(region) = self.region.take().filter(|_| *IS_POOLED) {
+            let capacity = region.layout.size() - region.start;
+            // Starting the thread takes a system call, which a small region is not worth.
+            if POOL.put(capacity, region) && capacity >= 32 << 10 {
                 expiry::start(&POOL);
             }
         }

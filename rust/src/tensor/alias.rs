@@ -4,7 +4,7 @@ use super::{Cell, Source, Tensor};
 use crate::dtype::DType;
 use crate::error::{Result, bail};
 use crate::graph::{Op, UOp};
-use crate::ops::{replay, steps_between, write_through};
+use crate::ops::{reapply, steps_between, write_through};
 use crate::view::View;
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ impl Tensor {
                 composed => composed.and_then(Result::ok),
             };
         }
-        let path = replay(&steps, path)?;
+        let path = reapply(&steps, path)?;
         let remember = |base: &mut Cell| {
             if let Source::Own(own) = &mut base.source {
                 own.derived.insert(path.clone(), moved.clone());
@@ -127,7 +127,7 @@ impl Alias {
         if let Some(node) = own.derived.get(&self.path) {
             return Ok(node.clone());
         }
-        let node = replay(&steps_of(&self.path), own.node.clone())?;
+        let node = reapply(&steps_of(&self.path), own.node.clone())?;
         own.derived.insert(self.path.clone(), node.clone());
         Ok(node)
     }

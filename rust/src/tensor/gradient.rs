@@ -258,17 +258,17 @@ impl Tensor {
     }
 
     /// The gradient of `root` at each target. Gradients keep their history, so they can be differentiated again.
-    pub fn gradient(root: &UOp, targets: &[Target], seed: Option<&UOp>) -> Result<Vec<UOp>> {
-        let targets = targets.iter().map(Target::resolved).collect::<Result<Vec<_>>>()?;
-        let sought: FxHashSet<_> = targets.iter().map(Target::id).collect();
-        let (found, cuts) = search(root, seed, |node| Target::ids_at(node).any(|id| sought.contains(&id)))?;
+    pub fn gradient(root: &UOp, targets: &[GradientTarget], seed: Option<&UOp>) -> Result<Vec<UOp>> {
+        let targets = targets.iter().map(GradientTarget::resolved).collect::<Result<Vec<_>>>()?;
+        let sought: FxHashSet<_> = targets.iter().map(GradientTarget::id).collect();
+        let (found, cuts) = search(root, seed, |node| GradientTarget::ids_at(node).any(|id| sought.contains(&id)))?;
         let mut totals: FxHashMap<_, _> = found.iter().map(|(node, gradient)| (node.id(), gradient.clone())).collect();
         totals.extend(by_tensor(&found)?.into_iter().map(|(tensor, gradient)| (tensor.id(), gradient)));
         jit::check_cuts(&cuts, &sought, Some(&found), !sought.iter().all(|id| totals.contains_key(id)))?;
-        let total = |target: &Target| match (totals.get(&target.id()), target) {
+        let total = |target: &GradientTarget| match (totals.get(&target.id()), target) {
             (Some(gradient), _) => Ok(gradient.clone()),
-            (None, Target::Tensor(tensor)) => tensor.uop()?.const_like(0),
-            (None, Target::Node(node)) => node.const_like(0),
+            (None, GradientTarget::Tensor(tensor)) => tensor.uop()?.const_like(0),
+            (None, GradientTarget::Node(node)) => node.const_like(0),
         };
         targets.iter().map(total).collect()
     }
@@ -276,15 +276,15 @@ impl Tensor {
 
 /// What a gradient is taken with respect to.
 #[derive(Clone)]
-pub enum Target {
+pub enum GradientTarget {
     Tensor(Tensor),
     Node(UOp),
 }
 
-impl Target {
+impl GradientTarget {
     /// A tensor without an identity is known by its node.
-    fn resolved(&self) -> Result<Target> {
-        let Target::Tensor(tensor) = self else { return Ok(self.clone()) };
+    fn resolved(&self) -> Result<GradientTarget> {
+        let GradientTarget::Tensor(tensor) = self else { return Ok(self.clone()) };
         if tensor.0.lock().identity.is_some() {
             return Ok(self.clone());
         }
@@ -295,14 +295,14 @@ impl Target {
             "gradient: two tensors were built as the same value {node:?}, so their gradients cannot be told apart; \
              clone() the one to differentiate by before using it"
         );
-        Ok(Target::Node(node))
+        Ok(GradientTarget::Node(node))
     }
 
     /// Unique among live tensors and nodes.
     fn id(&self) -> usize {
         match self {
-            Target::Tensor(tensor) => tensor.id(),
-            Target::Node(node) => node.id(),
+            GradientTarget::Tensor(tensor) => tensor.id(),
+            GradientTarget::Node(node) => node.id(),
         }
     }
 

@@ -14,7 +14,7 @@ pub mod scope;
 mod survey;
 mod writing;
 
-pub use gradient::{History, Target, release};
+pub use gradient::{GradientTarget, History, release};
 pub use hosted::{Hosted, Pin};
 
 use crate::error::Result;

@@ -34,10 +34,11 @@ impl Drop for Lease {
     }
 }
 
+/// The buffers of an array, one for each page. They are idle again when its last clone goes.
 #[derive(Clone)]
-pub struct Value(Rc<Lease>);
+pub struct Array(Rc<Lease>);
 
-impl Value {
+impl Array {
     pub fn pages(&self) -> &[usize] {
         &self.0.pages
     }
@@ -51,13 +52,13 @@ impl Value {
     }
 
     /// The same buffers, which the borrower may overwrite. They stay this value's.
-    pub fn lent(&self) -> Value {
-        Value(Lease { pages: self.0.pages.clone(), bytes: self.0.bytes, owner: None }.into())
+    pub fn lent(&self) -> Array {
+        Array(Lease { pages: self.0.pages.clone(), bytes: self.0.bytes, owner: None }.into())
     }
 }
 
 impl Memory {
-    pub fn take(&self, bytes: usize) -> Result<Value> {
+    pub fn take(&self, bytes: usize) -> Result<Array> {
         ensure!(
             bytes <= MAX_BYTES,
             Value,
@@ -75,7 +76,7 @@ impl Memory {
                 }
             }
         };
-        Ok(Value(Lease { pages: page_sizes(bytes, PAGE).map(page).collect(), bytes, owner: Some(self.clone()) }.into()))
+        Ok(Array(Lease { pages: page_sizes(bytes, PAGE).map(page).collect(), bytes, owner: Some(self.clone()) }.into()))
     }
 
     pub fn capacities(&self) -> Vec<usize> {

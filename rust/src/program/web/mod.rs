@@ -16,7 +16,7 @@ use crate::storage::Placement;
 use crate::sym::Variable;
 use crate::tensor::jit::{Plans, Variables, range};
 use crate::transform::Capacity;
-use memory::Value;
+use memory::Array;
 use serde::Serialize;
 use steps::{Lister, Step};
 
@@ -130,7 +130,7 @@ fn limits(plans: &Plans, variables: &[Variable]) -> Vec<Vec<i64>> {
 
 impl Variant {
     /// `homes` has each tensor's buffers.
-    fn of(built: &Built, limits: Vec<i64>, homes: &[Value], lister: &mut Lister) -> Result<Variant> {
+    fn of(built: &Built, limits: Vec<i64>, homes: &[Array], lister: &mut Lister) -> Result<Variant> {
         let variables = &built.signature.variables;
         let range_of = |variable: &Variable| range(variable, |slot| (variables[slot].bounds().0, limits[slot]));
         let (capacity, first) = (Capacity::new(&range_of), built.first_tensor());
@@ -159,7 +159,7 @@ impl Variant {
         lister.settle(updates, &mut results, &mut steps)?;
 
         let room =
-            |(value, node): (&Value, &UOp)| Ok(Room { buffers: value.pages().into(), shape: node.sizes()?.to_vec() });
+            |(value, node): (&Array, &UOp)| Ok(Room { buffers: value.pages().into(), shape: node.sizes()?.to_vec() });
         let mut arrays = arrays.iter().zip(&params).map(room);
         let inputs = built.signature.inputs.iter().map(|port| port.dtype().and_then(|_| arrays.next()).transpose());
         Ok(Variant {

@@ -1,6 +1,6 @@
 //! Lists the dispatches, copies and loops that running a function on a GPU would make.
 
-use super::memory::{Memory, PAGE, Value};
+use super::memory::{Array, Memory, PAGE};
 use crate::error::Result;
 use crate::function::{Ending, Function, Loop, Stages, Work};
 use crate::gpu::{Limits, dispatches_of, page_sizes};
@@ -65,7 +65,7 @@ pub struct Lister<'a> {
     interrupt: Interrupt<'a>,
 }
 
-fn copy(from: &Value, to: &Value, steps: &mut Vec<Step>) {
+fn copy(from: &Array, to: &Array, steps: &mut Vec<Step>) {
     let pages = from.pages().iter().zip(to.pages()).zip(page_sizes(to.bytes().min(from.bytes()), PAGE));
     steps.extend(pages.map(|((&from, &to), bytes)| Step::Copy { from, to, bytes: bytes.next_multiple_of(4) }));
 }
@@ -85,10 +85,10 @@ impl<'a> Lister<'a> {
     pub fn function(
         &mut self,
         function: &Arc<Function>,
-        inputs: Vec<Value>,
+        inputs: Vec<Array>,
         scalars: &[ScalarSource],
         steps: &mut Vec<Step>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<Array>> {
         (self.interrupt)()?;
         if function.is_one_plan() {
             return self.plan(function, inputs, scalars, steps);
@@ -119,10 +119,10 @@ impl<'a> Lister<'a> {
     fn plan(
         &mut self,
         function: &Function,
-        mut values: Vec<Value>,
+        mut values: Vec<Array>,
         scalars: &[ScalarSource],
         steps: &mut Vec<Step>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<Array>> {
         let spare = function.donated.iter().copied().filter(|&input| values[input].is_unique()).collect();
         let Schedule { plan, outputs, .. } = schedule(&function.with_donated(spare), Limits::DEFAULT.target(), true)?;
         for &bytes in &plan.bytes[plan.inputs..] {
@@ -168,10 +168,10 @@ impl<'a> Lister<'a> {
     fn looped(
         &mut self,
         looped: &Loop,
-        mut sources: Vec<Value>,
+        mut sources: Vec<Array>,
         scalars: &[ScalarSource],
         steps: &mut Vec<Step>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<Vec<Array>> {
         for &at in &looped.replaces {
             if !sources[at].is_unique() {
                 sources[at] = self.duplicate(&sources[at], steps)?;
@@ -183,7 +183,7 @@ impl<'a> Lister<'a> {
         let mut condition = next.split_off(looped.replaces.len());
         self.settle(looped.replaces.iter().map(|&at| &sources[at]).zip(next).collect(), &mut condition, &mut trip)?;
 
-        let flags = |value: &Value, bytes: usize| Flags { buffers: value.pages().into(), bytes };
+        let flags = |value: &Array, bytes: usize| Flags { buffers: value.pages().into(), bytes };
         let before = (looped.ending == Ending::BeforeTrip).then(|| flags(&sources[0], sources[0].bytes()));
         let after = condition.first().map(|value| flags(value, 1));
         steps.push(Step::Loop { trips: looped.max_trips, before, after, steps: trip });
@@ -191,14 +191,15 @@ impl<'a> Lister<'a> {
         Ok(sources)
     }
 
-    fn duplicate(&self, value: &Value, steps: &mut Vec<Step>) -> Result<Value> {
+    fn duplicate(&self, value: &Array, steps: &mut Vec<Step>) -> Result<Array> {
         let other = self.memory.take(value.bytes())?;
         copy(value, &other, steps);
         Ok(other)
     }
 
-    /// Puts each value in its home. Any of them, and of the `others`, may now lie in a home that is not its own.
-    pub fn settle(&self, mut moves: Vec<(&Value, Value)>, others: &mut [Value], steps: &mut Vec<Step>) -> Result<()> {
+    /// Puts each value in its home: the buffers in which the next trip or call looks for it. Any of them, and of the
+    /// `others`, may now lie in a home that is not its own.
+    pub fn settle(&self, mut moves: Vec<(&Array, Array)>, others: &mut [Array], steps: &mut Vec<Step>) -> Result<()> {
         moves.retain(|(home, value)| home.pages() != value.pages());
         let homes: Vec<_> = moves.iter().map(|pair| pair.0.pages()[0]).collect();
         for value in moves.iter_mut().map(|pair| &mut pair.1).chain(others) {

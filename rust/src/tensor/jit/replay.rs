@@ -191,8 +191,9 @@ impl Recording {
                     let offsets =
                         offsets.iter().map(|(offset, value)| (offset.clone(), values[*value].clone())).collect();
                     let path = instantiate([path], &offsets, &variables.0)?.remove(0);
-                    tensors
-                        .push(tensors[base].view(!is_read_only, |start| ops::replay(&steps_of(&path), start.clone()))?);
+                    tensors.push(
+                        tensors[base].view(!is_read_only, |start| ops::reapply(&steps_of(&path), start.clone()))?,
+                    );
                 }
             }
         }
