@@ -197,8 +197,9 @@ impl UOp {
                 let Operand::Node(node) = (if a.int_beyond(dtype) { &b } else { &a }) else {
                     bail!(Overflow, "{}: the numbers are too large", op.name())
                 };
-                let rank = |operand: &Operand| if let Operand::Number(number) = operand { number.real() } else { 0.0 };
-                let answer = UOp::binary(op, rank(&a), rank(&b))?;
+                // Every element compares with such a number as 0 does.
+                let value = |operand: &Operand| if let Operand::Number(number) = operand { number.real() } else { 0.0 };
+                let answer = UOp::binary(op, value(&a), value(&b))?;
                 return UOp::select(node.cast(DType::Bool)?, &answer, &answer);
             }
             dtype => dtype,
@@ -215,7 +216,8 @@ impl UOp {
         UOp::new(Op::Where, &src)
     }
 
-    shorthands!(add Add, sub Sub, mul Mul, div FDiv, pow Pow, less CmpLt, at_most CmpLe, equal CmpEq, differs CmpNe, and And, or Or);
+    shorthands!(add Add, sub Sub, mul Mul, div FDiv, pow Pow, and And, or Or);
+    shorthands!(less CmpLt, at_most CmpLe, equal CmpEq, differs CmpNe);
 
     /// Its negation, which for bools is `not`.
     #[allow(clippy::should_implement_trait, reason = "building a node can fail")]

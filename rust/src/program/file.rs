@@ -62,7 +62,8 @@ impl Program {
             Some(1..=VERSION) => {}
             Some(version @ 1..) => bail!(
                 Value,
-                "{name} has version {version} of the format, which is newer than this rgtensor's {VERSION}: upgrade rgtensor"
+                "{name} has version {version} of the format, which is newer than this rgtensor's {VERSION}: upgrade \
+                 rgtensor"
             ),
             _ => return Err(damaged(&"it has no version")),
         }

@@ -65,7 +65,7 @@ impl GradientRule for PythonRule {
     }
 }
 
-pub(super) fn optional_node(object: &Object) -> PyResult<Option<UOp>> {
+fn optional_node(object: &Object) -> PyResult<Option<UOp>> {
     (!object.is_none()).then(|| node_of(object)).transpose()
 }
 
@@ -125,6 +125,15 @@ pub(super) fn shader(arg: &Object) -> PyResult<Arc<UserShader>> {
     Ok(UserShader { name, source, results: results.collect::<PyResult<_>>()?, workgroups }.into())
 }
 
+/// The seventh field, whether it is guarded, may be left out.
+pub(super) fn loop_body(arg: &Object) -> PyResult<LoopBody> {
+    let fields = if arg.len()? == 6 { arg.add((false,))? } else { arg.clone() };
+    let (carried, stacked, sliced, reverse, proceed, max_trips, is_guarded): (Object, Object, _, _, Object, _, _) =
+        fields.extract()?;
+    let (carried, stacked, proceed) = (each(&carried, node_of)?, each(&stacked, node_of)?, optional_node(&proceed)?);
+    Ok(LoopBody { carried, stacked, sliced, reverse, proceed, max_trips, is_guarded })
+}
+
 /// `dtype` is for the operations whose argument leaves it out. Constants are built elsewhere.
 pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op> {
     let two = || arg.extract::<(Object, Object)>();
@@ -177,20 +186,7 @@ pub(super) fn op(name: &str, arg: &Object, dtype: Option<DType>) -> PyResult<Op>
             let (name, min, max, value): (String, _, _, _) = arg.extract()?;
             Op::Variable(Variable::new(&name, min, max, value)?)
         }
-        "loop" => {
-            let (carried, stacked, sliced, reverse, proceed, max_trips, is_guarded): (
-                Object,
-                Object,
-                _,
-                _,
-                Object,
-                _,
-                _,
-            ) = if arg.len()? == 6 { arg.add((false,))?.extract()? } else { arg.extract()? };
-            let (carried, stacked, proceed) =
-                (each(&carried, node_of)?, each(&stacked, node_of)?, optional_node(&proceed)?);
-            Op::Loop(LoopBody { carried, stacked, sliced, reverse, proceed, max_trips, is_guarded }.into())
-        }
+        "loop" => Op::Loop(loop_body(arg)?.into()),
         "contract" => {
             let (a, b, summed): (Bound<PyView>, Bound<PyView>, _) = arg.extract()?;
             Op::Contract(Arc::new(Contraction { views: [a, b].map(|view| view.get().0.clone()), summed }))

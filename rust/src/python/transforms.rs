@@ -1,11 +1,12 @@
 //! What the function transforms are built from. Graphs go both ways as `UOp`s.
 
+use super::arguments::loop_body;
 use super::convert::{self, each};
 use super::tensors::Handle;
 use super::value::{Object, PyValue, node_of};
 use crate::autodiff::{CheckpointEdge, gradients_at};
 use crate::error::Result;
-use crate::graph::{Op, UOp};
+use crate::graph::UOp;
 use crate::ops::OpenLoop;
 use crate::storage::Placement;
 use crate::tensor::{self, Tensor, random, scope};
@@ -83,16 +84,8 @@ pub(super) fn looped<'py>(
     bindings: &Object<'py>,
     first_inside: Option<u64>,
 ) -> PyResult<Vec<Object<'py>>> {
-    let Op::Loop(parsed) = super::arguments::op("loop", body, None)? else { unreachable!("a loop was asked for") };
-    objects(
-        body.py(),
-        OpenLoop {
-            bindings: pairs(bindings)?,
-            body: (*parsed).clone(),
-            first_inside: first_inside.unwrap_or(u64::MAX),
-        }
-        .results()?,
-    )
+    let (py, body, first_inside) = (body.py(), loop_body(body)?, first_inside.unwrap_or(u64::MAX));
+    objects(py, OpenLoop { bindings: pairs(bindings)?, body, first_inside }.results()?)
 }
 
 /// How many nodes this process has built.

@@ -11,7 +11,7 @@ use crate::view::View;
 /// Steps are built last to first, and this one is made for the earliest of its nodes. For the others there is none.
 pub(super) fn step(table: &mut Table, node: usize, is_causal: bool) -> Result<Option<Step>> {
     let (uop, sources) = (table.entries[node].node.clone(), table.entries[node].sources.clone());
-    sources.iter().for_each(|&base| table.close_edge(base));
+    sources.iter().for_each(|&base| table.close_use(base));
     let part = |part| Op::AttentionPart { is_causal, part };
     let gradients = AttentionPart::GRADIENTS.map(part);
     let forward = [Op::Attention { is_causal }, part(AttentionPart::Softmaxes)];

@@ -18,7 +18,7 @@ struct Parts {
 }
 
 /// The complex array that a real one with a last axis of 2 stores.
-pub fn from_pairs(pairs: &UOp) -> Result<UOp> {
+pub(super) fn from_pairs(pairs: &UOp) -> Result<UOp> {
     let last = pairs.rank() - 1;
     let part = |index: i64| pairs.narrow(last, index.into(), (index + 1).into())?.reshape(&pairs.shape()[..last]);
     UOp::binary(Complex, part(0)?, part(1)?)

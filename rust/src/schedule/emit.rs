@@ -9,7 +9,7 @@ use crate::graph::{Op, UOp};
 use crate::kernel::{Access, BufferId, Instr, Kernel, Store, ValueId};
 use crate::scalar::BinaryOp::*;
 use crate::scalar::{Lane, UnaryOp};
-use crate::view::{View, strides_for};
+use crate::view::{Ints, View, strides_for};
 use rustc_hash::FxHashMap;
 
 struct Emitter {
@@ -44,8 +44,7 @@ pub(super) fn kernel(table: &mut Table, job: &Job, space: &Space, visits: &[Visi
     );
     stores.insert(0, Store { accumulate: job.accumulate, ..result });
 
-    let (inner, outer): (Vec<_>, Vec<_>) = (0..space.is_inner.len()).partition(|&axis| space.is_inner[axis]);
-    Ok(Kernel { stores, ..emitter.kernel }.arranged(&outer, &inner))
+    Ok(Kernel { stores, ..emitter.kernel }.arranged(&space.axes(false), &space.axes(true)))
 }
 
 fn index_lane(reach: i64) -> Lane {
@@ -99,7 +98,7 @@ impl Emitter {
     }
 
     /// The element at a row-major position. The view gives the loop's shape.
-    fn gather(&mut self, table: &mut Table, base: usize, over: &View, position: ValueId) -> ValueId {
+    fn element_at(&mut self, table: &mut Table, base: usize, over: &View, position: ValueId) -> ValueId {
         let (dtype, len) = (table.entries[base].node.dtype(), table.entries[base].size);
         let access = Access { buffer: table.store(base), size: dtype.size(), view: View::uniform(over.shape()) };
         self.read(Instr::Gather { access, stride: 1, len, position }, dtype)
@@ -125,7 +124,7 @@ impl Emitter {
             }
             position = guards.into_iter().fold(next, |next, (digit, range)| self.kernel.guard(next, digit, range));
         }
-        self.gather(table, base, outer, position)
+        self.element_at(table, base, outer, position)
     }
 
     fn compute(&mut self, table: &mut Table, index: usize, used: &Use) -> Result<ValueId> {
@@ -138,20 +137,8 @@ impl Emitter {
             Op::Arange(..) => self.index(&used.view, lane),
             Op::View(own) => match operands.first() {
                 None => self.kernel.int(0, lane),
-                Some(&value) if own.mask().is_none() || used.derived[0].mask().is_none() => value,
-                Some(&value) if matches!(&self.kernel.values[value].instr, Instr::Load(load) if load.view.mask() == used.derived[0].mask()) => {
-                    value
-                }
-                Some(&value) => {
-                    let mask = View::new(
-                        used.view.shape().into(),
-                        View::uniform(used.view.shape()).strides().into(),
-                        0,
-                        used.derived[0].mask().map(Into::into),
-                    );
-                    let valid = self.kernel.push(Instr::Valid(mask), Lane::U32);
-                    self.kernel.select_or(valid, value, 0)
-                }
+                Some(&value) if own.mask().is_none() => value,
+                Some(&value) => self.masked(value, &used.derived[0]),
             },
             Op::Reduce(op, _) => {
                 let value = self.kernel.push(Instr::Reduce(*op, operands[0]), lane);
@@ -165,37 +152,48 @@ impl Emitter {
                 };
                 self.kernel.push(Instr::Product([0, 1].map(operand), [0, 1].map(|at| node.src()[at].dtype())), lane)
             }
-            Op::Gather => {
-                let view = stored_form(&node.src()[0])?.1;
-                let lane = index_lane(view.shape().iter().copied().fold(table.entries[sources[0]].size, i64::max));
-                // A lone index needs no arithmetic, and leaves the back end to see that it reads whole rows.
-                if let (&[index], None) = (&operands[..], used.derived[0].mask()) {
-                    let position = self
-                        .kernel
-                        .convert(index, if self.kernel.values[index].lane.size() == 8 { Lane::I64 } else { lane });
-                    let access =
-                        Access { buffer: table.store(sources[0]), size: dtype.size(), view: used.derived[0].clone() };
-                    let (stride, len) = (view.strides()[0], view.shape()[0]);
-                    return Ok(self.read(Instr::Gather { access, stride, len, position }, dtype));
-                }
-                let (mut position, mut guards) = (self.index(&used.derived[0], lane), Vec::new());
-                for (axis, &digit) in operands.iter().enumerate() {
-                    // The range is checked before narrowing, so that a huge index cannot wrap into it.
-                    let wide = self
-                        .kernel
-                        .convert(digit, if self.kernel.values[digit].lane.size() == 8 { Lane::I64 } else { lane });
-                    let narrow = self.kernel.convert(wide, lane);
-                    let step = self.kernel.with_int(Mul, narrow, view.strides()[axis]);
-                    position = self.kernel.binary(Add, position, step);
-                    guards.push((wide, (0, view.shape()[axis])));
-                }
-                let position = guards
-                    .into_iter()
-                    .fold(position, |position, (digit, range)| self.kernel.guard(position, digit, range));
-                self.gather(table, sources[0], &used.view, position)
-            }
+            Op::Gather => self.gather(table, sources[0], &stored_form(&node.src()[0])?.1, &operands, used),
             _ => self.elementwise(&node, &operands)?,
         })
+    }
+
+    /// The value inside the view's mask, and 0 outside.
+    fn masked(&mut self, value: ValueId, view: &View) -> ValueId {
+        let instr = &self.kernel.values[value].instr;
+        if view.mask().is_none() || matches!(instr, Instr::Load(load) if load.view.mask() == view.mask()) {
+            return value;
+        }
+        let mask = View::new(view.shape().into(), Ints::from_elem(0, view.rank()), 0, view.mask().map(Into::into));
+        let valid = self.kernel.push(Instr::Valid(mask), Lane::U32);
+        self.kernel.select_or(valid, value, 0)
+    }
+
+    /// What the indices pick from the leading axes of a view of the node `base`.
+    fn gather(&mut self, table: &mut Table, base: usize, view: &View, indices: &[ValueId], used: &Use) -> ValueId {
+        let (dtype, within_row) = (table.entries[base].node.dtype(), &used.derived[0]);
+        let lane = index_lane(view.shape().iter().copied().fold(table.entries[base].size, i64::max));
+        // The range is checked before narrowing, so that a huge index cannot wrap into it.
+        let unnarrowed = |kernel: &mut Kernel, index: ValueId| {
+            kernel.convert(index, if kernel.values[index].lane.size() == 8 { Lane::I64 } else { lane })
+        };
+        // A lone index needs no arithmetic, and leaves the back end to see that it reads whole rows.
+        if let (&[index], None) = (indices, within_row.mask()) {
+            let position = unnarrowed(&mut self.kernel, index);
+            let access = Access { buffer: table.store(base), size: dtype.size(), view: within_row.clone() };
+            let (stride, len) = (view.strides()[0], view.shape()[0]);
+            return self.read(Instr::Gather { access, stride, len, position }, dtype);
+        }
+        let (mut position, mut guards) = (self.index(within_row, lane), Vec::new());
+        for (axis, &index) in indices.iter().enumerate() {
+            let wide = unnarrowed(&mut self.kernel, index);
+            let narrow = self.kernel.convert(wide, lane);
+            let step = self.kernel.with_int(Mul, narrow, view.strides()[axis]);
+            position = self.kernel.binary(Add, position, step);
+            guards.push((wide, (0, view.shape()[axis])));
+        }
+        let position =
+            guards.into_iter().fold(position, |position, (digit, range)| self.kernel.guard(position, digit, range));
+        self.element_at(table, base, &used.view, position)
     }
 
     fn elementwise(&mut self, node: &UOp, operands: &[ValueId]) -> Result<ValueId> {

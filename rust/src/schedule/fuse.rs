@@ -33,7 +33,13 @@ enum Restart {
 }
 
 /// How a node reads its sources under one use.
-type Reads = (SmallVec<[(usize, View); 3]>, SmallVec<[View; 1]>);
+#[derive(Clone, Default)]
+struct Reads {
+    /// Each source that is computed or loaded as a value, with the view that reads it.
+    sources: SmallVec<[(usize, View); 3]>,
+    /// See [`Use::derived`].
+    derived: SmallVec<[View; 1]>,
+}
 
 /// Pushes the job's kernel, and returns whether it does no more than copy the node from memory.
 pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Vec<Step>) -> Result<bool> {
@@ -63,8 +69,8 @@ pub(super) fn kernel(table: &mut Table, job: Job, target: Target, steps: &mut Ve
             }
         }
     };
-    for (node, edges) in closed {
-        table.entries[node].open_uses -= edges;
+    for (node, uses) in closed {
+        table.entries[node].open_uses -= uses;
     }
     steps.push(Step::Fused(emit::kernel(table, &job, &space, &visits)?));
     Ok(visits[0].choice == Choice::Load)
@@ -89,6 +95,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    /// Visits every node that the kernel needs, unless it finds that it must start again.
     fn run(&mut self) -> Result<Option<Restart>> {
         self.reach(self.job.node, self.space.result.clone());
         let mut reduces = false;
@@ -101,33 +108,33 @@ impl Walk<'_> {
                 Err(space) => return Ok(Some(Restart::With(space))),
             };
             let mut reads = Vec::new();
-            for view in views.iter().filter(|_| matches!(choice, Choice::Compute { .. })).collect::<Vec<_>>() {
+            let computed = if matches!(choice, Choice::Compute { .. }) { &views[..] } else { &[] };
+            for view in computed {
                 match self.reads(entry, view)? {
                     Ok(read) => reads.push(read),
                     Err(Obstacle::Carry { axis, period }) => {
                         return Ok(Some(Restart::With(self.space.split(axis, period).into())));
                     }
                     Err(Obstacle::Irregular) => {
-                        // Storing a view costs its size; unravelling costs divisions for each element read.
-                        let is_large = entry.size > 4 * view.valid_count().max(256) && entry.buffer.is_none();
-                        let unravel = matches!(entry.node.op(), Op::View(_)) && (is_root || is_large);
-                        choice = if unravel { Choice::Unravel } else { Choice::Load };
+                        choice =
+                            if is_better_unravelled(entry, view, is_root) { Choice::Unravel } else { Choice::Load };
                         break;
                     }
                 }
             }
             if let Choice::Compute { also_store } = choice {
                 reduces |= matches!(entry.node.op(), Op::Reduce(..) | Op::Contract(_));
-                self.in_memory.extend(&entry.sources[..in_memory(entry)]);
-                self.buffers =
-                    self.buffers + usize::from(also_store) + in_memory(entry) - usize::from(!entry.is_free());
+                self.in_memory.extend(&entry.sources[..sources_in_memory(entry)]);
+                self.buffers += usize::from(also_store) + sources_in_memory(entry);
+                // It was counted as a load when it was reached.
+                self.buffers -= usize::from(!entry.is_free());
                 if is_last_user && (is_root || also_store || entry.buffer.is_none()) {
                     entry.sources.iter().for_each(|&source| *self.closed.entry(source).or_default() += 1);
                 }
             } else {
                 reads = vec![Reads::default(); views.len()];
             }
-            let uses = views.into_iter().zip(reads).map(|(view, (sources, derived))| Use {
+            let uses = views.into_iter().zip(reads).map(|(view, Reads { sources, derived })| Use {
                 view,
                 derived,
                 sources: sources.into_iter().map(|(source, view)| (source, self.reach(source, view))).collect(),
@@ -192,7 +199,7 @@ impl Walk<'_> {
     fn has_room_for(&self, entry: &TableEntry, uses: usize, is_stored: bool) -> bool {
         let is_new_buffer =
             |source: &&usize| !self.pending.contains_key(source) && !self.table.entries[**source].is_free();
-        let (new_sources, read_whole) = (entry.sources.iter().filter(is_new_buffer).count(), in_memory(entry));
+        let (new_sources, read_whole) = (entry.sources.iter().filter(is_new_buffer).count(), sources_in_memory(entry));
         let added = usize::from(is_stored) + new_sources.max(read_whole) + read_whole.min(1);
         // The node's own buffer has been counted, and is then not loaded.
         self.buffers + added - 1 <= self.target.max_buffers && self.uses + uses <= MAX_USES
@@ -252,13 +259,13 @@ impl Walk<'_> {
         Ok(match node.op() {
             Op::View(own) => own.compose(view).map(|composed| {
                 let sources = if composed.valid_count() == 0 { smallvec![] } else { each(&entry.sources, &composed) };
-                (sources, smallvec![composed])
+                Reads { sources, derived: smallvec![composed] }
             }),
             Op::Reduce(_, axes) => {
                 let source = View::contiguous(&node.src()[0].sizes()?);
                 let order = with_axes_last(axes, source.rank());
                 let elements = source.select(&order).compose(&self.space.with_row_elements(view));
-                elements.map(|elements| (each(&entry.sources, &elements), smallvec![]))
+                elements.map(|elements| Reads { sources: each(&entry.sources, &elements), derived: smallvec![] })
             }
             Op::Contract(contraction) => {
                 let elements = self.space.with_row_elements(view);
@@ -267,7 +274,7 @@ impl Walk<'_> {
                     .iter()
                     .map(|operand| operand.compose(&elements))
                     .collect::<Result<_, _>>()
-                    .map(|views| (smallvec![], views))
+                    .map(|derived| Reads { sources: smallvec![], derived })
             }
             Op::Gather => {
                 let (table, shape) = (stored_form(&node.src()[0])?.1, node.sizes()?);
@@ -277,11 +284,20 @@ impl Walk<'_> {
                 let row_strides = std::iter::repeat_n(0, index_rank).chain(table.strides()[indexed..].iter().copied());
                 let index = View::new(shape.clone(), index_strides, 0, None).compose(view);
                 let within_row = View::new(shape, row_strides.collect(), table.offset(), None).compose(view);
-                index.and_then(|index| Ok((each(&entry.sources[1..], &index), smallvec![within_row?])))
+                index.and_then(|index| {
+                    Ok(Reads { sources: each(&entry.sources[1..], &index), derived: smallvec![within_row?] })
+                })
             }
-            _ => Ok((each(&entry.sources, view), smallvec![])),
+            _ => Ok(Reads { sources: each(&entry.sources, view), derived: smallvec![] }),
         })
     }
+}
+
+/// For a node that no strides can read through this view. Storing a view costs its size, and unravelling it costs
+/// divisions for each element that is read.
+fn is_better_unravelled(entry: &TableEntry, view: &View, is_root: bool) -> bool {
+    let is_large = entry.size > 4 * view.valid_count().max(256) && entry.buffer.is_none();
+    matches!(entry.node.op(), Op::View(_)) && (is_root || is_large)
 }
 
 /// The sizes of the axes that a reduction or a contraction combines.
@@ -295,8 +311,8 @@ fn summed_sizes(entry: &TableEntry) -> Option<Ints> {
     }
 }
 
-/// How many buffers a node reads by itself.
-fn in_memory(entry: &TableEntry) -> usize {
+/// How many of its sources, from the first, a node reads straight from memory.
+fn sources_in_memory(entry: &TableEntry) -> usize {
     match entry.node.op() {
         Op::Gather => 1,
         Op::Contract(_) => 2,

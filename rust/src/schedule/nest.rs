@@ -68,7 +68,7 @@ impl Space {
         (0..self.is_inner.len()).filter(|&axis| self.is_inner[axis] == inner).collect()
     }
 
-    pub fn map(&self, is_inner: Vec<bool>, change: impl Fn(&mut Ints, &mut Ints)) -> Space {
+    fn map(&self, is_inner: Vec<bool>, change: impl Fn(&mut Ints, &mut Ints)) -> Space {
         let [result, destination] = [&self.result, &self.destination].map(|view| {
             let (mut shape, mut strides) = (view.shape().into(), view.strides().into());
             change(&mut shape, &mut strides);

@@ -36,7 +36,7 @@ pub(super) fn for_outputs(table: &mut Table, outputs: &[UOp], target: Target) ->
 
 /// An output that is just an input gets a copy, since an input may be part of a larger buffer.
 fn output_buffer(table: &mut Table, output: &UOp, target: Target, steps: &mut Vec<Step>) -> Result<BufferId> {
-    let node = table.index_of(output);
+    let node = table.position(output).expect("the table was made of the outputs");
     if !table.entries[node].is_input {
         return Ok(table.store(node));
     }
@@ -59,7 +59,7 @@ fn build(
     let whole = View::contiguous(&uop.sizes()?);
     let rows = |table: &mut Table, index: usize, len: i64| {
         let (source, dtype) = (sources[index], uop.src()[index].dtype());
-        table.close_edge(source);
+        table.close_use(source);
         Rows {
             buffer: table.store(source),
             lane: Lane::of(dtype),
@@ -70,7 +70,7 @@ fn build(
     };
     let last_axis = || whole.shape()[whole.rank() - 1];
     let fill = |table: &mut Table, job: Job, steps: &mut Vec<Step>| {
-        table.close_edge(job.node);
+        table.close_use(job.node);
         fuse::kernel(table, job, target, steps)
     };
     let start_from_table = |table: &mut Table, steps: &mut Vec<Step>| {
@@ -153,7 +153,7 @@ fn join(
     ranges[axis].0 = ranges[axis].1;
     for (piece, &source) in uop.src().iter().zip(&sources).rev() {
         ranges[axis] = (ranges[axis].0 - piece.sizes()?[axis], ranges[axis].0);
-        table.close_edge(source);
+        table.close_use(source);
         let (entry, part) = (&table.entries[source], view.shrink(&ranges)?);
         // Taking axes in order bounds the depth, which a loop of appends would not.
         let is_nested = matches!(piece.op(), &Op::Concat(inner) if inner < axis);

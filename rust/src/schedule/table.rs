@@ -97,9 +97,10 @@ impl Table {
         let mut is_live = vec![false; table.entries.len()];
         outputs.iter().for_each(|output| is_live[table.index[output]] = true);
         for index in (0..is_live.len()).rev() {
-            for source in
-                table.entries[index].sources.clone().into_iter().filter(|_| is_live[index]).collect::<Vec<_>>()
-            {
+            if !is_live[index] {
+                continue;
+            }
+            for source in table.entries[index].sources.clone() {
                 is_live[source] = true;
                 table.entries[source].open_uses += 1;
             }
@@ -167,10 +168,6 @@ impl Table {
         Ok(self.entries.len() - 1)
     }
 
-    pub fn index_of(&self, node: &UOp) -> usize {
-        self.index[node]
-    }
-
     pub fn position(&self, node: &UOp) -> Option<usize> {
         self.index.get(node).copied()
     }
@@ -197,7 +194,7 @@ impl Table {
     }
 
     /// Notes that one user of the node has been given its kernel.
-    pub fn close_edge(&mut self, node: usize) {
+    pub fn close_use(&mut self, node: usize) {
         self.entries[node].open_uses -= 1;
     }
 }

@@ -16,15 +16,21 @@ pub(super) struct Alias {
     pub layout: Option<View>,
 }
 
+/// A path's movements, from its placeholder on.
 pub(super) fn steps_of(path: &UOp) -> Vec<&UOp> {
     let placeholder = std::iter::successors(Some(path), |node| node.src().first()).last();
     steps_between(placeholder.unwrap_or(path), path)
 }
 
+/// At any offset.
+fn is_row_major(view: &View) -> bool {
+    view.strides() == View::contiguous(view.shape()).strides()
+}
+
 impl Tensor {
     /// A view whose present value is `moved`, a chain of movements of this tensor's, in which a gather at one index
-    /// counts as a movement by an offset that is yet to be computed. Where one of them is a reshape
-    /// or a `contiguous` that needs a copy, the result is a tensor of its own.
+    /// counts as a movement by an offset that is yet to be computed. Where one of them is a reshape or a `contiguous`
+    /// that needs a copy, the result is a tensor of its own.
     ///
     /// `moved` was built on `start`. The result is `None` if another thread has since given this tensor another node.
     fn alias(&self, start: &UOp, moved: &UOp, is_writable: bool) -> Result<Option<Tensor>> {
@@ -48,9 +54,7 @@ impl Tensor {
             }
         };
         for step in &steps {
-            if *step.op() == Op::Contiguous
-                && layout.as_ref().is_some_and(|view| view.strides() != View::contiguous(view.shape()).strides())
-            {
+            if *step.op() == Op::Contiguous && layout.as_ref().is_some_and(|view| !is_row_major(view)) {
                 return on_its_own();
             }
             let composed = layout.zip(step.as_view().ok()).map(|(inner, outer)| inner.compose(&outer));
@@ -88,9 +92,9 @@ impl Cell {
     /// Its layout must be row-major already, or a later reshape would alias it where it should have copied. A base
     /// that another library shares is still reachable.
     pub(super) fn leave_unreachable_base(&mut self) -> Result<()> {
-        let is_row_major = |view: &View| view.strides() == View::contiguous(view.shape()).strides();
-        if matches!(&self.source, Source::Alias(alias) if Arc::strong_count(&alias.base.0) == 1 && alias.layout.as_ref().is_none_or(is_row_major) && !alias.base.is_shared() && !alias.base.is_pinned())
-        {
+        let Source::Alias(Alias { base, layout, .. }) = &self.source else { return Ok(()) };
+        let is_alone = Arc::strong_count(&base.0) == 1;
+        if is_alone && layout.as_ref().is_none_or(is_row_major) && !base.is_shared() && !base.is_pinned() {
             self.source = Source::own(self.node()?, false);
         }
         Ok(())

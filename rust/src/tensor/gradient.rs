@@ -229,7 +229,8 @@ impl Tensor {
         if totals.is_empty() && !root.requires_grad() {
             bail!(
                 Runtime,
-                "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the inputs before using them"
+                "backward: this value depends on no tensor that takes a gradient; set requires_grad=True on the \
+                 inputs before using them"
             );
         }
         // Earlier gradients are computed now, or a tensor whose gradient nobody reads would hold every step's graph.

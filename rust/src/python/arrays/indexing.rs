@@ -77,9 +77,10 @@ struct Selection {
 pub fn offsets_of_true(py: Python, mask: Array, strides: &[i64]) -> PyResult<Option<Array>> {
     let mask = or_decline!(mask.dense(py, DType::Bool)?);
     let access = or_decline!(mask.try_read());
-    // SAFETY: the mask is dense, and the offsets are new.
+    // SAFETY: the mask is dense.
     let flags = unsafe { std::slice::from_raw_parts(access.elements.address as *const u8, mask.count() as usize) };
     let offsets = Array::new(DType::Int64, [direct::count_true(flags) as i64][..].into())?;
+    // SAFETY: the offsets are new.
     let (found, step) = (unsafe { slice_of::<i64>(&offsets.fresh()) }, strides.last().copied().unwrap_or(0));
     if mask
         .strides
@@ -111,12 +112,13 @@ fn all_offsets(sizes: &[i64], strides: &[i64]) -> Vec<i64> {
 fn offsets_at(py: Python, positions: Array, size: i64, stride: i64, may_stay: bool) -> PyResult<Option<Array>> {
     let positions = or_decline!(positions.dense(py, DType::Int64)?);
     let access = or_decline!(positions.try_read());
-    // SAFETY: the positions are dense, and the offsets are new.
+    // SAFETY: the positions are dense.
     let given = unsafe { &*slice_of::<i64>(&access.elements) };
     if may_stay && stride == 1 && direct::are_below(given, size) {
         return Ok(Some(positions.clone()));
     }
     let offsets = Array::new(DType::Int64, positions.sizes.clone())?;
+    // SAFETY: the offsets are new.
     Ok(direct::offsets_at(given, unsafe { slice_of(&offsets.fresh()) }, size, stride).then_some(offsets))
 }
 

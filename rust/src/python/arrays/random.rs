@@ -53,8 +53,9 @@ pub fn sampled<'py>(name: &str, key: u64, shape: &Object<'py>, parameters: Vec<O
         given.push(or_decline!(spread.dense(py, DType::Float64)?));
     }
     let (read, result) = (or_decline!(read_all(py, &given)?), Array::new(DType::Float64, sizes)?);
-    // SAFETY: the parameters are dense, and the result is new.
+    // SAFETY: the parameters are dense.
     let values: SmallVec<[&[f64]; 2]> = read.iter().map(|own| &*unsafe { slice_of(&own.elements) }).collect();
+    // SAFETY: the result is new.
     direct::sample(key, unsafe { slice_of(&result.fresh()) }, |at, streams| {
         let value = |number: usize| values[number][at.min(values[number].len() - 1)];
         match name {

@@ -38,9 +38,10 @@ fn widened(dtype: DType) -> Option<DType> {
 pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdims: bool) -> Answer<'py> {
     let (py, mut array) = (values.py(), or_decline!(array_of(values)?));
     require!(array.count() > 0);
-    let (rank, finds) = (array.rank(), name.starts_with("arg"));
+    let (rank, gives_index) = (array.rank(), name.starts_with("arg"));
+    // A bit for each axis that is reduced.
     let mut mask = if axis.is_none() { u64::MAX } else { 0 };
-    require!(rank < 64 && !(finds && axis.is_instance_of::<PyTuple>()));
+    require!(rank < 64 && !(gives_index && axis.is_instance_of::<PyTuple>()));
     for own in if axis.is_none() { Sizes::new() } else { or_decline!(integers(axis)) } {
         let bit = 1 << or_decline!(wrapped(own, rank as i64));
         require!(mask & bit == 0);
@@ -57,7 +58,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
         _ => (BinaryOp::Min, widened(array.dtype)),
     };
     if !array.is_middling() {
-        require!(!finds && array.is_hosted());
+        require!(!gives_index && array.is_hosted());
         let dtype = match op {
             BinaryOp::Add | BinaryOp::Mul => or_decline!(dtype),
             _ if matches!(name, "any" | "all") => DType::Bool,
@@ -90,7 +91,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
     // SAFETY: the array is dense, and the results are new.
     unsafe { direct::reduce(op, lane, shape, from, totals.fresh().address) };
     let result = match op {
-        _ if finds => {
+        _ if gives_index => {
             let found = Array::new(DType::Int64, totals.sizes.clone())?;
             // SAFETY: as above.
             unsafe { direct::find_extremes(lane, shape, from, totals.fresh().address, found.fresh().address) };

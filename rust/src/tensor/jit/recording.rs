@@ -73,6 +73,7 @@ fn held_by(tensor: &Tensor) -> impl Iterator<Item = Tensor> + use<> {
     view_of(tensor).map(|view| view.0).into_iter().chain(grad)
 }
 
+/// The tensors, with their bases and gradients, and with those of these in turn.
 fn with_what_they_hold(mut pending: Vec<Tensor>) -> Vec<Tensor> {
     let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
     while let Some(tensor) = pending.pop() {
@@ -82,6 +83,11 @@ fn with_what_they_hold(mut pending: Vec<Tensor>) -> Vec<Tensor> {
         }
     }
     found
+}
+
+/// Whether it is a placeholder or a traced variable, other than the random stream's.
+fn is_input(node: &UOp, draws: &Draws) -> bool {
+    node.is_traced() && node.src().is_empty() && !draws.state.contains(node)
 }
 
 impl Trace {
@@ -104,17 +110,15 @@ impl Trace {
     /// A tensor that escapes is an error, unless `may_adopt` is set and it is new state, as is a cache that a model
     /// makes on its first call. That is a tensor whose first value depends on no input, or one of the `created`, which
     /// were stored where there had been none.
-    pub fn finish(mut self, may_adopt: bool, created: Vec<Tensor>) -> Result<Recording> {
-        let Some(draws) = self.draws.take() else { bail!(Runtime, "jit: the trace has not ended") };
+    fn adopted(&self, may_adopt: bool, created: Vec<Tensor>, draws: &Draws) -> Result<Vec<Tensor>> {
         let created: FxHashSet<_> = with_what_they_hold(created).into_iter().map(|tensor| tensor.id()).collect();
         let adopted = self.escaped();
-        let is_input = |node: &&UOp| node.is_traced() && node.src().is_empty() && !draws.state.contains(node);
         let first_values: FxHashMap<_, _> =
             self.born.iter().map(|(cell, first)| (cell.as_ptr() as usize, first)).collect();
         for tensor in &adopted {
             let is_new_state = first_values.get(&tensor.id()).is_some_and(|&first| {
                 (created.contains(&tensor.id()) && view_of(tensor).is_none())
-                    || !toposort([first], |node| node.src()).iter().any(is_input)
+                    || !toposort([first], |node| node.src()).iter().any(|node| is_input(node, draws))
             });
             ensure!(
                 may_adopt && is_new_state,
@@ -124,14 +128,12 @@ impl Trace {
                 tensor.uop()?
             );
         }
-        for view in self.results.iter().filter(|result| !self.stand_ins.iter().any(|own| own.id() == result.id())) {
-            view.0.lock().leave_unreachable_base()?;
-        }
+        Ok(adopted)
+    }
 
-        let mut table = Outcomes::default();
-        self.stand_ins.iter().chain(&adopted).for_each(|tensor| table.list(tensor, Change::Same));
-        for (at, tensor) in self.stand_ins.iter().chain(&adopted).enumerate().filter(|(_, own)| view_of(own).is_none())
-        {
+    /// Notes the new value of each tensor that outlives a call and has been written.
+    fn note_writes(&self, adopted: &[Tensor], table: &mut Outcomes) -> Result<()> {
+        for (at, tensor) in self.stand_ins.iter().chain(adopted).enumerate().filter(|(_, own)| view_of(own).is_none()) {
             let (node, input) = (tensor.uop()?, self.inputs.get(at));
             table.outcomes[at].change = match input {
                 Some(input) if node == input.placeholder => continue,
@@ -140,23 +142,27 @@ impl Trace {
                 _ => Change::Written(table.root(node)),
             };
         }
-        let results = self.results.iter().map(|result| table.number(result)).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Notes what becomes of each listed tensor's gradient, and lists those gradients in turn.
+    fn note_gradients(&self, table: &mut Outcomes) -> Result<()> {
         let is_selective = self.stand_ins.iter().any(|tensor| tensor.0.lock().requires_grad == Some(true));
         let mut at = 0;
         while let Some(tensor) = table.tensors.get(at).cloned() {
             let grad = tensor.0.lock().grad.clone();
             let asked = tensor.0.lock().requires_grad;
-            let is_input = at < self.inputs.len();
+            let is_given = at < self.inputs.len();
             let first =
                 self.routes.iter().find(|route| matches!(route.0, Route::GradOf(of) if of == at)).map(|route| route.1);
             table.outcomes[at].requires_grad =
-                asked.filter(|_| !is_input || asked != self.inputs[at].form.asked_for_grad);
+                asked.filter(|_| !is_given || asked != self.inputs[at].form.asked_for_grad);
             table.outcomes[at].grad = match grad {
                 Grad::Outside(_) => GradChange::Same,
-                Grad::Absent if !is_input || first == Some(None) => GradChange::Same,
+                Grad::Absent if !is_given || first == Some(None) => GradChange::Same,
                 Grad::Absent => GradChange::Cleared,
                 Grad::Withheld => GradChange::Withheld,
-                Grad::Present(_) if !is_input && is_selective && asked != Some(true) => GradChange::Withheld,
+                Grad::Present(_) if !is_given && is_selective && asked != Some(true) => GradChange::Withheld,
                 Grad::Present(grad) => match table.number(&grad)? {
                     number if first == Some(Some(number)) => GradChange::Same,
                     number => GradChange::Becomes(number),
@@ -164,6 +170,22 @@ impl Trace {
             };
             at += 1;
         }
+        Ok(())
+    }
+
+    /// See [`adopted`](Trace::adopted) for the arguments.
+    pub fn finish(mut self, may_adopt: bool, created: Vec<Tensor>) -> Result<Recording> {
+        let Some(draws) = self.draws.take() else { bail!(Runtime, "jit: the trace has not ended") };
+        let adopted = self.adopted(may_adopt, created, &draws)?;
+        for view in self.results.iter().filter(|result| !self.stand_ins.iter().any(|own| own.id() == result.id())) {
+            view.0.lock().leave_unreachable_base()?;
+        }
+
+        let mut table = Outcomes::default();
+        self.stand_ins.iter().chain(&adopted).for_each(|tensor| table.list(tensor, Change::Same));
+        self.note_writes(&adopted, &mut table)?;
+        let results = self.results.iter().map(|result| table.number(result)).collect::<Result<_>>()?;
+        self.note_gradients(&mut table)?;
 
         let Outcomes { outcomes, roots, .. } = table;
         // A function that trains, or fills a cache, would otherwise chain every call's history to the last.
@@ -175,7 +197,7 @@ impl Trace {
         for node in history(&roots) {
             let is_reached =
                 *node.op() != Op::Detach && node.src().iter().any(|source| leads_to_input.contains(&source.id()));
-            leads_to_input.extend((is_reached || is_input(&node)).then_some(node.id()));
+            leads_to_input.extend((is_reached || is_input(node, &draws)).then_some(node.id()));
         }
         let paths = outcomes
             .iter()

@@ -97,8 +97,7 @@ impl Trace {
 
     /// Ends this thread's trace, of a function that returned these.
     pub fn end(results: Vec<Tensor>) -> Result<Trace> {
-        let stand_ins = with_active(|trace| trace.stand_ins.clone()).unwrap_or_default();
-        let mut credited = stand_ins;
+        let mut credited = with_active(|trace| trace.stand_ins.clone()).unwrap_or_default();
         credited.retain(|tensor| matches!(tensor.0.lock().grad, Grad::Outside(Some(_))));
         // Laziness spares a program the gradients of its data, which nobody reads. A replay must decide now.
         let is_asked = |tensor: &Tensor| tensor.0.lock().requires_grad == Some(true);
