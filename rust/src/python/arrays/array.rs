@@ -92,9 +92,18 @@ impl<'a> Access<'a> {
 
 /// # Safety
 ///
-/// The elements must be in row-major order and of this type, and nothing else may use them meanwhile.
+/// The elements must be in row-major order and of this type, and nothing may write them meanwhile.
 #[inline]
-pub unsafe fn slice_of<'a, T>(elements: &Strided) -> &'a mut [T] {
+pub unsafe fn slice_of<'a, T>(elements: &Strided) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(elements.address as *const T, count_of(elements.sizes) as usize) }
+}
+
+/// # Safety
+///
+/// As for [`slice_of`], and nothing else may read them either.
+#[inline]
+pub unsafe fn mut_slice_of<'a, T>(elements: &Strided) -> &'a mut [T] {
     // SAFETY: the caller's promise.
     unsafe { std::slice::from_raw_parts_mut(elements.address as *mut T, count_of(elements.sizes) as usize) }
 }

@@ -1,6 +1,6 @@
 //! Making, viewing and joining arrays, at once.
 
-use super::array::{Array, MIDDLING, SMALL, read_all, slice_of};
+use super::array::{Array, MIDDLING, SMALL, mut_slice_of, read_all};
 use super::declining::{Answer, or_decline, require};
 use super::objects::{Element, kind_of, new_array};
 use super::operands::{
@@ -73,7 +73,7 @@ pub fn counted<'py>(py: Python<'py>, start: i64, step: i64, count: i64) -> Answe
     require!((0..=MIDDLING).contains(&count) && !scope::is_tracing());
     let array = Array::new(DType::Int64, [count][..].into())?;
     // SAFETY: the array is new.
-    let elements = unsafe { slice_of::<i64>(&array.fresh()) };
+    let elements = unsafe { mut_slice_of::<i64>(&array.fresh()) };
     elements.iter_mut().zip(0i64..).for_each(|(element, at)| *element = start.wrapping_add(at.wrapping_mul(step)));
     new_array(py, array).map(Some)
 }

@@ -1,6 +1,6 @@
 //! NumPy's indexing, where every index is in range.
 
-use super::array::{Array, Layout, MIDDLING, slice_of};
+use super::array::{Array, Layout, MIDDLING, mut_slice_of, slice_of};
 use super::declining::{Answer, or_decline, require};
 use super::objects::{ArrayObject, Element, new_array, new_scalar};
 use super::operands::{Operand, Plain, integer, plain_int, wrapped};
@@ -78,10 +78,10 @@ pub fn offsets_of_true(py: Python, mask: Array, strides: &[i64]) -> PyResult<Opt
     let mask = or_decline!(mask.dense(py, DType::Bool)?);
     let access = or_decline!(mask.try_read());
     // SAFETY: the mask is dense.
-    let flags = unsafe { std::slice::from_raw_parts(access.elements.address as *const u8, mask.count() as usize) };
+    let flags = unsafe { slice_of::<u8>(&access.elements) };
     let offsets = Array::new(DType::Int64, [direct::count_true(flags) as i64][..].into())?;
     // SAFETY: the offsets are new.
-    let (found, step) = (unsafe { slice_of::<i64>(&offsets.fresh()) }, strides.last().copied().unwrap_or(0));
+    let (found, step) = (unsafe { mut_slice_of::<i64>(&offsets.fresh()) }, strides.last().copied().unwrap_or(0));
     if mask
         .strides
         .iter()
@@ -113,13 +113,13 @@ fn offsets_at(py: Python, positions: Array, size: i64, stride: i64, may_stay: bo
     let positions = or_decline!(positions.dense(py, DType::Int64)?);
     let access = or_decline!(positions.try_read());
     // SAFETY: the positions are dense.
-    let given = unsafe { &*slice_of::<i64>(&access.elements) };
+    let given = unsafe { slice_of::<i64>(&access.elements) };
     if may_stay && stride == 1 && direct::are_below(given, size) {
         return Ok(Some(positions.clone()));
     }
     let offsets = Array::new(DType::Int64, positions.sizes.clone())?;
     // SAFETY: the offsets are new.
-    Ok(direct::offsets_at(given, unsafe { slice_of(&offsets.fresh()) }, size, stride).then_some(offsets))
+    Ok(direct::offsets_at(given, unsafe { mut_slice_of(&offsets.fresh()) }, size, stride).then_some(offsets))
 }
 
 /// The sum of two arrays of offsets, which are new.
@@ -132,7 +132,7 @@ fn added(a: Array, b: Array) -> PyResult<Option<Array>> {
     };
     let (a, b) = (or_decline!(spread(a)?), or_decline!(spread(b)?));
     // SAFETY: both are dense, and only this function has them.
-    let (totals, terms) = unsafe { (slice_of::<i64>(&a.fresh()), slice_of::<i64>(&b.fresh())) };
+    let (totals, terms) = unsafe { (mut_slice_of::<i64>(&a.fresh()), slice_of::<i64>(&b.fresh())) };
     totals.iter_mut().zip(terms).for_each(|(total, term)| *total += *term);
     Ok(Some(a))
 }

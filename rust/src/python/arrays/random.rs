@@ -1,6 +1,6 @@
 //! A generator's draws, at once.
 
-use super::array::{Array, SMALL, read_all, slice_of};
+use super::array::{Array, SMALL, mut_slice_of, read_all, slice_of};
 use super::declining::{Answer, or_decline, require};
 use super::objects::{Element, new_result, new_scalar};
 use super::operands::{array_of, hosted_array, integers, shape_of};
@@ -34,7 +34,7 @@ pub fn uniforms<'py>(key: u64, stream: u64, shape: &Object<'py>) -> Answer<'py> 
     }
     let array = Array::new(DType::Float64, or_decline!(shape_of(shape).filter(|sizes| count_of(sizes) <= SMALL)))?;
     // SAFETY: the array is new.
-    direct::uniforms(key, stream.wrapping_mul(array.count() as u64), unsafe { slice_of(&array.fresh()) });
+    direct::uniforms(key, stream.wrapping_mul(array.count() as u64), unsafe { mut_slice_of(&array.fresh()) });
     new_result(shape.py(), array).map(Some)
 }
 
@@ -54,9 +54,9 @@ pub fn sampled<'py>(name: &str, key: u64, shape: &Object<'py>, parameters: Vec<O
     }
     let (read, result) = (or_decline!(read_all(py, &given)?), Array::new(DType::Float64, sizes)?);
     // SAFETY: the parameters are dense.
-    let values: SmallVec<[&[f64]; 2]> = read.iter().map(|own| &*unsafe { slice_of(&own.elements) }).collect();
+    let values: SmallVec<[&[f64]; 2]> = read.iter().map(|own| unsafe { slice_of(&own.elements) }).collect();
     // SAFETY: the result is new.
-    direct::sample(key, unsafe { slice_of(&result.fresh()) }, |at, streams| {
+    direct::sample(key, unsafe { mut_slice_of(&result.fresh()) }, |at, streams| {
         let value = |number: usize| values[number][at.min(values[number].len() - 1)];
         match name {
             "gamma" => streams.gamma(value(0)),

@@ -1,6 +1,6 @@
 //! Reductions, scans, sorts and searches, at once.
 
-use super::array::{Array, MIDDLING};
+use super::array::{Array, MIDDLING, slice_of};
 use super::declining::{Answer, or_decline, require};
 use super::indexing::offsets_of_true;
 use super::objects::{Element, computed_if_scalar, new_array, new_result, new_scalar};
@@ -74,7 +74,7 @@ pub fn reduced<'py>(name: &str, values: &Object<'py>, axis: &Object<'py>, keepdi
         let array = or_decline!(array.row_major(py)?);
         let (flags, count) = (or_decline!(array.try_read()), array.count() as usize);
         // SAFETY: the flags are in row-major order.
-        let set = direct::count_true(unsafe { std::slice::from_raw_parts(flags.elements.address as _, count) });
+        let set = direct::count_true(unsafe { slice_of(&flags.elements) });
         let truth = Element::of(DType::Bool, u64::from(if name == "any" { set > 0 } else { set == count }));
         return new_scalar(py, if name == "sum" { Element::of(DType::Int64, set as u64) } else { truth }).map(Some);
     }
