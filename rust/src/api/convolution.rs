@@ -35,7 +35,8 @@ fn per_axis(what: &str, numbers: &[usize], rank: usize) -> Result<Vec<i64>> {
 }
 
 impl Tensor {
-    /// Cross-correlation in any number of spatial axes, with a weight of `(out channels, in channels / groups, *kernel)`.
+    /// Cross-correlation in any number of spatial axes, with a weight of `(out channels, in channels / groups,
+    /// *kernel)`.
     ///
     /// ```
     /// use rgtensor::{Convolution, Device, Tensor};

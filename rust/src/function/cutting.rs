@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
-/// An expression that is far larger than what it is made from is computed again in each round that reads it, until it is
-/// this many operations deep.
+/// An expression that is far larger than what it is made from is computed again in each round that reads it, until it
+/// is this many operations deep.
 const MAX_REPEATED_DEPTH: u32 = 16;
 
 /// A round, and a device's position in the list of those that the function uses.

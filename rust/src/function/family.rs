@@ -1,7 +1,7 @@
 //! Functions that differ only in their sizes and offsets, and one graph with variables that stands for them all.
 //!
-//! A few members suggest how the numbers depend on each other. A wrong guess costs only time: the graph passes the checks
-//! that any graph does, and serves just those members whose every number it gives.
+//! A few members suggest how the numbers depend on each other. A wrong guess costs only time: the graph passes the
+//! checks that any graph does, and serves just those members whose every number it gives.
 
 use super::form::{Entry, Function, Input};
 use crate::dtype::DType;
@@ -117,8 +117,8 @@ impl SizePattern {
         (values.iter().all(|&value| value >= 0) && self.formulas.iter().zip(numbers).all(is_given)).then_some(values)
     }
 
-    /// A member's inputs and results, as a graph whose variables have these ranges and that member's values. An input or
-    /// a result whose size varies is a vector, so that its elements come first in a buffer with room for more.
+    /// A member's inputs and results, as a graph whose variables have these ranges and that member's values. An input
+    /// or a result whose size varies is a vector, so that its elements come first in a buffer with room for more.
     pub fn graph(&self, member: &Function, ranges: &[(i64, i64)], values: &[i64]) -> Result<(Vec<UOp>, Vec<UOp>)> {
         let variables =
             (0..values.len()).map(|slot| variable(slot, ranges[slot], values[slot])).collect::<Result<Vec<_>>>()?;

@@ -1,7 +1,7 @@
 //! The hash-consed graph: immutable nodes, checked when built, of which equal ones are the same object.
 //!
-//! A [`UOp`] is a handle to a node, and an [`Op`] is what the node does. [`toposort`] and [`substitute`] walk a graph of
-//! any depth.
+//! A [`UOp`] is a handle to a node, and an [`Op`] is what the node does. [`toposort`] and [`substitute`] walk a graph
+//! of any depth.
 //!
 //! ```
 //! use rgtensor::graph::{UOp, toposort};

@@ -10,13 +10,14 @@ pub struct OpenLoop {
     /// that is read a row at a time.
     pub bindings: Vec<(UOp, UOp)>,
     pub body: LoopBody,
-    /// The nodes asked for since [`UOp::built_count`] was this stay inside, though they are the same on every trip. A branch that
-    /// is not taken must not compute them.
+    /// The nodes asked for since [`UOp::built_count`] was this stay inside, though they are the same on every trip. A
+    /// branch that is not taken must not compute them.
     pub first_inside: u64,
 }
 
 impl OpenLoop {
-    /// The last carried values, and the stacked ones. What is the same on every trip is computed once, before the first.
+    /// The last carried values, and the stacked ones. What is the same on every trip is computed once, before the
+    /// first.
     pub fn results(&self) -> Result<Vec<UOp>> {
         let mut sources: Vec<_> = self.bindings.iter().map(|(_, source)| source.clone()).collect();
         let leaves = self.bindings.iter().map(|(leaf, _)| leaf.clone());

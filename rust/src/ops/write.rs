@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::view::View;
 
-/// The nodes that lead, by first sources, from `start` to `last`. They are all movements if `last` is a view of `start`.
+/// The nodes that lead, by first sources, from `start` to `last`. They are all movements if `last` is a view of
+/// `start`.
 pub fn steps_between<'a>(start: &UOp, last: &'a UOp) -> Vec<&'a UOp> {
     let mut steps: Vec<_> =
         std::iter::successors(Some(last), |node| node.src().first()).take_while(|node| *node != start).collect();

@@ -179,7 +179,8 @@ impl Tuning for PythonDriver {
     }
 }
 
-/// Holds Ctrl-C back until Python code next runs after `work`. Only the main thread can be interrupted, or set handlers.
+/// Holds Ctrl-C back until Python code next runs after `work`. Only the main thread can be interrupted, or set
+/// handlers.
 fn without_interruption(py: Python, work: impl FnOnce() -> PyResult<()>) -> PyResult<()> {
     let (signal, caught) = (py.import("_signal")?, PyDict::new(py));
     let (sigint, set_handler) = (signal.getattr("SIGINT")?, signal.getattr("signal")?);

@@ -1,5 +1,6 @@
-//! Turns live nodes into a [`Function`] and the arguments to run it on. With `held` and `donation`, this is the only place
-//! that looks at who else holds a node. All that follows depends on the function, the device and the settings alone.
+//! Turns live nodes into a [`Function`] and the arguments to run it on. With `held` and `donation`, this is the only
+//! place that looks at who else holds a node. All that follows depends on the function, the device and the settings
+//! alone.
 
 use super::donation::{self, Donors};
 use super::held;
@@ -273,8 +274,8 @@ impl<'a> Capture<'a> {
         Ok(self.scalar(dtype, ScalarSource::Bits(Scalar::new(Number::Int(value.into()), dtype)?.bits())))
     }
 
-    /// A sort's values and its order are two nodes. If both are wanted, now or later, the values are read in that order,
-    /// and so the sort runs once.
+    /// A sort's values and its order are two nodes. If both are wanted, now or later, the values are read in that
+    /// order, and so the sort runs once.
     fn sort(
         &mut self,
         node: &'a UOp,

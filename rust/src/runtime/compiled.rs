@@ -82,8 +82,8 @@ impl Staged {
         let mut slots: Vec<_> = inputs.into_iter().map(|input| Some(Argument { is_donated: false, ..input })).collect();
         slots.resize(forms.len(), None);
         let mut kept = vec![None; self.kept];
-        // If a later stage failed, the caller would have lost what an earlier one overwrote. Among processes that call on
-        // each other, a failure ends the job in any case.
+        // If a later stage failed, the caller would have lost what an earlier one overwrote. Among processes that call
+        // on each other, a failure ends the job in any case.
         let has_calls = list.iter().any(|stage| matches!(stage.work, Work::Call(_)));
         for (at, (stage, inner)) in list.iter().zip(&self.inner).enumerate() {
             let read = |&(slot, is_last): &(usize, bool)| {

@@ -22,7 +22,8 @@ pub(super) fn is_write(node: &UOp) -> bool {
     matches!(node.op(), Op::Scatter(_) | Op::Update(_))
 }
 
-/// Whether nothing can read this part of a node's data, once the two handles to the node that the caller knows of are gone.
+/// Whether nothing can read this part of a node's data, once the two handles to the node that the caller knows of are
+/// gone.
 pub(crate) fn is_spare(node: &UOp, part: &Buffer) -> bool {
     matches!(node.op(), Op::Buffer(_))
         && node.references() == 2
@@ -35,8 +36,8 @@ fn is_linear_write(node: &UOp) -> bool {
     matches!(node.op(), Op::Scatter(None | Some(BinaryOp::Add)) | Op::Update(_))
 }
 
-/// `stored` are the nodes that will have results. If the caller is about to let go of the roots, `doomed_handles` is how
-/// many references to each that ends.
+/// `stored` are the nodes that will have results. If the caller is about to let go of the roots, `doomed_handles` is
+/// how many references to each that ends.
 pub(super) fn find<'a>(roots: &[&'a UOp], stored: &[&UOp], device: Device, doomed_handles: Option<usize>) -> Donors {
     let sources = |node: &'a UOp| if result_on(node, device).is_some() { &[] } else { value_sources(node) };
     let order = toposort(roots.iter().copied(), sources);

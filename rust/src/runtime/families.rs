@@ -1,7 +1,7 @@
 //! Gives one plan to a function that keeps coming back at new sizes or offsets, as `m[:, i]` and `x[:i].sum()` do.
 //!
-//! The plan takes those numbers as arguments, and has room for a range of sizes. It is a little slower than an exact one,
-//! so a member that is itself run again and again gets its own.
+//! The plan takes those numbers as arguments, and has room for a range of sizes. It is a little slower than an exact
+//! one, so a member that is itself run again and again gets its own.
 
 use super::capture::Request;
 use super::closure::Closure;

@@ -1,4 +1,5 @@
-//! Evaluation: captures a graph as a function, finds or makes its plans, runs them, and leaves the results on the nodes.
+//! Evaluation: captures a graph as a function, finds or makes its plans, runs them, and leaves the results on the
+//! nodes.
 
 mod cache;
 mod capture;

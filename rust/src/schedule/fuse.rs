@@ -5,8 +5,8 @@
 //! twice; if later kernels want it too, this one stores it as well. A cheap node is computed wherever it is used. Any
 //! other is loaded, and so becomes the result of an earlier kernel.
 //!
-//! The loop's axes are found along the way. A reduction adds or claims inner axes, and a reshape may need an axis split.
-//! The walk then starts again on the new axes.
+//! The loop's axes are found along the way. A reduction adds or claims inner axes, and a reshape may need an axis
+//! split. The walk then starts again on the new axes.
 
 use super::emit;
 use super::nest::{Choice, Job, Space, Use, Visit};

@@ -39,7 +39,8 @@ pub(super) struct Use {
     pub view: View,
     /// For each source that is computed or loaded as a value: the node, and which of its uses.
     pub sources: SmallVec<[(usize, usize); 3]>,
-    /// For a view, its composition with the use; for a gather, the offset within a row; for a contraction, both operands.
+    /// For a view, its composition with the use; for a gather, the offset within a row; for a contraction, both
+    /// operands.
     pub derived: SmallVec<[View; 1]>,
 }
 

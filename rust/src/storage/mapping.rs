@@ -1,8 +1,8 @@
 //! Parts of files as memory, which keeps its bytes whatever happens to the file.
 //!
-//! A plain mapping follows the file's changes, and kills the process that reads it once the file is shorter. So a file is
-//! mapped only under a lease (see `man 2 fcntl`): Linux then holds back whoever opens it for writing, and signals a thread
-//! of ours, which puts a copy in the place of each mapping before it lets them go on.
+//! A plain mapping follows the file's changes, and kills the process that reads it once the file is shorter. So a file
+//! is mapped only under a lease (see `man 2 fcntl`): Linux then holds back whoever opens it for writing, and signals a
+//! thread of ours, which puts a copy in the place of each mapping before it lets them go on.
 
 use super::HostMemory;
 use std::cell::Cell;

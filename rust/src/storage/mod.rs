@@ -19,8 +19,8 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-/// Bytes on a device. A buffer is written once, by the plan that allocates it, and only read afterwards. A write in place
-/// makes a successor with the same memory.
+/// Bytes on a device. A buffer is written once, by the plan that allocates it, and only read afterwards. A write in
+/// place makes a successor with the same memory.
 #[derive(Clone)]
 pub struct Buffer {
     device: Device,

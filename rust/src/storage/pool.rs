@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 const MAX_REGIONS: usize = 1024;
 
-/// It starts by keeping `min_bytes`, and keeps more each time that a region which it let go is asked for. So a loop soon
-/// finds all its regions here, while what is freed once goes back to the system.
+/// It starts by keeping `min_bytes`, and keeps more each time that a region which it let go is asked for. So a loop
+/// soon finds all its regions here, while what is freed once goes back to the system.
 pub struct Pool<T> {
     min_bytes: usize,
     max_bytes: usize,

@@ -162,8 +162,8 @@ impl Tensor {
         pending.push(Arc::downgrade(&self.0));
     }
 
-    /// Computes the arrays that are yet to read a buffer of this tensor's, but for one, so that a write to a part of that
-    /// need not copy the rest.
+    /// Computes the arrays that are yet to read a buffer of this tensor's, but for one, so that a write to a part of
+    /// that need not copy the rest.
     pub fn compute_readers(&self, buffer: Buffer, except: Option<&Tensor>, settings: Settings) -> Result<()> {
         let (noted, mut readers) = (std::mem::take(&mut *PENDING.lock()), Vec::<Tensor>::new());
         for tensor in noted.iter().filter_map(Weak::upgrade).map(Tensor) {

@@ -94,8 +94,9 @@ pub fn reclaim(settings: Settings) -> Result<()> {
     Ok(())
 }
 
-/// A state that is detached and fed into the next step, as a recurrent network's is, has been built on whenever a search
-/// comes, and cannot be moved. So after a search that has freed little, such a value is caught before its first use.
+/// A state that is detached and fed into the next step, as a recurrent network's is, has been built on whenever a
+/// search comes, and cannot be moved. So after a search that has freed little, such a value is caught before its first
+/// use.
 pub fn may_settle(tensor: &Tensor, node: &UOp) -> bool {
     // In its cell, and with the caller.
     let is_unused = || node.references() <= 2 && !node.is_traced() && *node.placement() != Placement::Anywhere;

@@ -180,7 +180,8 @@ impl Batch<'_> {
     }
 }
 
-/// A guarded loop's roots for an example whose guard may be false while the loop goes on for others: it keeps its values.
+/// A guarded loop's roots for an example whose guard may be false while the loop goes on for others: it keeps its
+/// values.
 fn guarded_roots(body: &LoopBody, sources: &[UOp], is_batched: impl Fn(usize) -> bool) -> Result<Vec<UOp>> {
     let params = body.params(sources)?;
     // A guard with axes has been batched before.

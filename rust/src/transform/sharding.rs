@@ -1,8 +1,8 @@
 //! Rewrites a graph with sharded values into one in which each node is on one device.
 //!
-//! An operation that treats the indices of its sharded axis alike runs on each device's part. A reduction over that axis
-//! does too, and is followed by an all-reduce. Any other first gathers its operands on every device. Data moves only
-//! by `Copy` nodes, so a part that nothing reads is neither computed nor sent.
+//! An operation that treats the indices of its sharded axis alike runs on each device's part. A reduction over that
+//! axis does too, and is followed by an all-reduce. Any other first gathers its operands on every device. Data moves
+//! only by `Copy` nodes, so a part that nothing reads is neither computed nor sent.
 
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Shape, UOp, fixed_shape};

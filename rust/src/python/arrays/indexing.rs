@@ -138,7 +138,8 @@ fn added(a: Array, b: Array) -> PyResult<Option<Array>> {
 }
 
 impl Selection {
-    /// With `is_settled`, nothing will be computed before the selection is used, so no other thread can change an index.
+    /// With `is_settled`, nothing will be computed before the selection is used, so no other thread can change an
+    /// index.
     fn of(array: &Array, index: &Object, is_settled: impl Fn() -> bool) -> PyResult<Option<Selection>> {
         let (py, mut items) = (index.py(), SmallVec::<[Item; 4]>::new());
         match index.cast::<PyTuple>() {

@@ -1,6 +1,6 @@
-//! The core of `rgtensor.numpy`. Small work on evaluated CPU arrays runs at once here, and large elementwise work builds
-//! its nodes here. A function that gives `None` has declined and changed nothing: Python then builds the graph, and
-//! raises whatever errors are due.
+//! The core of `rgtensor.numpy`. Small work on evaluated CPU arrays runs at once here, and large elementwise work
+//! builds its nodes here. A function that gives `None` has declined and changed nothing: Python then builds the graph,
+//! and raises whatever errors are due.
 
 mod arithmetic;
 mod array;

@@ -1,7 +1,7 @@
 //! What it takes to write a Python class by hand: its slots, and the type that holds them.
 //!
-//! Python calls a slot with its lock held and with live objects, of which the first is of the slot's class. For a binary
-//! operator, either may be. The slots of arrays, scalars and operators rely on that, and do not say so again.
+//! Python calls a slot with its lock held and with live objects, of which the first is of the slot's class. For a
+//! binary operator, either may be. The slots of arrays, scalars and operators rely on that, and do not say so again.
 
 use super::objects::ArrayObject;
 use crate::python::value::Object;

@@ -1,7 +1,7 @@
 //! Lets compiled code exchange two rows as it would the items of a list.
 //!
-//! NumPy's `shuffle` takes any other library's array for a sequence, and runs `x[i], x[j] = x[j], x[i]`. Rows are views,
-//! so that would leave two copies of one row. Python's own statement still does, as it does in NumPy.
+//! NumPy's `shuffle` takes any other library's array for a sequence, and runs `x[i], x[j] = x[j], x[i]`. Rows are
+//! views, so that would leave two copies of one row. Python's own statement still does, as it does in NumPy.
 
 use super::array::Array;
 use pyo3::prelude::*;

@@ -9,7 +9,8 @@ use crate::python::detached::detached;
 use crate::tensor::Hosted;
 use pyo3::prelude::*;
 
-/// The same value, with data in place of each part that has been computed, so that it holds on to nothing beneath those.
+/// The same value, with data in place of each part that has been computed, so that it holds on to nothing beneath
+/// those.
 fn without_spent_history(node: &UOp) -> crate::Result<UOp> {
     let as_data = |part: &UOp| match part.result().filter(|_| part.op().result_count().is_none()) {
         Some(buffer) if !part.src().is_empty() && !part.placement().devices().is_empty() => {

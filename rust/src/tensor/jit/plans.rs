@@ -53,7 +53,8 @@ pub struct Call<'a> {
     pub values: &'a [i64],
 }
 
-/// What stands for an input's buffer. One that is a view of another has its path in place of a placeholder, and so none.
+/// What stands for an input's buffer. One that is a view of another has its path in place of a placeholder, and so
+/// none.
 fn leaf_of(param: &UOp) -> Option<&UOp> {
     if is_packed(param) { param.src().first() } else { param.src().is_empty().then_some(param) }
 }
