@@ -113,11 +113,8 @@ def _gelu(product: _Term) -> Tensor | None:
     """Three factors in any order: the input, its gate and a half."""
     for inner, last in (pair := product.made_by("Mul")), pair[::-1]:
         for half, x, gate in itertools.permutations([*inner.made_by("Mul"), last], 3):
-            if (
-                half.number == 0.5
-                and (form := _gate_form(gate, x))
-                and half.value.ndim <= x.value.ndim == gate.value.ndim
-            ):
+            form = _gate_form(gate, x) if half.number == 0.5 else None
+            if form and half.value.ndim <= x.value.ndim == gate.value.ndim:
                 return x.tensor.gelu(form)
     return None
 
@@ -227,7 +224,7 @@ def _dequantised(term: _Term, free_axis: int | None = None) -> Quantised | None:
     return Quantised(codes, scale, inputs[2].value if len(inputs) > 2 else None)
 
 
-def _integer_product(product: _Term) -> Tensor | None:
+def _product_of_codes(product: _Term) -> Tensor | None:
     """A product of two dequantised operands is that of their codes, scaled."""
     node, call = product.node, product.evaluation
     x, weight, *bias = product.made_by(node.kind)
@@ -258,10 +255,10 @@ def _angle(choice: _Term) -> Tensor | None:
 
 # By the kind of their last node.
 _PATTERNS: dict[str, list[Callable[[_Term], Tensor | None]]] = {
-    "Conv": [_integer_product],
+    "Conv": [_product_of_codes],
     "Div": [_layer_norm],
-    "Gemm": [_integer_product],
-    "MatMul": [_attention, _integer_product],
+    "Gemm": [_product_of_codes],
+    "MatMul": [_attention, _product_of_codes],
     "Mul": [_gelu],
     "Where": [_angle],
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..dtype import DType
 from ..objects import Sealed
@@ -22,7 +22,7 @@ class Node:
     attributes: dict[str, Any]
     # The serialised node, if the standard can expand it.
     source: bytes | None = None
-    # By what they depend on of its inputs.
+    # The standard's definitions of it, by which inputs it has and, where those matter, their types.
     expansions: dict[Any, Graph] = field(default_factory=dict)
     # Its inputs, and what its subgraphs take from outside.
     needs: tuple[str, ...] = field(init=False)
@@ -41,6 +41,13 @@ class Node:
         return f"{self.kind} node {self.name!r}"
 
 
+class Wanted(NamedTuple):
+    """The names that some nodes and the outputs take from elsewhere, and those of them that decide shapes."""
+
+    names: tuple[str, ...]
+    read: frozenset[str]
+
+
 @dataclass(eq=False, repr=False)
 class Graph(Sealed):
     inputs: tuple[str, ...]
@@ -53,7 +60,7 @@ class Graph(Sealed):
     captured: tuple[str, ...] = field(init=False)
     producers: dict[str, Node] = field(init=False)
     # For each set of nodes that a stage has left pending, what those need.
-    wanted: dict[int, tuple[tuple[str, ...], frozenset[str]]] = field(default_factory=dict)
+    wanted: dict[int, Wanted] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.keep(self.nodes)

@@ -83,12 +83,12 @@ def _identity(node: Node, constants: dict[str, Array]) -> Any:
     return node.kind, *inputs, *attributes, tuple(map(bool, node.outputs))
 
 
-def simplify(program: Program, graph: Graph, aliases: dict[str, str]) -> None:
+def _simplify(program: Program, graph: Graph, aliases: dict[str, str]) -> None:
     """Computes the nodes that have only constants for inputs, and drops those that repeat or copy another."""
     constants, kept, seen = program.constants, list[Node](), dict[Any, Node]()
     for node in graph.nodes:
         for subgraph in node.subgraphs():
-            simplify(program, subgraph, aliases)
+            _simplify(program, subgraph, aliases)
         node.take(tuple(aliases.get(name, name) for name in node.inputs))
         if node.kind == "Identity":
             aliases[node.outputs[0]] = node.inputs[0]
@@ -124,7 +124,7 @@ def prepare(program: Program, inputs: Container[str]) -> Weights:
     weights = _take_weights(program, inputs)
     # Each of these kernels runs once, and is not worth a shader.
     with Context(DEV="CPU"):
-        simplify(Program(program.graph, program.reader, "CPU"), program.graph, {})
+        _simplify(Program(program.graph, program.reader, "CPU"), program.graph, {})
     for name in program.constants.keys() - set(program.graph.captured):
         del program.constants[name]
     return weights

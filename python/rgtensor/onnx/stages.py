@@ -18,7 +18,7 @@ from ..index_checks import raise_if_failed
 from ..tensor import Tensor
 from ..transforms.jit.calls import TinyJit
 from .evaluation import Blocked, Evaluation
-from .graph import Graph, Node
+from .graph import Graph, Node, Wanted
 from .operators.random import is_random
 from .operators.table import inputs_in_role
 from .program import Program, Weights
@@ -44,7 +44,7 @@ def run_jitted(program: Program, weights: Weights, graph: Graph, values: dict[st
         raise_if_failed(*between.checks.summary())
         values = _carried(between, pending)
         # Known from here on, these block no more nodes.
-        values |= {name: between.read(values[name]) for name in graph.wanted[pending][1].intersection(values)}
+        values |= {name: between.read(values[name]) for name in graph.wanted[pending].read.intersection(values)}
 
 
 def _split(program: Program, values: dict[str, Value]) -> tuple[bytes, dict[str, Any]]:
@@ -64,7 +64,7 @@ def _carried(evaluation: Evaluation, pending: int) -> dict[str, Value]:
     graph, values = evaluation.graph, evaluation.values
     if pending not in graph.wanted:
         graph.wanted[pending] = _wanted(graph, pending)
-    return {name: values[name] for name in graph.wanted[pending][0] if name in values}
+    return {name: values[name] for name in graph.wanted[pending].names if name in values}
 
 
 def _stage(
@@ -77,7 +77,7 @@ def _stage(
     # Made from weights and known values alone, so better made again than stored.
     free = set[str]()
     done: list[int] = []
-    for at, node in _chosen(graph, pending):
+    for at, node in _nodes_in(graph, pending):
         if waiting.isdisjoint(node.needs):
             try:
                 evaluation.perform(node)
@@ -92,26 +92,32 @@ def _stage(
         waiting.update(node.outputs)
     if not blocked:
         return evaluation.checks.summary(), (), 0, [program.result(evaluation.value(name)) for name in graph.outputs]
+    pending = _with_remade(evaluation, pending, done, blocked, free)
+    rest, carried = pending ^ sum(1 << at for at in blocked), _split(program, _carried(evaluation, pending))
+    return evaluation.checks.summary(), tuple(blocked), rest, carried
+
+
+def _with_remade(evaluation: Evaluation, pending: int, done: list[int], blocked: list[int], free: set[str]) -> int:
+    """`pending`, with the nodes that are done but whose `free` values a later stage would otherwise be handed."""
+    graph = evaluation.graph
     now = {name for at in blocked for name in graph.nodes[at].needs}
-    later = {*graph.outputs, *(name for _, node in _chosen(graph, pending) for name in node.needs)}
+    later = {*graph.outputs, *(name for _, node in _nodes_in(graph, pending) for name in node.needs)}
     for at in reversed(done):
         node = graph.nodes[at]
         stored = [name for name in node.outputs if name in later and not is_known(evaluation.value(name))]
         if stored and free.issuperset(stored) and now.isdisjoint(node.outputs):
             pending |= 1 << at
             later.update(node.needs)
-    rest, carried = pending ^ sum(1 << at for at in blocked), _split(program, _carried(evaluation, pending))
-    return evaluation.checks.summary(), tuple(blocked), rest, carried
+    return pending
 
 
-def _chosen(graph: Graph, bits: int) -> Iterable[tuple[int, Node]]:
+def _nodes_in(graph: Graph, bits: int) -> Iterable[tuple[int, Node]]:
     return ((at, graph.nodes[at]) for at, bit in enumerate(reversed(f"{bits:b}")) if bit == "1")
 
 
-def _wanted(graph: Graph, pending: int) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The names that these nodes and the outputs take from elsewhere, and those of them that decide shapes."""
-    nodes = [node for _, node in _chosen(graph, pending)]
+def _wanted(graph: Graph, pending: int) -> Wanted:
+    nodes = [node for _, node in _nodes_in(graph, pending)]
     made = {name for node in nodes for name in node.outputs}
     names = dict.fromkeys([*graph.outputs, *(name for node in nodes for name in node.needs)])
     read = frozenset(name for node in nodes for name in inputs_in_role(node, "Read"))
-    return tuple(name for name in names if name not in made), read
+    return Wanted(tuple(name for name in names if name not in made), read)

@@ -18,5 +18,6 @@ from . import (  # noqa: F401
     resampling,
     sequences,
     signals,
+    text,
 )
 from .table import OPERATORS as OPERATORS

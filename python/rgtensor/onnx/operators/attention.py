@@ -154,6 +154,11 @@ def self_attention(
     return projected_attention(x.linear(weight, bias), mask, past, attention_bias, **others)
 
 
+def _unpacked(x: Tensor) -> list[Tensor]:
+    """Two or three operands may come as one, of the shape `(batch, length, heads, count, width)`."""
+    return [x[:, :, :, at].flatten(2) for at in range(x.shape[3])] if x.ndim == 5 else [x]
+
+
 @operator(MICROSOFT + "MultiHeadAttention", passes=[_masked_attention])
 def multi_head_attention(
     queries: Tensor,
@@ -168,19 +173,13 @@ def multi_head_attention(
     num_heads: int,
     **others: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    # Two or three of them may come packed, as `(batch, length, heads, count, width)`.
     given = [x for x in (queries, keys, values) if x is not None]
-    parts = [
-        part
-        for x in given
-        for part in ([x[:, :, :, at].flatten(2) for at in range(x.shape[3])] if x.ndim == 5 else [x])
-    ]
+    parts = [part for x in given for part in _unpacked(x)]
     if bias is not None:
         width = parts[0].shape[-1]
         # Keys and values that are already in heads come from a cache, and have their biases.
-        parts = [
-            x + own if x.ndim == 3 else x for x, own in zip(parts, bias.split([width, width, len(bias) - 2 * width]))
-        ]
+        biases = bias.split([width, width, len(bias) - 2 * width])
+        parts = [x + own if x.ndim == 3 else x for x, own in zip(parts, biases)]
     q, k, v = (_heads(part, num_heads) for part in parts)
     k, v = _after(past_keys, k), _after(past_values, v)
     return _masked_attention(q, k, v, mask, attention_bias, **others), k, v

@@ -65,9 +65,8 @@ def scan(
         raise NotImplementedError("the Scan of opset 8 is not supported")
     state: list[Any] = list(inputs[:-num_scan_inputs])
     zeros, arrays = [0] * (len(inputs) + len(body.outputs)), list[Tensor]()
-    for x, axis, is_reversed in zip(
-        inputs[-num_scan_inputs:], scan_input_axes or zeros, scan_input_directions or zeros
-    ):
+    scanned = inputs[-num_scan_inputs:]
+    for x, axis, is_reversed in zip(scanned, scan_input_axes or zeros, scan_input_directions or zeros):
         arrays.append((x.flip(axis) if is_reversed else x)._move_axis(axis % x.ndim, 0))
     if len(arrays[0]) > _MAX_UNROLLED:
         call.leave_trace()

@@ -15,7 +15,7 @@ from .elementwise import activated
 from .table import MICROSOFT, Call, Read, operator, supported, wants_output
 
 
-def flat(widths: Pairs) -> list[int]:
+def _from_last_axis(widths: Pairs) -> list[int]:
     """As `Tensor`'s methods take padding: from the last axis."""
     return [width for pair in reversed(widths) for width in pair]
 
@@ -39,11 +39,8 @@ class Windows:
         own = cls(**attributes)
         own.kernel_shape = tuple(kernel or own.kernel_shape)
         ones = (1,) * len(own.kernel_shape)
-        own.strides, own.dilations, own.pads = (
-            own.strides or ones,
-            own.dilations or ones,
-            own.pads or [0, 0] * len(ones),
-        )
+        own.strides, own.dilations = own.strides or ones, own.dilations or ones
+        own.pads = own.pads or [0, 0] * len(ones)
         own.auto_pad = supported("auto_pad", own.auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
         return own
 
@@ -60,14 +57,14 @@ class Windows:
         )
         return [_halves(max(total, 0), self.auto_pad) for total in totals]
 
-    def for_pool(self, x: Tensor) -> tuple[Any, ...]:
-        return self.kernel_shape, self.strides, self.dilations, flat(self.widths(x.shape[2:]))
+    def for_pool(self, x: Tensor) -> tuple[Sequence[int], Sequence[int], Sequence[int], Sequence[int]]:
+        return self.kernel_shape, self.strides, self.dilations, _from_last_axis(self.widths(x.shape[2:]))
 
 
 @operator("Conv", passes=[Windows])
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int = 1, **windows: Any) -> Tensor:
     at = Windows.of(windows, weight.shape[2:])
-    return x.conv2d(weight, bias, group, at.strides, at.dilations, flat(at.widths(x.shape[2:])))
+    return x.conv2d(weight, bias, group, at.strides, at.dilations, _from_last_axis(at.widths(x.shape[2:])))
 
 
 @operator(MICROSOFT + "FusedConv", passes=[conv, Windows])
@@ -105,22 +102,22 @@ def conv_transpose(
         widths = [_halves(total, at.auto_pad) if total > 0 else (0, total) for total in spare]
     else:
         widths = at.widths(space)
-    return x.conv_transpose2d(weight, bias, group, at.strides, at.dilations, flat(widths), extras)
+    return x.conv_transpose2d(weight, bias, group, at.strides, at.dilations, _from_last_axis(widths), extras)
 
 
 @operator("Col2Im", passes=[Windows])
 def col_to_im(columns: Tensor, image_shape: Read, block_shape: Read, **windows: Any) -> Tensor:
     at = Windows.of(windows, block_shape)
-    pool = Pool.parse("Col2Im", len(image_shape), block_shape, at.strides, at.dilations, flat(at.widths(image_shape)))
+    pool = Pool.parse(
+        "Col2Im", len(image_shape), block_shape, at.strides, at.dilations, _from_last_axis(at.widths(image_shape))
+    )
     image: Tensor = pool.folded(columns, image_shape)
     return image
 
 
 @operator("AveragePool", passes=[Windows])
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **windows: Any) -> Tensor:
-    return x.avg_pool2d(
-        *Windows.of(windows).for_pool(x), ceil_mode=bool(ceil_mode), count_include_pad=bool(count_include_pad)
-    )  # type: ignore[misc]
+    return x.avg_pool2d(*Windows.of(windows).for_pool(x), bool(ceil_mode), bool(count_include_pad))
 
 
 @operator("LpPool", passes=[Windows])
@@ -133,16 +130,13 @@ def lp_pool(x: Tensor, *, p: int = 2, ceil_mode: int = 0, **windows: Any) -> Ten
 
 @operator("MaxPool", passes=[Windows])
 def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, call: Call, **windows: Any) -> Any:
-    pooled = x.max_pool2d(
-        *Windows.of(windows).for_pool(x), ceil_mode=bool(ceil_mode), return_indices=wants_output(call, 1)
-    )  # type: ignore[misc]
+    pooled = x.max_pool2d(*Windows.of(windows).for_pool(x), bool(ceil_mode), wants_output(call, 1))
     if not wants_output(call, 1):
         return pooled
     peaks, places, space = pooled[0], pooled[1]._to(dtypes.int64), x.shape[2:]
     if storage_order:
-        places = (
-            Tensor.arange(math.prod(space)).reshape(space[::-1]).permute(*reversed(range(len(space)))).flatten()[places]
-        )
+        column_major = Tensor.arange(math.prod(space)).reshape(space[::-1]).permute(*reversed(range(len(space))))
+        places = column_major.flatten()[places]
     planes = Tensor.arange(math.prod(x.shape[:2]), dtype=dtypes.int64).reshape(*x.shape[:2], *[1] * len(space))
     return peaks, places + planes * math.prod(space)
 
@@ -151,11 +145,8 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, call: Cal
 def max_unpool(x: Tensor, indices: Tensor, output_shape: Read = None, **windows: Any) -> Tensor:
     at = Windows.of(windows)
     sides = zip(x.shape[2:], at.strides, at.reaches, at.widths(x.shape[2:]))
-    shape = output_shape or (
-        *x.shape[:2],
-        *((size - 1) * step + reach - sum(pair) for size, step, reach, pair in sides),
-    )
-    return x.const(0, x.dtype)._expand(shape)._scatter_flat(None, indices, x)
+    space = [(size - 1) * step + reach - sum(pair) for size, step, reach, pair in sides]
+    return x.const(0, x.dtype)._expand(output_shape or (*x.shape[:2], *space))._scatter_flat(None, indices, x)
 
 
 @operator("GlobalAveragePool")

@@ -43,11 +43,8 @@ def non_max_suppression(
         shared = (high.minimum(own_high) - low.maximum(own_low)).relu().prod(-1)
         overlaps = shared / (areas + (own_high - own_low).prod(-1) - shared)
         taken = (places[:most].eq(trip) & is_left.any(-1, True)).where(best, taken)
-        return (
-            trip + 1,
-            is_left & places.ne(best) & ~(overlaps > (0 if overlap_limit is None else overlap_limit)),
-            taken,
-        )
+        is_suppressed = overlaps > (0 if overlap_limit is None else overlap_limit)
+        return trip + 1, is_left & places.ne(best) & ~is_suppressed, taken
 
     is_left = scores > (-math.inf if least_score is None else least_score)
     none = Tensor.const(-1, places.dtype)._expand((*scores.shape[:2], most))
@@ -72,9 +69,8 @@ def roi_align(
 ) -> Tensor:
     if not len(boxes):
         return x.const(0, x.dtype)._expand((0, x.shape[1], output_height, output_width))
-    is_centred = coordinate_transformation_mode == "half_pixel" or (
-        not coordinate_transformation_mode and call.node.version >= 16
-    )
+    by_default = "half_pixel" if call.node.version >= 16 else "output_half_pixel"
+    is_centred = (coordinate_transformation_mode or by_default) == "half_pixel"
     corners = (boxes._widened() * spatial_scale - 0.5 * is_centred).reshape(-1, 1, 1, 1, 1, 4)
     # Along (box, row, column, sample's row, sample's column).
     points, counts, is_used, is_inside = [], [], Tensor.const(True), Tensor.const(True)

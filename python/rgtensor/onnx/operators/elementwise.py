@@ -14,11 +14,14 @@ from ...tensor import Tensor
 from ..values import dtype_of, is_known
 from .table import MICROSOFT, Call, Either, operator, supported
 
-_METHODS = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg Reciprocal"
+_METHODS = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg Reciprocal Relu Round "
+    "Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+)
 # Kernels have a better form of each of these than the standard's definition, which may overflow.
-_ACTIVATIONS = "Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh HardSwish Mish Softplus"
+_ALSO_DEFINED = "HardSwish Mish Softplus"
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    **{kind: getattr(Tensor, kind.lower()) for kind in f"{_METHODS} {_ACTIVATIONS}".split()},
+    **{kind: getattr(Tensor, kind.lower()) for kind in f"{_METHODS} {_ALSO_DEFINED}".split()},
     "Not": Tensor.logical_not,
     "BitwiseNot": Tensor.bitwise_not,
 }
@@ -106,7 +109,7 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 
 @operator("CastLike")
 def cast_like(x: Either, like: Tensor, *, saturate: int = 1, round_mode: str = "up", call: Call) -> Any:
-    """The standard's functions make their numbers so, and those must stay known."""
+    """The standard's definitions give their numbers a dtype this way, and those must stay known."""
     if is_known(x) and x.size == 1 and like.dtype.fmt:
         with np.errstate(all="ignore"):
             return x.astype(like.dtype.name)

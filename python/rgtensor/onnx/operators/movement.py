@@ -13,7 +13,7 @@ from ...host import Array
 from ...operations.arguments import resolve_axis
 from ...tensor import Tensor
 from ...uop.node import UOp
-from ..sizes import array_of
+from ..sizes import array_of_sizes
 from ..values import dtype_of, is_known
 from .table import Call, Either, Read, operator, supported
 
@@ -25,10 +25,6 @@ def number(read: Any) -> Any:
     return read if isinstance(read, UOp) else np.reshape(read, ()).item()
 
 
-def permuted(x: Any, order: Any) -> Any:
-    return x.transpose(order) if is_known(x) else x.permute(order)
-
-
 @operator("Identity")
 def identity(x: Either) -> Any:
     return x
@@ -36,12 +32,12 @@ def identity(x: Either) -> Any:
 
 @operator("Shape")
 def shape_of(x: Either, *, start: int = 0, end: int | None = None) -> Array:
-    return array_of(x.shape[start:end], len(x.shape[start:end]))
+    return array_of_sizes(x.shape[start:end], len(x.shape[start:end]))
 
 
 @operator("Size")
 def size_of(x: Either) -> Array:
-    return array_of([math.prod(x.shape)], ())
+    return array_of_sizes([math.prod(x.shape)], ())
 
 
 @operator("Reshape")
@@ -72,7 +68,8 @@ def unsqueeze(x: Either, axes: Read) -> Any:
 
 @operator("Transpose")
 def transpose(x: Either, *, perm: list[int] | None = None) -> Any:
-    return permuted(x, list(reversed(range(x.ndim))) if perm is None else perm)
+    order = list(reversed(range(x.ndim))) if perm is None else perm
+    return x.transpose(order) if is_known(x) else x.permute(order)
 
 
 @operator("Expand")
@@ -81,7 +78,7 @@ def expand(x: Tensor, shape: Read) -> Tensor:
     return x._expand([own if size == 1 else size for own, size in pairs][::-1])
 
 
-def _within(bound: Any, least: int, most: int) -> Any:
+def _clamped(bound: Any, least: int, most: int) -> Any:
     return min(max(bound, least), most) if isinstance(bound, int) else bound
 
 
@@ -89,12 +86,11 @@ def _within(bound: Any, least: int, most: int) -> Any:
 def slice_(x: Either, starts: Read, ends: Read, axes: Read = None, steps: Read = None, *, call: Call) -> Any:
     x = call.tensor(x) if any(isinstance(bound, UOp) for bound in (*starts, *ends)) else x
     index = [slice(None)] * x.ndim
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         reach = upper_bound(x.shape[resolve_axis("Slice", axis, x.shape)])
         # Going backwards, ONNX moves a start before the first element onto it, where Python would select nothing.
-        index[axis] = slice(_within(start, -reach, reach), _within(end, -reach - 1, reach), step)
+        index[axis] = slice(_clamped(start, -reach, reach), _clamped(end, -reach - 1, reach), step)
     return x[tuple(index)]
 
 

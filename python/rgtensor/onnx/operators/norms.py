@@ -37,9 +37,8 @@ def batch_norm(
         return x.batchnorm(scale, bias, mean, (variance._widened() + epsilon).rsqrt())._to(x.dtype)
     spread, centre = x._widened().var_mean((0, *range(2, x.ndim)), correction=0)
     y = x.batchnorm(scale, bias, centre, (spread + epsilon).rsqrt())._to(x.dtype)
-    return y, *(
-        (old * momentum + new * (1 - momentum))._to(old.dtype) for old, new in ((mean, centre), (variance, spread))
-    )
+    pairs = (mean, centre), (variance, spread)
+    return y, *((old * momentum + new * (1 - momentum))._to(old.dtype) for old, new in pairs)
 
 
 @operator("InstanceNormalization")

@@ -9,7 +9,7 @@ from ...nn.files.gguf import QUANTIZED
 from ...tensor import Tensor
 from ..values import dtype_of, is_known
 from .indexing import gathered
-from .quantised import spread
+from .quantised import broadcastable
 from .table import MICROSOFT, Call, Fixed, operator, supported
 
 # The weights that kernels unpack together.
@@ -32,7 +32,7 @@ def _zeros(zeros: Tensor | None, scales: Tensor, bits: int) -> Tensor:
     return (rows if rows.is_floating_point() else _codes(rows, bits))[..., : scales.shape[-1]].float()
 
 
-def nibble_matrix(codes: Tensor, scales: Tensor, zeros: Tensor, width: int, rounds: bool = False) -> Tensor:
+def _nibble_matrix(codes: Tensor, scales: Tensor, zeros: Tensor, width: int, rounds: bool = False) -> Tensor:
     """The matrix with these `(rows, blocks, block)` codes below 16, in the "int4" format of `nn.quantize`."""
     low, high = codes.unflatten(-1, (-1, _UNIT)).chunk(2, -1)
     head = scales.float().stack(-zeros * scales.float(), dim=-1).bitcast(dtypes.uint8)
@@ -63,7 +63,7 @@ def mat_mul_n_bits(
         if block_numbers is None and block_size % _UNIT == 0:
             blocks = codes.reshape(N, -1, block_size)
             if bits <= 4:
-                return nibble_matrix(blocks, factors, middles, K, rounds)
+                return _nibble_matrix(blocks, factors, middles, K, rounds)
             if zeros is None:
                 rows = factors.float().unsqueeze(-1).bitcast(dtypes.uint8).cat(blocks ^ 128, dim=-1).flatten(1)
                 return rows._apply("dequantize", ("int8", block_size, K, rounds))
@@ -91,10 +91,10 @@ def gather_block_quantized(
     codes, factors, middles = call.tensor(table), call.tensor(scales), call.tensor(zeros)
     if codes.dtype is dtypes.uint8 and not (is_known(table) and table.dtype.name == "uint4"):
         codes, middles = _codes(codes, supported("bits", bits, 2, 4, 8)), _zeros(middles, factors, bits)
-    levels = (
-        codes.float() if middles is None else codes.float() - spread(middles, codes.shape, quantize_axis, block_size)
-    )
-    values = levels * spread(factors, codes.shape, quantize_axis, block_size)
+    levels = codes.float()
+    if middles is not None:
+        levels = levels - broadcastable(middles, codes.shape, quantize_axis, block_size)
+    values = levels * broadcastable(factors, codes.shape, quantize_axis, block_size)
     return gathered(values, gather_axis, call.within(indices, values.shape[gather_axis]))._to(factors.dtype)
 
 

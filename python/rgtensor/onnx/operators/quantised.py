@@ -28,7 +28,7 @@ class Quantised(NamedTuple):
         return self.zero is not None and not (is_known(self.zero) and not self.zero.any())
 
 
-def spread(parameter: Tensor, shape: tuple[int, ...], axis: int, block_size: int = 0) -> Tensor:
+def broadcastable(parameter: Tensor, shape: tuple[int, ...], axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero that broadcasts to the codes: it has one for all, for each along an axis, or for each block."""
     if parameter.numel() == 1:
         return parameter.reshape(())
@@ -52,10 +52,9 @@ def dequantize(
     x, scale = call.tensor(codes), call.tensor(scale)
     levels = x._to(dtypes.float32)
     if Quantised(codes, scale, zero).has_zero:
-        levels = levels - spread(call.tensor(zero), x.shape, axis, block_size)._to(dtypes.float32)
-    return (levels * spread(scale, x.shape, axis, block_size))._to(
-        dtype_of(output_dtype) if output_dtype else scale.dtype
-    )
+        levels = levels - broadcastable(call.tensor(zero), x.shape, axis, block_size)._to(dtypes.float32)
+    values = levels * broadcastable(scale, x.shape, axis, block_size)
+    return values._to(dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 @operator("QuantizeLinear", MICROSOFT + "QuantizeLinear")
@@ -72,16 +71,17 @@ def quantize(
     call: Call,
 ) -> Tensor:
     """Codes of fewer than 8 bits are held in bytes."""
-    stored = (
-        zero.dtype if is_known(zero) else numpy_dtype(output_dtype or 2) if zero is None else to_numpy_dtype(zero.dtype)
-    )
+    if zero is None:
+        stored = numpy_dtype(output_dtype) if output_dtype else np.dtype(np.uint8)
+    else:
+        stored = zero.dtype if is_known(zero) else to_numpy_dtype(zero.dtype)
     if not dtypes.is_int(dtype := holding_dtype(stored) or dtypes.bool):
         raise NotImplementedError(f"tensors cannot have the type {stored.name}")
-    divisor = spread(call.tensor(scale), x.shape, axis, block_size)
+    divisor = broadcastable(call.tensor(scale), x.shape, axis, block_size)
     working = dtype_of(precision) if precision else divisor.dtype
     levels = (x._to(working) / divisor._to(working))._widened().round()
     if zero is not None:
-        levels = levels + spread(call.tensor(zero), x.shape, axis, block_size)._to(levels.dtype)
+        levels = levels + broadcastable(call.tensor(zero), x.shape, axis, block_size)._to(levels.dtype)
     # A range is halved by each bit that the stored type lacks.
     lacking = 8 * dtype.itemsize - int(stored.name.removeprefix("u").removeprefix("int"))
     return levels.maximum(int(dtype.min) >> lacking).minimum(int(dtype.max) >> lacking)._to(dtype)
@@ -106,7 +106,7 @@ def _for_lines(call: Call, parameter: Any, is_of_rows: bool) -> Tensor:
     return x.reshape(()) if x.numel() == 1 else x.unsqueeze(-1) if is_of_rows and x.ndim == 1 else x
 
 
-def integer_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = False, flips_b: bool = False) -> Tensor:
+def _integer_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = False, flips_b: bool = False) -> Tensor:
     """The bytes are multiplied as they are, which processors have instructions for. The zeros come after:
     `(a - p)(b - q) = ab - p Σb - q (Σa - k p)`."""
     left = call.tensor(a.codes).T if flips_a else call.tensor(a.codes)
@@ -130,11 +130,11 @@ def integer_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = Fals
 
 def quantised_product(call: Call, a: Quantised, b: Quantised, flips_a: bool = False, flips_b: bool = False) -> Tensor:
     scale = _for_lines(call, a.scale, True).float() * _for_lines(call, b.scale, False).float()
-    return integer_product(call, a, b, flips_a, flips_b).float() * scale
+    return _integer_product(call, a, b, flips_a, flips_b).float() * scale
 
 
-def integer_convolution(call: Call, x: Quantised, w: Quantised, *, group: int = 1, **windows: Any) -> Tensor:
-    """As `integer_product`. Padding is with the code for zero, and channels are stored last, to be neighbours."""
+def _integer_convolution(call: Call, x: Quantised, w: Quantised, *, group: int = 1, **windows: Any) -> Tensor:
+    """As `_integer_product`. Padding is with the code for zero, and channels are stored last, to be neighbours."""
     image, filters = call.tensor(x.codes), call.tensor(w.codes)
     if is_known(w.codes):
         stored = call.prepared(lambda: call.tensor(w.codes)._move_axis(1, w.codes.ndim - 1).contiguous(), w.codes)
@@ -156,28 +156,27 @@ def integer_convolution(call: Call, x: Quantised, w: Quantised, *, group: int = 
     if w.has_zero:
         sums = slid(total.const(1, total.dtype)._expand((group, *filters.shape[1:])))
         sums = sums if zero is None else sums - zero.int() * math.prod(filters.shape[1:])
-        total = total - call.tensor(w.zero).int().reshape(-1, *trailing) * sums.repeat_interleave(
-            len(filters) // group, 1
-        )
+        for_each_filter = sums.repeat_interleave(len(filters) // group, 1)
+        total = total - call.tensor(w.zero).int().reshape(-1, *trailing) * for_each_filter
     return total
 
 
 def quantised_convolution(call: Call, x: Quantised, w: Quantised, bias: Any = None, **others: Any) -> Tensor:
-    total = integer_convolution(call, x, w, **others)
-    total = total if bias is None else total + spread(call.tensor(bias), total.shape, 1)
-    return total.float() * (call.tensor(x.scale).reshape(()) * spread(call.tensor(w.scale), total.shape, 1))
+    total = _integer_convolution(call, x, w, **others)
+    total = total if bias is None else total + broadcastable(call.tensor(bias), total.shape, 1)
+    return total.float() * (call.tensor(x.scale).reshape(()) * broadcastable(call.tensor(w.scale), total.shape, 1))
 
 
 @operator("MatMulInteger")
 def mat_mul_integer(a: Fixed, b: Fixed, a_zero: Fixed = None, b_zero: Fixed = None, *, call: Call) -> Tensor:
-    return integer_product(call, Quantised(a, None, a_zero), Quantised(b, None, b_zero))
+    return _integer_product(call, Quantised(a, None, a_zero), Quantised(b, None, b_zero))
 
 
-@operator("ConvInteger", passes=[integer_convolution, Windows])
+@operator("ConvInteger", passes=[_integer_convolution, Windows])
 def conv_integer(
     x: Fixed, w: Fixed, x_zero: Fixed = None, w_zero: Fixed = None, *, call: Call, **others: Any
 ) -> Tensor:
-    return integer_convolution(call, Quantised(x, None, x_zero), Quantised(w, None, w_zero), **others)
+    return _integer_convolution(call, Quantised(x, None, x_zero), Quantised(w, None, w_zero), **others)
 
 
 def _requantised(call: Call, y: Tensor, like: Any, scale: Any, zero: Any = None) -> Tensor:
@@ -188,12 +187,11 @@ def _requantised(call: Call, y: Tensor, like: Any, scale: Any, zero: Any = None)
 
 @operator("QLinearMatMul")
 def q_linear_mat_mul(*inputs: Fixed, call: Call) -> Tensor:
-    return _requantised(
-        call, quantised_product(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6])), inputs[0], *inputs[6:]
-    )
+    y = quantised_product(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6]))
+    return _requantised(call, y, inputs[0], *inputs[6:])
 
 
-@operator("QLinearConv", passes=[integer_convolution, Windows])
+@operator("QLinearConv", passes=[_integer_convolution, Windows])
 def q_linear_conv(*inputs: Fixed, call: Call, **others: Any) -> Tensor:
     y = quantised_convolution(call, Quantised(*inputs[:3]), Quantised(*inputs[3:6]), *inputs[8:], **others)
     return _requantised(call, y, inputs[0], *inputs[6:8])
@@ -202,10 +200,9 @@ def q_linear_conv(*inputs: Fixed, call: Call, **others: Any) -> Tensor:
 @operator(MICROSOFT + "QGemm")
 def q_gemm(*inputs: Fixed, alpha: float = 1.0, transA: int = 0, transB: int = 0, call: Call) -> Tensor:
     a, b, (bias, scale, zero) = Quantised(*inputs[:3]), Quantised(*inputs[3:6]), (*inputs[6:], None, None, None)[:3]
-    total = integer_product(call, a, b, bool(transA), bool(transB))
-    y = (total if bias is None else total + call.tensor(bias)).float() * (
-        call.tensor(a.scale) * call.tensor(b.scale) * alpha
-    )
+    total = _integer_product(call, a, b, bool(transA), bool(transB))
+    total = total if bias is None else total + call.tensor(bias)
+    y = total.float() * (call.tensor(a.scale) * call.tensor(b.scale) * alpha)
     return y if scale is None else _requantised(call, y, a.codes, scale, zero)
 
 

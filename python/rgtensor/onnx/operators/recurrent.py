@@ -130,9 +130,8 @@ def gru(
 ) -> tuple[Tensor, ...]:
     layer, width = Layer(**attributes), recurrence.shape[2]
     functions = layer.functions("Sigmoid", "Tanh")
-    input_biases, hidden_biases = (x.const(0, x.dtype)._expand((2, 6 * width)) if biases is None else biases).chunk(
-        2, 1
-    )
+    biases = x.const(0, x.dtype)._expand((2, 6 * width)) if biases is None else biases
+    input_biases, hidden_biases = biases.chunk(2, 1)
 
     def step(way: int, from_input: Tensor, state: list[Tensor]) -> list[Tensor]:
         (gate, squash), old = functions[way], state[0]
@@ -177,9 +176,8 @@ def _lstm(
             return gate(layer.clipped(gates[which] + peep))
 
         admitted = opened(0, state[1])
-        new = (1 - admitted if input_forget else opened(2, state[1])) * state[1] + admitted * squash(
-            layer.clipped(candidate)
-        )
+        kept = 1 - admitted if input_forget else opened(2, state[1])
+        new = kept * state[1] + admitted * squash(layer.clipped(candidate))
         return [opened(1, new) * show(new), new]
 
     return layer.run(x, _with_both_biases(project, biases), step, width, [hidden, cell], lengths)

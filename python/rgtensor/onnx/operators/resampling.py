@@ -55,6 +55,11 @@ class Resizing(Filter):
         return is_inside.where(y, self.extrapolation_value)._to(y.dtype)
 
 
+def _scaled_sizes(olds: Sequence[int], scales: Sequence[float]) -> list[int]:
+    """In float32, as the scales are stored: 0.6 times 5 must give 3."""
+    return [int(np.float32(old) * np.float32(scale)) for old, scale in zip(olds, scales, strict=True)]
+
+
 @operator("Resize", passes=[Resizing])
 def resize(
     x: Tensor,
@@ -72,15 +77,12 @@ def resize(
     axes = [axis % x.ndim for axis in axes or range(x.ndim)]
     olds = [x.shape[axis] for axis in axes]
     if not sizes:
-        # In float32, as the scales are stored: 0.6 times 5 must give 3.
-        sizes = [int(np.float32(old) * np.float32(scale)) for old, scale in zip(olds, scales, strict=True)]
+        sizes = _scaled_sizes(olds, scales)
     else:
         scales = [new / max(old, 1) for old, new in zip(olds, sizes, strict=True)]
-        if (
-            supported("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch", "not_larger", "not_smaller")
-            != "stretch"
-        ):
-            scales = [(min if keep_aspect_ratio_policy == "not_larger" else max)(scales)] * len(axes)
+        policy = supported("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch", "not_larger", "not_smaller")
+        if policy != "stretch":
+            scales = [(min if policy == "not_larger" else max)(scales)] * len(axes)
             sizes = [int(old * scales[0] + 0.5) for old in olds]
     return _resized(x, Resizing(**attributes), axes, sizes, scales, roi, call)
 
@@ -88,10 +90,9 @@ def resize(
 def _resized(x: Tensor, how: Resizing, axes: Sequence[int], sizes: Any, scales: Any, roi: Any, call: Call) -> Tensor:
     y = x if how.mode == "nearest" else x._widened()
     roi = roi or [0.0] * len(axes) + [1.0] * len(axes)
+    sides = zip(axes, sizes, scales, roi, roi[len(axes) :])
     # The last axis is the dearest to read, so comes while the image is small.
-    for axis, new, scale, start, end in sorted(
-        zip(axes, sizes, scales, roi, roi[len(axes) :]), key=lambda side: side[0] * (1 if side[2] < 1 else -1)
-    ):
+    for axis, new, scale, start, end in sorted(sides, key=lambda side: side[0] * (1 if side[2] < 1 else -1)):
         y = how.resized(y, axis, how.sources(x.shape[axis], new, scale, start, end), scale, call)
     if dtypes.is_int(x.dtype) and y.is_floating_point():
         y = y.round().clip(x.dtype.min, x.dtype.max)
@@ -102,8 +103,7 @@ def _resized(x: Tensor, how: Resizing, axes: Sequence[int], sizes: Any, scales: 
 def upsample(x: Tensor, scales: Read, *, mode: str = "nearest", call: Call) -> Tensor:
     rounding = "ceil" if min(scales) < 1 else "floor"
     how = Resizing(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
-    sizes = [int(np.float32(old) * np.float32(scale)) for old, scale in zip(x.shape, scales, strict=True)]
-    return _resized(x, how, range(x.ndim), sizes, scales, None, call)
+    return _resized(x, how, range(x.ndim), _scaled_sizes(x.shape, scales), scales, None, call)
 
 
 @operator("GridSample", MICROSOFT + "GridSample")

@@ -27,9 +27,8 @@ def _spectrum(rows: Tensor, is_onesided: int) -> Tensor:
 
 
 def _parts(numbers: Tensor, like: Tensor) -> Tensor:
-    return (numbers.unsqueeze(-1) if numbers.is_floating_point() else numbers.real.stack(numbers.imag, dim=-1))._to(
-        like.dtype
-    )
+    parts = numbers.unsqueeze(-1) if numbers.is_floating_point() else numbers.real.stack(numbers.imag, dim=-1)
+    return parts._to(like.dtype)
 
 
 def _fitted(rows: Tensor, length: int) -> Tensor:
