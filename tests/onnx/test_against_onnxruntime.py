@@ -99,6 +99,7 @@ def resampling_cases():
     yield case("Resize", f(1, 2, 4, 5), f32([]), f32([1, 1, 3, 2]), opset=11)
     yield case("Resize", f(1, 2, 4, 5), f32([1, 1, 2, 1.5]), opset=10, mode="linear")
     yield case("Resize", f(1, 2, 16, 20), None, None, [1, 2, 5, 7], mode="cubic", antialias=1, exclude_outside=1)
+    yield case("Resize", f(1, 1, 5, 5), f32([1, 1, 1.5, 0.7]), opset=10)
     yield case("Upsample", f(1, 2, 4, 5), f32([1, 1, 2, 3]), opset=9)
     for mode, padding, corners in itertools.product(["linear", "cubic"], ["zeros", "border", "reflection"], [0, 1]):
         yield case("GridSample", f(2, 3, 5, 6), f(2, 4, 3, 2), mode=mode, padding_mode=padding, align_corners=corners)
@@ -109,6 +110,7 @@ def resampling_cases():
             "RoiAlign", f(2, 3, 8, 9) + 5, boxes, [1, 0, 1], mode=mode, sampling_ratio=ratio, opset=opset, **sizes
         )
     yield case("MaxRoiPool", f(2, 3, 8, 9), f32([[1, 0, 1, 7, 6], [0, 2, 2, 3, 12]]), pooled_shape=[2, 3])
+    yield case("MaxRoiPool", f(1, 4, 6, 6), f32([[0, -1.5, -0.5, 4.5, 9]]), pooled_shape=[2, 3])
 
 
 def attention_cases():
@@ -223,6 +225,8 @@ def other_cases():
     yield case("LRN", f(2, 6, 3, 3), size=3, alpha=0.3)
     yield case("Div", i32([7, -7, 7, -7]), i32([2, 2, -2, -2]))
     yield case("ReduceMean", i32([[7, -10], [2, 5]]), [1])
+    yield case("ReduceMean", i32([2**30] * 4))
+    yield case("ReduceL2", i32([50000, 50000]))
     for pad, stride in itertools.product(["SAME_UPPER", "SAME_LOWER", "VALID"], [1, 2]):
         windows = {"auto_pad": pad, "strides": [stride, 2]}
         yield case("Conv", f(1, 4, 7, 8), f(6, 2, 2, 3), f(6), group=2, **windows)

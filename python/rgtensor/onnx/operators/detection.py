@@ -94,7 +94,9 @@ def roi_align(
 
 @operator("MaxRoiPool")
 def max_roi_pool(x: Tensor, boxes: Tensor, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Tensor:
-    corners, y, is_filled = (boxes[:, 1:] * spatial_scale + 0.5).floor(), x[boxes[:, 0].int()], Tensor.const(True)
+    scaled, y, is_filled = boxes[:, 1:] * spatial_scale, x[boxes[:, 0].int()], Tensor.const(True)
+    # A half is rounded away from zero.
+    corners = (scaled.abs() + 0.5).floor().copysign(scaled)
     for axis, bins in enumerate(pooled_shape):
         start, end = (corners[:, at - axis].reshape(-1, 1, 1, 1, 1) for at in (1, 3))
         width, numbers = (end - start + 1).maximum(1) / bins, Tensor._positions(bins, 1)

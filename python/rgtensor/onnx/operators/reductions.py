@@ -16,10 +16,16 @@ def _wide(x: Tensor) -> Tensor:
     return x._widened() if x.is_floating_point() else x
 
 
+def _as_floats(x: Tensor) -> Tensor:
+    """For a root or a logarithm. Integers would overflow as they are, and lose digits in float32."""
+    return x._widened() if x.is_floating_point() else x.double()
+
+
 def _mean(x: Tensor, axes: Any, keeps: bool) -> Tensor:
     if x.is_floating_point():
         return x.mean(axes, keeps)
-    return x.sum(axes, keeps).div(x._count("ReduceMean", axes), rounding_mode="trunc")
+    total = x._to(dtypes.uint64 if dtypes.is_unsigned(x.dtype) else dtypes.int64).sum(axes, keeps)
+    return total.div(x._count("ReduceMean", axes), rounding_mode="trunc")
 
 
 def _of_any_size(reduce: Callable[..., Tensor], neutral: Callable[[Tensor], Any]) -> Callable[..., Tensor]:
@@ -37,10 +43,10 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Any, bool], Tensor]] = {
     "ReduceMax": _of_any_size(Tensor.max, lambda x: x.dtype.min),
     "ReduceMin": _of_any_size(Tensor.min, lambda x: x.dtype.max),
     "ReduceL1": lambda x, *how: x.abs().sum(*how),
-    "ReduceL2": lambda x, *how: _wide(x).square().sum(*how).sqrt(),
+    "ReduceL2": lambda x, *how: _as_floats(x).square().sum(*how).sqrt(),
     "ReduceSumSquare": lambda x, *how: _wide(x).square().sum(*how),
-    "ReduceLogSum": lambda x, *how: _wide(x).sum(*how).log(),
-    "ReduceLogSumExp": _of_any_size(Tensor.logsumexp, lambda x: x.dtype.min),
+    "ReduceLogSum": lambda x, *how: _as_floats(x).sum(*how).log(),
+    "ReduceLogSumExp": _of_any_size(lambda x, *how: _as_floats(x).logsumexp(*how), lambda x: x.dtype.min),
 }
 
 

@@ -99,10 +99,17 @@ def _resized(x: Tensor, how: Resizing, axes: Sequence[int], sizes: Any, scales: 
     return y._to(x.dtype)
 
 
+class _Upsampling(Resizing):
+    """Before opset 11, the nearest element is the one after on an axis that shrinks, and else the one before."""
+
+    def resized(self, x: Tensor, axis: int, sources: Array, scale: float, call: Call) -> Tensor:
+        self.nearest_mode = "ceil" if scale < 1 else "floor"
+        return super().resized(x, axis, sources, scale, call)
+
+
 @operator("Upsample")
 def upsample(x: Tensor, scales: Read, *, mode: str = "nearest", call: Call) -> Tensor:
-    rounding = "ceil" if min(scales) < 1 else "floor"
-    how = Resizing(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)
+    how = _Upsampling(mode=mode, coordinate_transformation_mode="asymmetric")
     return _resized(x, how, range(x.ndim), _scaled_sizes(x.shape, scales), scales, None, call)
 
 
