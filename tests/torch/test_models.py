@@ -391,6 +391,12 @@ def test_a_converted_model_takes_the_shapes_that_it_was_told_of():
         fixed.train()
 
 
+@pytest.mark.parametrize("space", [(6,), (7, 6), (70, 6), (3, 7, 6)])
+def test_a_converted_model_resizes_by_a_scale_that_the_sizes_do_not_show(space):
+    module, x = layers.Upsample(scale_factor=2.1).eval(), torch.randn(1, 2, *space)
+    assert_close(convert(module, x, device="CPU")(x.numpy()), module(x).numpy())
+
+
 def test_converting_names_what_is_unsupported():
     module = type("Odd", (layers.Module,), {"forward": lambda self, x: x.lgamma().digamma()})()
     with pytest.raises(UnsupportedError, match=r"aten\.digamma\.default \(1\), aten\.lgamma"):

@@ -86,7 +86,7 @@ CASES = {
     "mm": [(x, f(4, 5)), (whole, whole.T)],
     "bmm": [(f(2, 3, 4), f(2, 4, 5))],
     "addmm": [(f(5), x, f(4, 5), keywords(beta=0.5, alpha=2)), (n(9, 3), whole, whole.T, keywords(beta=2, alpha=3))],
-    "_cdist_forward": [(f(2, 3, 4), f(2, 5, 4), order, 2) for order in (1.0, 2.0, 3.0)],
+    "_cdist_forward": [(f(2, 3, 4), f(2, 5, 4), order, 2) for order in (1.0, 2.0, 3.0)] + [(x, x, 0.5, 2)],
     "_pdist_forward": [(x, 2.0)],
     "view": [(x, [2, -1])],
     "permute": [(image, [3, 0, 2, 1])],
@@ -221,3 +221,21 @@ def test_an_operator_gives_what_eager_pytorch_does(name):
 def test_a_spread_of_them_do_so_on_webgpu(webgpu):
     for name in list(CASES)[:: 1 if os.environ.get("ALL_ARCHITECTURES") else 5]:
         check(name, CASES[name][:1], "WEBGPU")
+
+
+large = torch.tensor([2**40 + 1, 2**40 + 3, -7, 2**24 + 1])
+# Here the tolerance is relative alone, and none for integers.
+PRECISE = {
+    "erfc": (torch.erfc, torch.tensor([-3, 0, 3.9, 4.1, 7, 26, torch.inf], dtype=torch.float64)),
+    "scattered mean": (lambda x: x.scatter_reduce(0, torch.tensor([0, 0, 2]), x, "mean"), large),
+    "without self": (lambda x: x.scatter_reduce(0, torch.tensor([0, 0, 2]), x, "mean", include_self=False), large),
+    "pooled mean": (lambda x: aten.avg_pool2d(x, [1, 2], divisor_override=2), large.view(1, 2, 2)),
+    "empty median": (torch.median, torch.zeros(0)),
+}
+
+
+@pytest.mark.parametrize(("function", "given"), PRECISE.values(), ids=PRECISE)
+def test_small_results_and_large_integers_keep_their_digits(function, given):
+    compiler = lambda graph, _: _backend.Compiled(graph, "CPU", False)  # noqa: E731
+    found = aot_function(function, compiler, decompositions=_reading.decompositions())(given)
+    torch.testing.assert_close(found, function(given), rtol=1e-7 * given.is_floating_point(), atol=0, equal_nan=True)

@@ -49,13 +49,12 @@ def avg_pool(
     call: Call,
 ) -> Tensor:
     kernel, strides, padding = (_per_axis(sizes, _rank(call)) for sizes in (kernel, strides or kernel, padding))
-    if divisor is None and x.is_floating_point():
-        return x.avg_pool2d(kernel, strides, 1, padding, ceils, counts_padding)
-    pool = Pool.parse(call.name, x.ndim, kernel, strides, 1, padding)
     if divisor is None:
-        return x.double().avg_pool2d(kernel, strides, 1, padding, ceils, counts_padding)
+        floats = x if x.is_floating_point() else x.double()
+        return floats.avg_pool2d(kernel, strides, 1, padding, ceils, counts_padding)
+    pool = Pool.parse(call.name, x.ndim, kernel, strides, 1, padding)
     windows: Tensor = pool.windows(x._pad_last(pool.padding)._pad_last(pool.overhang(x.shape, ceils)))
-    return windows.sum(range(-len(kernel), 0)) / divisor
+    return windows.sum(range(-len(kernel), 0)).div(divisor, rounding_mode=None if x.is_floating_point() else "trunc")
 
 
 @operator("avg_pool2d_backward", "avg_pool3d_backward")

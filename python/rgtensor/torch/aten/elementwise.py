@@ -18,6 +18,15 @@ def _operand(x: Any, dtype: DType) -> Tensor:
     return as_dtype(x, working(dtype))
 
 
+def _erfc(x: Tensor) -> Tensor:
+    """From 4 on, `1 - erf(x)` loses its digits, and Laplace's continued fraction converges fast."""
+    wide = x.double()
+    far = fraction = wide.clamp(4, 30)
+    for k in range(12, 0, -1):
+        fraction = far + k / 2 / fraction
+    return (wide > 4).where((-far * far).exp() / (fraction * math.sqrt(math.pi)), 1 - wide.erf())
+
+
 _METHODS = (
     "acos acosh asin asinh atan atanh bitwise_not ceil cos cosh erf exp exp2 expm1 floor log log10 log1p log2 neg "
     "reciprocal relu rsqrt sigmoid sin sinh sqrt tan tanh trunc silu hardswish mish"
@@ -25,7 +34,7 @@ _METHODS = (
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(Tensor, name) for name in _METHODS.split()},
     "sign": lambda x: (x > 0)._to(x.dtype) - (x < 0)._to(x.dtype) if x.dtype is not dtypes.bool else x,
-    "erfc": lambda x: 1 - x.double().erf(),
+    "erfc": _erfc,
     "_conj": Tensor.conj,
     "_conj_physical": Tensor.conj,
     "_neg_view": Tensor.neg,

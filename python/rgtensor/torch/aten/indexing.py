@@ -36,12 +36,14 @@ def scatter(
     places = call.within(places, table.shape[axis])
     values = with_an_axis(new) if isinstance(new, Tensor) else as_dtype(new, x.dtype)._expand(places.shape)
     reduce = "sum" if call.name == "scatter_add" else {"add": "sum", "multiply": "prod"}.get(reduce, reduce)
-    y = (
-        table.scatter_reduce(axis, places, values, reduce, include_self)
-        if reduce
-        else table.scatter(axis, places, values)
-    )
-    return (y.floor() if reduce == "mean" and not x._is_inexact() else y).reshape(x.shape)
+    if not reduce:
+        return table.scatter(axis, places, values).reshape(x.shape)
+    if reduce != "mean" or x._is_inexact():
+        return table.scatter_reduce(axis, places, values, reduce, include_self).reshape(x.shape)
+    # A float would round the mean of large integers.
+    totals = table.scatter_reduce(axis, places, values, "sum", include_self)
+    counts = table.const_like(1, dtypes.int32).scatter_reduce(axis, places, 1, "sum", include_self)
+    return (totals // counts).reshape(x.shape)
 
 
 def _is_mask(index: Any) -> bool:

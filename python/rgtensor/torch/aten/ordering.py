@@ -39,7 +39,7 @@ def ranked(x: Tensor, *how: Any, call: Call) -> Any:
 
 @operator("median.default")
 def median(x: Tensor, *, call: Call) -> Any:
-    return ranked(x.flatten(), 0, False, call=call)[0]
+    return ranked(x.flatten(), 0, False, call=call)[0] if x.numel() else x.const(math.nan)
 
 
 @operator("histc")

@@ -54,7 +54,11 @@ def vector_norm(x: Tensor, order: float, axes: Any, keeps: bool, *, call: Call) 
     sizes, how = x.abs().cast(working(call.dtype)), (_axes(x, axes), keeps)
     if math.isinf(order):
         return sizes.max(*how) if order > 0 else sizes.min(*how)
-    return sizes.ne(0).sum(*how) if order == 0 else (sizes**order).sum(*how)._norm_root(order)
+    if order == 0:
+        return sizes.ne(0).sum(*how)
+    # A root's slope is infinite at 0, where PyTorch gives no gradient.
+    powers = sizes.eq(0).where(0, sizes.eq(0).where(1, sizes) ** order) if 0 < order < 1 else sizes**order
+    return powers.sum(*how)._norm_root(order)
 
 
 @operator("_softmax", "_log_softmax")

@@ -10,6 +10,8 @@ from ...resampling import USUAL_CUBIC, Filter, grid_sampled
 from ...tensor import Tensor
 from .table import Call, gradients, operator
 
+# The most that a small image's height and width add up to.
+_SMALL_IMAGE = 128
 _NAMES = [
     *(f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
@@ -28,13 +30,15 @@ def _resized(name: str, x: Tensor, space: list[int], how: list[Any], device: str
         antialias=is_smoothed,
         exclude_outside=is_smoothed,
     )
+    # PyTorch's kernel for small images goes by the sizes on an axis that keeps its size, or doubles.
+    ignores_scales = "exact" not in name and len(space) == 2 and sum(space) <= _SMALL_IMAGE
     y = x if is_nearest else x._widened()
     for axis, new, scale in reversed(list(zip(range(2, x.ndim), space, scales))):
         old, at = x.shape[axis], np.arange(new, dtype=np.float32)
         step = (old - 1) / max(new - 1, 1) if aligns else 1 / scale if scale else old / new
         if is_nearest:
             # PyTorch finds these in float32, and the last digit can decide which element is read.
-            is_plain = "exact" not in name and new in (old, 2 * old)
+            is_plain = ignores_scales and new in (old, 2 * old)
             sources = (at + np.float32(0.5 * ("exact" in name))) * np.float32(old / new if is_plain else step)
         elif old == new and resizing.mode == "linear" and not is_smoothed:
             continue
