@@ -28,7 +28,7 @@ from .absent import ABSENT as _ABSENT
 from .applying import apply_along_axis, apply_over_axes, ndenumerate, piecewise, vectorize
 from .arrays import API_VERSIONS as _API_VERSIONS, bind_methods as _bind_methods, ndarray
 from .attributes import flatiter
-from .calculus import bartlett, blackman, ediff1d, gradient, hamming, hanning, kaiser, trapezoid, unwrap
+from .calculus import bartlett, blackman, ediff1d, gradient, hamming, hanning, interp, kaiser, trapezoid, unwrap
 from .composed import (
     divmod, fix, frexp, i0, iscomplex, isneginf, isposinf, isreal, modf, packbits, real_if_close, sinc, unpackbits,
 )
@@ -62,9 +62,10 @@ from .inspection import (
     may_share_memory, ndim, result_type, shape, shares_memory, size,
 )
 from .joining import (
-    append, block, column_stack, concat, concatenate, dstack, hstack, pad, repeat, resize, roll, row_stack, stack, tile,
+    append, block, column_stack, concat, concatenate, dstack, hstack, repeat, resize, roll, row_stack, stack, tile,
     vstack,
 )
+from .padding import pad
 from .picking import (
     choose, compress, copyto, delete, extract, fill_diagonal, insert, place, put, put_along_axis, putmask, select, take,
     take_along_axis, trim_zeros,
@@ -73,6 +74,7 @@ from .polynomials import poly, poly1d, polyadd, polyder, polydiv, polyfit, polyi
 from .products import (
     convolve, correlate, cross, dot, einsum, inner, kron, matmul, matvec, outer, tensordot, trace, vdot, vecdot, vecmat,
 )
+from .quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
 from .reductions import (
     all, amax, amin, any, argmax, argmin, count_nonzero, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, max,
     mean, min, nanargmax, nanargmin, nancumprod, nancumsum, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar,
@@ -84,9 +86,7 @@ from .searching import (
 from .sets import (
     intersect1d, isin, setdiff1d, setxor1d, union1d, unique, unique_all, unique_counts, unique_inverse, unique_values,
 )
-from .statistics import (
-    average, corrcoef, cov, interp, median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
-)
+from .statistics import average, corrcoef, cov
 from .ufuncs import ufunc
 from .views import (
     array_split, atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, diagonal, dsplit, expand_dims,

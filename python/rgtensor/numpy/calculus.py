@@ -1,4 +1,4 @@
-"""Derivatives, integrals and windows of sampled functions."""
+"""Derivatives, integrals, interpolation and windows of sampled functions."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..dtype import dtypes
 from .arrays import ArrayLike, ndarray
 from .composed import i0
 from .creation import arange, ones
 from .elementwise import cos, sqrt
 from .joining import concatenate
-from .operands import array_of, axes_of, axis_of
+from .operands import array_of, as_tensor, axes_of, axis_of, on_axis, result, tensors
+from .planning import planned
 from .reductions import diff
-from .searching import where
+from .searching import count_below, where
 from .views import moveaxis, ravel
 
 
@@ -65,14 +67,41 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Any = None, edge_order: in
 def trapezoid(y: ArrayLike, x: ArrayLike = None, dx: float = 1.0, axis: int = -1) -> Any:
     """The integral along an axis, by straight lines between samples at `x`, or `dx` apart."""
     axis = axis_of(heights := array_of(y), axis)
-    before = (slice(None),) * axis
     widths: Any = dx
     if x is not None:
         is_line = np.ndim(x) == 1
         widths = diff(x)[(..., *(None,) * (heights.ndim - 1 - axis))] if is_line else diff(x, axis=axis - heights.ndim)
-    return (widths * (heights[(*before, slice(1, None))] + heights[(*before, slice(-1))]) / 2.0).sum(
-        axis - heights.ndim
+    sums = heights[on_axis(axis, slice(1, None))] + heights[on_axis(axis, slice(-1))]
+    return (widths * sums / 2.0).sum(axis - heights.ndim)
+
+
+@planned(3)
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: float | None = None
+) -> ndarray:
+    """The line through the points `(xp, fp)`, at `x`. `xp` must rise."""
+    at, knots, heights = tensors(x, xp, fp)
+    if knots.ndim != 1 or knots.shape != heights.shape or not len(knots):
+        raise ValueError(
+            f"interp: xp and fp, of shapes {knots.shape} and {heights.shape}, must be vectors of one length"
+        )
+    at, knots = at.cast("float64"), knots.cast("float64")
+    heights = heights.cast("complex128" if dtypes.is_complex(heights.dtype) else "float64")
+    if period is not None:
+        if not (period := abs(period)):
+            raise ValueError("interp: the period cannot be 0")
+        at, (knots, order) = at % period, (knots % period).sort()
+        knots, heights = (knots[-1:] - period).cat(knots, knots[:1] + period), heights[order[-1:].cat(order, order[:1])]
+    low = (count_below(knots, at, inclusive=True) - 1).relu()
+    high = (low + 1).minimum(len(knots) - 1)
+    is_flat = at.eq(knots[low]) | low.eq(high) | heights[low].eq(heights[high])
+    slope = is_flat.where(0, heights[high] - heights[low]) / is_flat.where(1, knots[high] - knots[low])
+    line = heights[low] + is_flat.where(0, slope * (at - knots[low]))
+    first, last = (
+        heights[end] if given is None else as_tensor(given, heights.dtype, at.device)
+        for end, given in [(0, left), (-1, right)]
     )
+    return result(at.isnan().where(at, (at < knots[0]).where(first, (at > knots[-1]).where(last, line))))
 
 
 def ediff1d(ary: ArrayLike, to_end: ArrayLike = None, to_begin: ArrayLike = None) -> ndarray:

@@ -43,9 +43,8 @@ def asarray(
     """
     if order is not None:
         _check_order(order)
-    if (device is None or (device == "CPU" and not isinstance(a, ndarray))) and (
-        done := _at_once(a, dtype, copy)
-    ) is not None:
+    stays_here = device is None or (device == "CPU" and not isinstance(a, ndarray))
+    if stays_here and (done := _at_once(a, dtype, copy)) is not None:
         return done
     if isinstance(a, ndarray) and _native.is_hosted(a) and device == "CPU":
         return asarray(a, dtype, copy=copy)
@@ -212,12 +211,8 @@ empty, empty_like = zeros, zeros_like
 def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> ndarray | None:
     start, stop = (0, start) if stop is None else (start, stop)
     ends = start, stop, step
-    if (
-        type(start) is type(stop) is type(step) is int
-        and dtype is None
-        and step > 0
-        and abs(start) + abs(stop) + step < 1 << 62
-    ):
+    are_ints = type(start) is type(stop) is type(step) is int
+    if are_ints and dtype is None and step > 0 and abs(start) + abs(stop) + step < 1 << 62:
         return _native.counted(start, step, len(range(start, stop, step)))
     if not (all(isinstance(end, int | float | np.signedinteger) and -(2**53) < end < 2**53 for end in ends) and step):
         return None
@@ -228,11 +223,8 @@ def _range_at_once(start: Any, stop: Any, step: Any, dtype: Any) -> ndarray | No
     if made is None or dtype is None:
         return made
     wanted = checked(dtype)
-    return (
-        asarray(made, wanted)
-        if wanted.kind in ("float", "complex") or wanted.min <= min(start, stop) <= max(start, stop) <= wanted.max
-        else None
-    )
+    fits = wanted.kind in ("float", "complex") or wanted.min <= min(start, stop) <= max(start, stop) <= wanted.max
+    return asarray(made, wanted) if fits else None
 
 
 def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Device = None) -> ndarray:
@@ -241,12 +233,10 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     >>> arange(1, 2, 0.25)
     array([1.  , 1.25, 1.5 , 1.75])
     """
-    if (
-        device in (None, "CPU")
-        and (done := _range_at_once(start, stop, 1 if step is None else step, dtype)) is not None
-    ):
+    step = 1 if step is None else step
+    if device in (None, "CPU") and (done := _range_at_once(start, stop, step, dtype)) is not None:
         return done
-    ends = [end.item() if isinstance(end, ndarray) else end for end in (start, stop, 1 if step is None else step)]
+    ends = [end.item() if isinstance(end, ndarray) else end for end in (start, stop, step)]
     natural = np.result_type(np.int64, *(end for end in ends if end is not None))
     wanted = checked(natural if dtype is None else dtype)
     # A device without float64 can still make a range of narrower floats.
@@ -341,11 +331,8 @@ def diag(v: ArrayLike, k: int = 0) -> ndarray:
     x = array_of(v)
     if x.ndim == 2:
         return copy(x.diagonal(k))
-    if (
-        x.ndim == 1
-        and _native.is_small(x)
-        and (made := _native.filled((len(x) + abs(k),) * 2, checked(x.dtype))) is not None
-    ):
+    is_short = x.ndim == 1 and _native.is_small(x)
+    if is_short and (made := _native.filled((len(x) + abs(k),) * 2, checked(x.dtype))) is not None:
         made.reshape(-1)[max(k, -k * len(made)) :: len(made) + 1][: len(x)] = x
         return made
     before, after = max(k, 0), max(-k, 0)
@@ -366,9 +353,8 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> ndar
     """A column for each power of a vector, from `N - 1` down to 0."""
     if (points := array_of(x)).ndim != 1:
         raise ValueError(f"vander: the shape {points.shape} is not that of a vector")
-    factors = ones(
-        (len(points), len(points) if N is None else N), np.result_type(points.dtype, int), device=points.device
-    )
+    width = len(points) if N is None else N
+    factors = ones((len(points), width), np.result_type(points.dtype, int), device=points.device)
     factors[:, 1:] = points[:, None]
     powers: ndarray = factors.cumprod(1)
     return powers if increasing else powers[:, ::-1].copy()

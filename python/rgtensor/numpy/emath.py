@@ -14,7 +14,7 @@ from .operands import array_of
 __all__ = ["arccos", "arcsin", "arctanh", "log", "log2", "log10", "logn", "power", "sqrt"]
 
 
-def _widened(x: ArrayLike, is_outside: Callable[[Any], Any]) -> Any:
+def _complex_if(x: ArrayLike, is_outside: Callable[[Any], Any]) -> Any:
     array = array_of(x)
     is_real = array.dtype.kind != "c"
     return array.astype(np.result_type(array.dtype, np.complex64)) if is_real and is_outside(array).any() else array
@@ -26,7 +26,7 @@ def _is_negative(x: Any) -> Any:
 
 def _extended(name: str, is_outside: Callable[[Any], Any]) -> Callable[[ArrayLike], Any]:
     def function(x: ArrayLike) -> Any:
-        return getattr(elementwise, name)(_widened(x, is_outside))
+        return getattr(elementwise, name)(_complex_if(x, is_outside))
 
     function.__name__, function.__doc__ = name, f"`{name}`, in complex numbers if it must be."
     return function
@@ -44,4 +44,4 @@ def logn(n: ArrayLike, x: ArrayLike) -> Any:
 def power(x: ArrayLike, p: ArrayLike) -> Any:
     """`power`, in complex numbers for a negative base, and in floats for a negative exponent."""
     exponent = array_of(p)
-    return _widened(x, _is_negative) ** (exponent * 1.0 if (exponent < 0).any() else exponent)
+    return _complex_if(x, _is_negative) ** (exponent * 1.0 if (exponent < 0).any() else exponent)

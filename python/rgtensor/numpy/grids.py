@@ -75,7 +75,7 @@ def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -
 
 def fromfunction(function: Callable[..., Any], shape: Sequence[int], *, dtype: Any = float, **keywords: Any) -> Any:
     """What a function makes of the `indices`."""
-    return function(*(grid for grid in meshgrid(*(arange(n, dtype=dtype) for n in shape), indexing="ij")), **keywords)
+    return function(*meshgrid(*(arange(n, dtype=dtype) for n in shape), indexing="ij"), **keywords)
 
 
 def ix_(*args: ArrayLike) -> tuple[ndarray, ...]:
@@ -107,11 +107,8 @@ def _integers(name: str, value: ArrayLike) -> Any:
 def unravel_index(indices: ArrayLike, shape: Any, order: str = "C") -> tuple[Any, ...]:
     """For each axis, the indices of these positions in the flattened shape."""
     one_of("unravel_index: order", order, ("C", "F"))
-    sizes, rest, found = (
-        list(map(operator.index, shape if np.iterable(shape) else [shape])),
-        _integers("unravel_index", indices),
-        [],
-    )
+    sizes = list(map(operator.index, shape if np.iterable(shape) else [shape]))
+    rest, found = _integers("unravel_index", indices), []
     _require_within("unravel_index", rest, math.prod(sizes))
     for size in sizes[::-1] if order == "C" else sizes:
         found.append(rest - (rest := rest // size) * size)
@@ -124,9 +121,8 @@ def ravel_multi_index(multi_index: Any, dims: Sequence[int], mode: Any = "raise"
     axes = list(zip(multi_index, dims, [mode] * len(dims) if isinstance(mode, str) else mode, strict=True))
     position: Any = 0
     for index, size, own_mode in axes if order == "C" else axes[::-1]:
-        _require_within(
-            "ravel_multi_index", index := _integers("ravel_multi_index", in_mode(index, size, own_mode)), size
-        )
+        index = _integers("ravel_multi_index", in_mode(index, size, own_mode))
+        _require_within("ravel_multi_index", index, size)
         position = position * size + index
     return position
 

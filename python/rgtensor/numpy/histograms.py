@@ -15,9 +15,9 @@ from ..operations.arguments import one_of
 from .arrays import ArrayLike, ndarray
 from .creation import asarray, linspace, zeros
 from .operands import array_of, arrays_of, as_tensor
+from .quantiles import percentile
 from .reductions import diff
 from .searching import searchsorted, where
-from .statistics import percentile
 from .views import ravel
 
 
@@ -28,10 +28,10 @@ def _tally(bins: ndarray, weights: ndarray | None, count: int) -> Any:
     dtype = np.dtype(np.int64) if weights is None else weights.dtype
     # Weights are added one by one, and a float32 total would soon stop growing.
     wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
-    if _native.is_hosted(bins) and _native.update_at(
-        totals := zeros(count, wide), bins, 1 if weights is None else weights, "add"
-    ):
-        return totals.astype(dtype, copy=False)
+    if _native.is_hosted(bins):
+        totals = zeros(count, wide)
+        if _native.update_at(totals, bins, 1 if weights is None else weights, "add"):
+            return totals.astype(dtype, copy=False)
     index = as_tensor(bins)
     amounts = index.const_like(1, dtypes.int64) if weights is None else as_tensor(weights, wide)
     return ndarray(amounts.segment_sum(index, count)).astype(dtype, copy=False)
@@ -127,13 +127,10 @@ def histogramdd(
     sample: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
 ) -> tuple[Any, list[Any]]:
     """`histogram` of points, given as the rows of a matrix or as a list of coordinates."""
-    columns = (
-        list(array_of(sample).T)
-        if getattr(sample, "ndim", 0) == 2
-        else arrays_of(*sample)
-        if np.ndim(sample[0])
-        else [array_of(sample)]
-    )
+    if getattr(sample, "ndim", 0) == 2:
+        columns = list(array_of(sample).T)
+    else:
+        columns = arrays_of(*sample) if np.ndim(sample[0]) else [array_of(sample)]
     each = bins if isinstance(bins, list | tuple) or np.ndim(bins) else [bins] * len(columns)
     extents = [None] * len(columns) if range is None else range
     edges = [histogram_bin_edges(*given) for given in zip(columns, each, extents, strict=True)]
@@ -149,9 +146,8 @@ def histogram2d(
     weights: ArrayLike = None,
 ) -> tuple[Any, ...]:
     """`histogramdd` of two coordinates, with each one's edges."""
-    counts, edges = histogramdd(
-        [x, y], [bins, bins] if isinstance(bins, Sized) and len(bins) > 2 else bins, range, density, weights
-    )
+    are_edges = isinstance(bins, Sized) and len(bins) > 2
+    counts, edges = histogramdd([x, y], [bins, bins] if are_edges else bins, range, density, weights)
     return counts, *edges
 
 

@@ -1,4 +1,4 @@
-"""New arrays that join, repeat, shift or extend others."""
+"""New arrays that join, repeat or shift others."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from ..operations.arguments import one_of
 from ..tensor import Tensor
-from .arrays import PACKAGE, ArrayLike, ndarray
-from .operands import array_of, arrays_of, as_tensor, axis_of, delivered, promoted, tensors
-from .planning import planned
+from .arrays import ArrayLike, ndarray
+from .creation import arange, zeros, zeros_like
+from .elementwise import add
+from .operands import array_of, arrays_of, as_tensor, axis_of, delivered, on_axis, promoted, tensors
 from .searching import searchsorted
 from .views import atleast_1d, atleast_2d, atleast_3d, broadcast_to, reshape
 
@@ -135,7 +135,7 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     if type(repeats) is int or not np.ndim(repeats):
         if (count := operator.index(repeats)) < 0 or not _native.is_hosted(x):
             return ndarray(as_tensor(x).repeat_interleave(count, axis))
-        spread = broadcast_to(x[(slice(None),) * (axis + 1) + (None,)], (*shape[: axis + 1], count, *shape[axis + 1 :]))
+        spread = broadcast_to(x[on_axis(axis + 1, None)], (*shape[: axis + 1], count, *shape[axis + 1 :]))
         return reshape(spread.copy(), (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
     counts = broadcast_to(arrays_of(x, repeats)[1], shape[axis])
     if counts.size and (counts.dtype.kind in "fc" or (counts < 0).any()):
@@ -143,66 +143,15 @@ def repeat(a: ArrayLike, repeats: Any, axis: int | None = None) -> ndarray:
     ends = counts.astype(np.int64).cumsum()
     total = int(ends[-1]) if len(ends) else 0
     if not _native.is_hosted(ends):
-        return x[(slice(None),) * axis + (searchsorted(ends, PACKAGE.arange(total, device=x.device), "right"),)]
-    steps = PACKAGE.zeros(total + 1, np.int64)
-    PACKAGE.add.at(steps, ends, 1)
-    return x[(slice(None),) * axis + (steps[:-1].cumsum(),)]
+        return x[on_axis(axis, searchsorted(ends, arange(total, device=x.device), "right"))]
+    steps = zeros(total + 1, np.int64)
+    add.at(steps, ends, 1)
+    return x[on_axis(axis, steps[:-1].cumsum())]
 
 
 def resize(a: ArrayLike, new_shape: Any) -> ndarray:
     """The elements, repeated or cut to fill a shape."""
     flat, count = reshape(a, -1), math.prod(np.atleast_1d(new_shape).tolist())
     if not flat.size or count <= 0:
-        return PACKAGE.zeros_like(flat, shape=new_shape)  # type: ignore[no-any-return]
+        return zeros_like(flat, shape=new_shape)
     return reshape(tile(flat, -(-count // flat.size))[:count], new_shape)
-
-
-_STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
-
-
-@planned(1)
-def pad(
-    array: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: Any = None, end_values: Any = 0
-) -> ndarray:
-    """Extended at both ends of each axis, in any of NumPy's named modes."""
-    one_of(
-        "pad: mode", mode, ("constant", "empty", "edge", "wrap", "reflect", "symmetric", "linear_ramp", *_STATISTICS)
-    )
-    if constant_values is not None and mode != "constant":
-        raise ValueError(f"pad: constant_values is not for the mode {mode!r}")
-    x = as_tensor(array)._new()
-    widths = np.broadcast_to(pad_width, (x.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad: the widths {pad_width} must be integers, and not negative")
-    values = np.broadcast_to(end_values if constant_values is None else constant_values, (x.ndim, 2)).tolist()
-    for axis, ((before, after), (first, last)) in enumerate(zip(widths.tolist(), values)):
-        size = x.shape[axis]
-        index = x._positions(before + size + after) - before
-        if mode in ("constant", "empty"):
-            x, index = x._pad_axis(axis, before, after), index._reshape((-1,) + (1,) * (x.ndim - 1 - axis))
-            if first or last:
-                x = (index < 0).where(x.const(first, x.dtype), (index >= size).where(x.const(last, x.dtype), x))
-        elif before or after:
-            if not size:
-                raise ValueError(f"pad: the mode {mode!r} cannot extend an empty axis")
-            if mode == "linear_ramp" or mode in _STATISTICS:
-                margins = [_margin(ndarray(x), axis, mode, *side) for side in [(0, before, first), (-1, after, last)]]
-                x = as_tensor(concatenate([margins[0], ndarray(x), PACKAGE.flip(margins[1], axis)], axis))
-            else:
-                x = x._take(axis, _folded(index, size, mode))
-    return ndarray(x)
-
-
-def _margin(x: ndarray, axis: int, mode: str, edge: int, width: int, end: Any) -> Any:
-    """From the outside inwards."""
-    if mode == "linear_ramp":
-        return PACKAGE.linspace(end, PACKAGE.take(x, edge, axis), width, False, dtype=x.dtype, axis=axis)
-    value = getattr(PACKAGE, _STATISTICS[mode])(x, axis, keepdims=True)
-    return repeat((value.round() if x.dtype.kind in "iu" else value).astype(x.dtype), width, axis)
-
-
-def _folded(index: Tensor, size: int, mode: str) -> Tensor:
-    if mode in ("edge", "wrap"):
-        return index.clamp(0, size - 1) if mode == "edge" else index % size
-    period = 2 * size if mode == "symmetric" else max(2 * size - 2, 1)
-    return (index % period).minimum(period - (mode == "symmetric") - index % period)

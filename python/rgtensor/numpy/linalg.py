@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,13 @@ from ..operations.linalg.matrices import adjoint, as_column, epsilon, identity_l
 from ..operations.linalg.svd import pseudo_inverse, singular_values
 from ..tensor import Tensor
 from . import products, views
-from .arrays import PACKAGE, ArrayLike, ndarray
-from .elementwise import sqrt
+from .arrays import ArrayLike, ndarray
+from .elementwise import isfinite, isnan, sqrt
+from .joining import concatenate
 from .operands import array_of, arrays_of, as_tensor, axes_of, inexact, positions, promoted, result
 from .planning import planned
 from .products import cross, matmul, tensordot, vecdot
+from .searching import where
 from .views import matrix_transpose
 
 __all__ = [
@@ -106,9 +109,9 @@ def _at_once(routine: str, *given: ArrayLike) -> list[ndarray] | None:
     found = _native.factored(routine, arrays, dtypes.complex128 if common.kind == "c" else dtypes.float64)
     if found is None or common.kind in "biu" or common.char in "dD":
         return found
-    return (
-        [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in found] if common.char in "fF" else None
-    )
+    if common.char not in "fF":
+        return None
+    return [x.astype(np.complex64 if x.dtype.kind == "c" else np.float32) for x in found]
 
 
 def _values(values_of: Any, x: Tensor) -> Tensor:
@@ -117,11 +120,16 @@ def _values(values_of: Any, x: Tensor) -> Tensor:
     return values
 
 
-def _require(message: str, answer: Tensor, holds: Any) -> ndarray:
-    """`holds` is asked only if the answer is not finite."""
-    if not _native.is_traced(answer) and answer.device != "NULL" and not answer.isfinite().all() and not holds():
+def _finite(message: str, answer: Tensor, is_excused: Callable[[], Any] = lambda: False) -> ndarray:
+    """An answer that can be read must be finite. `is_excused` is asked only if it is not."""
+    if not _native.is_traced(answer) and answer.device != "NULL" and not answer.isfinite().all() and not is_excused():
         raise LinAlgError(message)
     return ndarray(answer)
+
+
+def _is_regular(x: Tensor) -> Tensor:
+    """Whether none of the matrices is singular."""
+    return x.slogdet()[1].ne(-math.inf).all()
 
 
 def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
@@ -130,7 +138,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False) -> ndarray:
         return found[0]
     x = _matrices("cholesky", a)
     factor = adjoint(adjoint(x).cholesky()) if upper else x.cholesky()
-    return _require("cholesky: the matrix is not positive definite", factor, lambda: False)
+    return _finite("cholesky: the matrix is not positive definite", factor)
 
 
 def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
@@ -139,9 +147,7 @@ def solve(a: ArrayLike, b: ArrayLike) -> ndarray:
     if found := _at_once("solve", a, b[:, None] if b.ndim == 1 else b):
         return found[0][..., 0] if b.ndim == 1 else found[0]
     x, y = promoted(a, b, inexact=True)
-    return _require(
-        "solve: singular matrix", _matrices("solve", x).solve(y), lambda: x.slogdet()[1].ne(-math.inf).all()
-    )
+    return _finite("solve: singular matrix", _matrices("solve", x).solve(y), lambda: _is_regular(x))
 
 
 def inv(a: ArrayLike) -> ndarray:
@@ -149,7 +155,7 @@ def inv(a: ArrayLike) -> ndarray:
     if found := _at_once("inverse", a):
         return found[0]
     x = _matrices("inv", a)
-    return _require("inv: singular matrix", x.inverse(), lambda: x.slogdet()[1].ne(-math.inf).all())
+    return _finite("inv: singular matrix", x.inverse(), lambda: _is_regular(x))
 
 
 def det(a: ArrayLike) -> ndarray:
@@ -242,7 +248,7 @@ def matrix_rank(A: ArrayLike, tol: Any = None, hermitian: bool = False, *, rtol:
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: give tol or rtol, not both")
     x = inexact(views.atleast_2d(A))
-    values = _require("matrix_rank: the matrix is not finite", _values(singular_values, x), lambda: False).tensor
+    values = _finite("matrix_rank: the matrix is not finite", _values(singular_values, x)).tensor
     is_counted = _is_significant(x, values, rtol) if tol is None else values > as_column(as_tensor(tol, None, x.device))
     return positions(values.isfinite().all(-1).where(is_counted.sum(-1), -1))
 
@@ -262,7 +268,7 @@ def _least_squares(a: Any, b: Any, rcond: float | None) -> tuple[ndarray, ndarra
     (height, width), sides = a.shape, b if b.ndim == 2 else b[:, None]
     square, turned, rest = a, sides, sides[:0]
     # The triangle of both together has all that a tall matrix says.
-    if height > width and PACKAGE.isfinite(triangle := qr(PACKAGE.concatenate([a, sides], 1), "r")).all():
+    if height > width and isfinite(triangle := qr(concatenate([a, sides], 1), "r")).all():
         square, turned, rest = triangle[:width, :width], triangle[:width, width:], triangle[width:, width:]
     values, least = svdvals(square), float(np.finfo(a.dtype).eps)
     if not math.isfinite(values[0]):
@@ -281,14 +287,8 @@ def _least_squares(a: Any, b: Any, rcond: float | None) -> tuple[ndarray, ndarra
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     """The shortest least-squares solution, its squared residuals, and the matrix's rank and singular values."""
     a, b = arrays_of(a, b)
-    if (
-        a.ndim == 2
-        and b.ndim in (1, 2)
-        and len(a) == len(b)
-        and a.size
-        and _native.is_hosted(a)
-        and _native.is_hosted(b)
-    ):
+    do_suit = a.ndim == 2 and b.ndim in (1, 2) and len(a) == len(b)
+    if do_suit and a.size and _native.is_hosted(a) and _native.is_hosted(b):
         common = np.result_type(a.dtype, b.dtype, 0.0)
         return _least_squares(a.astype(common, copy=False), b.astype(common, copy=False), rcond)
     x, y = promoted(a, b, inexact=True)
@@ -385,7 +385,7 @@ def cond(x: ArrayLike, p: Any = None) -> Any:
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
         ratio = matrix_norm(x, ord=p) * matrix_norm(ndarray(_matrices("cond", x).inverse()), ord=p)
-    return PACKAGE.where(PACKAGE.isnan(ratio) & ~PACKAGE.isnan(x).any((-2, -1)), math.inf, ratio)
+    return where(isnan(ratio) & ~isnan(x).any((-2, -1)), math.inf, ratio)
 
 
 def multi_dot(arrays: Any) -> Any:

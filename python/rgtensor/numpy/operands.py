@@ -17,8 +17,8 @@ from .arrays import SCALARS, ArrayLike, ndarray, scalar_of
 
 # Python's own numbers take the dtype of the array beside them.
 WEAK = (int, float, complex)
-_KNOWN = {(kind, size) for kind in "iu" for size in (1, 2, 4, 8)} | {("b", 1), ("f", 2), ("f", 4), ("f", 8)}
-_KNOWN |= {("c", 8), ("c", 16)}
+# For each of NumPy's kinds of dtype, the sizes that are supported.
+_ITEM_SIZES = {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
 # While jit traces, the scalars that have become constants of its graph, by their ids.
 scalars_used: ContextVar[dict[int, Any] | None] = ContextVar("scalars_used", default=None)
 _ONLY_ARRAYS = {ndarray}
@@ -38,7 +38,8 @@ def checked(dtype: Any) -> DType:
 def _supported(dtype: Any) -> DType:
     if isinstance(dtype, DType):
         return dtype
-    if ((found := np.dtype(dtype)).kind, found.itemsize) not in _KNOWN and found.name != "bfloat16":
+    found = np.dtype(dtype)
+    if found.itemsize not in _ITEM_SIZES.get(found.kind, ()) and found.name != "bfloat16":
         raise TypeError(
             f"the dtype {found} is not supported: only bools and numbers of up to 64 bits a part are. "
             "Keep strings, dates and objects in NumPy's arrays"
@@ -144,6 +145,11 @@ def along(value: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     """For functions of one axis, where `None` means all elements in order."""
     tensor = as_tensor(value)
     return (tensor.reshape(-1), 0) if axis is None or not axes_of(tensor, axis) else (tensor, axis_of(tensor, axis))
+
+
+def on_axis(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that takes `item` of one axis, and all of the others."""
+    return (slice(None),) * axis + (item,)
 
 
 def result(tensor: Tensor, out: ndarray | None = None) -> ndarray:

@@ -8,20 +8,17 @@ from typing import Any
 import numpy as np
 
 from ..operations.arguments import one_of
+from . import searching
 from .arrays import ArrayLike, ndarray
 from .creation import arange, asarray, empty
 from .joining import concatenate, resize
-from .operands import array_of, arrays_of, axis_of, delivered
-from .searching import flatnonzero, where
+from .operands import array_of, arrays_of, axis_of, delivered, on_axis
+from .searching import flatnonzero
 from .views import broadcast_to, moveaxis, ravel
 
 
 def _along(a: ArrayLike, axis: int | None) -> tuple[ndarray, int]:
     return (ravel(a), 0) if axis is None else (x := array_of(a), axis_of(x, axis))
-
-
-def _at(axis: int, index: Any) -> tuple[Any, ...]:
-    return (*(slice(None),) * axis, index)
 
 
 def in_mode(indices: ArrayLike, size: int, mode: str) -> Any:
@@ -38,7 +35,7 @@ def take(
     """The elements at these indices of an axis, or of the flattened array."""
     x, axis = _along(a, axis)
     index = in_mode(indices, x.shape[axis], mode)
-    picked = x[_at(axis, index.astype(np.intp) if getattr(index, "dtype", None) == np.bool_ else index)]
+    picked = x[on_axis(axis, index.astype(np.intp) if getattr(index, "dtype", None) == np.bool_ else index)]
     return delivered(picked if np.ndim(index) or not picked.ndim else picked.copy(), out)
 
 
@@ -85,10 +82,7 @@ def copyto(dst: ndarray, src: ArrayLike, casting: Any = "same_kind", where: Arra
     given = np.result_type(dst.dtype, src) if type(src) in (int, float, complex) else array_of(src).dtype
     if not np.can_cast(given, dst.dtype, casting):
         raise TypeError(f"cannot keep {given} values in an array of {dst.dtype} with casting={casting!r}")
-    dst[...] = src if where is True else _where(where, asarray(src, dst.dtype, device=dst.device), dst)
-
-
-_where = where
+    dst[...] = src if where is True else searching.where(where, asarray(src, dst.dtype, device=dst.device), dst)
 
 
 def fill_diagonal(a: ndarray, val: ArrayLike) -> None:
@@ -123,7 +117,7 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
         raise ValueError("select: there must be one condition for each choice, and at least one")
     chosen = default
     for condition, choice in zip(condlist[::-1], choicelist[::-1]):
-        chosen = where(condition, choice, chosen)
+        chosen = searching.where(condition, choice, chosen)
     return chosen
 
 
@@ -132,10 +126,10 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
     x, axis = _along(arr, axis)
     if isinstance(obj, int | np.integer) and -x.shape[axis] <= obj < x.shape[axis]:
         at = obj % x.shape[axis]
-        return concatenate([x[_at(axis, slice(at))], x[_at(axis, slice(at + 1, None))]], axis)
+        return concatenate([x[on_axis(axis, slice(at))], x[on_axis(axis, slice(at + 1, None))]], axis)
     is_kept = np.ones(x.shape[axis], bool)
     is_kept[obj if isinstance(obj, slice) else np.asarray(obj, None if np.size(obj) else np.intp)] = False
-    return x[_at(axis, is_kept)]
+    return x[on_axis(axis, is_kept)]
 
 
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Any:
@@ -153,10 +147,12 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         new = broadcast_to(
             new, [own if at == axis else whole for at, (own, whole) in enumerate(zip(new.shape, x.shape))]
         )
-        return concatenate([x[_at(axis, slice(places.item()))], new, x[_at(axis, slice(places.item(), None))]], axis)
+        return concatenate(
+            [x[on_axis(axis, slice(places.item()))], new, x[on_axis(axis, slice(places.item(), None))]], axis
+        )
     places[np.argsort(places, stable=True)] += np.arange(len(places))
     made = empty((*x.shape[:axis], size + len(places), *x.shape[axis + 1 :]), x.dtype, device=x.device)
-    made[_at(axis, places)], made[_at(axis, np.delete(np.arange(size + len(places)), places))] = new, x
+    made[on_axis(axis, places)], made[on_axis(axis, np.delete(np.arange(size + len(places)), places))] = new, x
     return made
 
 

@@ -25,6 +25,7 @@ def placeholder(dtype: DType, shape: tuple[int, ...] = (), device: str | None = 
 
 
 def _plan(call: Callable[[list[ndarray]], Any], values: tuple[Any, ...]) -> Any:
+    """The plan, and what makes a tuple of its results if the function gives one."""
     params = [placeholder(x.dtype, x.shape, "CPU") for x in map(as_tensor, values)]
     try:
         made = call([ndarray(param) for param in params])
@@ -56,8 +57,10 @@ def planned(stop: int | None, start: int = 0) -> Callable[[F], F]:
                 return function(*arguments, **keywords)
             if known is _SEEN:
                 known = plans[key] = _plan(lambda traced: function(*before, *traced, *after, **keywords), values)
-            if type(known) is tuple and (results := known[0].run(values)) is not None:
-                return results[0] if known[1] is None else known[1](results)
+            if type(known) is tuple:
+                plan, make_tuple = known
+                if (results := plan.run(values)) is not None:
+                    return results[0] if make_tuple is None else make_tuple(results)
             made = function(*arguments, **keywords)
             if len(plans) >= _MAX_PLANS:
                 plans.clear()

@@ -56,11 +56,8 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> ndarray:
     left = x._permute([at for at in range(x.ndim) if at not in own] + list(own))
     right = y._permute([at for at in range(y.ndim) if at not in other] + list(other))
     left = left._insert_axes([x.ndim - len(own)] * (y.ndim - len(own)))
-    return result(
-        (left._widened() * right if x.is_floating_point() else left * right)
-        .sum(range(left.ndim - len(own), left.ndim))
-        ._to(x.dtype)
-    )
+    terms = (left._widened() if x.is_floating_point() else left) * right
+    return result(terms.sum(range(left.ndim - len(own), left.ndim))._to(x.dtype))
 
 
 def dot(a: ArrayLike, b: ArrayLike, out: ndarray | None = None) -> ndarray:
@@ -118,10 +115,9 @@ def kron(a: ArrayLike, b: ArrayLike) -> ndarray:
     """A block for each element of `a`, which is that element times `b`."""
     x, y = _factors(a, b)
     pairs = list(zip((1,) * (y.ndim - x.ndim) + x.shape, (1,) * (x.ndim - y.ndim) + y.shape))
-    blocks = x._reshape([n for size, _ in pairs for n in (size, 1)]) * y._reshape(
-        [n for _, size in pairs for n in (1, size)]
-    )
-    return result(blocks._reshape([first * second for first, second in pairs]))
+    across = x._reshape([n for size, _ in pairs for n in (size, 1)])
+    within = y._reshape([n for _, size in pairs for n in (1, size)])
+    return result((across * within)._reshape([first * second for first, second in pairs]))
 
 
 def trace(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> ndarray:

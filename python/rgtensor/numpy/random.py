@@ -34,11 +34,10 @@ _ANY: _Rule = ("a number", lambda x: x == x)
 _NOT_NEGATIVE: _Rule = ("0 or more", lambda x: x >= 0)
 _POSITIVE: _Rule = ("above 0", lambda x: x > 0)
 _CHANCE: _Rule = ("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
-
-
-_NUMBERS = {int, float}
 _COUNT: _Rule = ("from 0 to 1e12", lambda x: (x >= 0) & (x <= 1e12))
 _SOME_CHANCE: _Rule = ("above 0, and at most 1", lambda x: (x > 0) & (x <= 1))
+
+_NUMBERS = {int, float}
 
 
 def __getattr__(name: str) -> Any:
@@ -53,6 +52,10 @@ def __getattr__(name: str) -> Any:
 
 def _shape(size: Size) -> tuple[int, ...]:
     return () if size is None else tuple(map(operator.index, size if np.iterable(size) else [size]))
+
+
+def _is_known(x: ndarray) -> bool:
+    return _native.is_hosted(x) or not _native.is_traced(x.tensor)
 
 
 def _below(key: Tensor, index: Tensor, count: Tensor, start: Tensor, span: Tensor) -> Tensor:
@@ -70,7 +73,7 @@ def _between(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
 
 _integers = Elementwise(5, _below, lambda _: [dtypes.uint64] * 6)
 _words = Elementwise(2, lambda key, index: index.threefry(key), lambda _: [dtypes.uint64] * 3)
-_spread = Elementwise(3, _between, lambda _: [dtypes.float64] * 4)
+_uniforms_between = Elementwise(3, _between, lambda _: [dtypes.float64] * 4)
 _whole = Elementwise(1, lambda x: x, lambda _: [dtypes.int64] * 2)
 _sigmoid = Elementwise(1, Tensor.sigmoid, lambda _: [dtypes.float64] * 2)
 _normals = Elementwise(2, to_normal, lambda kinds: [common_dtype(*kinds)] * 3)
@@ -113,7 +116,7 @@ class Generator:
             holds = rule[1](value)
         else:
             value = asarray(value, np.float64, device=self._draws.device)
-            holds = (not _native.is_hosted(value) and _native.is_traced(value.tensor)) or rule[1](value).all()
+            holds = not _is_known(value) or rule[1](value).all()
         if not holds:
             raise ValueError(f"{name} must be {rule[0]}")
         return value
@@ -121,9 +124,9 @@ class Generator:
     @staticmethod
     def _size(size: Size, *parameters: Any) -> Size:
         """That of the result, which is `None` for a scalar."""
-        if _NUMBERS.issuperset(map(type, parameters)) or not (
-            shapes := [x.shape for x in parameters if isinstance(x, ndarray)]
-        ):
+        if _NUMBERS.issuperset(map(type, parameters)):
+            return size
+        if not (shapes := [x.shape for x in parameters if isinstance(x, ndarray)]):
             return size
         if size is None:
             return np.broadcast_shapes(*shapes) or None
@@ -160,7 +163,7 @@ class Generator:
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0, size: Size = None) -> Any:
         """Uniform from `low` up to `high`."""
         low, high = self._checked("low", low, _ANY), self._checked("high", high, _ANY)
-        return _spread(low, high, self.random(self._size(size, low, high)))
+        return _uniforms_between(low, high, self.random(self._size(size, low, high)))
 
     def integers(
         self, low: ArrayLike, high: ArrayLike = None, size: Size = None, dtype: Any = np.int64, endpoint: bool = False
@@ -208,8 +211,7 @@ class Generator:
         """Normal, with this mean and standard deviation."""
         if type(loc) in (float, int) and type(scale) in (float, int) and scale >= 0 and loc == loc:
             return loc + scale * self._normal(size)
-        loc, scale = self._checked("loc", loc, _ANY), self._checked("scale", scale, _NOT_NEGATIVE)
-        return loc + scale * self._normal(self._size(size, loc, scale))
+        return self._placed(loc, scale, size, self._normal)
 
     def lognormal(self, mean: ArrayLike = 0.0, sigma: ArrayLike = 1.0, size: Size = None) -> Any:
         """The exponential of a normal."""
@@ -221,8 +223,7 @@ class Generator:
         if centre.ndim != 1 or covariance.shape != centre.shape * 2:
             raise ValueError(f"a mean of shape {centre.shape} does not suit a covariance of shape {covariance.shape}")
         values, vectors = linalg.eigh(covariance)
-        is_known = _native.is_hosted(values) or not _native.is_traced(values.tensor)
-        if is_known and not values[0] >= -1e-8 * abs(values[-1]):
+        if _is_known(values) and not values[0] >= -1e-8 * abs(values[-1]):
             raise ValueError("cov must be positive semidefinite")
         return centre + self._normal(_shape(size) + centre.shape) @ (vectors * sqrt(maximum(values, 0))).T
 
@@ -324,11 +325,8 @@ class Generator:
     def f(self, dfnum: ArrayLike, dfden: ArrayLike, size: Size = None) -> Any:
         """The ratio of two mean squares."""
         dfnum, dfden = self._checked("dfnum", dfnum, _POSITIVE), self._checked("dfden", dfden, _POSITIVE)
-        return (
-            self.chisquare(dfnum, size := self._size(size, dfnum, dfden))
-            * dfden
-            / (self.chisquare(dfden, size) * dfnum)
-        )
+        size = self._size(size, dfnum, dfden)
+        return self.chisquare(dfnum, size) * dfden / (self.chisquare(dfden, size) * dfnum)
 
     def standard_t(self, df: ArrayLike, size: Size = None) -> Any:
         """Student's t."""
@@ -369,11 +367,8 @@ class Generator:
 
     def _population(self, a: ArrayLike, axis: int) -> tuple[Any, int]:
         device = self._draws.device
-        x = (
-            asarray(a, device=device)
-            if not isinstance(a, int) and np.ndim(a)
-            else arange(operator.index(a), device=device)
-        )
+        is_count = isinstance(a, int) or not np.ndim(a)
+        x = arange(operator.index(a), device=device) if is_count else asarray(a, device=device)
         return x, axis_of(x, axis)
 
     def _order(self, count: int) -> Any:
@@ -416,7 +411,7 @@ class Generator:
         return take(items, index[0] if size is None else index.reshape(shape), axis)
 
     def _weighted(self, chances: Any, available: int, count: int, replace: bool) -> Any:
-        is_known = np.ndim(chances) and (_native.is_hosted(chances) or not _native.is_traced(chances.tensor))
+        is_known = np.ndim(chances) and _is_known(chances)
         if np.shape(chances) != (available,) or (is_known and abs(chances.sum() - 1) > 1e-6):
             raise ValueError(f"choice: p must be {available} chances that add up to 1")
         if replace:

@@ -19,10 +19,17 @@ Out = ndarray | None
 
 
 def _at_once(
-    name: str, a: ArrayLike, axis: Any, keepdims: bool, out: Out, where: Any = True, *unused: Any
+    name: str,
+    a: ArrayLike,
+    axis: Any,
+    keepdims: bool,
+    out: Out,
+    where: Any = True,
+    initial: Any = None,
+    dtype: Any = None,
 ) -> ndarray | None:
-    """`None` if it needs a graph, as it does if any of the other arguments is given."""
-    if where is not True or (unused and (unused[0] is not None or unused[-1] is not None)):
+    """`None` if it needs a graph, as it does with any of the last three arguments."""
+    if where is not True or initial is not None or dtype is not None:
         return None
     done = _native.reduced(name, a, axis, bool(keepdims))
     return done if out is None or done is None else delivered(done, out)
@@ -54,7 +61,7 @@ def sum(
     where: Any = True,
 ) -> ndarray:
     """The sum. Integers add up in 64 bits."""
-    if (done := _at_once("sum", a, axis, keepdims, out, where, dtype, initial)) is not None:
+    if (done := _at_once("sum", a, axis, keepdims, out, where, initial, dtype)) is not None:
         return done
     x = summable(as_tensor(a), dtype)
     total = _masked(x, where, False).sum(axes_of(x, axis), keepdims)._to(x.dtype)
@@ -71,7 +78,7 @@ def prod(
     where: Any = True,
 ) -> ndarray:
     """The product. Integers multiply in 64 bits."""
-    if (done := _at_once("prod", a, axis, keepdims, out, where, dtype, initial)) is not None:
+    if (done := _at_once("prod", a, axis, keepdims, out, where, initial, dtype)) is not None:
         return done
     x = summable(as_tensor(a), dtype)
     total = _masked(x, where, True).prod(axes_of(x, axis), keepdims)
@@ -183,9 +190,8 @@ def mean(
 
 def _plain_variance(x: ndarray, axis: Any, ddof: Any, keepdims: bool) -> Any:
     deviation = x - mean(x, axis, keepdims=axis is not None)
-    total = sum(
-        (deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation * deviation, axis, keepdims=keepdims
-    )
+    squares = (deviation * deviation.conj()).real if x.dtype.kind == "c" else deviation * deviation
+    total = sum(squares, axis, keepdims=keepdims)
     freedom = x.size // total.size - float(ddof)
     return total / (freedom if freedom > 0 else 0.0)
 
@@ -240,9 +246,8 @@ def std(
 def _without_nan(reduction: Any) -> Any:
     def function(a: ArrayLike, axis: Any = None, *others: Any, **keywords: Any) -> Any:
         x = as_tensor(a)
-        return reduction(
-            x, axis, *others, where=~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device), **keywords
-        )
+        is_counted = ~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device)
+        return reduction(x, axis, *others, where=is_counted, **keywords)
 
     function.__name__, function.__doc__ = f"nan{reduction.__name__}", f"`{reduction.__name__}`, leaving NaN out."
     return planned(1)(function)

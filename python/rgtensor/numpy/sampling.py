@@ -20,15 +20,10 @@ _MAX_TRIES = 200
 _LARGE_MEAN = 10
 
 
-def words(key: Any, start: Any, count: int) -> Tensor:
-    """Random `uint64`s, from this place in the key's sequence."""
-    return Tensor._blocks(key, start, count)
-
-
 def uniform(key: Any, shape: tuple[int, ...], stream: Any = 0, dtype: Any = dtypes.float64) -> Any:
     """Numbers in `[0, 1)`, which differ for each stream."""
     count = math.prod(shape)
-    return words(key, stream * count, count)._bits_to_rand(shape, dtype)
+    return Tensor._blocks(key, stream * count, count)._bits_to_rand(shape, dtype)
 
 
 def normal(key: Any, shape: tuple[int, ...], stream: Any = 0, dtype: Any = dtypes.float64) -> Any:
@@ -65,13 +60,8 @@ def _log_factorial(k: Any) -> Any:
     """Stirling's series, eight places further on where it is accurate."""
     x = k + 9
     series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / (1680 * x * x)) / (x * x)) / (x * x)) / x
-    return (
-        (x - 0.5) * x.log()
-        - x
-        + math.log(2 * math.pi) / 2
-        + series
-        - math.prod((k + n for n in range(2, 9)), start=k + 1).log()
-    )
+    overshoot = math.prod((k + n for n in range(2, 9)), start=k + 1).log()
+    return (x - 0.5) * x.log() - x + math.log(2 * math.pi) / 2 + series - overshoot
 
 
 def _under_hat(key: Any, stream: Any, a: Any, b: Any, centre: Any) -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from .views import moveaxis, ravel
 
 # Every sort here is stable, so it meets what any of these asks for.
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+# A partition sorts instead if it has more pivots than this, or if its axis is no longer than that.
 _MAX_PIVOTS = 8
 _MAX_SORTED = 4096
 
@@ -98,12 +99,8 @@ def lexsort(keys: Any, axis: int = -1) -> ndarray:
 
 def _is_short(a: ArrayLike, kth: Any, axis: int | None, kind: str) -> bool:
     """Whether a sort, which partitions at every place, would end before a selection was planned."""
-    if not (
-        _native.is_small(a)
-        and type(kth) is int
-        and kind == "introselect"
-        and (axis is None or -a.ndim <= axis < a.ndim)
-    ):
+    is_plain = _native.is_small(a) and type(kth) is int and kind == "introselect"
+    if not is_plain or not (axis is None or -a.ndim <= axis < a.ndim):
         return False
     size = a.size if axis is None else a.shape[axis]
     return bool(-size <= kth < size and size <= _MAX_SORTED)

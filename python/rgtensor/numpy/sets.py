@@ -15,6 +15,7 @@ from .reductions import diff
 from .searching import argsort, flatnonzero, lexsort, searchsorted, sort
 from .views import moveaxis, ravel
 
+# `isin` compares a large array with each of so few values, and does not search them.
 _MAX_COMPARED = 16
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,24 @@ from .arrays import OPERANDS, PACKAGE, ArrayLike, ndarray, scalar
 from .operands import WEAK, along, arrays_of, as_tensor, checked, delivered, dtype_of, operands, result
 from .planning import placeholder
 
-# For each function that can combine many elements: the reduction, the running form and the update of `at`.
-_COMBINERS: dict[str, tuple[Callable[..., ndarray], Callable[..., Tensor] | None, str | None]] = {
-    "add": (reductions.sum, Tensor.cumsum, "add"),
-    "multiply": (reductions.prod, Tensor.cumprod, "multiply"),
-    "maximum": (reductions.max, lambda x, axis: x.cummax(axis)[0], "max"),
-    "minimum": (reductions.min, lambda x, axis: x.cummin(axis)[0], "min"),
-    "logical_and": (reductions.all, None, None),
-    "logical_or": (reductions.any, None, None),
+
+class _Combiner(NamedTuple):
+    """The faster ways that a function has to combine many elements."""
+
+    reduction: Callable[..., ndarray] | None = None
+    running: Callable[..., Tensor] | None = None
+    # Its names as a method of `Tensor.at`, and as a primitive.
+    update: str = ""
+    primitive: str = ""
+
+
+_COMBINERS = {
+    "add": _Combiner(reductions.sum, Tensor.cumsum, "add", "add"),
+    "multiply": _Combiner(reductions.prod, Tensor.cumprod, "multiply", "mul"),
+    "maximum": _Combiner(reductions.max, lambda x, axis: x.cummax(axis)[0], "max", "max"),
+    "minimum": _Combiner(reductions.min, lambda x, axis: x.cummin(axis)[0], "min", "min"),
+    "logical_and": _Combiner(reductions.all),
+    "logical_or": _Combiner(reductions.any),
 }
 
 
@@ -106,6 +116,7 @@ class ufunc(Elementwise):
         model = getattr(np, name)
         super().__init__(model.nin, operation, functools.partial(_resolved, model))
         self.__name__, self.nin, self.identity = name, model.nin, model.identity
+        self._combiner = _COMBINERS.get(name, _Combiner())
         self.__doc__, self.__signature__ = f"NumPy's `{name}`, of each element.", inspect.signature(self._lazily)
 
     @staticmethod
@@ -143,13 +154,13 @@ class ufunc(Elementwise):
             return NotImplemented
         return self._lazily(*values, out=values[0] if is_in_place else None)
 
-    def _require_two(self, method: str) -> tuple[Any, ...]:
+    def _require_two(self, method: str) -> None:
         if self.nin != 2:
             raise ValueError(f"{self.__name__}.{method} needs a function of two arrays")
-        return _COMBINERS.get(self.__name__, (None,) * 3)
 
     def reduce(self, array: ArrayLike, axis: Any = 0, **keywords: Any) -> Any:
-        if (reduction := self._require_two("reduce")[0]) is not None:
+        self._require_two("reduce")
+        if (reduction := self._combiner.reduction) is not None:
             return reduction(array, axis, **keywords)
         if keywords:
             raise TypeError(f"{self.__name__}.reduce: the argument {min(keywords)} is not supported")
@@ -165,17 +176,17 @@ class ufunc(Elementwise):
         return functools.reduce(self, rows[1:], rows[:1].astype(self(rows[:0], rows[:0]).dtype)[0])
 
     def accumulate(self, array: ArrayLike, axis: int = 0, dtype: Any = None, out: ndarray | None = None) -> ndarray:
-        _, running, update = self._require_two("accumulate")
+        self._require_two("accumulate")
         if dtype is not None or out is not None:
             totals = self.accumulate(PACKAGE.asarray(array, dtype), axis)
             return delivered(totals if dtype is None else totals.astype(dtype, copy=False), out)
-        if running is None:
+        if (running := self._combiner.running) is None:
             rows = PACKAGE.moveaxis(array, axis, 0)
             totals = rows.astype(self(rows[:0], rows[:0]).dtype)
             for at in range(1, len(rows)):
                 totals[at] = self(totals[at - 1], rows[at])
             return PACKAGE.moveaxis(totals, 0, axis)  # type: ignore[no-any-return]
-        if (done := _native.scanned(update[:3], array, axis)) is not None:
+        if (done := _native.scanned(self._combiner.primitive, array, axis)) is not None:
             return done
         x, axis = along(array, axis)
         return ndarray(running(reductions.summable(x) if self.__name__ in ("add", "multiply") else x, axis))
@@ -196,12 +207,12 @@ class ufunc(Elementwise):
         """In place, with every update of a repeated index counted."""
         if self.__name__ == "subtract" and a.dtype.kind != "b":
             return PACKAGE.add.at(a, indices, -PACKAGE.asarray(b, a.dtype, device=a.device))  # type: ignore[no-any-return]
-        if (update := _COMBINERS.get(self.__name__, (None,) * 3)[2]) is None:
+        if not (update := self._combiner.update):
             places = PACKAGE.arange(a.size).reshape(a.shape)[indices]
             others = [PACKAGE.broadcast_to(b, places.shape).ravel()] if self.nin == 2 else []
             for place, *other in zip(places.ravel(), *others):
                 a.flat[place] = self(a.flat[place], *other)
-        elif not _native.update_at(a, indices, b, update[:3]):
+        elif not _native.update_at(a, indices, b, self._combiner.primitive):
             place = a._bounded().at[a._index(indices, True)]
             result(getattr(place, update)(as_tensor(b, a.dtype, a.device)), a)
 

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from .. import _native
 from ..operations.arguments import one_of
 from .arrays import ArrayLike, ndarray, scalar
-from .operands import array_of, arrays_of, as_tensor, axes_of, axis_of
+from .operands import array_of, arrays_of, as_tensor, axes_of, axis_of, on_axis
 
 
 def _viewed(x: ndarray) -> Any:
@@ -198,7 +198,7 @@ def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list
     else:
         each, longer = divmod(x.shape[axis], count)
         cuts = [part * each + min(part, longer) for part in range(1, count)]
-    return [x[(slice(None),) * axis + (slice(*ends),)] for ends in itertools.pairwise([0, *cuts, None])]
+    return [x[on_axis(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[ndarray]:
