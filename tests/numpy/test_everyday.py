@@ -100,6 +100,10 @@ np.subtract.reduce(a), np.bitwise_or.reduce(i), np.logaddexp.accumulate(a, 1), n
 [np.correlate(p, q, mode) for p, q in [(v, z), (z[:2], v)] for mode in ("full", "same", "valid")], np.matvec(a, v), np.vecmat(z, a), np.einsum(a, [0, 1], v, [1]), np.einsum(a, [..., 1], [1, ...]), np.inner(c, c[0])
 np.linalg.cond(a), np.linalg.cond(a[:, :4], 1), np.linalg.multi_dot([v, a.T, a, a.T]), np.linalg.tensorinv(a[:, :4].reshape(4, 2, 2), 1), np.linalg.tensorsolve(a[:, :4].reshape(2, 2, 4), a[:2, :2]), np.linalg.qr(a.T, "r")
 np.fromiter(range(3), float), np.frombuffer(v.tobytes()), np.array2string(a, precision=2), np.zeros(2, "f4"), np.ones(2, np.intc), np.arange(3).astype("complex128"), np.dtype(np.double), np.full(2, np.euler_gamma)
+np.take(v, [True, False, True, True, False]), np.take(v, True), np.take(v, []), np.take(np.arange(300), np.int8([-3]), mode="wrap")
+np.select([v > 0, v < 0], [v.astype("f4"), 2.0]), np.choose(i[:5] % 3, [1, v.astype("f4"), 2]), np.choose([True, False], [1, 2])
+np.hypot.reduce([-3.0]), np.gcd.reduce([-4]), np.logspace(0, 2, 3, base=np.array([2, 3, 4])), np.logspace([0, 1], 2, 3, base=[2, 3])
+np.polysub([3], np.array([1], "u1")), np.average(i.astype("i1"), weights=i.astype("f2")), np.isin(np.array([2**53 + 1], "u8"), [2**53, 2**53 + 1])
 """.strip().splitlines()  # noqa: E501
 
 
@@ -142,8 +146,37 @@ def edits(np):
     return [*arrays, z, short]
 
 
-def test_edits_in_place_are_numpys():
-    assert_alike(edits(rnp), edits(np))
+def edits_with_unusual_values(np):
+    arrays = [np.array([2, 4, 6], np.uint8) for _ in range(7)]
+    np.multiply.at(arrays[0], [0, 1], 1.5)
+    np.subtract.at(arrays[1], [0, 0], np.array([0.5, -1.5]))
+    np.maximum.at(arrays[2], [0, 1], np.array([-1, 9]))
+    np.put(arrays[3], [True, False, False], 9)
+    np.put(arrays[4], [1], [])
+    np.put(arrays[5], [], 9)
+    np.putmask(arrays[6], arrays[6] > 2, [])
+    return arrays
+
+
+@pytest.mark.parametrize("edit", [edits, edits_with_unusual_values])
+def test_edits_in_place_are_numpys(edit):
+    assert_alike(edit(rnp), edit(np))
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("np.take_along_axis(np.ones(2), np.ones(2, bool), 0)", IndexError),
+        ("np.choose([0.5], [1, 2])", TypeError),
+        ("np.place(np.ones(2), [True, False], [])", ValueError),
+        ("np.pad([1], 1, end_values=3)", ValueError),
+        ("np.trim_zeros([0, 1], 'x')", ValueError),
+    ],
+)
+def test_arguments_that_numpy_refuses_are_refused(line, error):
+    for xp in (np, rnp):
+        with pytest.raises(error):
+            eval(line, {"np": xp})
 
 
 def test_numpys_namespace_is_here_or_has_a_reason():

@@ -39,10 +39,12 @@ class flatiter:
         return self.base[self._places(index)] if self.base.ndim else self.base.ravel()[index]
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        """Too few values are repeated."""
+        """Too few values are repeated, and none write nothing."""
         if (target := _native.reshaped(self.base, -1, False)) is None:
             target, index = (self.base, self._places(index)) if self.base.ndim else (self.base.ravel(), index)
         if np.ndim(values):
+            if not np.size(values):
+                return
             values = self.base.__array_namespace__().resize(values, np.shape(target[index]))
         target[index] = values
 

@@ -279,7 +279,11 @@ def logspace(
     start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, base: float = 10.0, dtype: Any = None
 ) -> ndarray:
     """`base` to evenly spaced powers."""
-    return asarray(base ** linspace(start, stop, num, endpoint), dtype)
+    powers = linspace(start, stop, num, endpoint)
+    if np.ndim(base):
+        # The bases broadcast with the ends, and never along the new axis.
+        powers = powers[(slice(None), *(None,) * (np.ndim(base) + 1 - powers.ndim))]
+    return asarray(base**powers, dtype)
 
 
 def geomspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None) -> ndarray:

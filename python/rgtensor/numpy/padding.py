@@ -36,6 +36,8 @@ def pad(
     one_of("pad: mode", mode, _MODES)
     if constant_values is not None and mode != "constant":
         raise ValueError(f"pad: constant_values is not for the mode {mode!r}")
+    if mode != "linear_ramp" and (type(end_values) is not int or end_values):
+        raise ValueError(f"pad: end_values is not for the mode {mode!r}")
     x = as_tensor(array)._new()
     widths = np.broadcast_to(pad_width, (x.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():

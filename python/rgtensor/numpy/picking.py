@@ -12,7 +12,7 @@ from . import searching
 from .arrays import ArrayLike, ndarray
 from .creation import arange, asarray, empty
 from .joining import concatenate, resize
-from .operands import array_of, arrays_of, axis_of, delivered, on_axis
+from .operands import WEAK, array_of, arrays_of, axis_of, delivered, device_of, on_axis
 from .searching import flatnonzero
 from .views import broadcast_to, moveaxis, ravel
 
@@ -22,11 +22,16 @@ def _along(a: ArrayLike, axis: int | None) -> tuple[ndarray, int]:
 
 
 def in_mode(indices: ArrayLike, size: int, mode: str) -> Any:
-    """Indices as they are for the mode "raise", and else wrapped or clipped into an axis."""
+    """Indices as they are for the mode "raise", and else wrapped or clipped into an axis. Bools count as 0 and 1."""
+    index: Any = np.asarray(indices) if isinstance(indices, bool | list | tuple) else indices
+    if getattr(index, "dtype", None) == np.bool_ or (isinstance(index, np.ndarray) and not index.size):
+        index = index.astype(np.intp)
     if mode == "raise":
-        return indices
+        return index
     one_of("mode", mode, ("raise", "wrap", "clip"))
-    return array_of(indices) % size if mode == "wrap" else array_of(indices).clip(0, size - 1)
+    if (index := array_of(index)).dtype.kind in "iu":
+        index = index.astype(np.intp, copy=False)
+    return index % size if mode == "wrap" else index.clip(0, size - 1)
 
 
 def take(
@@ -35,13 +40,15 @@ def take(
     """The elements at these indices of an axis, or of the flattened array."""
     x, axis = _along(a, axis)
     index = in_mode(indices, x.shape[axis], mode)
-    picked = x[on_axis(axis, index.astype(np.intp) if getattr(index, "dtype", None) == np.bool_ else index)]
+    picked = x[on_axis(axis, index)]
     return delivered(picked if np.ndim(index) or not picked.ndim else picked.copy(), out)
 
 
 def _along_index(name: str, x: ndarray, indices: ArrayLike, axis: int) -> tuple[Any, ...]:
     if (index := arrays_of(x, indices)[1]).ndim != x.ndim:
         raise ValueError(f"{name}: indices of shape {index.shape} do not suit the shape {x.shape}")
+    if index.dtype.kind not in "iu":
+        raise IndexError(f"{name}: indices must be integers, not {index.dtype}")
     return tuple(
         index if at == axis else arange(size, device=x.device)[(..., *(None,) * (x.ndim - 1 - at))]
         for at, size in enumerate(x.shape)
@@ -69,17 +76,22 @@ def put(a: ndarray, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
 
 def place(arr: ndarray, mask: ArrayLike, vals: ArrayLike) -> None:
     """Writes the values in turn where the mask is true."""
-    arr.flat[flatnonzero(mask)] = vals
+    if (places := flatnonzero(mask)).size and not np.size(vals):
+        raise ValueError("place: there are no values to write")
+    arr.flat[places] = vals
 
 
 def putmask(a: ndarray, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Where the mask is true, writes the value at the same position of the repeated values."""
-    copyto(a, resize(values, a.shape) if np.ndim(values) else values, "unsafe", asarray(mask, bool).reshape(a.shape))
+    if np.size(values):
+        copyto(
+            a, resize(values, a.shape) if np.ndim(values) else values, "unsafe", asarray(mask, bool).reshape(a.shape)
+        )
 
 
 def copyto(dst: ndarray, src: ArrayLike, casting: Any = "same_kind", where: ArrayLike = True) -> None:
     """Writes a broadcast value, where a mask is true."""
-    given = np.result_type(dst.dtype, src) if type(src) in (int, float, complex) else array_of(src).dtype
+    given = np.result_type(dst.dtype, src) if type(src) in WEAK else array_of(src).dtype
     if not np.can_cast(given, dst.dtype, casting):
         raise TypeError(f"cannot keep {given} values in an array of {dst.dtype} with casting={casting!r}")
     dst[...] = src if where is True else searching.where(where, asarray(src, dst.dtype, device=dst.device), dst)
@@ -90,7 +102,8 @@ def fill_diagonal(a: ndarray, val: ArrayLike) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"fill_diagonal: the shape {a.shape} has no diagonal")
     line = arange(min(a.shape), device=a.device)
-    a[(line,) * a.ndim] = resize(val, len(line)) if np.ndim(val) else val
+    if np.size(val):
+        a[(line,) * a.ndim] = resize(val, len(line)) if np.ndim(val) else val
 
 
 def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Any:
@@ -106,6 +119,8 @@ def extract(condition: ArrayLike, arr: ArrayLike) -> Any:
 def choose(a: ArrayLike, choices: Sequence[ArrayLike], *, mode: str = "raise") -> Any:
     """For each element, that of the choice whose number it is."""
     index = array_of(in_mode(a, len(choices), mode))
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"choose: indices must be integers, not {index.dtype}")
     if ((index < 0) | (index >= len(choices))).any():
         raise ValueError(f"choose: an index is not among the {len(choices)} choices")
     return select([index == number for number in range(len(choices))], choices, choices[0])
@@ -115,7 +130,10 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     """For each element, that of the first choice whose condition holds."""
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("select: there must be one condition for each choice, and at least one")
-    chosen = default
+    # Two of Python's numbers that met first would take a dtype of their own.
+    values = [*choicelist, default]
+    dtype = np.result_type(*(x if type(x) in WEAK else array_of(x).dtype for x in values))
+    chosen = asarray(default, dtype, device=device_of([*condlist, *values]))
     for condition, choice in zip(condlist[::-1], choicelist[::-1]):
         chosen = searching.where(condition, choice, chosen)
     return chosen
@@ -159,6 +177,7 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
 def trim_zeros(filt: ArrayLike, trim: str = "fb") -> Any:
     """Without the zeros at the front ("f"), or the back ("b"), of each axis."""
     x, sides = array_of(filt), trim.lower()
+    one_of("trim_zeros: trim", sides, ("fb", "bf", "f", "b"))
     if not (places := x.nonzero())[0].size:
         return x[(slice(0),) * x.ndim]
     return x[tuple(slice(at.min() if "f" in sides else 0, at.max() + 1 if "b" in sides else None) for at in places)]

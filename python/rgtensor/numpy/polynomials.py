@@ -49,7 +49,8 @@ def polyadd(a1: ArrayLike, a2: ArrayLike) -> Any:
 
 def polysub(a1: ArrayLike, a2: ArrayLike) -> Any:
     """The difference."""
-    return _like(polyadd(a1, -_coefficients(a2)), a1, a2)
+    first, second = map(_coefficients, (a1, a2))
+    return _like(polyadd(first, -second.astype(np.result_type(first.dtype, second.dtype))), a1, a2)
 
 
 def polymul(a1: ArrayLike, a2: ArrayLike) -> Any:

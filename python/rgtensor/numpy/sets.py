@@ -100,7 +100,10 @@ def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = Fal
         is_found = (values[..., None] == known).any(-1)
     else:
         known = sort(known)
-        is_found = known[minimum(searchsorted(known, values), len(known) - 1)] == values
+        # A search among int64 for uint64, or the reverse, would round both to floats.
+        are_mixed = {known.dtype.kind, values.dtype.kind} == {"i", "u"}
+        places = searchsorted(known, values.astype(known.dtype) if are_mixed else values)
+        is_found = known[minimum(places, len(known) - 1)] == values
     return ~is_found if invert else is_found
 
 

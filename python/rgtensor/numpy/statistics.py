@@ -10,7 +10,7 @@ from .arrays import ArrayLike
 from .creation import full_like
 from .elementwise import maximum, sqrt
 from .joining import concatenate
-from .operands import arrays_of, axes_of, promoted, result, tensors
+from .operands import arrays_of, axes_of, inexact, promoted, result, tensors
 from .planning import planned
 from .reductions import mean
 
@@ -28,7 +28,8 @@ def average(
 
 @planned(2)
 def _weighted(a: ArrayLike, weights: ArrayLike, axis: Any, keepdims: bool) -> tuple[Any, Any]:
-    x, w = promoted(*tensors(a, weights), inexact=True)
+    x, w = tensors(a, weights)
+    x, w = promoted(inexact(x), w)
     axes = axes_of(x, axis)
     if w.shape != x.shape:
         if len(axes) != 1 or w.shape != (x.shape[axes[0]],):

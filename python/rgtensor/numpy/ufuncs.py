@@ -14,7 +14,7 @@ from ..dtype import DType
 from ..tensor import Tensor
 from . import reductions
 from .arrays import OPERANDS, PACKAGE, ArrayLike, ndarray, scalar
-from .operands import WEAK, along, arrays_of, as_tensor, checked, delivered, dtype_of, operands, result
+from .operands import WEAK, along, array_of, arrays_of, as_tensor, checked, delivered, dtype_of, operands, result
 from .planning import placeholder
 
 
@@ -169,6 +169,9 @@ class ufunc(Elementwise):
             if self.identity is None:
                 raise ValueError(f"{self.__name__}.reduce: there is nothing to reduce")
             return PACKAGE.full(rows.shape[1:], self.identity, self(rows, rows).dtype)[()]
+        if len(rows) == 1 and self.identity == 0:
+            # `gcd` and `hypot` drop a lone element's sign.
+            return self(rows[0], False)
         # A function that has an identity is associative, so neighbours can be combined all at once.
         while self.identity is not None and len(rows) > 2:
             even = len(rows) // 2 * 2
@@ -203,11 +206,19 @@ class ufunc(Elementwise):
         self.at(totals, owners, rows[shifts[owners] + PACKAGE.arange(len(owners), device=rows.device)])
         return PACKAGE.moveaxis(totals, 0, axis)  # type: ignore[no-any-return]
 
+    def _can_cast_first(self, a: ndarray, b: ArrayLike) -> bool:
+        """Whether `b` in the dtype of `a` gives the same. Sums and products of integers wrap around alike."""
+        if b is None or type(b) is int or (dtype := a.dtype).kind not in "iu":
+            return True
+        given = (b if isinstance(b, ndarray | np.ndarray | np.generic) else array_of(b)).dtype
+        return bool(np.can_cast(given, dtype) if self.__name__ in ("maximum", "minimum") else given.kind in "biu")
+
     def at(self, a: ndarray, indices: Any, b: ArrayLike = None) -> None:
         """In place, with every update of a repeated index counted."""
-        if self.__name__ == "subtract" and a.dtype.kind != "b":
+        can_cast_first = self._can_cast_first(a, b)
+        if self.__name__ == "subtract" and a.dtype.kind != "b" and can_cast_first:
             return PACKAGE.add.at(a, indices, -PACKAGE.asarray(b, a.dtype, device=a.device))  # type: ignore[no-any-return]
-        if not (update := self._combiner.update):
+        if not (update := self._combiner.update) or not can_cast_first:
             places = PACKAGE.arange(a.size).reshape(a.shape)[indices]
             others = [PACKAGE.broadcast_to(b, places.shape).ravel()] if self.nin == 2 else []
             for place, *other in zip(places.ravel(), *others):
