@@ -111,7 +111,7 @@ def test_a_training_checkpoint(saved):
     assert loaded["torch"] == [(2,), dtypes.float16, "cuda:1"]
     np.testing.assert_equal([loaded["array"], loaded["random"]], [array, stored["random"]])
     assert [callback.best.item() for callback in loaded["callbacks"].values()] == [0.25]
-    assert repr(loaded["phase"]) == "<Unloaded test_pytorch_files.Phase>"
+    assert repr(loaded["phase"]) == f"<Unloaded {__name__}.Phase>"
 
 
 def test_a_whole_module_gives_its_state_dict(saved):
@@ -260,5 +260,5 @@ def test_a_damaged_file_loads_or_is_named():
             damaged[rng.integers(len(damaged), size=2)] = rng.integers(256, size=2)
             try:
                 torch_load(Tensor(damaged))
-            except (ValueError, MemoryError) as error:
+            except ValueError as error:
                 assert str(error).startswith("the tensor ")

@@ -27,6 +27,11 @@ def _idx_tensor(url: str, rank: int, device: Devices) -> Tensor:
         if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, 8, rank]):
             raise ValueError(f"{url}, kept as {source.name}, is not an IDX file of bytes with {rank} axes")
         count, *sizes = struct.unpack(f">{rank}I", header[4:])
+        if (size := len(header) + count * math.prod(sizes)) != source.size or size == len(header):
+            raise ValueError(
+                f"{url}, kept as {source.name}, is truncated or damaged: "
+                f"it has {source.size - len(header)} bytes for the shape {(count, *sizes)}"
+            )
         return source.tensor(Tensor, len(header), (count, 1, *sizes) if sizes else (count,), dtypes.uint8, device)
 
 
@@ -35,11 +40,14 @@ def mnist(device: Devices = None, fashion: bool = False, url: str | None = None)
     LeCun, Cortes and Burges, or the clothes of Xiao, Rasul and Vollgraf. `url` is another server's folder of the files.
     """
     folder = (url or (_FASHION_MNIST if fashion else _MNIST)).rstrip("/")
-    return tuple(
-        _idx_tensor(f"{folder}/{part}-{kind}-idx{rank}-ubyte.gz", rank, device)
-        for part in ("train", "t10k")
-        for kind, rank in (("images", 3), ("labels", 1))
-    )
+    tensors: list[Tensor] = []
+    for part in ("train", "t10k"):
+        images = _idx_tensor(f"{folder}/{part}-images-idx3-ubyte.gz", 3, device)
+        labels = _idx_tensor(f"{folder}/{part}-labels-idx1-ubyte.gz", 1, device)
+        if len(images) != len(labels):
+            raise ValueError(f"the {part} files of {folder} have {len(images)} images and {len(labels)} labels")
+        tensors += [images, labels]
+    return tuple(tensors)
 
 
 def cifar(device: Devices = None, url: str | None = None) -> tuple[Tensor, ...]:
@@ -51,7 +59,7 @@ def cifar(device: Devices = None, url: str | None = None) -> tuple[Tensor, ...]:
     record = 1 + math.prod(_CIFAR_IMAGE)
     tensors: list[Tensor] = []
     for names in ([f"data_batch_{number}.bin" for number in range(1, 6)], ["test_batch.bin"]):
-        if bad := [name for name in names if name not in files or len(files[name]) % record]:
+        if bad := [name for name in names if not (size := len(files.get(name, ()))) or size % record]:
             raise ValueError(f"{url} is not CIFAR-10's binary archive: {bad[0]} is missing or has a wrong length")
         rows = Tensor.cat(*(files[name] for name in names)).reshape(-1, record)
         tensors += [rows[:, 1:].reshape(-1, *_CIFAR_IMAGE).clone(), rows[:, 0].clone()]

@@ -13,6 +13,8 @@ import numpy as np
 
 from ..dtype import DType
 from ..host import Array
+from ..running import UnsupportedError as UnsupportedError
+from ..running import listed
 from .files import array_of
 from .graph import Graph, Node
 from .operators import OPERATORS
@@ -25,13 +27,6 @@ OLDEST_OPSET = 7
 Scope = collections.ChainMap[str, str]
 # The attributes that name an element type.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
-
-
-class UnsupportedError(NotImplementedError, ValueError):
-    """A model that needs operators, attributes or types that are not implemented. The message lists them all."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
 
 
 def opsets_of(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -63,6 +58,11 @@ def _objection(kind: str, version: int, inputs: tuple[bool, ...], attributes: tu
             return f"{kind} of opset {version}"
         required = [at for at, each in enumerate(schema.inputs) if each.option == each.option.Single]
         missing = [schema.inputs[at].name for at in required if not any(inputs[at : at + 1])]
+        if schema.inputs and (last := schema.inputs[-1]).option == last.option.Variadic:
+            repeated = inputs[len(schema.inputs) - 1 :]
+            missing += (
+                [] if all(repeated) and len(repeated) >= last.min_arity else [f"value for one of its {last.name}"]
+            )
         missing += [name for name, each in schema.attributes.items() if each.required and name not in attributes]
         if missing:
             raise Damaged(f"a {kind} node has no {', '.join(missing)}")
@@ -128,8 +128,8 @@ class Reader:
             raise Damaged(f"{user} is {name!r}, which nothing defines") from None
 
     def _attribute(self, stored: onnx.AttributeProto, opsets: Mapping[str, int], scope: Scope) -> Any:
-        if not stored.type:
-            raise Damaged(f"the attribute {stored.name!r} has no type")
+        if not stored.type or stored.ref_attr_name:
+            raise Damaged(f"the attribute {stored.name!r} has no {'value of its own' if stored.type else 'type'}")
         value = onnx.helper.get_attribute_value(stored)
         match stored.type:
             case stored.GRAPH:
@@ -154,8 +154,10 @@ class Reader:
         domain = "" if stored.domain == "ai.onnx" else stored.domain
         kind, name = f"{domain}.{stored.op_type}".removeprefix("."), stored.name or "".join(stored.output[:1])
         attributes = {each.name: self._attribute(each, opsets, scope) for each in stored.attribute}
+        if len(attributes) != len(stored.attribute):
+            raise Damaged(f"the {kind} node {name!r} has an attribute twice")
         if kind == "Constant":
-            self._constant(outputs, attributes)
+            self._constant(stored, outputs, attributes)
             return None
         inputs = [self._find(each, scope, f"an input of {name!r}") for each in stored.input]
         while inputs and not inputs[-1]:
@@ -165,9 +167,11 @@ class Reader:
         source = stored.SerializeToString() if defining_schema(kind, version) else None
         return Node(kind, version, name, tuple(inputs), outputs, attributes, source)
 
-    def _constant(self, outputs: tuple[str, ...], attributes: dict[str, Any]) -> None:
-        if len(outputs) != 1 or len(attributes) != 1:
+    def _constant(self, stored: onnx.NodeProto, outputs: tuple[str, ...], attributes: dict[str, Any]) -> None:
+        schema = schema_of("Constant", onnx.defs.onnx_opset_version())
+        if len(outputs) != 1 or len(attributes) != 1 or not attributes.keys() <= schema.attributes.keys():
             raise Damaged(f"the Constant {outputs} does not have one value")
+        _check_types(stored, schema)
         ((form, value),) = attributes.items()
         if "string" in form:
             self.unsupported["tensors of strings"] += 1
@@ -181,12 +185,12 @@ class Reader:
             if why is not None:
                 self.unsupported[why] += 1
             for code in (node.attributes[key] for key in _TYPE_ATTRIBUTES if key in node.attributes):
-                if not has_dtype(code):
+                if isinstance(code, int) and not has_dtype(code):
                     self.unsupported[f"{node.kind} to {onnx.TensorProto.DataType.Name(code).lower()}"] += 1
         if self.unsupported:
-            listed = ", ".join(f"{what} ({count})" for what, count in sorted(self.unsupported.items()))
+            message = f"{label} needs what is not supported: {listed(self.unsupported)}"
             self.unsupported.clear()
-            raise UnsupportedError(f"{label} needs what is not supported: {listed}")
+            raise UnsupportedError(message)
 
 
 def _check_types(stored: onnx.NodeProto, schema: Any) -> None:

@@ -13,6 +13,9 @@ from ...operations.arguments import Devices
 from ...stored import Source
 from ...tensor import Tensor
 
+# NumPy's limit, and that of tensors, for which an empty axis counts as 1.
+_MAX_AXES, _MAX_ELEMENTS = 64, 1 << 56
+
 
 @dataclass(frozen=True)
 class Float8:
@@ -40,12 +43,17 @@ def rounds_activations(operation: str, activations: str) -> bool:
 
 def read_tensor(source: Source, offset: int, shape: Sequence[int], dtype: DType | Float8, device: Devices) -> Tensor:
     """float8 becomes bfloat16, which holds every value of each kind."""
+    if len(shape) > _MAX_AXES or math.prod(filter(None, shape)) >= _MAX_ELEMENTS:
+        raise ValueError(f"{source.name} is damaged: no tensor can have the shape {tuple(shape)}")
     if isinstance(dtype, Float8):
         import ml_dtypes
 
         every_value = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, dtype.name)).astype(np.float32)
         codes = source.array(offset, math.prod(shape)).reshape(shape)
         tensor = Tensor(every_value.astype(to_numpy_dtype(dtypes.bfloat16))[codes], device)
+    elif dtype is dtypes.bool:
+        # Kernels rely on a bool's byte being 0 or 1, and a file's may be any.
+        tensor = Tensor((source.array(offset, math.prod(shape)) != 0).reshape(shape), device)
     else:
         tensor = source.tensor(Tensor, offset, shape, dtype, device)
     tensor._file = source.name

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import _native
 from ...dtype import dtypes
 from ...operations.arguments import Devices
 from ...stored import Source
@@ -18,7 +19,7 @@ from .elements import read_tensor, rounds_activations
 from .opening import File, Refused, naming_faults, not_a, opened
 from .safe import safe_dtypes
 
-# With the weights in a block.
+# With the weights in a block. ONNX models have these types too, and may not need the package for its table.
 QUANTIZED = {"Q8_0": 32, "Q4_0": 32, "Q4_1": 32, "Q5_0": 32, "Q5_1": 32, "Q4_K": 256, "Q5_K": 256, "Q6_K": 256}
 
 
@@ -42,6 +43,8 @@ def _header_reader() -> Any:
         def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
             if self.byte_order != "I":
                 raise Refused("it is big-endian")
+            if (end := int(offset) + int(count) * np.dtype(dtype).itemsize) > self.data.size:
+                raise ValueError(f"it has {self.data.size} bytes, and its header describes at least {end}")
             return np.frombuffer(self.data, dtype, int(count), offset)
 
         def _get_field_parts(self, start: int, kind: int) -> tuple[int, list[Any], list[int], list[Any]]:
@@ -81,16 +84,45 @@ def _tensor(source: Source, stored: Any, device: Devices, rounds: bool) -> Tenso
     return tensor
 
 
+def _check_places(header: Any) -> None:
+    """The format has no checksum, so only this shows a wrong offset, or a shape or type that is too large."""
+    end, alignment = int(header.data_offset), int(header.alignment)
+    for stored in sorted(header.tensors, key=lambda each: (each.data_offset, each.n_bytes)):
+        if stored.data_offset < end or stored.data_offset % alignment:
+            raise ValueError(f"the tensor {stored.name} is not aligned, or starts within what is before it")
+        end = stored.data_offset + stored.n_bytes
+
+
 def _load_file(path: Path, name: str, device: Devices, rounds: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
     reader_class = _header_reader()
     with opened(path) as source:
         source.name = name
         if source.read(0, 4) != b"GGUF":
             raise not_a("a GGUF file", source)
-        with naming_faults(source):
-            header = reader_class(path)
+        with naming_faults(source, "its header"):
+            _check_places(header := reader_class(path))
             settings = {key: field.parts[-1][0] for key, field in header.fields.items() if not key.startswith("GGUF.")}
             return settings, {stored.name: _tensor(source, stored, device, rounds) for stored in header.tensors}
+
+
+def _add_other_parts(
+    name: str, settings: dict[str, Any], tensors: dict[str, Tensor], device: Devices, rounds: bool
+) -> None:
+    count, first = settings.get("split.count", 1), re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", name)
+    if type(count) is not int or (first and max(count, 1) != int(first[2])):
+        raise ValueError(f"{name} is damaged or renamed: its split.count is {count!r}")
+    if count <= 1:
+        return
+    if not first:
+        raise ValueError(f"{name} is one of {count} parts: open the one that ends in -00001-of-{count:05}.gguf")
+    for number in range(2, count + 1):
+        part = f"{first[1]}-{number:05}-of-{count:05}.gguf"
+        more = _load_file(Path(part), part, device, rounds)[1]
+        if repeated := more.keys() & tensors.keys():
+            raise ValueError(f"{part} has the tensor {min(repeated)}, and so does an earlier part")
+        tensors |= more
+    if (expected := settings.get("split.tensors.count", len(tensors))) != len(tensors):
+        raise ValueError(f"{name} and its other parts have {len(tensors)} of {expected!r} tensors")
 
 
 def gguf_load(
@@ -98,7 +130,7 @@ def gguf_load(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """A GGUF file's settings and its tensors, by name. A quantised tensor reads as float32, and stays in the file's
     bytes. `activations` is as in `nn.quantize`. A model that is split among files is opened by the first."""
-    rounds = rounds_activations("gguf_load", activations)
+    rounds, device = rounds_activations("gguf_load", activations), _native.canonical_device(device)
     if isinstance(fn, Tensor):
         import tempfile
 
@@ -108,10 +140,5 @@ def gguf_load(
             name, (settings, tensors) = source.name, _load_file(path, source.name, device, rounds)
     else:
         name, (settings, tensors) = str(fn), _load_file(Path(fn), str(fn), device, rounds)
-    if (count := settings.get("split.count", 1)) > 1:
-        if not (first := re.fullmatch(rf"(.*)-00001-of-{count:05}\.gguf", name)):
-            raise ValueError(f"{name} is one of {count} parts: open the one that ends in -00001-of-{count:05}.gguf")
-        for number in range(2, count + 1):
-            part = f"{first[1]}-{number:05}-of-{count:05}.gguf"
-            tensors |= _load_file(Path(part), part, device, rounds)[1]
+    _add_other_parts(name, settings, tensors, device, rounds)
     return settings, tensors

@@ -88,15 +88,18 @@ class Refused(Exception):
 
 
 @contextlib.contextmanager
-def naming_faults(source: Source) -> Iterator[None]:
-    """The libraries that read pickles and archives can fail in any way on a damaged one."""
+def naming_faults(source: Source, part: str) -> Iterator[None]:
+    """The libraries that read pickles and archives can fail in any way on a damaged one. `part` is what they read."""
     try:
         yield
     except Refused as error:
         raise ValueError(f"{source.name} cannot be loaded: {error}") from None
-    except MemoryError as error:
-        raise MemoryError(f"{source.name} is too large for this machine, or is damaged: {error}") from None
     except Exception as error:
-        if isinstance(error, ValueError) and str(error).startswith(source.name):
+        is_named = isinstance(error, ValueError | MemoryError) and str(error).startswith(source.name)
+        # A plain RuntimeError is the device's fault or ours, and not the file's.
+        if is_named or type(error) is RuntimeError:
             raise
-        raise ValueError(f"{source.name} is truncated or damaged: {error!r}") from error
+        if isinstance(error, MemoryError):
+            raise MemoryError(f"{source.name} is too large for this machine, or is damaged: {error}") from None
+        cause = error if type(error) is ValueError else f"{part} cannot be read ({type(error).__name__}: {error})"
+        raise ValueError(f"{source.name} is truncated or damaged: {cause}") from error

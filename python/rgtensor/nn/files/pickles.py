@@ -16,6 +16,7 @@ from .opening import Refused
 
 # What protocol 2 calls these.
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "numpy.core": "numpy._core"}
+_PIECE_BYTES = 1 << 20
 
 
 class Note:
@@ -54,10 +55,35 @@ def name_of(kind: object) -> str | None:
     return kind.name if isinstance(kind, type) and issubclass(kind, Note) else None
 
 
+class _Pieces:
+    """A file that gives a damaged length only the memory of the bytes that are there."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.readline = stream, stream.readline
+
+    def read(self, count: int) -> bytes:
+        data = self._stream.read(min(count, _PIECE_BYTES))
+        if len(data) == count:
+            return data
+        pieces = [data]
+        while (count := count - len(pieces[-1])) and pieces[-1]:
+            pieces.append(self._stream.read(min(count, _PIECE_BYTES)))
+        if count:
+            raise ValueError("a pickle in it ends early")
+        return b"".join(pieces)
+
+
+def _load_bytearray(reader: Any) -> None:
+    """Python's own fills the whole length with zeros before it reads."""
+    reader.append(bytearray(reader.read(int.from_bytes(reader.read(8), "little"))))
+
+
 # The faster one, in C, lets one damaged number allocate gigabytes.
 class _Reader(pickle._Unpickler):
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: _load_bytearray}
+
     def __init__(self, stream: IO[bytes], storage_kinds: dict[Any, object]) -> None:
-        super().__init__(stream, encoding="latin-1")
+        super().__init__(_Pieces(stream), encoding="latin-1")
         self.storage_kinds = storage_kinds
 
     def find_class(self, module: str, name: str) -> type:

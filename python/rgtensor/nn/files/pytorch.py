@@ -38,6 +38,7 @@ _STORAGES = {
     "ComplexFloat": dtypes.complex64,
     "ComplexDouble": dtypes.complex128,
 }
+_PICKLE = "its description of the tensors"
 _UNSUPPORTED = {
     "torch._utils._rebuild_sparse_tensor": "a sparse tensor: save its to_dense()",
     "torch._utils._rebuild_qtensor": "a quantised tensor: save its dequantize()",
@@ -60,7 +61,9 @@ def _is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 class _Tensors:
     """Makes values of the notes that are PyTorch's own."""
 
-    def __init__(self, storage_of: Callable[[Any], Member], device: Devices, is_big_endian: bool = False) -> None:
+    def __init__(
+        self, storage_of: Callable[[Any], Member | None], device: Devices, is_big_endian: bool = False
+    ) -> None:
         self.storage_of, self.device, self.is_big_endian = storage_of, device, is_big_endian
         self.made: dict[Any, Tensor] = {}
 
@@ -86,7 +89,7 @@ class _Tensors:
                 return tuple(sizes)
             case "torch.device", parts:
                 return ":".join(map(str, parts))
-            case Note.name, [["storage", kind, _, _, int(count), *_]]:
+            case Note.name, [["storage", _, _, _, int(count), *_]]:
                 return self.view(note, None, 0, (count,), (1,), {})
         if note.name in _UNSUPPORTED:
             raise Refused(f"it has {_UNSUPPORTED[note.name]}")
@@ -94,8 +97,13 @@ class _Tensors:
 
     def view(self, storage: Note, dtype: Any, offset: int, shape: Any, strides: Any, flags: Any) -> Tensor:
         """Equal views, as tied weights are, give one tensor."""
-        _, kind, key, _, _, *part = storage.args[0]
-        dtype, member = dtype or _storage_dtype(kind), self.storage_of(key)
+        _, kind, key, _, count, *part = storage.args[0]
+        if (member := self.storage_of(key)) is None:
+            raise ValueError(f"the storage {key} is missing")
+        stored = _storage_dtype(kind)
+        if type(count) is not int or count * stored.itemsize != member.size:
+            raise ValueError(f"the storage {key} has {member.size} bytes for {count} elements of {stored.name}")
+        dtype = dtype or stored
         # Storages could once be parts of others.
         offset += part[0][1] if part and part[0] else 0
         if len(shape) != len(strides) or not all(type(n) is int and n >= 0 for n in (offset, *shape, *strides)):
@@ -117,7 +125,7 @@ class _Tensors:
         return self.made[identity]
 
     def elements(self, source: Source, start: int, shape: Any, dtype: DType | Float8) -> Tensor:
-        if self.is_big_endian and isinstance(dtype, DType):
+        if self.is_big_endian and isinstance(dtype, DType) and dtype.itemsize > 1:
             stored = source.array(start, math.prod(shape) * dtype.itemsize).view(to_numpy_dtype(dtype))
             return Tensor(stored.byteswap().reshape(shape), self.device)
         return read_tensor(source, start, shape, dtype, self.device)
@@ -142,8 +150,8 @@ def _stream(member: Member) -> io.BytesIO:
 
 
 def _from_zip(source: Source, device: Devices) -> Any:
-    with archives.zip_archive(source) as archive:
-        names = archive.namelist()
+    with archives.zip_archive(source) as archive, naming_faults(source, _PICKLE):
+        names = dict.fromkeys(archive.namelist())
         main = min((name for name in names if name.rpartition("/")[2] == "data.pkl"), key=len, default=None)
         if main is None:
             raise ValueError(f"{source.name} is not a PyTorch file. It is a zip archive without data.pkl")
@@ -156,9 +164,12 @@ def _from_zip(source: Source, device: Devices) -> Any:
             # PyTorch can be told to leave its sums at 0.
             return archives.zip_member(source, archive, info, checks_crc and info.CRC != 0)
 
+        def storage(key: object) -> Member | None:
+            return member(f"data/{key}") if f"{folder}data/{key}" in names else None
+
         is_big_endian = f"{folder}byteorder" in names and _stream(member("byteorder")).read() == b"big"
         notes = read_notes(_stream(member("data.pkl", checks_crc=True)))
-        return Builder(_Tensors(lambda key: member(f"data/{key}"), device, is_big_endian))(notes)
+        return Builder(_Tensors(storage, device, is_big_endian))(notes)
 
 
 def _next_storage(source: Source, offset: int, kind: object, key: object) -> Member:
@@ -175,14 +186,16 @@ def _from_pickles(source: Source, device: Devices) -> Any:
     *_, notes, keys = (read_notes(source.stream, kinds) for _ in range(5))
     storages, offset = {}, source.stream.tell()
     for key in keys:
+        if key not in kinds:
+            raise ValueError(f"it lists the storage {key}, which no tensor has")
         storage = storages[key] = _next_storage(source, offset, kinds[key], key)
         offset = storage.offset + storage.size
-    return Builder(_Tensors(storages.__getitem__, device))(notes)
+    return Builder(_Tensors(storages.get, device))(notes)
 
 
 def _from_tar(source: Source, device: Devices) -> Any:
     """The first format, which some of torchvision's weights have: lists of storages and of tensors, and the object."""
-    with archives.tar_members(source) as members:
+    with archives.tar_members(source) as members, naming_faults(source, _PICKLE):
         if not {"storages", "tensors", "pickle"} <= members.keys():
             raise not_a("a PyTorch file", source)
         storages, references = {}, {}
@@ -191,7 +204,7 @@ def _from_tar(source: Source, device: Devices) -> Any:
         for _ in range(read_notes(source.stream)):
             key, _, kind = read_notes(source.stream)
             storage = storages[key] = _next_storage(source, source.stream.tell(), kind, key)
-            references[key] = Note(("storage", kind, key, "cpu", 0))
+            references[key] = Note(("storage", kind, key, "cpu", storage.size // _storage_dtype(kind).itemsize))
             source.stream.seek(storage.offset + storage.size)
         for key, whole, start, count in read_notes(source.stream):
             references[key] = Note((*references[whole].args[0], (key, start, count)))
@@ -201,7 +214,7 @@ def _from_tar(source: Source, device: Devices) -> Any:
             (rank,) = struct.unpack("<i4x", listed.read(8))
             *numbers, offset = struct.unpack(f"<{2 * rank + 1}q", listed.read(16 * rank + 8))
             tensors[str(key)] = (references[storage_key], None, offset, numbers[:rank], numbers[rank:], {})
-        maker = _Tensors(storages.__getitem__, device)
+        maker = _Tensors(storages.get, device)
 
         def special(note: Any, build: Builder) -> Any:
             return maker.view(*tensors[str(note.args[0])]) if type(note) is Note else maker(note, build)
@@ -210,13 +223,14 @@ def _from_tar(source: Source, device: Devices) -> Any:
 
 
 def _load_file(file: File, device: Devices) -> Any:
-    with opened(file) as source, naming_faults(source):
+    with opened(file) as source:
         if archives.is_zip(source):
             return _from_zip(source, device)
         if archives.is_tar(source):
             return _from_tar(source, device)
         if "PyTorch" in (foreign_kind(source) or ""):
-            return _from_pickles(source, device)
+            with naming_faults(source, _PICKLE):
+                return _from_pickles(source, device)
         raise not_a("a PyTorch file", source)
 
 

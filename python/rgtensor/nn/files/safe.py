@@ -58,7 +58,7 @@ def _entry(source: Source, name: str, entry: object) -> _Entry:
     invalid = f"{source.name} is not a valid safetensors file: the tensor {name}"
     match entry:
         case {"dtype": str(kind), "shape": list(shape), "data_offsets": [int(begin), int(end)]} if all(
-            type(size) is int and 0 <= size < 1 << 56 for size in shape
+            type(size) is int and size >= 0 for size in shape
         ):
             if (dtype := safe_dtypes.get(kind) or FLOAT8S.get(kind)) is None:
                 raise TypeError(f"{source.name}: the tensor {name} has the unsupported dtype {kind}")

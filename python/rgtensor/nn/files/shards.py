@@ -46,6 +46,6 @@ def _read_index(path: Path) -> dict[str, str]:
     for name in dict.fromkeys(places.values()):
         if PurePath(name).anchor or ".." in PurePath(name).parts:
             raise ValueError(f"{path} lists {name}, which is outside its folder")
-        if not (path.parent / name).is_file():
+        if not os.path.isfile(path.parent / name):
             raise FileNotFoundError(f"{path} lists {name}, which is missing")
     return places
