@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rgtensor import Context, GlobalCounters, Tensor, Variable, jit, nn, scan, vmap
+from rgtensor import Context, GlobalCounters, Tensor, Variable, explain, jit, nn, scan, vmap
 from rgtensor.webgpu import driver
 
 from tests.catalogue import CASES
@@ -97,6 +97,15 @@ def test_transforms(rng):
     assert_close(vmap(lambda row: (row * 2).clone().softmax())(x), (Tensor(array) * 2).softmax().numpy())
     assert_close(scan(lambda total, row: (total + row,) * 2, Tensor.zeros(6, device=CPUS), x)[1], array.cumsum(0))
     assert_same(jit(lambda x, at: x[at] + 1)(x, Variable("at", 0, 3).bind(2)), array[2] + 1)
+
+
+def test_each_result_of_a_loop_is_read_in_turn_and_the_loop_runs_once(rng):
+    array = rng.normal(size=(3, 4)).astype(np.float32)
+    x = Tensor(array).shard(CPUS, 1)
+    total, squares = scan(lambda total, row: (total + row, row * row), Tensor.zeros(4, device=CPUS), x)
+    assert_close(total, array.sum(0))
+    assert explain(squares) == []
+    assert_close(squares, array * array)
 
 
 def test_errors_name_the_devices():

@@ -59,11 +59,15 @@ pub(crate) fn evaluate_last_use(
 
 fn evaluate_parts(roots: &[UOp], settings: Settings) -> Result<Vec<Buffer>> {
     let stored = sharded::with_held(roots);
-    let parts = Lowered::of(roots)?.parts(stored.iter().copied());
-    let mut buffers = evaluate(&parts, settings)?.into_iter();
-    let mut results: Vec<_> = stored.iter().map(|node| sharded::joined(node.placement(), &mut buffers)).collect();
-    for (node, buffer) in stored.iter().zip(&results).filter(|(node, _)| node.has_shards()) {
-        node.set_results([buffer.clone()]);
+    let values = stored.iter().map(|node| sharded::values_of(node)).collect::<Result<Vec<_>>>()?;
+    let parts = Lowered::of(values.iter().flatten())?.parts(values.iter().flatten());
+    let (mut buffers, mut results) = (evaluate(&parts, settings)?.into_iter(), Vec::new());
+    for (node, values) in stored.iter().zip(&values) {
+        let first = results.len();
+        results.extend(values.iter().map(|value| sharded::joined(value.placement(), &mut buffers)));
+        if node.has_shards() {
+            node.set_results(results[first..].iter().cloned());
+        }
     }
     results.truncate(roots.len());
     Ok(results)

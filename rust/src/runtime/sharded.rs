@@ -41,8 +41,18 @@ impl Lowered {
 /// The roots, and then the nodes beneath them that are worth storing.
 pub(super) fn with_held(roots: &[UOp]) -> Vec<&UOp> {
     let mut stored = Vec::from_iter(roots);
-    stored.extend(held::find(&toposort(roots, sources), &stored, false, sources).store);
+    let held = held::find(&toposort(roots, sources), &stored, false, sources).store;
+    // A loop's results are all stored on the loop's own node, and likewise a routine's.
+    stored.extend(held.into_iter().map(|node| if let Op::Result(_) = node.op() { &node.src()[0] } else { node }));
     stored
+}
+
+/// The node itself, or each of its results if it has several.
+pub(super) fn values_of(node: &UOp) -> Result<Vec<UOp>> {
+    match node.op().result_count() {
+        Some(count) => (0..count).map(|index| node.apply(Op::Result(index))).collect(),
+        None => Ok(vec![node.clone()]),
+    }
 }
 
 /// One value's buffer, from the next few of these.

@@ -38,7 +38,7 @@ fn own_operations(node: &UOp) -> Option<u32> {
         Op::Const(_) | Op::Arange(..) | Op::Param(_) | Op::View(_) => 0,
         // A multiply-add may be fused in one kernel and not in another, and both must see one value.
         Op::Binary(Add | Sub) if node.dtype().is_float() && node.src().iter().any(is_product) => return None,
-        Op::Unary(op) if op.is_analytic() && *op != UnaryOp::Sqrt => CHEAP + 1,
+        Op::Unary(op) if op.is_transcendental() => CHEAP + 1,
         Op::Binary(Pow | Threefry | FloorDiv | FloorMod | CDiv | CMod) => CHEAP + 1,
         op if op.is_elementwise() => 1,
         _ => return None,
