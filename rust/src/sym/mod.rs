@@ -253,14 +253,25 @@ impl std::ops::Mul for &Dim {
 impl fmt::Display for Dim {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let term = |(factors, coefficient): &(Vec<Factor>, i64)| {
-            let scale = (*coefficient != 1 || factors.is_empty()).then(|| coefficient.to_string());
+            let scale =
+                (coefficient.unsigned_abs() != 1 || factors.is_empty()).then(|| coefficient.unsigned_abs().to_string());
             let factors = factors.iter().map(|factor| match factor {
                 Factor::Variable(variable) => variable.name.to_string(),
                 Factor::Quotient(dividend, divisor) => format!("(({dividend})//{divisor})"),
             });
             scale.into_iter().chain(factors).collect::<Vec<_>>().join("*")
         };
-        out.write_str(&self.terms().iter().rev().map(term).collect::<Vec<_>>().join("+"))
+        for (at, own) in self.terms().iter().rev().enumerate() {
+            let sign = if own.1 < 0 {
+                "-"
+            } else if at > 0 {
+                "+"
+            } else {
+                ""
+            };
+            write!(out, "{sign}{}", term(own))?;
+        }
+        Ok(())
     }
 }
 
@@ -274,6 +285,7 @@ mod tests {
         let one = Dim::Fixed(1);
         let product = &(&n + &one) * &(&n - &one);
         assert_eq!(product, &(&n * &n) - &one);
+        assert_eq!([product.to_string(), (&one - &n).to_string()], ["n*n-1", "-n+1"]);
         assert_eq!((product.value().unwrap(), product.bounds()), (15, (0, 99)));
         assert_eq!((&n * &6.into()).exact_div(&(&n * &2.into())), Some(3.into()));
         assert_eq!(n.floor_div(3).value().unwrap(), 1);
