@@ -135,3 +135,9 @@ def test_functions_are_exact_at_the_points_that_everyone_knows(dtype, count):
         (at(0, 9).erf(), [0, 1]),
     ]:
         assert result.tolist() == [right] * count
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("float32", 18), ("float64", 22)])
+def test_log10_of_a_power_of_ten_is_whole(device, dtype, most):
+    powers = list(range(-most, most + 1))
+    assert Tensor([float(f"1e{power}") for power in powers], dtype=dtype).log10().tolist() == powers

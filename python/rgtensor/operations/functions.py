@@ -118,7 +118,8 @@ class Functions(Elementwise):
         >>> Tensor([100]).log10().numpy()
         array([2.], dtype=float32)
         """
-        return self.log() / math.log(10)
+        # Each is the form that gives whole numbers at the most powers of ten: to 1e22, and in float32 to 1e18.
+        return self.log2() * math.log10(2) if self.dtype is dtypes.float64 else self.log() / math.log(10)
 
     def log1p(self) -> Self:
         """`log(1 + x)`, accurate near zero.
