@@ -1,4 +1,4 @@
-"""Chats with a Llama, SmolLM, Mistral or Qwen model. An empty line or the end of the input ends the chat."""
+"""Chats with a Llama, SmolLM, Mistral or Qwen model. Ctrl-D or Ctrl-C ends the chat."""
 
 import argparse
 import copy
@@ -122,7 +122,7 @@ class Conversation:
 
 
 def open_model(name: str, activations: str = "float32") -> Pretrained:
-    if not (Path(name).is_file() or name.endswith(".gguf")):
+    if name.endswith(".safetensors") or not (Path(name).is_file() or name.endswith(".gguf")):
         return Pretrained(name, activations)
     from gguf_model import GGUFModel
 
@@ -131,7 +131,7 @@ def open_model(name: str, activations: str = "float32") -> Pretrained:
 
 def typed_lines() -> Iterator[str]:
     try:
-        yield from iter(lambda: input("> "), "")
+        yield from filter(str.strip, iter(lambda: input("> "), None))
     except (EOFError, KeyboardInterrupt):
         print()
 

@@ -5,6 +5,9 @@ import hashlib
 import json
 import math
 import shutil
+import signal
+import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,9 @@ from language import LanguageModel
 from llama import Llama
 from pretrained import Pretrained, run_reporting_errors
 from rgtensor import Context, Tensor, autocast, get_rng_state, jit, nn, set_rng_state
+
+# What a saved model needs beside its weights and settings, if its source has them.
+COMPANIONS = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json")
 
 
 class Trainer:
@@ -69,7 +75,7 @@ class Trainer:
 
     def resume(self, path: Path, settings: dict[str, object]) -> None:
         stored = json.loads(nn.state.safe_load_metadata(path)[2].get("__metadata__", {}).get("settings", "{}"))
-        if changed := [name for name, value in settings.items() if stored.get(name) != value]:
+        if changed := [f"{name} ({stored.get(name)})" for name, own in settings.items() if stored.get(name) != own]:
             raise ValueError(f"{path} is from a run with another {', '.join(changed)}: repeat those, or remove it")
         tensors = nn.state.safe_load(path)
         nn.state.load_state_dict(self.state(), tensors)
@@ -82,21 +88,25 @@ def learning_rate(step: int, steps: int, peak: float) -> float:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("text_file", type=Path, help="in UTF-8")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder")
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=20, help="updates of the weights")
     parser.add_argument("--batch", type=int, default=2, help="rows in a batch")
     parser.add_argument("--length", type=int, default=64, help="tokens in a row")
     parser.add_argument("--accumulate", type=int, default=2, help="batches in a step")
     parser.add_argument("--frozen", type=int, default=2, help="how many of the first blocks stay as they are")
     parser.add_argument("--rate", type=float, default=1e-4, help="the peak learning rate")
     parser.add_argument("--lora", type=int, nargs="?", const=8, default=0, metavar="RANK", help="train only adapters")
-    parser.add_argument("--precision", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument(
+        "--precision", choices=["float32", "bfloat16", "float16"], default="float32", help="of products"
+    )
     parser.add_argument("--recompute", action="store_true", help="less memory, for a third more time")
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="to save the run in, and to resume it from")
-    parser.add_argument("--save-every", type=int, default=10, metavar="STEPS")
-    parser.add_argument("--save", type=Path, metavar="FOLDER", help="the trained model, for --model")
+    parser.add_argument("--save-every", type=int, default=10, metavar="STEPS", help="and on Ctrl-C")
+    parser.add_argument(
+        "--save", type=Path, metavar="FOLDER", help="for the trained model, which any example's --model takes"
+    )
     options = parser.parse_args()
     if (
         min(options.steps, options.batch, options.length, options.accumulate, options.save_every) < 1
@@ -107,6 +117,9 @@ def parse_options() -> argparse.Namespace:
 
 
 def save_model(model: LanguageModel, source: Pretrained, folder: Path) -> None:
+    # A half type would round much of the training away.
+    for tensor in dict.fromkeys(nn.state.get_parameters(model)):
+        tensor.replace(tensor.float().realize())
     nn.merge_lora(model)
     weights = nn.state.get_state_dict(model)
     if isinstance(model, Llama):
@@ -116,9 +129,34 @@ def save_model(model: LanguageModel, source: Pretrained, folder: Path) -> None:
     nn.state.safe_save(
         {name: each for each, name in first_names.items()}, folder / "model.safetensors", {"format": "pt"}
     )
-    for name in ("config.json", "tokenizer.json"):
-        if source.file(name).resolve() != (folder / name).resolve():
-            shutil.copyfile(source.file(name), folder / name)
+    config = source.config | {key: "float32" for key in ("dtype", "torch_dtype") if key in source.config}
+    (folder / "config.json").write_text(json.dumps(config, indent=2), "utf-8")
+    for path in filter(None, map(source.optional_file, COMPANIONS)):
+        if path.resolve() != (folder / path.name).resolve():
+            shutil.copyfile(path, folder / path.name)
+
+
+def train(trainer: Trainer, tokens: np.ndarray, options: argparse.Namespace) -> None:
+    names = ("model", "steps", "batch", "length", "accumulate", "frozen", "rate", "lora", "precision")
+    settings = {name: getattr(options, name) for name in names} | {"text": hashlib.sha256(tokens).hexdigest()}
+    if options.checkpoint and options.checkpoint.exists():
+        trainer.resume(options.checkpoint, settings)
+        print(f"resuming {options.checkpoint} after step {trainer.steps_done.item()}", file=sys.stderr)
+    windows, rng = np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1), np.random.default_rng(0)
+    starts = rng.integers(len(windows), size=(options.steps, options.accumulate, options.batch))
+    # Ctrl-C waits for the step, so that there is a whole one to save.
+    stop = threading.Event()
+    usual = signal.signal(signal.SIGINT, lambda *_: stop.set()) if options.checkpoint else None
+    for step in range(trainer.steps_done.item(), options.steps):
+        trainer.optimizer.lr = learning_rate(step, options.steps, options.rate)
+        loss, is_stopping = trainer.step(Tensor(windows[starts[step]])).item(), stop.is_set()
+        if options.checkpoint and ((step + 1) % options.save_every == 0 or step + 1 == options.steps or is_stopping):
+            trainer.save(options.checkpoint, settings)
+        print(f"step {step + 1}: loss {loss:.4f}", flush=True)
+        if is_stopping:
+            raise SystemExit(f"stopped, and saved in {options.checkpoint}: the same command goes on")
+    if usual is not None:
+        signal.signal(signal.SIGINT, usual)
 
 
 def main() -> None:
@@ -138,19 +176,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
 
     model.recomputes = options.recompute
-    trainer = Trainer(model, options.frozen, lora=options.lora, precision=options.precision)
-    names = ("model", "steps", "batch", "length", "accumulate", "frozen", "rate", "lora", "precision")
-    settings = {name: getattr(options, name) for name in names} | {"text": hashlib.sha256(tokens).hexdigest()}
-    if options.checkpoint and options.checkpoint.exists():
-        trainer.resume(options.checkpoint, settings)
-    windows, rng = np.lib.stride_tricks.sliding_window_view(tokens, options.length + 1), np.random.default_rng(0)
-    starts = rng.integers(len(windows), size=(options.steps, options.accumulate, options.batch))
-    for step in range(trainer.steps_done.item(), options.steps):
-        trainer.optimizer.lr = learning_rate(step, options.steps, options.rate)
-        loss = trainer.step(Tensor(windows[starts[step]])).item()
-        if options.checkpoint and ((step + 1) % options.save_every == 0 or step + 1 == options.steps):
-            trainer.save(options.checkpoint, settings)
-        print(f"step {step + 1}: loss {loss:.4f}", flush=True)
+    train(Trainer(model, options.frozen, lora=options.lora, precision=options.precision), tokens, options)
 
     if options.save:
         save_model(model, source, options.save)

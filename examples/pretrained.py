@@ -16,6 +16,8 @@ class Pretrained:
 
     def __init__(self, name: str, activations: str = "float32") -> None:
         """`activations` is for the weights that are quantised, as in `nn.quantize`."""
+        if Path(name).is_file():
+            raise ValueError(f"{name} is a file: give a name on the hub, or a folder such as finetune.py --save writes")
         self.name, self.activations = name, activations
         self.config = self.settings("config.json")
 
@@ -27,6 +29,14 @@ class Pretrained:
         if not path.is_file():
             raise FileNotFoundError(f"the model's folder has no {path}")
         return path
+
+    def optional_file(self, filename: str) -> Path | None:
+        from huggingface_hub.errors import EntryNotFoundError
+
+        try:
+            return self.file(filename)
+        except (FileNotFoundError, EntryNotFoundError):
+            return None
 
     def settings(self, filename: str) -> dict[str, Any]:
         try:
@@ -59,14 +69,11 @@ class Pretrained:
         """What `safe_load` takes: a folder, a file, or an index whose shards have been downloaded."""
         if Path(self.name).is_dir():
             return Path(self.name)
-        from huggingface_hub.errors import EntryNotFoundError
-
-        try:
-            return self.file("model.safetensors")
-        except EntryNotFoundError:
-            for shard in set(self.settings("model.safetensors.index.json")["weight_map"].values()):
-                self.file(shard)
-            return self.file("model.safetensors.index.json")
+        if whole := self.optional_file("model.safetensors"):
+            return whole
+        for shard in set(self.settings("model.safetensors.index.json")["weight_map"].values()):
+            self.file(shard)
+        return self.file("model.safetensors.index.json")
 
     def load_into(self, model: object, optional_prefix: str = "") -> None:
         stored = nn.state.safe_load(self.weights())
@@ -79,3 +86,5 @@ def run_reporting_errors(main: Callable[[], None]) -> None:
         main()
     except (OSError, ValueError, KeyError) as error:
         raise SystemExit(f"error: {error}") from None
+    except KeyboardInterrupt:
+        raise SystemExit("stopped") from None

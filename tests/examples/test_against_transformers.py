@@ -3,6 +3,7 @@
 import gc
 import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -155,6 +156,26 @@ def test_a_killed_fine_tuning_resumes_with_the_same_losses(tmp_path, flags):
     rows = torch.tensor([Pretrained(SMOLLM).tokenizer().encode(TEXT).ids[:65]])
     trained = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "trained")
     assert trained(rows, labels=rows).loss < before(rows, labels=rows).loss
+
+
+def test_a_fine_tuned_model_is_stopped_saved_whole_and_chatted_with(tmp_path):
+    small_llama(tmp_path / "model").bfloat16().save_pretrained(tmp_path / "model")
+    shutil.copy(Pretrained(SMOLLM).file("tokenizer_config.json"), tmp_path / "model")
+    (text := tmp_path / "text").write_text("one two three four five")
+    arguments = [text, f"--model={tmp_path}/model", "--length=4", "--frozen=0", "--lora", "--steps=300", "--rate=1e-5"]
+    arguments += [f"--checkpoint={tmp_path}/run", "--save-every=1000", f"--save={tmp_path}/tuned"]
+    with subprocess.Popen([sys.executable, ROOT / "examples/finetune.py", *arguments], stdout=subprocess.PIPE) as run:
+        lines = [next(run.stdout)]
+        run.send_signal(signal.SIGINT)
+        lines += run.stdout
+    resumed = run_example("finetune.py", *arguments).splitlines()
+    assert resumed[0].startswith(f"step {len(lines) + 1}:")
+    # There is one row to train on, and the last step's rate is nearly 0.
+    first, last = (float(line.split()[-1]) for line in (lines[0], resumed[299 - len(lines)]))
+    rows = torch.tensor([Pretrained(SMOLLM).tokenizer().encode(text.read_text()).ids])
+    saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")(rows, labels=rows).loss.item()
+    assert abs(saved - last) < 0.02 * (first - last)
+    assert "decode" in run_example("chat.py", f"--model={tmp_path}/tuned", "--prompt=one", "--tokens=2")
 
 
 def test_safetensors_files_go_both_ways(tmp_path):
