@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from .dtype import DType
+from .dtype import DType, dtypes
 from .helpers.settings import JIT, TRAINING, keeps_history
 from .numpy.arrays import ndarray
 from .plain_data import numeric_array
@@ -31,6 +31,9 @@ def listed(unsupported: Mapping[str, int]) -> str:
 
 def as_tensor(value: Any, dtype: DType | None, device: str) -> Tensor:
     """Python's numbers have no dtype of their own, so take this one if it can hold them."""
+    if isinstance(value, Tensor) and (value.dtype, dtype) == (dtypes.int32, dtypes.int64):
+        # A tensor of Python's integers has int32, and other libraries' models want their tokens in int64.
+        return value.cast(dtypes.int64).to(device)
     if isinstance(value, Tensor | ndarray):
         return (value if isinstance(value, Tensor) else value.tensor).to(device)
     if dtype is None or hasattr(value, "dtype"):

@@ -57,6 +57,17 @@ def test_outputs_come_in_order_from_arrays_tensors_and_lists(layer, rng, device,
     assert model(x=x[:0])["z"].shape == (0, 100)
 
 
+def test_inputs_come_by_name_in_order_or_in_a_dict():
+    model = load(parsed("g (int64[2] a, int64[2] b) => (int64[2] c) { c = Sub(a, b) }"))
+    a, b = Tensor([5, 7]), Tensor([1, 2])
+    for found in (model(a, b), model(a, b=b), model({"b": b, "a": a}), rgtensor.export(model, a, b)(a, b)):
+        assert found["c"].tolist() == [4, 5]
+    with pytest.raises(TypeError, match="takes 'a', 'b', not 3 inputs"):
+        model(a, b, b)
+    with pytest.raises(TypeError, match="'a' twice"):
+        model(a, a=a, b=b)
+
+
 def test_outputs_share_nothing_with_inputs_weights_or_each_other():
     model = load(
         parsed("g (float[2] self) => (float[2] a, float[2] w, float[2] self) { a = Identity(w) }", w=np.ones(2, "f"))

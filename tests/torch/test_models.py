@@ -397,6 +397,50 @@ def test_a_converted_model_resizes_by_a_scale_that_the_sizes_do_not_show(space):
     assert_close(convert(module, x, device="CPU")(x.numpy()), module(x).numpy())
 
 
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@pytest.mark.parametrize("masks", [(), ("causal",), ("padding",), ("causal", "padding")])
+def test_pytorchs_own_transformer_runs_in_inference(options, masks):
+    """There it calls fused operators, which training does not."""
+    layer, x = layers.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval(), torch.randn(3, 5, 16)
+    causal = torch.ones(5, 5, dtype=torch.bool).triu(1) if "causal" in masks else None
+    padding = torch.arange(5) > torch.tensor([[4], [2], [0]]) if "padding" in masks else None
+
+    def both(x):
+        weighed = layer.self_attn(x, x, x, padding, attn_mask=causal, average_attn_weights=not options)
+        return layer(x, causal, padding), weighed, layer.self_attn(x, x, x, padding, False, causal)[0]
+
+    with torch.no_grad():
+        close(compiled(both)(x), both(x))
+
+
+def test_a_converted_model_is_adapted_and_exported_with_any_batch(recwarn):
+    module, x = layers.Sequential(layers.Linear(4, 6), layers.Tanh(), layers.Linear(6, 3)).eval(), torch.randn(5, 4)
+    model = convert(module, x, dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert not recwarn.list
+    assert_close(model(x), module(x).detach())
+    down, up = nn.add_lora(model, rank=2, targets="0")
+    up.assign(Tensor.ones(6, 2)).requires_grad = True
+    module[0].weight.data += torch.tensor((up @ down).numpy())
+    module(x).sum().backward()
+    assert_close(model(x).sum().gradient(up)[0], module[0].weight.grad.numpy() @ down.numpy().T)
+    batch = rgtensor.Variable("n", 1, 8).bind(2)
+    for program in (rgtensor.export(model, Tensor.empty(batch, 4)), rgtensor.export(model, x)):
+        assert_close(program(x), module(x).detach())
+
+
+def test_a_module_or_a_tensor_in_place_of_ours_is_named():
+    module = layers.Linear(4, 3)
+    for call in (
+        lambda: rgtensor.export(module, torch.ones(4)),
+        lambda: nn.quantize(module),
+        lambda: nn.add_lora(module),
+    ):
+        with pytest.raises((TypeError, ValueError), match=r"needs rgtensor\.torch\.convert"):
+            call()
+    with pytest.raises(TypeError, match=r"torch\.Tensor: make an rgtensor\.Tensor"):
+        Tensor.ones(2, 3).cross_entropy(torch.tensor([0, 1]))
+
+
 def test_converting_names_what_is_unsupported():
     module = type("Odd", (layers.Module,), {"forward": lambda self, x: x.lgamma().digamma()})()
     with pytest.raises(UnsupportedError, match=r"aten\.digamma\.default \(1\), aten\.lgamma"):

@@ -27,7 +27,10 @@ def _leaf_kind(value: Any) -> str | None:
     """An "array" is one of `rgtensor.numpy`."""
     if isinstance(value, Tensor | UOp | np.ndarray | np.generic):
         return "tensor"
-    return "array" if trees.is_array(value) else None
+    if trees.is_array(value):
+        return "array"
+    # Another library's.
+    return "tensor" if hasattr(value, "__dlpack__") else None
 
 
 def _members(value: Any) -> tuple[str, list[tuple[Any, Any]]] | None:

@@ -70,6 +70,8 @@ def export(function: Callable[..., Any], /, *examples: Any, **named: Any) -> Pro
     """
     if not callable(function):
         raise TypeError(f"export: expected a function, not {type(function).__name__}")
+    if any(kind.__module__ == "torch.nn.modules.module" for kind in type(function).__mro__):
+        raise TypeError("export: a PyTorch module needs rgtensor.torch.convert first")
     if _native.is_tracing() or is_differentiating.get():
         raise RuntimeError("export: call it outside jit and the transforms")
     job, exporter = _Export(function, examples, named), _native.Exporter()

@@ -8,7 +8,7 @@ from typing import Any
 from ..dtype import sum_acc_dtype
 from ..tensor import Tensor
 from .layers import Linear
-from .replacing import replace_layers
+from .replacing import ONLY_OWN_LAYERS, replace_layers
 from .state import get_parameters
 
 
@@ -42,11 +42,15 @@ class LoRA:
         y: Tensor = self.base_layer(x)
         return (y + self.lora_B(self.lora_A(x.dropout(self.dropout)) * self.scaling))._to(y.dtype)
 
-    def merged(self) -> Any:
-        """The layer, with the product added into a new weight."""
+    def _weight(self) -> Tensor:
         change, weight = self.lora_B.weight @ self.lora_A.weight * self.scaling, self.base_layer.weight
-        total = (weight + (change.T if self.fan_in_fan_out else change))._to(weight.dtype)
-        self.base_layer.weight = total._apply("detach").clone().realize()
+        total: Tensor = weight + (change.T if self.fan_in_fan_out else change)
+        return total._to(weight.dtype)
+
+    def merged(self) -> Any:
+        """The layer, with the product added into a new weight of the same dtype. A half type rounds small changes
+        away, so widen such a weight first."""
+        self.base_layer.weight = self._weight()._apply("detach").clone().realize()
         return self.base_layer
 
 
@@ -84,7 +88,7 @@ def add_lora(
 
     if not replace_layers(model, adapted):
         wanted = "Linear layer" if endings is None else f"layer named {targets}"
-        raise ValueError(f"add_lora: the model has no {wanted}")
+        raise ValueError(f"add_lora: the model has no {wanted}. {ONLY_OWN_LAYERS}")
     for tensor in earlier:
         tensor.requires_grad = False
     return [part.weight for adapter in adapters for part in (adapter.lora_A, adapter.lora_B)]

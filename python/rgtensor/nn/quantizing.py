@@ -9,7 +9,7 @@ from ..dtype import dtypes
 from ..tensor import Tensor
 from .files.elements import rounds_activations
 from .layers import Embedding, Linear
-from .replacing import replace_layers
+from .replacing import ONLY_OWN_LAYERS, replace_layers
 
 FORMATS = ("int8", "int4")
 
@@ -67,7 +67,7 @@ def quantize(
 
     replace_layers(note("", model), note)
     if not layers:
-        raise ValueError("quantize: the model has no Linear or Embedding layer")
+        raise ValueError(f"quantize: the model has no Linear or Embedding layer. {ONLY_OWN_LAYERS}")
     if unknown := [name for name in excluded if not any(f".{path}".endswith(name) for path in layers)]:
         raise ValueError(f"quantize: the model has no Linear or Embedding layer named {min(unknown).strip('.')}")
     # A weight that two layers share is quantised once, or not at all.

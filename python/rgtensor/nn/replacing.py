@@ -10,6 +10,8 @@ from typing import Any
 from ..objects import attributes
 from ..tensor import Tensor
 
+ONLY_OWN_LAYERS = "A PyTorch module needs rgtensor.torch.convert first, and an ONNX model has weights but no layers"
+
 
 def replace_layers(model: object, replacement: Callable[[str, Any], Any]) -> int:
     """Puts what `replacement(path, layer)` gives in each layer's place, and returns how many it changed. One that it

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ _FIRST_WITH_DEFAULTS = 4
 
 
 class Model:
-    """What `load` gives. Call it with its inputs by name, for a dict of its outputs.
+    """What `load` gives. Call it with its inputs, by name, in order or in a dict, for a dict of its outputs.
 
     `inputs` and `outputs` have a `Port` for each name, `weights` has the tensors to train, and `metadata` has the
     file's own properties.
@@ -76,8 +77,17 @@ class Model:
             for name, value in (dict.fromkeys(self.inputs) | given).items()
         }
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
-        values = self._checked(inputs)
+    def _named(self, in_order: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        if len(in_order) == 1 and isinstance(in_order[0], Mapping):
+            first = dict(in_order[0])
+        elif len(first := dict(zip(self.inputs, in_order))) < len(in_order):
+            raise TypeError(f"{self._label} takes {', '.join(map(repr, self.inputs))}, not {len(in_order)} inputs")
+        if twice := first.keys() & named.keys():
+            raise TypeError(f"{self._label} was given the input {min(twice)!r} twice")
+        return first | named
+
+    def __call__(self, /, *in_order: Any, **named: Any) -> dict[str, Any]:
+        values = self._checked(self._named(in_order, named))
         run = run_plainly if needs_graph(self.weights.values(), values.values()) else run_jitted
         try:
             with Context(DEV=self.device):

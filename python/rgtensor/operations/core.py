@@ -67,8 +67,12 @@ class Core(_native.Value):
             return number
         if isinstance(operand, np.ndarray | list | tuple | range):
             return self._from_data(operand, None, self.device)
-        hint = ": use its .tensor" if type(operand).__module__.startswith("rgtensor.numpy") else ""
-        raise TypeError(f"cannot compute with an operand of type {type(operand).__name__}{hint}")
+        name, module = type(operand).__name__, type(operand).__module__
+        if module.startswith("rgtensor.numpy"):
+            name += ": use its .tensor"
+        elif hasattr(operand, "__array__"):
+            name = f"{module.partition('.')[0]}.{name}: make an rgtensor.Tensor of it"
+        raise TypeError(f"cannot compute with an operand of type {name}")
 
     def _value_or_none(self, operand: Operand | None) -> Self | None:
         return None if operand is None else self._value(operand)

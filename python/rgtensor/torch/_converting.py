@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Generator
 from typing import Any
 
@@ -39,7 +40,11 @@ def _input(node: torch.fx.Node, ranges: Any, reader: Reader) -> Any:
             return int(own)
         bounds = ranges[own.node.expr]
         # PyTorch traces as if a size were never 0 or 1, and lets a graph serve those too.
-        return Varying(str(own), 0 if bounds.lower <= 2 else int(bounds.lower), float(bounds.upper))
+        return Varying(
+            str(own),
+            0 if bounds.lower <= 2 else int(bounds.lower),
+            int(bounds.upper) if bounds.upper.is_Integer else None,
+        )
 
     example = node.meta["val"]
     if isinstance(example, torch.SymInt):
@@ -103,7 +108,9 @@ def converted(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, device: 
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"convert: expected a torch.nn.Module, not {type(module).__name__}")
     programs, tensors, modes = {}, dict[str, Any](), _modes(module)
-    with contextlib.closing(modes):
+    with contextlib.closing(modes), warnings.catch_warnings():
+        # These are about PyTorch's own code, and nothing that its user can change.
+        warnings.filterwarnings("ignore", r".*(LeafSpec|\._flat_weights\[)")
         for mode in modes:
             exported = _exported(module, args, kwargs, dynamic_shapes)
             programs[mode] = _program(exported)

@@ -14,6 +14,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from ..dtype import DType, to_dtype
 from ..running import UnsupportedError, listed
 from ._crossing import axis_order, host_array
+from ._definitions import definitions
 from .aten import lookup
 from .graph import Graph, Node, Ref
 
@@ -29,8 +30,6 @@ _ALSO_DECOMPOSED = """
     permute_copy slice_copy squeeze_copy narrow_copy alias_copy as_strided_copy unbind_copy normal exponential
     log_sigmoid_forward
 """
-# Those whose `_foreach` forms are decomposed.
-_ON_LISTS = "abs add addcdiv addcmul clamp_max clamp_min div lerp maximum minimum mul neg pow reciprocal sign sqrt sub"
 
 
 def kind_of(target: Any) -> str:
@@ -40,28 +39,11 @@ def kind_of(target: Any) -> str:
     return f"{'higher_order' if isinstance(target, torch._ops.HigherOrderOperator) else 'python'}::{target.__name__}"
 
 
-def _one_by_one(name: str, *args: Any, **kwargs: Any) -> list[torch.Tensor]:
-    """A `_foreach` operator, such as optimisers use."""
-    count = next(len(each) for each in args if isinstance(each, list | tuple))
-    function = getattr(torch, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
-    rows = zip(*(each if isinstance(each, list | tuple) else [each] * count for each in args))
-    if name.startswith("addc"):
-        return [function(*row[:3], value=row[3] if row[3:] else 1) for row in rows]
-    return [function(*row, **kwargs) for row in rows]
-
-
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """To core ATen, but for the operators that the table has whole."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
-    for name in _ON_LISTS.split():
-        packet = getattr(torch.ops.aten, f"_foreach_{name}")
-        overloads = [each for each in packet.overloads() if "out" not in each]
-        if name.startswith("addc"):
-            # This overload has its factors in a tensor, and `value` must be a number.
-            overloads.remove("Tensor")
-        more |= {getattr(packet, each): functools.partial(_one_by_one, name) for each in overloads}
-    every = {**more, **dict(core_aten_decompositions().items())}
+    every = {**more, **definitions(), **dict(core_aten_decompositions().items())}
     return {target: function for target, function in every.items() if not lookup(kind_of(target))}
 
 

@@ -11,6 +11,7 @@ from ..device import canonicalize_device
 from ..helpers import Context
 from ..index_checks import raise_if_failed
 from ..nn.layers import Embedding, Linear
+from ..nn.lora import LoRA
 from ..nn.state import get_parameters
 from ..objects import Sealed
 from ..running import as_tensor, needs_graph
@@ -28,7 +29,7 @@ class Varying(NamedTuple):
 
     name: str
     least: int
-    most: float
+    most: int | None
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,13 @@ def _checked(wanted: Input, x: Tensor, sizes: dict[str, int]) -> Tensor:
     def fits(own: int | Varying, size: int) -> bool:
         if isinstance(own, int):
             return bool(own == size)
-        return bool(own.least <= size <= own.most and sizes.setdefault(own.name, size) == size)
+        is_within = own.least <= size and (own.most is None or size <= own.most)
+        return bool(is_within and sizes.setdefault(own.name, size) == size)
 
     def described(own: int | Varying) -> str:
-        return str(own if isinstance(own, int) else sizes.get(own.name, f"{own.least} to {own.most}"))
+        if isinstance(own, int):
+            return str(own)
+        return str(sizes.get(own.name, f"{own.least} or more" if own.most is None else f"{own.least} to {own.most}"))
 
     if x.ndim != len(wanted.shape) or not all(map(fits, wanted.shape, x.shape)):
         shape = ", ".join(map(described, wanted.shape))
@@ -129,10 +133,12 @@ class Model:
     def _tensor_at(self, path: str) -> Tensor:
         *parts, name = path.split(".")
         owner = functools.reduce(getattr, parts, self)
+        if isinstance(owner, LoRA) and not owner.dropout:
+            # The graph reads a weight and calls no layer, so the adapter's product is added to that.
+            return owner._weight() if name == "weight" else getattr(owner.base_layer, name)
         if type(owner) not in (Model, Part, Linear, Embedding):
-            raise TypeError(
-                f"a converted model reads its layers' weights, so cannot run a {type(owner).__name__} at {path}"
-            )
+            layer = "LoRA with dropout" if isinstance(owner, LoRA) else type(owner).__name__
+            raise TypeError(f"a converted model reads its layers' weights, so cannot run a {layer} at {path}")
         return getattr(owner, name)  # type: ignore[no-any-return]
 
     def _evaluate(self, is_training: bool, device: str, inputs: list[Any]) -> Any:
