@@ -36,7 +36,9 @@ build: $(VENV)/.ready
 demo: build
 	@$(BIN)/python examples/mnist.py
 
-test: $(VENV)/.dev build
+test: build
+	@# The Rust tests are built while pip installs, which leaves a core idle.
+	cargo test --quiet --no-run --features wgpu & $(MAKE) $(VENV)/.dev && wait $$!
 	cargo test --features wgpu
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
@@ -62,6 +64,7 @@ fuzz: with-torch build
 lint: $(VENV)/.dev build
 	cargo fmt --all --check
 	. $(BIN)/activate && cargo clippy --workspace --all-targets --all-features -- -D warnings
+	. $(BIN)/activate && python -m tests.surface.listing check
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -71,7 +74,7 @@ reference: build
 	$(BIN)/python docs/make_reference.py
 
 surface: build
-	$(BIN)/python tests/surface/listing.py
+	. $(BIN)/activate && python -m tests.surface.listing pin
 
 # These two variables would hold NumPy's BLAS back from its best kernels.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benches

@@ -17,10 +17,9 @@ PYTHON_LAYERS = (
 )
 
 
-@pytest.mark.parametrize("names", [listing.python, listing.rust], ids=["python", "rust"])
-def test_the_public_names_are_those_pinned(names):
-    pinned = (listing.HERE / f"{names.__name__}.txt").read_text("utf-8").splitlines()
-    assert list(names()) == pinned, "nothing pinned may go; to add a name, run make surface"
+def test_the_public_names_are_those_pinned():
+    """`make lint` checks Rust's, since rustdoc can then use what clippy has compiled."""
+    assert listing.differences(listing.python) == []
 
 
 def test_python_imports_run_one_way():

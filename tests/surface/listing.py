@@ -1,5 +1,7 @@
-"""Lists all that users can name, in Python and in Rust. Run as a script, it pins the lists beside itself."""
+"""Lists all that users can name, in Python and in Rust. The lists beside this file are the pinned ones."""
 
+import argparse
+import difflib
 import enum
 import importlib
 import inspect
@@ -47,21 +49,40 @@ def python():
 
 def rust():
     """From rustdoc's pages, which leave out what is private or hidden."""
-    command = ["cargo", "doc", "--quiet", "--no-deps", "--features", "wgpu", "--message-format", "json"]
+    command = [
+        "cargo",
+        "doc",
+        "--quiet",
+        "--no-deps",
+        "--workspace",
+        "--lib",
+        "--all-features",
+        "--message-format=json",
+    ]
     output = subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=True).stdout
     files = (name for line in output.splitlines() for name in json.loads(line).get("filenames", ()))
     folder = next(Path(name).parent for name in files if name.endswith("index.html"))
     for page in sorted(set(re.findall(r'href="([\w/]*\w+\.\w+\.html)"', (folder / "all.html").read_text("utf-8")))):
         yield re.sub(r"(\w+)\.(\w+)\.html", r"\2 (\1)", page).replace("/", "::")
-        # What follows comes from traits.
-        own = re.split(r'id="(?:\w+-implementations|foreign-impls|implementors)"', (folder / page).read_text("utf-8"))[
-            0
-        ]
+        text = (folder / page).read_text("utf-8")
+        # What follows these headings comes from traits.
+        own, *_ = re.split(r'id="(?:\w+-implementations|foreign-impls|implementors)"', text)
         if not page.rpartition("/")[2].startswith("type."):
             names = re.findall(r'<\w+ id="(?:method|tymethod|variant|structfield|associatedconstant)\.(\w+)', own)
             yield from (f"  {name}" for name in sorted(set(names)))
 
 
+def differences(listing):
+    pinned = (HERE / f"{listing.__name__}.txt").read_text("utf-8").splitlines()
+    return list(difflib.unified_diff(pinned, list(listing()), "pinned, and may not go", "to pin: make surface", n=0))
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["check", "pin"])
+    action = parser.parse_args().action
     for listing in (python, rust):
-        (HERE / f"{listing.__name__}.txt").write_text("\n".join(listing()) + "\n", "utf-8")
+        if action == "pin":
+            (HERE / f"{listing.__name__}.txt").write_text("\n".join(listing()) + "\n", "utf-8")
+        elif found := differences(listing):
+            raise SystemExit("\n".join(found))
