@@ -123,7 +123,7 @@ def tar_members(source: Source) -> Iterator[dict[str, Member]]:
             if is_tar(source) or is_compressed:
                 raise ValueError(f"{source.name} is truncated or damaged, or holds no tar archive") from None
             raise not_a("a tar archive", source) from None
-        members: dict[str, Member] = {}
+        members: dict[str, Member | None] = {}
         # What a hard link would mean at this point of the archive.
         targets: dict[str, Member | None] = {}
         for info in archive.getmembers():
@@ -138,17 +138,15 @@ def tar_members(source: Source) -> Iterator[dict[str, Member]]:
             else:
                 source.check_end(f"the member {info.name}", info.offset_data + info.size)
                 member = Member(source, info.offset_data, info.size)
-            targets[posixpath.normpath(info.name)] = member
-            if member:
-                members[info.name] = member
+            members[info.name] = targets[posixpath.normpath(info.name)] = member
         # tarfile takes a broken header for the end.
         rest: Any = archive.fileobj
         rest.seek(archive.offset)
         if rest.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise ValueError(f"{source.name} is truncated or damaged after its first {len(members)} files")
+            raise ValueError(f"{source.name} is truncated or damaged after its first {len(members)} members")
         if is_compressed:
             _read_to_end(rest)
-        yield members
+        yield {name: member for name, member in members.items() if member}
 
 
 def zip_extract(t: File, device: Devices = None) -> dict[str, Tensor]:
