@@ -14,6 +14,7 @@ import pytest
 import rgtensor
 from rgtensor import nn
 from rgtensor.nn.state import gguf_load, safe_load, tar_extract, torch_load, zip_extract
+from rgtensor.webgpu.tuning import TuningCache
 
 from tests.checks import import_optional
 from tests.fuzz.damage import tarred, zipped
@@ -222,3 +223,10 @@ def test_an_onnx_node_that_lacks_one_of_many_inputs(onnx, path, inputs):
     x, y = (onnx.ValueInfoProto(name=name) for name in "xy")
     graph = onnx.helper.make_graph([onnx.helper.make_node("Concat", inputs, ["y"], axis=0)], "g", [x], [y])
     assert_refused(rgtensor.onnx.load, path, onnx.helper.make_model(graph).SerializeToString(), "one of its inputs")
+
+
+@pytest.mark.parametrize("text", ["[" * 100_000, '{"product": {"tile": 1' + "0" * 400 + "}}"], ids=["deep", "huge"])
+def test_a_tuners_cache_that_is_json_and_no_timings(path, text):
+    cache = TuningCache(dict.fromkeys(["vendor", "device", "description", "backend_type"]))
+    cache.path = path
+    assert_refused(lambda _: cache.read(), path, text.encode(), "is damaged")

@@ -17,6 +17,7 @@ from rgtensor import Context, Program, export
 
 from tests.exporting import cases, runtimes
 
+from .damage import places
 from .exports import prepared, program_of
 
 REFUSALS = (ValueError, TypeError, IndexError, OverflowError, NotImplementedError, MemoryError)
@@ -45,12 +46,6 @@ def rewrite(path, change):
     text = json.dumps(program)
     header["__metadata__"] |= {"program": text, "program_crc32": f"{zlib.crc32(text.encode()):08x}"}
     write(path, header, data)
-
-
-def places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
 
 
 def mutate(program, rng, written):

@@ -68,6 +68,15 @@ def test_inputs_come_by_name_in_order_or_in_a_dict():
         model(a, a=a, b=b)
 
 
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [(f"y = Split<num_outputs={2**62}>(x)", "Split.*num_outputs"), ("y = Pack<bits=10>(x)", "Pack")],
+)
+def test_an_attribute_that_makes_no_sense_is_named(node, message):
+    with pytest.raises(ValueError, match=f"the model: .*{message}"):
+        load(parsed(f"g (uint8[4] x) => (uint8[4] y) {{ {node} }}", opset=29))(np.zeros(4, np.uint8))
+
+
 def test_outputs_share_nothing_with_inputs_weights_or_each_other():
     model = load(
         parsed("g (float[2] self) => (float[2] a, float[2] w, float[2] self) { a = Identity(w) }", w=np.ones(2, "f"))

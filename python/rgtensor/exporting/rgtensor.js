@@ -47,12 +47,16 @@ export async function load(folder = new URL(".", import.meta.url), { onProgress 
     const machine = new Machine(gpu, plan);
     program = new Program(machine, plan, device === undefined);
     const waiting = [...plan.weights];
+    // Once one download fails, no other begins or writes.
+    let hasEnded = false;
     const fetchWeights = async () => {
-      for (let part; (part = waiting.shift()); ) machine.fill(part.pieces, await download(base, part, advance));
+      for (let part; !hasEnded && (part = waiting.shift()); ) {
+        const data = await download(base, part, advance);
+        if (!hasEnded) machine.fill(part.pieces, data);
+      }
     };
     const fetching = () => Promise.all(Array.from({ length: PARALLEL_DOWNLOADS }, fetchWeights));
-    // Once one download fails, no other begins.
-    await machine.guarded(fetching).finally(() => waiting.splice(0));
+    await machine.guarded(fetching).finally(() => (hasEnded = true));
     return program;
   } catch (error) {
     await program?.dispose();

@@ -27,7 +27,10 @@ def _function(schema: Any, version: int, node: bytes, inputs: Sequence[Any]) -> 
     version = max((each for each in versions if each <= version), default=min(versions))
     if is_plain:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    body = schema.get_context_dependent_function_with_opset_version(version, node, list(map(_type_of, inputs)))
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, node, list(map(_type_of, inputs)))
+    except onnx.shape_inference.InferenceError as error:
+        raise ValueError(str(error)) from None
     if not body:
         raise ValueError("the standard does not define it for these inputs and attributes")
     return onnx.FunctionProto.FromString(body)

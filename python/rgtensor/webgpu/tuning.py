@@ -24,7 +24,7 @@ class TuningCache:
             return {key: {tile: float(time) for tile, time in times.items()} for key, times in stored.items()}
         except FileNotFoundError:
             return {}
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise ValueError(f"the tuner's cache {self.path} is damaged ({error}): delete it") from None
 
     def recall(self, product: str) -> list[tuple[str, float]]:

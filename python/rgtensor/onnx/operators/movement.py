@@ -104,7 +104,9 @@ def pieces(x: Any, sizes: list[int], axis: int) -> list[Any]:
 
 @operator("Split")
 def split_(x: Either, split: Read = None, *, axis: int = 0, num_outputs: int = 0, call: Call) -> tuple[Any, ...]:
-    size, count = x.shape[axis], num_outputs or len(call.node.outputs)
+    size, count = x.shape[axis], len(call.node.outputs)
+    if num_outputs not in (0, count):
+        raise ValueError(f"num_outputs is {num_outputs}, and it has {count} outputs")
     each = -(-size // count)
     return tuple(pieces(x, split or [min(each, max(size - at * each, 0)) for at in range(count)], axis))
 
