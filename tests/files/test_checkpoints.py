@@ -13,7 +13,8 @@ from rgtensor import Context, Tensor, dtypes, jit, nn
 from rgtensor.dtype import to_numpy_dtype
 from rgtensor.nn.state import get_parameters, get_state_dict, load_state_dict, safe_load, safe_load_metadata, safe_save
 
-from tests.checks import assert_same
+from tests.checks import assert_close, assert_same
+from tests.stored import training
 
 
 @pytest.fixture
@@ -127,6 +128,17 @@ def test_adam_resumes_from_a_checkpoint_without_counts_for_each_parameter(path):
     weight.sum().backward()
     optimizer.step()
     assert weight.item() == pytest.approx(-1.5, rel=1e-4)
+
+
+def test_each_optimiser_goes_on_as_the_first_release_did_from_its_checkpoint():
+    runs, stored = training.new_runs(), safe_load(training.FIRST_VERSION)
+    expected = {name: stored.pop(name).numpy() for name in list(stored) if name.startswith("later.")}
+    assert stored.keys() <= get_state_dict(runs).keys()
+    load_state_dict(runs, stored)
+    found = training.after_three_steps(runs)
+    assert found.keys() == expected.keys()
+    for name, weight in found.items():
+        assert_close(weight, expected[name])
 
 
 FLOAT8_CODES = bytes([0x38, 0xC4])
