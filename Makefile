@@ -60,7 +60,7 @@ fuzz: with-torch build
 	$(BIN)/python -m tests.fuzz.exports 0 2000 --chromium --no-doubles
 	$(BIN)/python -m tests.fuzz.program_files 0 10000 --rust
 	$(BIN)/python -m tests.fuzz.files all 0 10000
-	VALGRIND_ALL=1 $(BIN)/pytest tests/cpu/test_under_valgrind.py
+	VALGRIND_ALL=1 $(BIN)/pytest --numprocesses auto tests/cpu/test_under_valgrind.py
 
 lint: $(VENV)/.dev build
 	cargo fmt --all --check

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 
@@ -29,6 +30,11 @@ if os.environ.get("REQUIRE_WEBGPU") or importlib.util.find_spec("pydawn"):
         return pipeline
 
     driver.Driver.create_pipeline = create_strictly
+
+
+def pytest_collection_finish():
+    # The tests themselves are very many objects, which each full collection would otherwise walk.
+    gc.freeze()
 
 
 def require_adapter():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import ml_dtypes  # noqa: F401 (it gives NumPy the name bfloat16)
 import numpy as np
 from rgtensor import Tensor, Variable, checkpoint, cond, fori_loop, jit, nn, scan, vjp, vmap, while_loop
+from rgtensor.objects import Sealed
 
 BATCHING = {"vmap", "scan", "variable"}
 TRACING = {"checkpoint", "cond", "jit", *BATCHING}
@@ -44,7 +45,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(Sealed):
     seed: int
     inputs: dict[str, np.ndarray]
     steps: list[Step]
