@@ -171,6 +171,7 @@ def test_edits_in_place_are_numpys(edit):
         ("np.place(np.ones(2), [True, False], [])", ValueError),
         ("np.pad([1], 1, end_values=3)", ValueError),
         ("np.trim_zeros([0, 1], 'x')", ValueError),
+        ("np.digitize([1], [0, 2, 1])", ValueError),
     ],
 )
 def test_arguments_that_numpy_refuses_are_refused(line, error):

@@ -77,6 +77,13 @@ def test_an_attribute_that_makes_no_sense_is_named(node, message):
         load(parsed(f"g (uint8[4] x) => (uint8[4] y) {{ {node} }}", opset=29))(np.zeros(4, np.uint8))
 
 
+def test_causal_attention_over_other_keys_than_its_queries_is_refused():
+    inputs = [np.ones((1, length, 4), np.float32) for length in (3, 5, 5)]
+    stored, given = one_node("com.microsoft.MultiHeadAttention", inputs, num_heads=2, unidirectional=1)
+    with pytest.raises(NotImplementedError, match="unidirectional"):
+        load(stored)(given)
+
+
 def test_outputs_share_nothing_with_inputs_weights_or_each_other():
     model = load(
         parsed("g (float[2] self) => (float[2] a, float[2] w, float[2] self) { a = Identity(w) }", w=np.ones(2, "f"))

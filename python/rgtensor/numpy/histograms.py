@@ -155,8 +155,11 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Any:
     """The bin of each value, between edges that rise or fall."""
     values, edges = arrays_of(x, bins)
     side = "left" if right else "right"
-    if _native.is_hosted(edges) and not (len(edges) and edges[-1] < edges[0]):
-        return searchsorted(edges, values, side)
+    if _native.is_hosted(edges):
+        if not (edges[1:] < edges[:-1]).any():
+            return searchsorted(edges, values, side)
+        if (edges[1:] > edges[:-1]).any():
+            raise ValueError("digitize: bins must be monotonically increasing or decreasing")
     return where(
         edges[-1] < edges[0], len(edges) - searchsorted(edges[::-1], values, side), searchsorted(edges, values, side)
     )

@@ -181,6 +181,9 @@ def multi_head_attention(
         biases = bias.split([width, width, len(bias) - 2 * width])
         parts = [x + own if x.ndim == 3 else x for x, own in zip(parts, biases)]
     q, k, v = (_heads(part, num_heads) for part in parts)
+    if others.get("unidirectional") and q.shape[2] > 1 and q.shape[2] != k.shape[2]:
+        # Nothing says where the queries then lie, and ONNX Runtime puts the last one apart from the others.
+        raise NotImplementedError("unidirectional is not supported with another number of new keys than of queries")
     k, v = _after(past_keys, k), _after(past_values, v)
     return _masked_attention(q, k, v, mask, attention_bias, **others), k, v
 
