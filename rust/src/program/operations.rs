@@ -4,7 +4,7 @@ use super::format::{self, Operation, Size, check_product, numbered};
 use crate::dtype::DType;
 use crate::error::{Error, Result, bail, ensure};
 use crate::graph::{Op, ParamArg, Shape, Window};
-use crate::scalar::{Encoding, Number, Scalar, pack, unpack};
+use crate::scalar::{Encoding, Number, Scalar};
 use crate::storage::Placement;
 use crate::sym::{Dim, Variable};
 use crate::tensor::jit::host_call_refusal;
@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 fn constant(value: Scalar) -> Operation {
     let dtype = value.dtype();
-    let bits = if dtype.size() < 4 { pack(dtype, value.bits() as u32).into() } else { value.bits() };
-    Operation::Const(dtype.to_string(), bits & u64::MAX >> (64 - 8 * dtype.size()))
+    Operation::Const(dtype.to_string(), value.stored() & u64::MAX >> (64 - 8 * dtype.size()))
 }
 
 fn stored_view(view: &View) -> format::View {
@@ -110,10 +109,7 @@ impl Operation {
                     Value,
                     "no {dtype} has the bits {bits}"
                 );
-                Op::Const(Scalar::from_lane(
-                    dtype,
-                    if dtype.size() < 4 { unpack(dtype, bits as u32).into() } else { bits },
-                ))
+                Op::Const(Scalar::from_stored(dtype, bits))
             }
             Operation::Arange(dtype, size) => Op::Arange(size.dim(variables)?, DType::parse(dtype)?),
             Operation::Unary(op) => Op::Unary(named(op)?),

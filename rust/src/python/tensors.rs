@@ -8,7 +8,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, UOp};
 use crate::runtime::{self, Settings};
-use crate::scalar::{Number, Scalar, unpack};
+use crate::scalar::{Number, Scalar};
 use crate::storage::{Buffer, Device};
 use crate::tensor::{GradientTarget, Tensor, jit};
 use pyo3::buffer::PyBuffer;
@@ -67,7 +67,7 @@ pub(super) fn item<'py>(value: &Handle<'py>, device: &str) -> PyResult<Object<'p
     let bytes = detached(py, device, |settings| runtime::download(&evaluate(value, settings)?))?;
     let part = |bytes: &[u8], dtype: DType| {
         let stored = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        Scalar::from_lane(dtype, if dtype.size() < 4 { unpack(dtype, stored as u32).into() } else { stored }).number()
+        Scalar::from_stored(dtype, stored).number()
     };
     let (first, second) = bytes.split_at(dtype.real().size());
     let real = part(first, dtype.real());

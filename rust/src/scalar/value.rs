@@ -90,6 +90,18 @@ impl Scalar {
         self.dtype
     }
 
+    /// From the bits of an element as it lies in memory.
+    #[inline]
+    pub(crate) fn from_stored(dtype: DType, stored: u64) -> Scalar {
+        Scalar::from_lane(dtype, if dtype.size() < 4 { unpack(dtype, stored as u32).into() } else { stored })
+    }
+
+    /// Its bits as they lie in memory.
+    #[inline]
+    pub(crate) fn stored(self) -> u64 {
+        if self.dtype.size() < 4 { pack(self.dtype, self.bits as u32).into() } else { self.bits }
+    }
+
     /// Its bits in its lane.
     pub(crate) fn bits(self) -> u64 {
         self.bits

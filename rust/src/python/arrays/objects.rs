@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::python::convert::from_dtype;
 use crate::python::detached::detached;
 use crate::python::value::{Content, Object, PyValue};
-use crate::scalar::{Number, Scalar, pack, unpack};
+use crate::scalar::{Number, Scalar};
 use crate::tensor::scope;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::ffi;
@@ -131,10 +131,7 @@ impl Element {
             (_, DType::Complex128) => Element { dtype, bytes: [part(number.real())?, part(number.imag())?] },
             (_, DType::Complex64) => Element::of(dtype, part(number.real())? | part(number.imag())? << 32),
             (Number::Complex(..), _) => return None,
-            _ => {
-                let bits = Scalar::new(number, dtype).ok()?.bits();
-                Element::of(dtype, if dtype.size() < 4 { pack(dtype, bits as u32).into() } else { bits })
-            }
+            _ => Element::of(dtype, Scalar::new(number, dtype).ok()?.stored()),
         })
     }
 
@@ -146,9 +143,7 @@ impl Element {
             DType::Int64 => Number::Int((low as i64).into()),
             DType::Complex128 => Number::Complex(f64::from_bits(low), f64::from_bits(high)),
             DType::Complex64 => Number::Complex(single(low), single(low >> 32)),
-            dtype => {
-                Scalar::from_lane(dtype, if dtype.size() < 4 { unpack(dtype, low as u32).into() } else { low }).number()
-            }
+            dtype => Scalar::from_stored(dtype, low).number(),
         }
     }
 
