@@ -162,10 +162,7 @@ class Tensor(Operations):
         >>> Tensor([1]).to_("NULL").device
         'NULL'
         """
-        self.replace(self.to(device))
-        # Setting a gradient puts it where its tensor is.
-        self.grad = self.grad
-        return self
+        return self._move(self.to(device))
 
     def shard_(self, devices: Sequence[str], axis: builtins.int | None = None) -> Self:
         """`shard`, in place.
@@ -173,7 +170,13 @@ class Tensor(Operations):
         >>> Tensor.ones(4).shard_(("NULL:0", "NULL:1"), 0).axis
         0
         """
-        return self.replace(self.shard(devices, axis))
+        return self._move(self.shard(devices, axis))
+
+    def _move(self, placed: Tensor) -> Self:
+        self.replace(placed)
+        # Setting a gradient puts it where its tensor is.
+        self.grad = self.grad
+        return self
 
     def backward(self, gradient: Tensor | None = None) -> Self:
         """Adds this tensor's gradient to `grad` on each tensor with an identity that it was computed from.

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -122,7 +122,20 @@ class Random(Ordering):
         >>> Tensor.ones(2, 3).rand_like().shape
         (2, 3)
         """
-        return self.rand(self.shape, **{"dtype": self.dtype, "device": self.device, **kwargs})
+        return self._drawn_like(self.rand, **kwargs)
+
+    def _drawn_like(
+        self,
+        draw: Callable[..., Self],
+        dtype: DTypeLike | None = None,
+        device: Devices = None,
+        requires_grad: bool | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        value = draw(self.shape, dtype=dtype or self.dtype, device=device or self.device, **kwargs)
+        if not device and self.axis is not None:
+            value = self._born(value, self.device, axis=self.axis)
+        return value._requiring(requires_grad)
 
     @classmethod
     def uniform(
@@ -190,7 +203,7 @@ class Random(Ordering):
         >>> Tensor.ones(2, 3).randn_like().shape
         (2, 3)
         """
-        return self.randn(self.shape, dtype=dtype or self.dtype, **{"device": self.device, **kwargs})
+        return self._drawn_like(self.randn, dtype, **kwargs)
 
     @classmethod
     def randint(
