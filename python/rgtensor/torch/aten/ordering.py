@@ -7,7 +7,7 @@ from typing import Any
 
 from ...dtype import dtypes
 from ...tensor import Tensor
-from .operands import on_a_vector
+from .operands import common_dtype, on_a_vector
 from .table import Call, operator
 
 
@@ -68,5 +68,12 @@ def search(
 ) -> Tensor:
     edges, values = (second, first) if call.name == "bucketize" else (first, second)
     edges = edges if sorter is None else edges.gather(-1, sorter)
-    edges, values = edges.unsqueeze(-2) if edges.ndim > 1 else edges, values.unsqueeze(-1)
-    return (~(edges > values) if right or side == "right" else ~(edges >= values)).sum(-1, dtype=dtypes.int64)
+    dtype = common_dtype(edges, values)
+    edges, values = edges.cast(dtype), values.cast(dtype)
+    rows = values._coordinates(values.ndim - 1)[:-1] if edges.ndim > 1 else []
+
+    def is_before(at: Tensor) -> Tensor:
+        edge = edges._apply("gather", None, *rows, at)
+        return ~(edge > values) if right or side == "right" else ~(edge >= values)
+
+    return values._bisected(edges.shape[-1], is_before)
