@@ -35,7 +35,12 @@ def _best_device() -> str:
 
 @functools.lru_cache(maxsize=64)
 def _resolve(setting: str) -> str:
-    return str(_native.canonical_device(setting)) if setting else _best_device()
+    if not setting:
+        return _best_device()
+    try:
+        return str(_native.canonical_device(setting))
+    except ValueError as error:
+        raise ValueError(f"DEV: {error}") from None
 
 
 def default_device() -> str:
