@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -29,19 +30,18 @@ def measure(kind: str, sizes: str, pools: dict[str, ProcessPoolExecutor], bandwi
                 if not workloads.agree(started[1], expected):
                     raise RuntimeError(f"{kind}: {name} disagrees with NumPy")
                 firsts[name] = started[0]
-        except RuntimeError:
+        except RuntimeError as error:
             if name == "rgtensor":
                 raise
+            print(f"{name} is left out of {kind}: {error}", file=sys.stderr)
     times = turns.seconds({name: pools[name] for name in firsts}, rounds=3)
     on_device = {name: pools[name].submit(jobs.device_seconds, name).result() for name in firsts}
 
     ours, operations = on_device["rgtensor"] or times["rgtensor"], workloads.operations(kind, arrays)
     moved = sum(np.asarray(array).nbytes for array in [*arrays, *expected])
     rate = f"{operations / ours / 1e9:,.1f} GFLOP/s" if operations else f"{moved / ours / bandwidth:.0%} of copy"
-    ratios = {
-        peer: ours / on_device[peer] if on_device[peer] and on_device["rgtensor"] else times["rgtensor"] / times[peer]
-        for peer in firsts.keys() - {"rgtensor"}
-    }
+    # By the host's clock: PyTorch's events also count the gaps between its kernels, and our timestamps do not.
+    ratios = {peer: times["rgtensor"] / times[peer] for peer in firsts.keys() - {"rgtensor"}}
     cells = [milliseconds(on_device["rgtensor"]), f"{milliseconds(times['rgtensor'])} ({1e3 * firsts['rgtensor']:.0f})"]
     for peer in list(pools)[1:]:
         cells += [milliseconds(on_device[peer] or times[peer]), f"{ratios[peer]:.2f}"] if peer in ratios else ["", ""]

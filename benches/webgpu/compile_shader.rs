@@ -1,5 +1,5 @@
 //! Turns the WGSL on standard input into SPIR-V on standard output, with the checks that wgpu adds. With `--pipeline`,
-//! hands it to the first Vulkan device's compiler instead. `amd_kernels.py` and the tests run this.
+//! hands it to the first Vulkan device's compiler instead. `shader_compiler.py` runs this.
 
 use ash::vk;
 use naga::back::spv;

@@ -1,4 +1,4 @@
-"""What `gpu.py` runs in each library's process. A job's call returns only when the GPU has finished."""
+"""What `beside_peers.py` runs in each library's process. A job's call returns only when the GPU has finished."""
 
 import importlib
 import importlib.util
@@ -145,14 +145,14 @@ def decode(count: int) -> tuple[float, float | None]:
     return on_host, _with_timestamps(lambda: list(stream)) / count if has_clock else None
 
 
-def decode_with_torch(count: int, device: str = "cuda") -> float:
+def decode_with_torch(count: int) -> float:
     """The same network, eagerly, with a cache of keys and values."""
     import torch
     import torch.nn.functional as F
     from torch import nn
 
     width, heads = GPT2_SHAPE["n_embd"], GPT2_SHAPE["n_head"]
-    with torch.device(device), torch.no_grad():
+    with torch.device("cuda"), torch.no_grad():
         words, places = (nn.Embedding(GPT2_SHAPE[size], width) for size in ("vocab_size", "n_positions"))
         sides = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
         blocks = [[nn.Linear(*side) for side in sides] for _ in range(GPT2_SHAPE["n_layer"])]

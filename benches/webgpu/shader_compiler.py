@@ -42,7 +42,7 @@ def to_spirv(source: str) -> bytes:
 class Compiled:
     figures: dict[str, int]
     instructions: list[str]
-    """Those of each loop that has no other inside it."""
+    # The instructions of each loop that has no other inside it.
     inner_loops: list[list[str]]
 
     @property

@@ -7,12 +7,12 @@ def to_numpy(tensor):
 
 
 def prepare(function, arrays, compile=lambda function: function, device="cpu"):
-    tensors = [
-        torch.tensor(array, dtype=torch.int64 if array.dtype.kind == "i" else None, device=device) for array in arrays
-    ]
+    tensors = [torch.tensor(array, device=device) for array in arrays]
     compiled = compile(function)
     if not function.__name__.endswith("_gradients"):
         return lambda: compiled(*tensors)
+    # Its cross-entropy takes no narrower labels.
+    tensors[1] = tensors[1].long()
     params = [tensor.requires_grad_() for tensor in tensors[2:]]
     return lambda: torch.autograd.grad(compiled(*tensors), params)
 
@@ -56,7 +56,7 @@ def cnn_gradients(x, labels, w1, b1, w2, b2, w3, b3):
 
 
 def gather(table, indices):
-    return [table[indices]]
+    return [F.embedding(indices, table)]
 
 
 def scatter_add(table, indices, values):
