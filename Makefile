@@ -43,7 +43,8 @@ test: build
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-peers: $(VENV)/.peers build
-	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/*/test_against_*.py tests/operations/test_edge_inputs.py tests/tinygrad tests/torch
+	ALL_ARCHITECTURES=1 $(BIN)/pytest tests/*/test_against_*.py tests/examples tests/operations/test_edge_inputs.py \
+		tests/tinygrad tests/torch
 	cargo build --release -p embed_sentences
 	ALL_EXPORTS=1 $(BIN)/pytest tests/exporting
 
@@ -95,3 +96,5 @@ bench-all: bench
 	$(BENCH).models.decoding
 	$(BENCH).training.steps
 	$(BENCH).training.ranks
+	$(BENCH).webgpu.beside_peers
+	$(BENCH).webgpu.amd_kernels

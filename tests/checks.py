@@ -6,7 +6,9 @@ import os
 
 import numpy as np
 import pytest
-from rgtensor import Tensor, _native
+from rgtensor import Tensor, _native, jit
+
+eager_and_jitted = pytest.mark.parametrize("wrap", [lambda function: function, jit], ids=["eager", "jit"])
 
 
 def assert_close(ours, expected, tolerance=2e-5):
@@ -68,7 +70,7 @@ def outputs(result):
 
 
 def import_optional(name):
-    """Skips the test without this package, except in CI."""
+    """Skips the test without this package, unless REQUIRE_<PACKAGE> is set."""
     if os.environ.get(f"REQUIRE_{name.partition('.')[0].upper()}"):
         return importlib.import_module(name)
     return pytest.importorskip(name, reason=f"{name} is optional: run make test-peers")

@@ -10,6 +10,8 @@ from rgtensor.webgpu.adapters import HOW_TO_GET_ONE, adapters
 
 # Every plan that a test makes is checked, in child processes too.
 os.environ.setdefault("RGTENSOR_VERIFY", "1")
+# In the workers, OpenBLAS's idle threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 if "BINDING_BYTES" in os.environ:
     # With bindings this small, ordinary tests take the paths of tensors too large for one.

@@ -2,10 +2,20 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from tests import ROOT
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+needs_valgrind = pytest.mark.skipif(
+    not (shutil.which("valgrind") or os.environ.get("REQUIRE_VALGRIND")), reason="valgrind is not installed"
+)
+slow_rerun = pytest.mark.skipif(not os.environ.get("SLOW_RERUNS"), reason="set SLOW_RERUNS=1, as .ci/run does")
 
 _PRELUDE = """
 import resource, signal
@@ -39,6 +49,10 @@ def run_tests(files, selection, **options):
 
 def printed_on_webgpu(script, **variables):
     return run_python("-c", "from rgtensor import Tensor\n" + script, DEV="WEBGPU", seconds=120, **variables)
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def isolated(gibibytes=2, seconds=120):

@@ -80,7 +80,6 @@ method(
     torch=functional("gelu", approximate="tanh"),
 )
 
-row = floats(5)
 for name, reference in {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}.items():
     method(name, reference, x, p)
     case(f"{name} broadcast", lambda a, b, name=name: getattr(a, name)(b), reference, floats(N, 1), positive(5))

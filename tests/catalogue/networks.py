@@ -1,6 +1,8 @@
 import numpy as np
 from rgtensor import Context
 
+from tests.references import attention
+
 from .case import N, bools, case, floats, functional, ints, method, positive
 from .elementwise import sigmoid
 from .reductions import softmax
@@ -122,11 +124,6 @@ case(
     image,
     torch=lambda t, x: t.nn.functional.max_unpool2d(*t.nn.functional.max_pool2d(x, 2, return_indices=True), 2),
 )
-
-
-def attention(q, k, v, mask=0):
-    k, v = (np.repeat(x, q.shape[1] // x.shape[1], 1) for x in (k, v))
-    return np.nan_to_num(softmax(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]) + mask)) @ v
 
 
 name, qkv = "scaled_dot_product_attention", (floats(N, 2, 3, 4), floats(N, 2, 5, 4), floats(N, 2, 5, 2))

@@ -4,8 +4,7 @@ import numpy as np
 from rgtensor.uop.ops import Ops
 
 from tests.checks import widened
-
-from .reference import NAMES, attended, order, updated
+from tests.fuzz.reference import NAMES, attended, order, updated
 
 
 def truncated(a, b):

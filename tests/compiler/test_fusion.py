@@ -161,18 +161,18 @@ def test_a_table_is_whole_before_a_kernel_gathers_from_it(device, rng):
 
 
 @pytest.mark.parametrize(
-    ("expression", "kernels"),
+    "expression",
     [
-        (lambda x: (x * x + 1).tanh() * x.T + (-x).exp(), 1),
-        (lambda x: x.softmax(), 1),
-        (lambda x: x.layernorm() * 2 + 1, 1),
-        (lambda x: (x @ x + x[0]).relu(), 1),
-        (lambda x: (x[:, None] - x).square().sum(2).sqrt(), 1),
-        (lambda x: x.reshape(1, 4, 32, 32).conv2d(x[:8, :36].reshape(8, 4, 3, 3)).relu(), 1),
+        lambda x: (x * x + 1).tanh() * x.T + (-x).exp(),
+        lambda x: x.softmax(),
+        lambda x: x.layernorm() * 2 + 1,
+        lambda x: (x @ x + x[0]).relu(),
+        lambda x: (x[:, None] - x).square().sum(2).sqrt(),
+        lambda x: x.reshape(1, 4, 32, 32).conv2d(x[:8, :36].reshape(8, 4, 3, 3)).relu(),
     ],
 )
-def test_common_expressions_are_fused(device, rng, expression, kernels):
+def test_common_expressions_are_fused(device, rng, expression):
     result = expression(Tensor(rng.random((64, 64), np.float32)))
     GlobalCounters.reset()
     result.realize()
-    assert GlobalCounters.kernel_count == kernels
+    assert GlobalCounters.kernel_count == 1

@@ -1,19 +1,13 @@
-"""explain, profile, draw, the device list, and an application's own device."""
+"""explain, profile and draw."""
 
 import itertools
 import json
-import os
 import re
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-import wgpu
 from rgtensor import GlobalCounters, Tensor, Variable, draw, explain, jit, profile
-from rgtensor.webgpu import use_device
-from rgtensor.webgpu.adapters import adapters
 
 
 def layer():
@@ -71,26 +65,3 @@ def test_names_stay_text_in_drawings(tmp_path):
     assert all(re.fullmatch(statement, line) for line in drawing.dot().splitlines()[2:-1])
     with pytest.raises(ValueError, match="svg"):
         drawing.save(tmp_path / "a.png")
-
-
-def listed(**settings):
-    return subprocess.check_output([sys.executable, "-m", "rgtensor"], env={**os.environ, **settings}, text=True)
-
-
-def test_devices_are_listed_with_the_reason_for_a_missing_one(webgpu):
-    assert f"WEBGPU: {adapters()[0].info['device']}" in listed()
-    if sys.platform == "linux":
-        without = listed(VK_DRIVER_FILES="/none.json", VK_ICD_FILENAMES="/none.json", RGTENSOR_THREADS="3", DEV="")
-        assert re.search(r"(?s)CPU: 3 threads.*VK_DRIVER_FILES limits Vulkan.*Default: CPU", without)
-
-
-def test_an_applications_device_is_used(webgpu):
-    device = adapters()[0].request_device_sync()
-    name = use_device(device)
-    assert use_device(device) == name != "WEBGPU"
-    assert (Tensor([1, 2], name) * 2).tolist() == [2, 4]
-    device.destroy()
-    with pytest.raises(RuntimeError, match="lost"):
-        Tensor([1, 2, 3], name).sum().item()
-    with pytest.raises(TypeError, match="GPUDevice"):
-        use_device(wgpu.gpu)

@@ -1,10 +1,7 @@
 """Laziness does not show in values, in work done twice, or in memory held."""
 
 import copy
-import os
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -72,7 +69,6 @@ def test_sizes_that_depend_on_a_variable(device, rng):
 
 VIEWS = [
     "T",
-    "as_strided",
     "chunk",
     "contiguous",
     "detach",
@@ -146,22 +142,3 @@ def test_the_null_device_plans_without_data():
     GlobalCounters.reset()
     assert (Tensor.ones(2**20, 2**20, device="NULL") * 2).sum(1).realize().shape == (2**20,)
     assert GlobalCounters.kernel_count > 0
-
-
-SCRIPT = """
-import sys, numpy as np
-from rgtensor import Tensor
-rng = np.random.default_rng(0)
-a, b = rng.standard_normal((2, 301, 301), np.float32)
-x, y = Tensor(a), Tensor(b)
-np.testing.assert_allclose((x @ y.T).tanh().numpy(), np.tanh(np.float64(a) @ b.T), atol=1e-4)
-np.testing.assert_allclose((x.T + y).exp().sum(0).numpy(), np.exp(np.float64(a.T) + b).sum(0), rtol=1e-5)
-assert "wgpu" not in sys.modules
-"""
-
-
-@pytest.mark.parametrize(
-    "settings", [{"RGTENSOR_SIMD": "portable"}, {"RGTENSOR_THREADS": "1"}, {"RGTENSOR_THREADS": "5"}]
-)
-def test_other_instruction_sets_and_thread_counts(settings):
-    subprocess.run([sys.executable, "-c", SCRIPT], env={**os.environ, "DEV": "CPU", **settings}, check=True)

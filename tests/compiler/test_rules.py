@@ -8,7 +8,7 @@ from rgtensor.shape.view import View
 from rgtensor.uop.ops import Ops, ParamArg, PatternMatcher, UOp, UPat, graph_rewrite
 
 from tests.checks import widened
-from tests.fuzz import graphs
+from tests.compiler import graphs
 from tests.fuzz.generating import Builder, generate
 from tests.fuzz.program import apply
 

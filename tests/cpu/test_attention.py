@@ -1,18 +1,12 @@
-"""Attention for a few queries over a long cache, which the CPU streams, and masks that hide whole tiles."""
+"""Attention in tiles, and for a few queries over a long cache, which the CPU streams."""
 
+import ml_dtypes
 import numpy as np
 import pytest
-from rgtensor import Tensor, Variable, jit
+from rgtensor import GlobalCounters, Tensor, Variable, jit, vmap
 
 from tests.checks import assert_close
-
-
-def attention(queries, keys, values, mask=True):
-    keys, values = (np.repeat(x, queries.shape[1] // x.shape[1], 1).astype(np.float64) for x in (keys, values))
-    scores, mask = queries @ keys.swapaxes(-1, -2) / np.sqrt(queries.shape[-1]), np.asarray(mask)
-    scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ values
+from tests.references import attention
 
 
 def operands(rng, count, keys, heads=(6, 2), widths=(64, 64)):
@@ -78,3 +72,52 @@ def test_values_that_the_program_clears_are_cleared(rng):
         mask = Tensor.arange(100) < Tensor(hidden_from)
         found = Tensor(queries).scaled_dot_product_attention(Tensor(keys), kept, mask, enable_gqa=True)
         assert_close(found, attention(queries, keys, kept.numpy(), mask.numpy()))
+
+
+@pytest.mark.parametrize("masking", ["none", "causal", "bool", "float", "keys"])
+@pytest.mark.parametrize("sizes", [(8, 1, 1, 1), (33, 97, 5, 7), (131, 131, 40, 40), (200, 50, 16, 70), (9, 400, 8, 3)])
+def test_attention_in_tiles(device, rng, sizes, masking):
+    count, keys, width, mixed = sizes
+    shapes = [(2, 4, count, width), (2, 2, keys, width), (1, 2, keys, mixed)]
+    q, k, v = (2 * rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    kept = rng.random((2, 1, 1, keys) if masking == "keys" else (4, count, keys)) < 0.5
+    # The first tile has no key for anyone, and one query has none at all.
+    kept[..., : keys // 3] = kept[0, ..., 0, :] = False
+    bias = np.where(kept, rng.normal(size=kept.shape) * (masking == "float"), -np.inf).astype(np.float32)
+    mask = {"float": Tensor(bias), "none": None, "causal": None}.get(masking, Tensor(kept))
+    bias = {"none": 0.0, "causal": np.where(np.tri(count, keys), 0, -np.inf)}.get(masking, bias)
+    by_token = Tensor(q.swapaxes(1, 2).copy()).transpose(1, 2)
+    ours = by_token.scaled_dot_product_attention(Tensor(k), Tensor(v), mask, 0, masking == "causal", enable_gqa=True)
+    assert_close(ours, attention(q, k.repeat(2, 1), v.repeat(2, 1), bias))
+
+
+@pytest.mark.parametrize("sizes", [(8, 1, 1, 1), (33, 97, 5, 7), (131, 200, 40, 70), (64, 96, 64, 64)])
+def test_attention_of_widened_bfloat16_has_the_precision_of_its_dtype(rng, sizes):
+    count, keys, width, mixed = sizes
+    q, k, v = (
+        rng.normal(size=(3, *shape)).astype(ml_dtypes.bfloat16)
+        for shape in [(count, width), (keys, width), (keys, mixed)]
+    )
+    v[0, 0, 0] = np.inf
+    ours = Tensor.scaled_dot_product_attention(*(Tensor(array).float() for array in (q, k, v)))
+    assert_close(ours, attention(*(array.astype(np.float64) for array in (q, k, v))))
+
+
+def test_attention_stores_no_scores_and_keeps_a_nan(rng):
+    q, k, v = rng.normal(size=(3, 300, 8)).astype(np.float32)
+    k[200, 3] = np.nan
+    result = Tensor(q).scaled_dot_product_attention(Tensor(k), Tensor(v), is_causal=True)
+    GlobalCounters.reset()
+    assert np.isnan(result.numpy()).all(1).tolist() == [False] * 200 + [True] * 100
+    assert GlobalCounters.kernel_count == 1
+
+
+def test_attention_and_sort_under_transforms(device, rng):
+    q, k, v = rng.normal(size=(3, 4, 20, 8)).astype(np.float32)
+    shared = vmap(Tensor.scaled_dot_product_attention, (0, None, 0))(Tensor(q), Tensor(k[0]), Tensor(v))
+    assert_close(shared, attention(q, k[0], v))
+    first = jit(lambda x, n: (x[:n].scaled_dot_product_attention(x[:n], x[:n]).sum(0), x[0, 0, :n].sort()[0][0]))
+    for n in (4, 3):
+        mixed, least = first(Tensor(q), Variable("n", 1, 4).bind(n))
+        assert_close(mixed, attention(q[:n], q[:n], q[:n]).sum(0))
+        assert least.item() == q[0, 0, :n].min()

@@ -8,12 +8,12 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 from rgtensor import GlobalCounters, Tensor
 from rgtensor.shape.view import View
 from rgtensor.uop.ops import Ops, UOp
 
 from tests.checks import assert_same
+from tests.references import convolved
 
 
 def layouts(array):
@@ -25,15 +25,6 @@ def layouts(array):
 
 def whole(rng, shape, dtype="float32"):
     return rng.integers(-3, 4, shape).astype(dtype)
-
-
-def convolved(images, filters, stride=1, padding=0, dilation=1, groups=1):
-    images = np.pad(images.astype(np.float64), [(0, 0), (0, 0), (padding,) * 2, (padding,) * 2])
-    reach = [(side - 1) * dilation + 1 for side in filters.shape[2:]]
-    windows = sliding_window_view(images, reach, (2, 3))[:, :, ::stride, ::stride, ::dilation, ::dilation]
-    parts = zip(np.split(windows, groups, 1), np.split(filters.astype(np.float64), groups))
-    with np.errstate(invalid="ignore"):
-        return np.concatenate([np.einsum("nchwij,fcij->nfhw", *part, optimize=True) for part in parts], 1)
 
 
 @pytest.mark.parametrize("dtypes", [*itertools.product(["int8", "uint8"], repeat=2), ("int16", "int8"), ("int16",) * 2])
@@ -155,3 +146,28 @@ def test_a_few_columns_after_the_last_whole_vector(rng, sizes, dtype):
     x, weight = (rng.integers(-4, 5, (count, depth)).astype(dtype) for count in (tokens, outputs))
     np.testing.assert_array_equal((Tensor(weight) @ Tensor(x).T + 1).numpy(), weight @ x.T + 1)
     np.testing.assert_array_equal((Tensor(x) @ Tensor(weight).T).numpy(), x @ weight.T)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("m", [1, 2, 6, 7, 150])
+def test_products_in_every_layout(rng, dtype, m):
+    for n, k in [(33, 37), (515, 130), (4099, 35), (35, 4099), (140, 1100)]:
+        # Small whole numbers, so that every order of summing is exact.
+        a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(m, k), (k, n)])
+        wide = np.result_type(dtype, np.float32)
+        for left in (Tensor(a), Tensor(a.T.copy()).T):
+            for right in (Tensor(b), Tensor(b.T.copy()).T):
+                assert_same(left.dot(right, dtype=wide.name) + 1, a.astype(wide) @ b.astype(wide) + 1)
+
+
+def test_an_infinity_is_counted_once_in_a_matrix_times_a_vector():
+    matrix = np.ones((41, 41), np.float32) + np.diag(np.full(41, np.inf, np.float32))
+    ones = Tensor(np.ones(41, np.float32))
+    assert (Tensor(matrix) @ ones).tolist() == (ones @ Tensor(matrix)).tolist() == [np.inf] * 41
+
+
+def test_half_precision_weights_are_never_stored_widened(rng):
+    x, weight = Tensor(rng.random((3, 256), np.float32)), Tensor(rng.random((256, 256)).astype(np.float16))
+    GlobalCounters.reset()
+    (x @ weight.T).realize()
+    assert GlobalCounters.kernel_count == 1

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from rgtensor import Tensor
 
-from tests.cpu.test_contractions import convolved
+from tests.references import convolved
 
 CASES = int(os.environ.get("LARGE_SHAPES", "120"))
 # Each with the dtype of its sums.

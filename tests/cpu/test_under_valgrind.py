@@ -1,27 +1,22 @@
-"""What only a simulated processor can see: stray accesses by the `unsafe` code, and exact counts of instructions."""
+"""Stray accesses by the `unsafe` code, which only a simulated processor can see."""
 
 import multiprocessing
 import os
 import re
 import runpy
-import shutil
 import sys
 
-import numpy as np
 import pytest
-from rgtensor import Tensor, grad, vmap
 
-from tests.processes import run_python
+from tests.processes import needs_valgrind, run_python, slow_rerun
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("valgrind") or os.environ.get("REQUIRE_VALGRIND")), reason="valgrind is not installed"
-)
+pytestmark = [needs_valgrind] if os.environ.get("VALGRIND_ALL") else [needs_valgrind, slow_rerun]
 
 # Vector loops compute on lanes that they never store, so only the addresses are checked.
 MEMCHECK = ["valgrind", "--undef-value-errors=no", "--partial-loads-ok=no", "--fair-sched=yes", "--leak-check=no"]
-PYTEST = ["pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set and not rust"]
+PYTEST = ["pytest", "-qx", "-pno:cacheprovider", "-k", "not webgpu and not instruction_set"]
 FILES = """
-    cpu/test_cached_attention cpu/test_contractions cpu/test_large_kernels cpu/test_large_shapes compiler/test_fusion
+    cpu/test_attention cpu/test_contractions cpu/test_large_kernels cpu/test_large_shapes compiler/test_fusion
     nn/test_quantized files/test_gguf files/test_mapped_files operations/test_linalg operations/test_interchange
     operations/test_attention_gradients transforms/test_jit numpy/test_at_once exporting/test_files
 """
@@ -58,53 +53,3 @@ def test_kernels_stay_within_their_buffers(name, tmp_path):
     # The loader has findings of its own. Generated code has no name.
     ours = re.compile(r"_native|at 0x\w+: \?\?\?$", re.MULTILINE)
     assert [finding for finding in findings if "Invalid" in finding and ours.search(finding)] == []
-
-
-def chain(length):
-    def iterate(x):
-        for _ in range(length):
-            x = x.sin()
-        return x
-
-    return [vmap(grad(iterate))(Tensor([1.0, 2.0]))]
-
-
-def products(length):
-    x = y = Tensor(np.ones((3, 3), np.float32))
-    for _ in range(length // 4):
-        y = (y @ x).tanh()
-    return y.gradient(x)
-
-
-def stack(count):
-    tensors = [Tensor([float(number), 1.0]) for number in range(count // 2)]
-    return Tensor.stack(*tensors).square().gradient(*tensors)
-
-
-def writes(count):
-    tensors = [Tensor([0.0] * 9) for _ in range(count // 2)]
-    for tensor in tensors:
-        tensor[2] = 3
-    return tensors
-
-
-GRAPHS, SIZES = (chain, products, stack, writes), (500, 2000)
-
-
-def compile_each():
-    for build, size in ((build, size) for build in GRAPHS for size in SIZES):
-        # The counter writes a file at each call of this function.
-        os.getppid()
-        Tensor.realize(*build(size))
-    os.getppid()
-
-
-def test_compiling_takes_instructions_in_proportion_to_the_graph(tmp_path):
-    counter = ["valgrind", "--tool=callgrind", "--dump-before=getppid", f"--callgrind-out-file={tmp_path / 'part'}"]
-    # Python's own instructions grow in proportion, and would dilute the rest.
-    counter += ["--toggle-collect=*__pyfunction_*"]
-    run_python("-c", f"import {__name__} as tests; tests.compile_each()", launcher=counter, RGTENSOR_THREADS="1")
-    parts = sorted(tmp_path.glob("part.*"), key=lambda path: int(path.suffix[1:]))[-len(GRAPHS) * len(SIZES) :]
-    counts = [int(re.search(r"^totals: (\d+)", part.read_text(), re.MULTILINE)[1]) for part in parts]
-    growth = {build.__name__: large / small for build, small, large in zip(GRAPHS, counts[::2], counts[1::2])}
-    assert all(3 < factor < 4.5 for factor in growth.values()), growth

@@ -1,1 +1,1 @@
-"""The examples that run pretrained models."""
+"""The scripts in `examples/`."""

@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 import pytest
-from rgtensor import GlobalCounters, Tensor, dtypes, nn
+from rgtensor import GlobalCounters, Tensor, nn
 
 from tests import ROOT
 
@@ -176,19 +176,6 @@ def test_a_fine_tuned_model_is_stopped_saved_whole_and_chatted_with(tmp_path):
     saved = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")(rows, labels=rows).loss.item()
     assert abs(saved - last) < 0.02 * (first - last)
     assert "decode" in run_example("chat.py", f"--model={tmp_path}/tuned", "--prompt=one", "--tokens=2")
-
-
-def test_safetensors_files_go_both_ways(tmp_path):
-    from safetensors.torch import load_file, save_file
-
-    names = [dtype.name for dtype in dtypes.all if dtype is not dtypes.complex128]
-    tensors = {name: torch.tensor([[0.0, 1.5, 100.0]]).to(getattr(torch, name)) for name in names}
-    save_file(tensors, tmp_path / "theirs.safetensors")
-    ours = nn.state.safe_load(tmp_path / "theirs.safetensors")
-    nn.state.safe_save(ours, tmp_path / "ours.safetensors")
-    for name, back in load_file(tmp_path / "ours.safetensors").items():
-        assert (ours[name].dtype.name, ours[name].tolist()) == (name, tensors[name].tolist())
-        assert (back.dtype, back.tolist()) == (tensors[name].dtype, tensors[name].tolist())
 
 
 @pytest.mark.parametrize("shard_size", ["1GB", "40KB"])

@@ -153,12 +153,3 @@ def test_qwens_words(tokenizer):
     theirs = transformers.Qwen2Tokenizer(stored["vocab"], list(map(tuple, stored["merges"])))
     ours = gguf_model.byte_pairs(stored["vocab"], list(map(" ".join, stored["merges"])), "qwen2")
     assert ours.encode(TEXT).ids == theirs.encode(TEXT)
-
-
-@pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p", "weights"),
-    [(1, 0, 1, [1, 4, 2, 3]), (0.5, 3, 1, [0, 16, 4, 9]), (1, 9, 0.65, [0, 4, 0, 3]), (0, 0, 1, [0, 1, 0, 0])],
-)
-def test_sampling(rng, temperature, top_k, top_p, weights):
-    draws = [chat.sample(np.log(np.float32([1, 4, 2, 3])), temperature, top_k, top_p, rng) for _ in range(4000)]
-    np.testing.assert_allclose(np.bincount(draws, minlength=4) / 4000, np.divide(weights, sum(weights)), atol=0.03)

@@ -13,8 +13,8 @@ def check(found, expected):
             assert_close(widened(a), b, 1e-4)
 
 
-def normal(*shapes, seed=0):
-    rng = np.random.default_rng(seed)
+def normal(*shapes):
+    rng = np.random.default_rng(0)
     return [rng.normal(size=shape).astype(np.float32) for shape in shapes]
 
 

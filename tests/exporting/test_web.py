@@ -176,7 +176,6 @@ def test_the_digit_page_reads_what_is_drawn(browser, tmp_path):
                     page.mouse.down()
             page.mouse.up()
             assert page.locator("#guess[aria-busy=false]").text_content() == str(digit)
-        page.screenshot(path=tmp_path / "page.png")
 
 
 @pytest.mark.skipif(not os.environ.get("ALL_EXPORTS"), reason="it takes minutes: run make test-peers")
@@ -197,7 +196,6 @@ def test_the_chat_page_answers_as_python_does(browser, tmp_path):
             page.get_by_label("Message").fill(text)
             page.get_by_label("Message").press("Enter")
         page.locator("fieldset:enabled").wait_for()
-        page.screenshot(path=tmp_path / "page.png")
         assert page.locator("#log p").all_text_contents() == [*itertools.chain(*zip(questions, answers))]
 
         texts = ["It's 2026:  naïve\tcafés,\n\n 你好 🙂 x²  ", Path(__file__).read_text("utf-8")]

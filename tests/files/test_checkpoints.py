@@ -1,6 +1,5 @@
-"""safetensors files. examples/test_against_transformers.py exchanges them with PyTorch."""
+"""safetensors files. test_pytorch_files.py exchanges them with PyTorch."""
 
-import dataclasses
 import json
 import struct
 import subprocess
@@ -195,48 +194,3 @@ def test_a_bad_index_is_named(index, text, message):
     index.write_text(text)
     with pytest.raises((ValueError, FileNotFoundError), match=f"{index.name}.*{message}"):
         safe_load(index)
-
-
-@pytest.mark.parametrize("stored_as", ["embed.weight", "head.weight"])
-def test_a_tied_weight_needs_a_value_under_one_of_its_names(stored_as):
-    model = {"embed": nn.Embedding(5, 3), "head": nn.Linear(3, 5, bias=False)}
-    model["head"].weight = model["embed"].weight
-    load_state_dict(model, {stored_as: Tensor.ones(5, 3)})
-    assert model["head"].weight is model["embed"].weight
-    assert model["head"].weight.sum().item() == 15
-    with pytest.raises(KeyError, match=r"embed\.weight, head\.weight"):
-        load_state_dict(model, {})
-
-
-def test_a_view_follows_the_weight_that_it_is_tied_to():
-    model = {"weight": Tensor.zeros(2, 3)}
-    model["transposed"] = model["weight"].T
-    load_state_dict(model, {"weight": Tensor([[1.0, 2, 3], [4, 5, 6]])})
-    assert model["transposed"].tolist() == [[1, 4], [2, 5], [3, 6]]
-
-
-def test_one_stored_tensor_gives_two_weights_that_train_apart():
-    model, stored = {"a": Tensor.zeros(2), "b": Tensor.zeros(2)}, Tensor([1.0, 2.0])
-    load_state_dict(model, {"a": stored, "b": stored})
-    (model["a"] * 2 + model["b"]).sum().backward()
-    model["a"][0] = 9
-    assert [model["a"].grad.tolist(), model["b"].grad.tolist(), model["b"].tolist()] == [[2, 2], [1, 1], [1, 2]]
-
-
-def test_layers_in_slots_are_saved_and_trained():
-    @dataclasses.dataclass(slots=True)
-    class Inner:
-        layer: nn.Linear
-
-    class Outer:
-        __slots__ = ("__hidden", "inner", "unset")
-
-        def __init__(self):
-            self.inner, self.__hidden = Inner(nn.Linear(1, 1, False)), Tensor([1.0])
-
-    class Mixed(Outer):
-        def __init__(self):
-            super().__init__()
-            self.extra = Tensor([2.0])
-
-    assert set(get_state_dict(Mixed())) == {"inner.layer.weight", "_Outer__hidden", "extra"}

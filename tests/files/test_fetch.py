@@ -3,9 +3,7 @@
 import gzip
 import hashlib
 import http.server
-import io
 import struct
-import tarfile
 import threading
 
 import numpy as np
@@ -13,6 +11,7 @@ import pytest
 from rgtensor import Tensor, fetch, nn
 
 from tests.checks import assert_same
+from tests.fuzz.damage import tarred
 
 DATA = np.random.default_rng(0).bytes(200_000)
 
@@ -61,12 +60,7 @@ def server(start_server):
 
 
 def tar_of(files):
-    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w:gz") as archive:
-        for name, data in files.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return stream.getvalue()
+    return gzip.compress(tarred(files))
 
 
 def test_a_file_is_downloaded_once_with_a_progress_bar(server, cache, capsys):

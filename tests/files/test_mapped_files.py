@@ -1,10 +1,9 @@
-"""Loaded tensors are parts of their files, yet nothing done to a file reaches them. And freed memory is given back."""
+"""Loaded tensors are parts of their files, yet nothing done to a file reaches them."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,8 @@ from rgtensor import Context, Tensor, jit, nn
 from rgtensor.nn.state import safe_load, safe_save
 
 from tests.checks import assert_same
-from tests.processes import isolated
+from tests.processes import isolated, on_linux, resident_bytes
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 VALUES = np.arange(1 << 16, dtype=np.float32)
 MEGABYTE = 1 << 20
 
@@ -28,14 +26,12 @@ def path(tmp_path):
     return tmp_path / "model.safetensors"
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 CHANGES = {
     "overwritten": lambda path: path.write_bytes(bytes(path.stat().st_size)),
     "truncated": lambda path: os.truncate(path, 0),
-    "emptied by another process": lambda path: subprocess.run([sys.executable, "-c", f"open({str(path)!r}, 'w')"]),
+    "emptied by another process": lambda path: subprocess.run(
+        [sys.executable, "-c", f"open({str(path)!r}, 'w')"], check=True
+    ),
     "saved again": lambda path: safe_save({"w": Tensor([0])}, path),
     "removed": Path.unlink,
 }
@@ -139,24 +135,3 @@ def test_a_file_takes_memory_only_for_the_tensors_in_use():
         kept = loaded["3"]
         loaded.clear()
         assert resident_bytes() - before < kept.nbytes() + 16 * MEGABYTE
-
-
-@on_linux
-@pytest.mark.parametrize("size", [MEGABYTE // 8, MEGABYTE, 16 * MEGABYTE])
-@isolated()
-def test_freed_memory_goes_back_to_the_system(size):
-    def make():
-        return [(Tensor.arange(size) + at).clone().realize() for at in range(64 * MEGABYTE // size)]
-
-    Tensor.arange(MEGABYTE).clone().realize()
-    before, tensors = resident_bytes(), make()
-    assert resident_bytes() - before > 200 * MEGABYTE
-    tensors.clear()
-    assert resident_bytes() - before < 64 * MEGABYTE
-
-    # A loop's memory is kept, until it has lain unused for a while.
-    make(), make()
-    deadline = time.monotonic() + 60
-    while resident_bytes() - before > 64 * MEGABYTE:
-        assert time.monotonic() < deadline
-        time.sleep(0.1)

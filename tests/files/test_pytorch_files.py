@@ -1,4 +1,4 @@
-"""`torch_load`, on what `torch.save` writes."""
+"""`torch_load` on what `torch.save` writes, and safetensors files that go both ways."""
 
 import argparse
 import collections
@@ -255,10 +255,25 @@ def test_a_damaged_file_loads_or_is_named():
         torch.save(
             {"w": torch.ones(3, 3).T, "n": np.ones(2), "m": torch.nn.Linear(1, 1)}, whole := io.BytesIO(), **options
         )
+        refusals = []
         for _ in range(300):
             damaged = np.frombuffer(whole.getvalue(), np.uint8).copy()
             damaged[rng.integers(len(damaged), size=2)] = rng.integers(256, size=2)
             try:
                 torch_load(Tensor(damaged))
             except ValueError as error:
-                assert str(error).startswith("the tensor ")
+                refusals.append(str(error))
+        assert refusals and all(text.startswith("the tensor ") for text in refusals)
+
+
+def test_safetensors_files_go_both_ways(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    names = [dtype.name for dtype in dtypes.all if dtype is not dtypes.complex128]
+    tensors = {name: torch.tensor([[0.0, 1.5, 100.0]]).to(getattr(torch, name)) for name in names}
+    save_file(tensors, tmp_path / "theirs.safetensors")
+    ours = nn.state.safe_load(tmp_path / "theirs.safetensors")
+    nn.state.safe_save(ours, tmp_path / "ours.safetensors")
+    for name, back in load_file(tmp_path / "ours.safetensors").items():
+        assert (ours[name].dtype.name, ours[name].tolist()) == (name, tensors[name].tolist())
+        assert (back.dtype, back.tolist()) == (tensors[name].dtype, tensors[name].tolist())

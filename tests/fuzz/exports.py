@@ -12,13 +12,13 @@ import traceback
 from pathlib import Path
 
 import numpy as np
-from rgtensor import Context, Tensor, Variable, export, jit, vjp, vmap
+from rgtensor import Context, Tensor, Variable, export, jit, vmap
 
 from tests.exporting import runtimes
 
 from .generating import generate
 from .judging import Expectation
-from .program import BATCHING, apply, row_by_row
+from .program import BATCHING, apply, row_by_row, with_gradients
 from .shrinking import shrunk
 
 UNDER = [["jit"], ["jit"], ["vmap"], ["scan"], ["variable"]]
@@ -39,11 +39,7 @@ def prepared(program):
         # A program may write its inputs, which an exported one must leave alone.
         return apply(program, [x.clone() for x in tensors], is_traced=True)
 
-    def with_gradients(*tensors):
-        results, pull = vjp(function, *tensors)
-        return [*results, *pull([Tensor(weight) for weight in program.weights(results)])]
-
-    whole = with_gradients if "grad" in transforms else function
+    whole = with_gradients(program, function) if "grad" in transforms else function
     if not BATCHING & transforms:
         weights = {at: Tensor(array) for at, array in enumerate(cases[0]) if (at + program.seed) % 3 == 0}
         cases = [[cases[0][at] if at in weights else array for at, array in enumerate(case)] for case in cases]

@@ -153,6 +153,8 @@ if __name__ == "__main__":
     parser.add_argument("count", type=int, help=f"of files. The seeds below {VALID_FILES} leave theirs whole")
     parser.add_argument("--keep", type=Path, help="a new folder, which is left with the last seed's files")
     options = parser.parse_args()
+    if options.keep and options.format not in FORMATS:
+        parser.error("--keep takes one format")
     # Each thread's stack counts against the cap.
     os.environ.setdefault("RGTENSOR_THREADS", "2")
     has_failed = False

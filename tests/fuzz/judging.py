@@ -79,7 +79,7 @@ class Expectation:
         is_single = any(step.dtype in ("float32", "complex64") for step in self.program.steps)
         size = 1 + np.linalg.norm(terms) + np.linalg.norm(here)
         kink, slope = np.abs(above - 2 * here + below).sum() / step, (above - below).sum() / (2 * step)
-        if abs(terms.sum() - slope) <= (1e-3 if is_single else 1e-6) * size + kink:
+        if np.isfinite(terms).all() and abs(terms.sum() - slope) <= (1e-3 if is_single else 1e-6) * size + kink:
             return None
         return f"gradient: a slope of {terms.sum()}, and NumPy has {slope}\n{gradients}"
 

@@ -126,7 +126,7 @@ class Junk(random.Random):
         return f"{name}({', '.join(arguments)})"
 
     def node(self):
-        op = self.choice([*ops.Ops, *(name for names in NODE_ARGUMENTS for name in names.upper().split())]).upper()
+        op = self.choice([*ops.Ops, *(name for names in NODE_ARGUMENTS for name in names.split())]).upper()
         form = next((form for names, form in NODE_ARGUMENTS.items() if op in names.split()), "None")
         others = [self.choice(["x", self.tensor()]) for _ in range(self.choice([0, 0, 0, 1, 1, 2]))]
         built = f"UOp(Ops.{op}, src=[{', '.join(['x', *others])}], arg={form.format_map(self)})"
@@ -165,8 +165,9 @@ def use(result):
         nodes = value.uop.toposort()
         act = Tensor.numpy if all(int(node.numel()) < 100_000 for node in nodes) else explain
         leaves = [node for node in nodes if node.op is ops.Ops.BUFFER]
-        for work in (lambda: act(value), lambda: [act(Tensor(each)) for each in value.uop.gradient(*leaves)]):
-            work()
+        act(value)
+        for each in value.uop.gradient(*leaves):
+            act(Tensor(each))
     return None
 
 

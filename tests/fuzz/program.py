@@ -26,7 +26,7 @@ class Kind(enum.Enum):
     VIEW = enum.auto()
     # A statement, whose first operand changes.
     WRITE = enum.auto()
-    # A statement that computes a value early, or lets go of it, and changes nothing.
+    # A statement that computes a value early, and changes nothing.
     HINT = enum.auto()
 
 
@@ -134,6 +134,14 @@ def with_a_variable_batch(function):
     return replayed
 
 
+def with_gradients(program, function):
+    def both(*tensors):
+        results, pull = vjp(function, *tensors)
+        return [*results, *pull([Tensor(weight) for weight in program.weights(results)])]
+
+    return both
+
+
 def run(program, device):
     """For each case, the outputs, and then the inputs' gradients if those are asked for."""
     transforms, cases = program.transforms, program.cases()
@@ -143,10 +151,6 @@ def run(program, device):
 
     function = recomputed(function) if "checkpoint" in transforms else function
     function = in_a_branch(function) if "cond" in transforms else function
-
-    def with_gradients(*tensors, function=function):
-        results, pull = vjp(function, *tensors)
-        return [*results, *pull([Tensor(weight) for weight in program.weights(results)])]
 
     def placed(array):
         if "shard" not in transforms:
@@ -159,7 +163,7 @@ def run(program, device):
             Tensor.realize(*results)
         return [result.numpy() for result in results]
 
-    function = with_gradients if "grad" in transforms else function
+    function = with_gradients(program, function) if "grad" in transforms else function
     if "scan" in transforms:
         function = row_by_row(function)
     elif BATCHING & {*transforms}:

@@ -1,15 +1,8 @@
-import os
-import re
-import subprocess
-import sys
-from collections import namedtuple
-
 import numpy as np
 import pytest
-from rgtensor import Context, GlobalCounters, Tensor, nn
-from rgtensor.nn.state import get_parameters, get_state_dict, load_state_dict
+from rgtensor import Context, GlobalCounters, Tensor, Variable, jit, nn
+from rgtensor.nn.state import get_parameters
 
-from tests import EXAMPLES
 from tests.catalogue.elementwise import sigmoid
 from tests.catalogue.networks import convolution, transposed_convolution
 from tests.catalogue.reductions import normalised
@@ -93,109 +86,6 @@ def test_batch_norm_tracks_statistics_in_constant_memory(device, rng):
     assert (layer.num_batches_tracked.item(), held[-1]) == (8, held[3])
 
 
-norm = np.linalg.norm
-
-
-def momentum(w, g, state, _, mu=0.0, decay=0.0, nesterov=False):
-    g = g + decay * w
-    state["b"] = mu * state.get("b", 0) + g
-    return w - 0.1 * (g + mu * state["b"] if nesterov else state["b"])
-
-
-def adam(w, g, state, step, decay=0.0, eps=1e-8, trusts=False):
-    state["m"], state["v"] = 0.9 * state.get("m", 0) + 0.1 * g, 0.999 * state.get("v", 0) + 0.001 * g * g
-    update = state["m"] / (1 - 0.9**step) / (np.sqrt(state["v"] / (1 - 0.999**step)) + eps) + decay * w
-    return w - 0.1 * update * (norm(w) / norm(update) if trusts else 1)
-
-
-def lars(w, g, state, _):
-    state["b"] = 0.9 * state.get("b", 0) + 0.1 * 0.5 * norm(w) / (norm(g) + 1e-4 * norm(w)) * (g + 1e-4 * w)
-    return w - state["b"]
-
-
-def muon(w, g, state, _):
-    state["b"] = 0.95 * state.get("b", 0) + g
-    u, s, vh = np.linalg.svd(g + 0.95 * state["b"], full_matrices=False)
-    s = s / norm(s)
-    for _ in range(5):
-        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
-    return w * (1 - 0.1 * 0.1) - 0.1 * (u * s) @ vh
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "reference"),
-    [
-        ("SGD", {}, momentum),
-        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}, lambda *xs: momentum(*xs, 0.9, 0.1)),
-        ("SGD", {"momentum": 0.9, "nesterov": True}, lambda *xs: momentum(*xs, 0.9, nesterov=True)),
-        ("Adam", {}, adam),
-        ("AdamW", {}, lambda *xs: adam(*xs, 0.01)),
-        ("LAMB", {}, lambda *xs: adam(*xs, eps=1e-6, trusts=True)),
-        ("LARS", {"tcoef": 0.5}, lars),
-        ("Muon", {}, muon),
-    ],
-)
-@Context(TRAINING=1)
-def test_optimisers(device, rng, name, options, reference):
-    expected, state = rng.normal(size=(3, 4)), {}
-    w, frozen, unused = Tensor(expected, dtype="float32"), Tensor([1.0]).is_param_(False), Tensor([1.0])
-    optimizer = nn.optim.OptimizerGroup(getattr(nn.optim, name)([w, frozen, unused, w], lr=0.1, **options))
-    for step in range(1, 5):
-        optimizer.zero_grad()
-        (w.sin() * frozen).sum().backward()
-        optimizer.step()
-        expected = reference(expected, np.cos(expected), state, step)
-    assert_close(w, expected, 1e-4)
-    assert frozen.item() == unused.item() == 1
-
-
-@Context(TRAINING=1)
-def test_training_settles_on_one_plan_and_constant_memory(device):
-    layers, data, held = [nn.Linear(4, 8), nn.BatchNorm(8), Tensor.dropout, nn.Linear(8, 1)], Tensor.randn(64, 4), []
-    optimizer = nn.optim.Adam(get_parameters(layers))
-    for step in range(20):
-        optimizer.zero_grad()
-        loss = data[Tensor.randint(16, high=64)].sequential(layers).square().mean().backward()
-        optimizer.lr.assign(0.0123 / (step + 1))
-        optimizer.step()
-        loss.item()
-        held.append((GlobalCounters.plan_count, GlobalCounters.mem_used, GlobalCounters.node_count))
-    assert held[-1] == held[8]
-
-
-def test_state_dicts(device):
-    def make():
-        model = {"blocks": [nn.Linear(2, 2), namedtuple("Pair", "left right")(nn.RMSNorm(2), 5)]}
-        model["cycle"] = model
-        return model
-
-    source, target = make(), make()
-    state, before = get_state_dict(source), get_parameters(target)[0].tolist()
-    assert list(state) == ["blocks.0.weight", "blocks.0.bias", "blocks.1.left.weight"]
-    with pytest.raises(ValueError, match=r"blocks.0.bias has shape \(3,\)"):
-        load_state_dict(target, {**state, "blocks.0.bias": Tensor.ones(3)})
-    with pytest.raises(KeyError, match=r"blocks.0.bias"):
-        load_state_dict(target, {"blocks.0.weight": state["blocks.0.weight"]})
-    assert get_parameters(target)[0].tolist() == before
-    load_state_dict(target, state, consume=True)
-    assert [x.tolist() for x in get_parameters(target)] == [x.tolist() for x in get_parameters(source)]
-    assert not state
-
-
-def run_example(device, *arguments):
-    command = [sys.executable, EXAMPLES / "mnist.py", *arguments]
-    return subprocess.run(command, env={**os.environ, "DEV": device}, check=True, capture_output=True, text=True).stdout
-
-
-def test_the_example_learns_digits():
-    assert float(re.fullmatch(r"accuracy: ([\d.]+)%", run_example("CPU").splitlines()[-1])[1]) >= 96
-
-
-def test_the_example_has_the_same_losses_on_webgpu(webgpu):
-    runs = [run_example(device, "--steps=5", "--batch=8") for device in ("CPU", "WEBGPU")]
-    assert_close(*(np.float64(re.search("first losses: (.*)", run)[1].split()) for run in runs), 1e-3)
-
-
 def test_complex_numbers_are_normalised_by_their_variance():
     z = np.array([1 + 1j, 2 - 1j, 3j, 0], np.complex64)
     expected = (z - z.mean()) / np.sqrt(z.var() + 1e-5)
@@ -208,3 +98,55 @@ def test_complex_numbers_are_normalised_by_their_variance():
 def test_rotary_takes_numpys_number_as_its_base():
     turned = nn.rotary(Tensor([1.0, 1.0, 0.0, 0.0]), Tensor(1), np.float32(100))
     assert_close(turned, np.float32([np.cos(1), np.cos(0.1), np.sin(1), np.sin(0.1)]))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rotary_positions_are_complex_products(device, rng, interleaved):
+    x, positions = rng.normal(size=(2, 5, 10)).astype(np.float32), np.array([0, 1, 2, 70, 300])
+    real, imaginary = (np.s_[..., 0:8:2], np.s_[..., 1:8:2]) if interleaved else (np.s_[..., :4], np.s_[..., 4:8])
+    frequencies, expected = 500.0 ** -np.arange(0, 1, 0.25), x.copy()
+    turned = (x[real] + 1j * x[imaginary]) * np.exp(1j * np.outer(positions, frequencies))
+    expected[real], expected[imaginary] = turned.real, turned.imag
+    assert_close(nn.rotary(Tensor(x), Tensor(positions), frequencies, interleaved), expected, 1e-4)
+    assert_close(nn.rotary(Tensor(x[..., :8]), Tensor(positions), 500, interleaved), expected[..., :8], 1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_cache_gives_what_the_whole_sequence_does(device, count):
+    layer, x = nn.MultiheadAttention(16, 4, num_kv_heads=2, rope_theta=100.0), Tensor.randn(2, 9, 16).realize()
+    expected, cache = layer(x, is_causal=True).numpy(), layer.new_cache(2, 9)
+    step = jit(lambda x, start: layer(x, cache=cache, start=start, is_causal=True))
+    assert_close(step(x[:, :3], 0), expected[:, :3])
+    for start in range(3, 9, count):
+        found = step(x[:, start : start + count], Variable("start", 1, 9 - count).bind(start))
+        assert_close(found, expected[:, start : start + count])
+    with pytest.raises(ValueError, match="positions 8 to 10 are not in a cache of 9"):
+        layer(x[:, :2], cache=cache, start=8)
+    step(x[:, :2], Variable("start", 1, 20).bind(7))
+    with pytest.raises(ValueError, match="not in a cache of 9"):
+        step(x[:, :2], Variable("start", 1, 20).bind(8))
+
+
+def test_lora_trains_only_its_own_weights_and_merges(device):
+    model, x = [nn.Linear(6, 5), Tensor.tanh, {"inner": nn.Linear(5, 5)}], Tensor.randn(8, 6).realize()
+
+    def run():
+        return model[2]["inner"](x.sequential(model[:2]))
+
+    before, weight, bias = run().numpy(), model[0].weight.numpy(), model[0].bias.numpy()
+    added = nn.add_lora(model, rank=2, alpha=6)
+    optimizer = nn.optim.SGD(nn.state.get_parameters(model), 0.1)
+    assert [id(each) for each in optimizer.params] == [id(each) for each in added]
+    assert_close(run(), before)
+    with Context(TRAINING=1):
+        for _ in range(3):
+            optimizer.zero_grad()
+            run().square().mean().backward()
+            optimizer.step()
+    after, changed = run().numpy(), weight + 3 * added[1].numpy() @ added[0].numpy()
+    assert np.square(after).mean() < np.square(before).mean()
+    assert_close(model[0](x), x.numpy() @ changed.T + bias)
+    nn.merge_lora(model)
+    assert list(nn.state.get_state_dict(model)) == ["0.weight", "0.bias", "2.inner.weight", "2.inner.bias"]
+    assert_close(model[0].weight, changed)
+    assert_close(run(), after)

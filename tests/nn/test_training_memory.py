@@ -1,17 +1,14 @@
-"""The most memory that a training step holds, as Linux counts it, and what `checkpoint` keeps unchanged."""
+"""The most memory that a training step holds, as Linux counts it."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from rgtensor import Context, Tensor, checkpoint, get_rng_state, grad, jit, nn, set_rng_state, vmap
+from rgtensor import Context, Tensor, checkpoint, jit, nn
 
-from tests.checks import assert_close, assert_same
-from tests.processes import isolated
+from tests.processes import isolated, on_linux
 
 MIB = 1 << 20
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def highest_mebibytes():
@@ -87,70 +84,3 @@ def test_checkpoints_keep_one_block_of_inner_values(recomputes):
     gradients = y.square().sum().gradient(x, *sum(weights, ()))
     blocks = peak_mebibytes(lambda: Tensor.realize(*gradients)) / 16
     assert blocks < 4 if recomputes else blocks > 11
-
-
-@pytest.mark.parametrize("compile", [lambda step: step, jit], ids=["eager", "jit"])
-def test_a_checkpoint_repeats_neither_random_numbers_nor_writes(device, compile):
-    def train(wrap):
-        Tensor.manual_seed(3)
-        layers, x = [nn.Linear(4, 6), nn.BatchNorm(6), lambda x: x.dropout(0.5), nn.Linear(6, 4)], Tensor.randn(8, 4)
-        optimizer = nn.optim.SGD(nn.state.get_parameters(layers), 0.1)
-        block = wrap(lambda x, scale: {"y": wrap(x.sequential)(layers) * scale, "same": x})
-
-        @compile
-        @Context(TRAINING=1)
-        def step():
-            optimizer.zero_grad()
-            first = block(x, 2)
-            (block(first["y"], scale=3)["y"] + first["same"]).square().mean().backward()
-            optimizer.step()
-
-        for _ in range(3):
-            step()
-        return [*nn.state.get_parameters(layers), Tensor.rand(3)]
-
-    for ours, plain in zip(train(checkpoint), train(lambda f: f), strict=True):
-        assert_close(ours, plain.numpy(), 1e-4)
-
-
-def test_a_checkpoint_under_other_transforms(rng):
-    x, f = rng.normal(size=5), checkpoint(lambda x: x.sin().exp())
-    expected = (np.cos(x) ** 2 - np.sin(x)) * np.exp(np.sin(x))
-    assert_close(vmap(grad(grad(f)))(Tensor(x)), expected, 1e-12)
-    with pytest.raises(RuntimeError, match="writes to an argument"):
-        checkpoint(lambda x: x.assign(1))(Tensor(x))
-
-
-def test_the_random_state_comes_back_from_a_file(device, tmp_path):
-    draw = jit(lambda: Tensor.randn(5))
-    draw()
-    nn.state.safe_save({"random": get_rng_state()}, tmp_path / "state.safetensors")
-    expected = [draw().numpy(), Tensor.rand(3).numpy(), draw().numpy()]
-    Tensor.manual_seed(99)
-    set_rng_state(nn.state.safe_load(tmp_path / "state.safetensors")["random"])
-    for ours, first in zip([draw(), Tensor.rand(3), draw()], expected):
-        assert_same(ours, first)
-    assert not np.array_equal(expected[0], expected[2])
-    with pytest.raises(ValueError, match="set_rng_state"):
-        set_rng_state(Tensor([1.0]))
-
-
-def test_a_number_sets_the_rate_of_a_step_that_is_already_traced(device):
-    weights = [Tensor([0.0]), Tensor([0.0])]
-    optimizer = nn.optim.OptimizerGroup(*(nn.optim.SGD([weight], 1.0) for weight in weights))
-
-    @jit
-    @Context(TRAINING=1)
-    def step():
-        optimizer.zero_grad()
-        sum(weights).sum().backward()
-        optimizer.step()
-
-    step()
-    optimizer.lr = 0.5
-    step()
-    optimizer[1].lr = 8
-    step()
-    assert [weight.item() for weight in weights] == [-2, -9.5]
-    with pytest.raises(ValueError, match="negative"):
-        optimizer.lr = -1

@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from rgtensor import Context, Tensor, Variable, autocast, jit, nn
+from rgtensor import Context, Tensor, autocast, nn
 from rgtensor.nn import lr_scheduler
 
-from tests.checks import assert_close, import_optional
+from tests.checks import assert_close, eager_and_jitted, import_optional, outputs
 
 torch = import_optional("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler")
-eager_and_jitted = pytest.mark.parametrize("compile", [lambda step: step, jit], ids=["eager", "jit"])
 
 
 def assert_same_gradients(loss, tensors, peer_loss, peers, tolerance=1e-4):
@@ -35,10 +34,10 @@ def optimizers(lr=0.5):
         ("LambdaLR", (lambda steps: 1 / (1 + steps),)),
     ],
 )
-def test_schedules(name, arguments, compile):
+def test_schedules(name, arguments, wrap):
     optimizer, peer = optimizers()
     ours = getattr(lr_scheduler, name)(optimizer, *arguments)
-    theirs, step = getattr(torch.optim.lr_scheduler, name)(peer, *arguments), compile(ours.step)
+    theirs, step = getattr(torch.optim.lr_scheduler, name)(peer, *arguments), wrap(ours.step)
     for _ in range(12):
         assert [optimizer.lr.item()] == ours.get_last_lr() == pytest.approx(theirs.get_last_lr(), rel=1e-5)
         step()
@@ -46,13 +45,13 @@ def test_schedules(name, arguments, compile):
 
 
 @eager_and_jitted
-def test_schedules_combine_with_each_other_and_with_a_rate_that_is_set(compile):
+def test_schedules_combine_with_each_other_and_with_a_rate_that_is_set(wrap):
     optimizer, peer = optimizers()
     ours, theirs = (
         [module.LinearLR(each, 0.5, 1, 4), module.ExponentialLR(each, 0.9)]
         for module, each in [(lr_scheduler, optimizer), (torch.optim.lr_scheduler, peer)]
     )
-    step = compile(lambda: [each.step() for each in ours])
+    step = wrap(lambda: [each.step() for each in ours])
     for number in range(8):
         if number in (2, 5):
             optimizer.lr, peer.param_groups[0]["lr"] = Tensor([3.0]) if number == 2 else 3.0, 3.0
@@ -92,9 +91,9 @@ def test_a_warm_up_that_is_saved_half_way():
 
 @eager_and_jitted
 @pytest.mark.parametrize("mode", ["min", "max"])
-def test_a_plateau_lowers_the_rate(mode, compile, rng):
+def test_a_plateau_lowers_the_rate(mode, wrap, rng):
     (optimizer, peer), options = optimizers(), {"factor": 0.5, "patience": 2, "threshold": 0.05, "min_lr": 0.02}
-    step = compile(lr_scheduler.ReduceLROnPlateau(optimizer, mode, **options).step)
+    step = wrap(lr_scheduler.ReduceLROnPlateau(optimizer, mode, **options).step)
     theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(peer, mode, **options)
     for metric in rng.random(30).tolist():
         step(Tensor(metric))
@@ -120,7 +119,7 @@ def test_clipping(device, rng, name, arguments):
 
 
 @eager_and_jitted
-def test_loss_scaling_skips_the_steps_that_overflow(device, compile):
+def test_loss_scaling_skips_the_steps_that_overflow(device, wrap):
     weight, peer = Tensor([1.0, -2.0]), torch.tensor([1.0, -2.0], requires_grad=True)
     optimizer, scaler = nn.optim.AdamW([weight], 0.1), nn.GradScaler(8.0, growth_interval=2)
     peer_optimizer, peer_scaler = torch.optim.AdamW([peer], 0.1), torch.amp.GradScaler("cpu", 8.0, growth_interval=2)
@@ -131,7 +130,7 @@ def test_loss_scaling_skips_the_steps_that_overflow(device, compile):
         scaler.step(optimizer)
         scaler.update()
 
-    step = compile(Context(TRAINING=1)(lambda factor: train(weight, optimizer, scaler, factor)))
+    step = wrap(Context(TRAINING=1)(lambda factor: train(weight, optimizer, scaler, factor)))
     for factor in [1.0, 1e38, 2.0, 1.0, 3.0, math.nan, 1e37, 1.0, 1.0, 1.0]:
         step(Tensor(factor))
         train(peer, peer_optimizer, peer_scaler, torch.tensor(factor))
@@ -155,27 +154,6 @@ def test_autocast_gives_half_products_and_full_gradients(device, rng, dtype, tol
     assert_same_gradients(loss, tensors, expected, peers, tolerance)
 
 
-@eager_and_jitted
-def test_master_weights_keep_steps_that_a_half_type_would_lose(device, compile):
-    weight = Tensor([1.0, 2.0], dtype="bfloat16")
-    optimizer = nn.optim.SGD([weight], 2.0**-11).keep_master_weights()
-
-    @compile
-    @Context(TRAINING=1)
-    def step():
-        optimizer.zero_grad()
-        weight.sum().backward()
-        optimizer.step()
-
-    for _ in range(32):
-        step()
-    assert (weight.dtype.name, weight.tolist()) == ("bfloat16", [1 - 2**-6, 2 - 2**-6])
-
-
-def states(state):
-    return list(state) if isinstance(state, tuple) else [state]
-
-
 def recurrent_pair(name, **options):
     ours, theirs = getattr(nn, name)(3, 5, **options), getattr(torch.nn, name)(3, 5, **options)
     nn.state.load_state_dict(ours, {key: Tensor(value.numpy()) for key, value in theirs.state_dict().items()})
@@ -196,7 +174,7 @@ def test_recurrent_layers(device, rng, name, shape, options):
     (ours, theirs), array = recurrent_pair(name, **options), rng.normal(size=shape).astype(np.float32)
     x, peer = Tensor(array), torch.tensor(array, requires_grad=True)
     (y, state), (expected, peer_state) = ours(x, ours(x)[1]), theirs(peer, theirs(peer)[1])
-    results, peer_results = [y, *states(state)], [expected, *states(peer_state)]
+    results, peer_results = [y, *outputs(state)], [expected, *outputs(peer_state)]
     for result, wanted in zip(results, peer_results, strict=True):
         assert_close(result, wanted.detach())
     loss, peer_loss = (sum(each.sin().sum() for each in found) for found in (results, peer_results))
@@ -209,7 +187,7 @@ def test_sequences_of_different_lengths(rng, name):
     array, lengths, rnn = rng.normal(size=(6, 3, 3)).astype(np.float32), [2, 6, 1], torch.nn.utils.rnn
     y, state = ours(Tensor(array), lengths=lengths)
     packed, peer_state = theirs(rnn.pack_padded_sequence(torch.tensor(array), lengths, enforce_sorted=False))
-    for result, wanted in zip([y, *states(state)], [rnn.pad_packed_sequence(packed)[0], *states(peer_state)]):
+    for result, wanted in zip([y, *outputs(state)], [rnn.pad_packed_sequence(packed)[0], *outputs(peer_state)]):
         assert_close(result, wanted.detach())
 
 
@@ -233,55 +211,3 @@ def test_multihead_attention(device, rng, kind):
     expected, _ = theirs(peer, source, source, torch.tensor(~is_real) if "padded" in kind else None, attn_mask=hidden)
     assert_close(y, expected.detach())
     assert_same_gradients(y.sin().sum(), [x], expected.sin().sum(), [peer])
-
-
-@pytest.mark.parametrize("interleaved", [False, True])
-def test_rotary_positions_are_complex_products(device, rng, interleaved):
-    x, positions = rng.normal(size=(2, 5, 10)).astype(np.float32), np.array([0, 1, 2, 70, 300])
-    real, imaginary = (np.s_[..., 0:8:2], np.s_[..., 1:8:2]) if interleaved else (np.s_[..., :4], np.s_[..., 4:8])
-    frequencies, expected = 500.0 ** -np.arange(0, 1, 0.25), x.copy()
-    turned = (x[real] + 1j * x[imaginary]) * np.exp(1j * np.outer(positions, frequencies))
-    expected[real], expected[imaginary] = turned.real, turned.imag
-    assert_close(nn.rotary(Tensor(x), Tensor(positions), frequencies, interleaved), expected, 1e-4)
-    assert_close(nn.rotary(Tensor(x[..., :8]), Tensor(positions), 500, interleaved), expected[..., :8], 1e-4)
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_a_cache_gives_what_the_whole_sequence_does(device, count):
-    layer, x = nn.MultiheadAttention(16, 4, num_kv_heads=2, rope_theta=100.0), Tensor.randn(2, 9, 16).realize()
-    expected, cache = layer(x, is_causal=True).numpy(), layer.new_cache(2, 9)
-    step = jit(lambda x, start: layer(x, cache=cache, start=start, is_causal=True))
-    assert_close(step(x[:, :3], 0), expected[:, :3])
-    for start in range(3, 9, count):
-        found = step(x[:, start : start + count], Variable("start", 1, 9 - count).bind(start))
-        assert_close(found, expected[:, start : start + count])
-    with pytest.raises(ValueError, match="positions 8 to 10 are not in a cache of 9"):
-        layer(x[:, :2], cache=cache, start=8)
-    step(x[:, :2], Variable("start", 1, 20).bind(7))
-    with pytest.raises(ValueError, match="not in a cache of 9"):
-        step(x[:, :2], Variable("start", 1, 20).bind(8))
-
-
-def test_lora_trains_only_its_own_weights_and_merges(device):
-    model, x = [nn.Linear(6, 5), Tensor.tanh, {"inner": nn.Linear(5, 5)}], Tensor.randn(8, 6).realize()
-
-    def run():
-        return model[2]["inner"](x.sequential(model[:2]))
-
-    before, weight, bias = run().numpy(), model[0].weight.numpy(), model[0].bias.numpy()
-    added = nn.add_lora(model, rank=2, alpha=6)
-    optimizer = nn.optim.SGD(nn.state.get_parameters(model), 0.1)
-    assert [id(each) for each in optimizer.params] == [id(each) for each in added]
-    assert_close(run(), before)
-    with Context(TRAINING=1):
-        for _ in range(3):
-            optimizer.zero_grad()
-            run().square().mean().backward()
-            optimizer.step()
-    after, changed = run().numpy(), weight + 3 * added[1].numpy() @ added[0].numpy()
-    assert np.square(after).mean() < np.square(before).mean()
-    assert_close(model[0](x), x.numpy() @ changed.T + bias)
-    nn.merge_lora(model)
-    assert list(nn.state.get_state_dict(model)) == ["0.weight", "0.bias", "2.inner.weight", "2.inner.bias"]
-    assert_close(model[0].weight, changed)
-    assert_close(run(), after)

@@ -2,7 +2,7 @@
 
 import operator
 import os
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytest
 import rgtensor.numpy as rnp
 from rgtensor import GlobalCounters, Tensor, _native, grad, jit, profile
 
+from tests.checks import assert_close
 from tests.fuzz import arrays
 
 PROGRAMS = int(os.environ.get("ARRAY_PROGRAMS", "400"))
@@ -55,7 +56,7 @@ def test_stencils_reuse_their_plans_and_write_only_their_part():
     GlobalCounters.reset()
     with profile() as ran:
         step()
-    assert _native.counters()[0] == 0
+    assert GlobalCounters.plan_count == 0
     assert max(np.prod(event.kernel.sizes) for event in ran.events) <= LARGE * LARGE
 
 
@@ -117,9 +118,8 @@ def test_threads_share_arrays():
             table[row, at] += 1
             assert (table[row] * 2).sum() == 2 * (at + 1)
 
-    threads = [threading.Thread(target=work, args=(row,)) for row in range(2)]
-    [thread.start() for thread in threads]
-    [thread.join() for thread in threads]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
     assert table.sum() == 100
 
 
@@ -175,3 +175,38 @@ def test_a_whole_mask_reads_and_writes(dtype, share):
         x[flags], y[flags] = picked[::-1], 1
         results.append([each.tolist() for each in (picked, x, y)])
     assert results[0] == results[1]
+
+
+def test_expressions_fuse_differentiate_and_jit():
+    def energy(x):
+        return rnp.sum(rnp.diff(x) ** 2) + rnp.interp(x, [0, 9], [0, 18]).sum() + abs(rnp.fft.fft(x)[0])
+
+    x = rnp.asarray([1.0, 2.0, 4.0])
+    assert_close(jit(grad(energy))(x), np.array([-2, -2, 4]) + 3.0, 1e-14)
+    x = rnp.asarray(np.tile([1.0, 2.0, 4.0], (300, 100)))
+    GlobalCounters.reset()
+    assert rnp.sum(rnp.sqrt(x * x) + 1, 1)[0] == 1000
+    assert GlobalCounters.kernel_count == 1
+
+
+def assigned(x):
+    x[1:-1] = (x[:-2] + x[2:]) / 2
+    return x
+
+
+def incremented(x):
+    x += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x: x + 0.1 * (rnp.roll(x, 1) - x), assigned, incremented, lambda x: x + np.ones(300)]
+)
+@pytest.mark.parametrize("device", ["CPU", "CPU:1"])
+def test_pending_work_stays_bounded(step, device):
+    x, sizes = rnp.arange(300.0, device=device), []
+    for _ in range(1500):
+        x = step(x)
+        sizes.append((GlobalCounters.mem_used, GlobalCounters.node_count))
+    early, late = np.max(sizes[:300], 0), np.max(sizes[300:], 0)
+    assert (late <= early + np.array([20_000, 20])).all()

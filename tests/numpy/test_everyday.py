@@ -2,22 +2,19 @@
 
 import copy
 import operator
-import os
 import pickle
 import re
-import subprocess
-import sys
 
 import einops.array_api
-import heat
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from rgtensor import GlobalCounters, _native, grad, jit
 from rgtensor.numpy.absent import ABSENT
 
 from benches.numpy.programs import PROGRAMS
 from benches.numpy.programs.running import LIBRARIES, answer
+from tests.checks import assert_same
+from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 _rng = np.random.default_rng(0)
@@ -272,50 +269,6 @@ def test_what_is_not_supported_is_named(call, named):
         call(rnp.arange(3.0))
 
 
-def test_expressions_fuse_differentiate_and_jit():
-    def energy(x):
-        return rnp.sum(rnp.diff(x) ** 2) + rnp.interp(x, [0, 9], [0, 18]).sum() + abs(rnp.fft.fft(x)[0])
-
-    x = rnp.asarray([1.0, 2.0, 4.0])
-    assert_alike(jit(grad(energy))(x), np.array([-2, -2, 4]) + 3.0)
-    x = rnp.asarray(np.tile([1.0, 2.0, 4.0], (300, 100)))
-    GlobalCounters.reset()
-    assert rnp.sum(rnp.sqrt(x * x) + 1, 1)[0] == 1000
-    assert GlobalCounters.kernel_count == 1
-
-
-def assigned(x):
-    x[1:-1] = (x[:-2] + x[2:]) / 2
-    return x
-
-
-def incremented(x):
-    x += 1
-    return x
-
-
-@pytest.mark.parametrize(
-    "step", [lambda x: x + 0.1 * (rnp.roll(x, 1) - x), assigned, incremented, lambda x: x + np.ones(300)]
-)
-@pytest.mark.parametrize("device", ["CPU", "CPU:1"])
-def test_pending_work_stays_bounded(step, device):
-    x, sizes = rnp.arange(300.0, device=device), []
-    for _ in range(1500):
-        x = step(x)
-        sizes.append(_native.counters()[-2:])
-    early, late = np.max(sizes[:300], 0), np.max(sizes[300:], 0)
-    assert (late <= early + np.array([20_000, 20])).all()
-
-
-def test_heat_gives_numpys_result_and_a_picture(tmp_path):
-    plates = [heat.hot_plate(xp, 300) for xp in (rnp, np)]
-    for plate in plates:
-        heat.diffuse(plate, 50)
-    np.testing.assert_allclose(*plates, atol=1e-12)
-    subprocess.run([sys.executable, heat.__file__, "--size=64", f"--picture={tmp_path}/a.png"], check=True)
-    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-
-
 def test_pickles_and_copies_are_independent():
     x = rnp.arange(6).reshape(2, 3).T + 1
     others = [pickle.loads(pickle.dumps(x)), copy.deepcopy([x])[0], copy.copy(x)]
@@ -366,26 +319,13 @@ for options in [{"svd_solver": "full", "whiten": True}, {"svd_solver": "covarian
 
 def test_scikit_learns_pca():
     # SciPy reads this when it is imported.
-    run = subprocess.run(
-        [sys.executable, "-c", PCA], env={**os.environ, "SCIPY_ARRAY_API": "1"}, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr
+    run_python("-c", PCA, SCIPY_ARRAY_API="1")
 
 
-def _hard_matrices(size):
-    rng, steps = np.random.default_rng(size), np.arange(size)
-    dense, turn = rng.normal(size=(size, size)), np.linalg.qr(rng.normal(size=(size, size)))[0]
-    beside = np.eye(size, k=1) + np.eye(size, k=-1)
-    yield from (dense, dense + 1j * dense.T[::-1], np.zeros((size, size)), np.ones((size, size)), turn, beside)
-    yield from (dense[:, :2] @ dense[:2][: min(size, 2)], 1 / (1 + steps + steps[:, None]), np.eye(size, k=1))
-    yield from (np.diag(abs(steps - size // 2)) + beside, np.eye(size) + 1e-9 * dense, dense * 0.01**steps)
-    yield from (dense * (rng.random((size, size)) < 0.05), np.diag(10.0 ** -(3 * steps)), turn * (steps % 3) @ turn.T)
+def test_a_histogram_adds_its_weights_in_float64():
+    weights = np.array([2**24, *[1] * 100], np.float32)
+    assert_same(rnp.histogram(rnp.zeros(101), 1, weights=weights)[0].tensor, np.float32([2**24 + 100]))
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 7, 21, 60, 101])
-def test_values_alone_match_lapacks_on_hard_matrices(size):
-    for matrix in _hard_matrices(size):
-        hermitian, wide = matrix + matrix.T.conj(), matrix[: (2 * size + 2) // 3]
-        for name, given in [("svdvals", matrix), ("svdvals", wide), ("eigvalsh", hermitian)]:
-            ours, theirs = (np.asarray(getattr(xp.linalg, name)(given)) for xp in (rnp, np))
-            np.testing.assert_allclose(ours, theirs, 0, 2e-14 * abs(theirs).max(), equal_nan=False)
+def test_the_median_of_nothing_is_nan():
+    assert_same(rnp.median(rnp.zeros((0, 2)), 0).tensor, [np.nan, np.nan])

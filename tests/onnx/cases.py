@@ -1,4 +1,4 @@
-"""The `onnx` package's own operator cases. Run this file with a device, and perhaps parts of names, for a count."""
+"""The `onnx` package's own operator cases. `python -m tests.onnx.cases DEVICE [WORD...]` counts those that pass."""
 
 import functools
 import sys

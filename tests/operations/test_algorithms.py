@@ -7,7 +7,7 @@ import pytest
 from rgtensor import Context, GlobalCounters, Tensor
 from rgtensor.uop.ops import Ops
 
-from tests.checks import assert_close, finite_differences
+from tests.checks import assert_close
 
 
 @pytest.mark.parametrize("length", [1, 17, 65, 4097, 300_001])
@@ -68,62 +68,6 @@ def test_hash_is_a_tree_of_shake(rng):
 def test_loops_keep_graphs_small():
     assert len(Tensor.empty(1 << 20, dtype="uint8").keccak().uop.toposort()) < 500
     assert len(Tensor.empty(256, 256).svd()[0].uop.toposort()) < 500
-
-
-def matrices(rng):
-    tall = rng.normal(size=(12, 7))
-    yield from (
-        tall,
-        tall.T,
-        tall * 1e25,
-        tall * 1e-25,
-        tall[:, :2] @ tall[:2],
-        np.zeros((3, 3)),
-        np.eye(4),
-        np.ones((5, 5)),
-    )
-    yield from (
-        np.array([[0.0, 1], [0, 2]]),
-        np.array([[-3.0]]),
-        tall[:, :1],
-        tall * 10.0 ** -np.arange(7),
-        rng.normal(size=(2, 3, 4, 3)),
-    )
-
-
-def test_factors_are_orthogonal_and_multiply_back(device, rng):
-    for matrix in matrices(rng):
-        scale, rank = max(np.abs(matrix).max(), 1e-30), min(matrix.shape[-2:])
-        x = Tensor(matrix, dtype="float32")
-        (q, r), (u, s, vh) = ([np.float64(part.numpy()) for part in parts] for parts in (x.qr(), x.svd()))
-        for basis in (q, u, vh):
-            assert_close(basis @ basis.swapaxes(-1, -2), np.broadcast_to(np.eye(basis.shape[-1]), basis.shape))
-        assert_close(q @ np.triu(r) / scale, matrix / scale)
-        assert_close(u[..., :rank] * s[..., None, :] @ vh[..., :rank, :] / scale, matrix / scale)
-        assert_close(s / scale, np.linalg.svd(matrix, compute_uv=False) / scale)
-        assert [part.shape for part in x.svd(False)] == [part.shape for part in np.linalg.svd(matrix, False)]
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
-def test_large_factorisations(rng, dtype, tolerance):
-    matrix = rng.normal(size=(256, 256))
-    u, s, vh = Tensor(matrix, dtype=dtype).svd()
-    assert_close(s, np.linalg.svd(matrix, compute_uv=False), tolerance)
-    assert_close(u * s @ vh, matrix, tolerance)
-    assert_close(Tensor(matrix, dtype=dtype).qr()[1], np.linalg.qr(matrix)[1], 10 * tolerance)
-
-
-def test_the_spare_columns_have_the_gradient_of_their_span(rng):
-    matrix, weights = rng.normal(size=(5, 2)), rng.normal(size=(5, 5))
-    for ours, theirs in [(Tensor.qr, lambda x: np.linalg.qr(x, "complete")), (Tensor.svd, np.linalg.svd)]:
-
-        def loss(basis):
-            return (basis[:, 2:] @ basis[:, 2:].T * weights).sum()
-
-        x = Tensor(matrix)
-        assert_close(
-            loss(ours(x)[0]).gradient(x)[0], finite_differences(lambda x, f=theirs: loss(f(x)[0]), [matrix], 0)
-        )
 
 
 def test_winograd_multiplies_less_and_image_packs_in_fours():

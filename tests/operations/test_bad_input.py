@@ -141,4 +141,4 @@ def test_a_bad_environment_variable_is_named(setting):
     )
     assert run.returncode == 1
     assert "ValueError" in run.stderr
-    assert value in run.stderr.splitlines()[-1]
+    assert all(part in run.stderr.splitlines()[-1] for part in (name, value))

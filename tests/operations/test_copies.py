@@ -41,8 +41,3 @@ def test_a_copy_shares_no_writes_or_gradients(copier):
 def test_jitted_functions_are_copied(copier):
     assert copier(tripled) is tripled
     assert copier(jit(Tensor.neg))(Tensor([2.0])).item() == -2
-
-
-def test_backward_to_tensors_that_have_been_dropped_is_no_error():
-    frozen = Tensor([2.0], requires_grad=False)
-    assert (frozen * Tensor([3.0], requires_grad=True)).sum().backward().item() == 6

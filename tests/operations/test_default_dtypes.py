@@ -69,20 +69,24 @@ def results_and_gradients(case, inputs):
     return results + (sum(y.real.sum() for y in floats).gradient(*inexact) if takes_gradients else [])
 
 
-@pytest.mark.parametrize("case", CASES + UPDATES + OPTIMISERS + arrays.FUNCTIONS, ids=lambda case: case.name)
+WITH_FLOATS = [
+    case for case in CASES + UPDATES + OPTIMISERS if any(array.dtype.kind in "fc" for array in case.arrays("dense"))
+]
+
+
+@pytest.mark.parametrize("case", WITH_FLOATS + arrays.FUNCTIONS, ids=lambda case: case.name)
 def test_what_is_composed_of_other_operations_is_not_changed(case):
-    inputs = case.arrays("dense")
+    variants = [inputs := case.arrays("dense")]
     if case in arrays.FUNCTIONS:
-        variants = [inputs, [array.astype(np.int32) for array in inputs]]
-    else:
-        variants = [inputs] if any(array.dtype.kind in "fc" for array in inputs) else []
+        integers = [array.astype(np.int32) for array in inputs]
+        variants += [[inputs[0], integers[1]] if case.name.startswith("ldexp") else integers]
     refused = 0
     for inputs in variants:
         try:
             expected = [result.numpy() for result in results_and_gradients(case, inputs)]
         except (TypeError, ValueError, np.linalg.LinAlgError):
             refused += 1
-            assert refused < len(variants) or case.name.startswith("ldexp")
+            assert refused < len(variants)
             continue
         for default in ("bfloat16", "float64"):
             with Context(DEFAULT_FLOAT=default, DEFAULT_INT="int64"):

@@ -279,32 +279,15 @@ def test_reference_values(device):
     assert (Tensor([200], dtype="uint8") < 256).item()
 
 
-@pytest.mark.parametrize(
-    ("function", "at", "expected"),
-    [
-        (lambda a, b: a**b, (0, 3), (0, 0)),
-        (lambda a, b: a**b, (0, 0), (0, 0)),
-        (lambda a, b: a**b, (0, 1), (1, 0)),
-        (lambda a: a**0, (0,), (0,)),
-        (lambda a: a**5, (-2,), (80,)),
-        (abs, (0,), (0,)),
-        (Tensor.relu, (0,), (0,)),
-        (Tensor.elu, (1000,), (1,)),
-        (Tensor.softplus, (1000,), (1,)),
-        (Tensor.sigmoid, (-1000,), (0,)),
-        (Tensor.asinh, (0,), (1,)),
-        (Tensor.maximum, (1, 1), (0.5, 0.5)),
-        (Tensor.logaddexp, (-inf, -inf), (0.5, 0.5)),
-        (lambda a, b: a.stack(b).prod(), (0, 3), (3, 0)),
-        (lambda a, b: a.stack(b).std(), (2, 2), (0, 0)),
-        (lambda a, b: a.stack(b).cross_entropy(Tensor(1)), (-inf, 0), (0, 0)),
-    ],
-)
-def test_gradients_at_singular_points(device, function, at, expected):
-    inputs = [Tensor(float(value)).clone() for value in at]
-    assert [gradient.item() for gradient in function(*inputs).gradient(*inputs)] == list(expected)
-
-
 def test_from_py_gives_the_dtype_that_data_would_have():
     found = [dtypes.from_py(value).name for value in (b"hi", True, [1], [2**40], 0.5, 1j, np.zeros(1))]
     assert found == ["uint8", "bool", "int32", "int64", "float32", "complex64", "float64"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_integer_division_never_traps(device, dtype):
+    least = np.iinfo(dtype).min
+    a, b = np.array([least, least, 5, -5, 0], dtype), np.array([-1, 0, 0, 0, 0], dtype)
+    for divide in (lambda a, b: a // b, lambda a, b: a % b, lambda a, _: a // -1, lambda a, _: a // 0):
+        assert_same(divide(Tensor(a), Tensor(b)), divide(a, b))
+        assert_same(divide(Tensor.const(least, dtype), Tensor.const(-1, dtype)), divide(a, b)[0])

@@ -1,5 +1,6 @@
 """Which tensors get gradients, and what keeps or cuts history."""
 
+import numpy as np
 import pytest
 from rgtensor import GlobalCounters, Tensor
 
@@ -98,4 +99,9 @@ def test_training_by_hand_holds_constant_memory(device):
         w -= 0.1 * w.grad
         loss.item()
         held.append((GlobalCounters.mem_used, GlobalCounters.node_count))
-    assert held[-1] <= held[11]
+    assert (np.array(held[-1]) <= held[11]).all()
+
+
+def test_backward_to_tensors_that_have_been_dropped_is_no_error():
+    frozen = Tensor([2.0], requires_grad=False)
+    assert (frozen * Tensor([3.0], requires_grad=True)).sum().backward().item() == 6

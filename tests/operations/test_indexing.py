@@ -305,7 +305,7 @@ def test_bad_writes_change_nothing():
         (lambda: x[0].__iadd__(x), ValueError, "could not broadcast"),
         (lambda: x[:1].expand(SHAPE)[0].assign(1), ValueError, "read-only"),
         (lambda: x.unfold(0, 2, 1).__setitem__([0], 1), ValueError, "read-only"),
-        (lambda: x.assign(Tensor([1.0], device="NULL")), ValueError, "to()"),
+        (lambda: x.assign(Tensor([1.0], device="NULL")), ValueError, r"move it with to\(\)"),
         (lambda: x[[0, np.array([1, 2])]], IndexError, "tuple"),
         (lambda: x[Tensor([1.0])], IndexError, "only integers"),
         (lambda: x.as_strided((2, 2), (60, 60)), ValueError, "outside"),
@@ -561,3 +561,8 @@ def test_a_reshape_that_needs_a_copy_makes_one_after_the_base_is_gone(device):
     transposed = Tensor([[1, 2, 3], [4, 5, 6]]).T.realize()
     transposed.reshape(6)[0] = 9
     assert transposed.tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+@pytest.mark.parametrize("fill", [-1, -1.0, -1.5, np.float32(-1)])
+def test_nonzero_stays_an_integer(fill):
+    assert_same(Tensor([0, 7]).nonzero(size=2, fill_value=fill), np.array([[1], [-1]], np.int32))

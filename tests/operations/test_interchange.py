@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import importlib.util
 import io
 import json
 import numbers
@@ -18,8 +17,7 @@ from PIL import Image
 from rgtensor import Tensor, grad
 from scipy import ndimage
 
-from tests.checks import import_optional
-from tests.processes import run_python
+from tests.checks import assert_same
 
 BASE = np.arange(24.0).reshape(4, 6)
 
@@ -233,10 +231,9 @@ def test_an_export_says_whether_it_is_a_copy(device):
             x.__dlpack__(**on_host, copy=False)
 
 
-def test_triton_can_be_imported_after_a_gpu_was_used(webgpu):
-    """Its LLVM would take symbols from Mesa's, if OpenGL were started."""
-    import_optional("torch")
-    if not importlib.util.find_spec("triton"):
-        pytest.skip("this build of PyTorch comes without Triton")
-    script = "from rgtensor import Tensor; Tensor([1.0], 'WEBGPU').exp().item(); import triton; print('imported')"
-    assert run_python("-c", script) == "imported\n"
+def test_a_tensor_from_a_list_of_bytes():
+    assert_same(Tensor([b"a\0", b"\xff\0"]), np.array([[97, 0], [255, 0]], np.uint8))
+    assert_same(Tensor([[b"ab"]], dtype="float32"), np.array([[[97, 98]]], np.float32))
+    assert Tensor([b"", b""]).shape == (2, 0)
+    with pytest.raises(ValueError, match="ragged"):
+        Tensor([b"ab", b"c"])

@@ -5,7 +5,7 @@ import pytest
 import rgtensor.numpy as rnp
 from rgtensor import GlobalCounters, Tensor, grad, jit, vmap
 
-from tests.checks import assert_close
+from tests.checks import assert_close, finite_differences
 
 
 def assert_small(error, bound):
@@ -159,3 +159,78 @@ def test_a_prime_length_takes_n_log_n_work():
         return GlobalCounters.global_ops
 
     assert work(1_000_003) < 400 * work(10_007)
+
+
+def matrices(rng):
+    tall = rng.normal(size=(12, 7))
+    yield from (
+        tall,
+        tall.T,
+        tall * 1e25,
+        tall * 1e-25,
+        tall[:, :2] @ tall[:2],
+        np.zeros((3, 3)),
+        np.eye(4),
+        np.ones((5, 5)),
+    )
+    yield from (
+        np.array([[0.0, 1], [0, 2]]),
+        np.array([[-3.0]]),
+        tall[:, :1],
+        tall * 10.0 ** -np.arange(7),
+        rng.normal(size=(2, 3, 4, 3)),
+    )
+
+
+def test_factors_are_orthogonal_and_multiply_back(device, rng):
+    for matrix in matrices(rng):
+        scale, rank = max(np.abs(matrix).max(), 1e-30), min(matrix.shape[-2:])
+        x = Tensor(matrix, dtype="float32")
+        (q, r), (u, s, vh) = ([np.float64(part.numpy()) for part in parts] for parts in (x.qr(), x.svd()))
+        for basis in (q, u, vh):
+            assert_close(basis @ basis.swapaxes(-1, -2), np.broadcast_to(np.eye(basis.shape[-1]), basis.shape))
+        assert_close(q @ np.triu(r) / scale, matrix / scale)
+        assert_close(u[..., :rank] * s[..., None, :] @ vh[..., :rank, :] / scale, matrix / scale)
+        assert_close(s / scale, np.linalg.svd(matrix, compute_uv=False) / scale)
+        assert [part.shape for part in x.svd(False)] == [part.shape for part in np.linalg.svd(matrix, False)]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-11)])
+def test_large_factorisations(rng, dtype, tolerance):
+    matrix = rng.normal(size=(256, 256))
+    u, s, vh = Tensor(matrix, dtype=dtype).svd()
+    assert_close(s, np.linalg.svd(matrix, compute_uv=False), tolerance)
+    assert_close(u * s @ vh, matrix, tolerance)
+    assert_close(Tensor(matrix, dtype=dtype).qr()[1], np.linalg.qr(matrix)[1], 10 * tolerance)
+
+
+def test_the_spare_columns_have_the_gradient_of_their_span(rng):
+    matrix, weights = rng.normal(size=(5, 2)), rng.normal(size=(5, 5))
+    for ours, theirs in [(Tensor.qr, lambda x: np.linalg.qr(x, "complete")), (Tensor.svd, np.linalg.svd)]:
+
+        def loss(basis):
+            return (basis[:, 2:] @ basis[:, 2:].T * weights).sum()
+
+        x = Tensor(matrix)
+        assert_close(
+            loss(ours(x)[0]).gradient(x)[0], finite_differences(lambda x, f=theirs: loss(f(x)[0]), [matrix], 0)
+        )
+
+
+def _hard_matrices(size):
+    rng, steps = np.random.default_rng(size), np.arange(size)
+    dense, turn = rng.normal(size=(size, size)), np.linalg.qr(rng.normal(size=(size, size)))[0]
+    beside = np.eye(size, k=1) + np.eye(size, k=-1)
+    yield from (dense, dense + 1j * dense.T[::-1], np.zeros((size, size)), np.ones((size, size)), turn, beside)
+    yield from (dense[:, :2] @ dense[:2][: min(size, 2)], 1 / (1 + steps + steps[:, None]), np.eye(size, k=1))
+    yield from (np.diag(abs(steps - size // 2)) + beside, np.eye(size) + 1e-9 * dense, dense * 0.01**steps)
+    yield from (dense * (rng.random((size, size)) < 0.05), np.diag(10.0 ** -(3 * steps)), turn * (steps % 3) @ turn.T)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7, 21, 60, 101])
+def test_values_alone_match_lapacks_on_hard_matrices(size):
+    for matrix in _hard_matrices(size):
+        hermitian, wide = matrix + matrix.T.conj(), matrix[: (2 * size + 2) // 3]
+        for name, given in [("svdvals", matrix), ("svdvals", wide), ("eigvalsh", hermitian)]:
+            ours, theirs = (np.asarray(getattr(xp.linalg, name)(given)) for xp in (rnp, np))
+            np.testing.assert_allclose(ours, theirs, 0, 2e-14 * abs(theirs).max(), equal_nan=False)

@@ -141,3 +141,37 @@ def test_functions_are_exact_at_the_points_that_everyone_knows(dtype, count):
 def test_log10_of_a_power_of_ten_is_whole(device, dtype, most):
     powers = list(range(-most, most + 1))
     assert Tensor([float(f"1e{power}") for power in powers], dtype=dtype).log10().tolist() == powers
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3, 6, 13])
+def test_products_of_gaussian_integers_are_exact(device, rng, count):
+    factors = rng.choice(np.array([1j, -1, 1 + 1j, 2 - 1j], np.complex64), (2, count))
+    assert_close(Tensor(factors).prod(1), factors.prod(1), 0)
+    assert_close(Tensor(factors).cumprod(1), factors.cumprod(1), 0)
+    table, indices = np.full((4, 2), 3 + 4j, np.complex64), rng.integers(3, size=count, dtype=np.int32)
+    updated = Tensor(table).at[Tensor(indices)].multiply(Tensor(factors.T))
+    np.multiply.at(table, indices, factors.T)
+    assert_close(updated, table, 0)
+
+
+@pytest.mark.parametrize("power", [0, 5, 8, 8.0, 31, -2, -7])
+def test_whole_powers_of_a_complex_number_are_exact(device, power):
+    assert Tensor([1 + 1j]).pow(power).item() == (1 + 1j) ** power
+
+
+def test_a_long_complex_product_keeps_its_phase(rng):
+    turns = np.exp(1j * rng.uniform(0, 3, 100_000)).astype(np.complex64)
+    expected, x = turns.astype(np.complex128).cumprod(), Tensor(turns)
+    assert_close(x.cumprod(0), expected, 5e-5)
+    assert_close(x.prod(), expected[-1], 5e-5)
+    assert_close(Tensor([1 + 0j]).at[Tensor.zeros(turns.size, dtype="int32")].multiply(x), expected[-1:], 5e-5)
+
+
+def test_attention_with_no_width_weighs_the_keys_alike():
+    keys = Tensor.zeros(2, 0)
+    assert keys.scaled_dot_product_attention(keys, Tensor([[2.0], [4.0]])).tolist() == [[3], [3]]
+
+
+def test_elu_has_a_gradient_far_below_zero(device):
+    x = Tensor([-10.0, -30.0])
+    np.testing.assert_allclose(x.elu().gradient(x)[0].numpy(), np.exp([-10, -30]), 1e-5)

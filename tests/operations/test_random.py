@@ -2,7 +2,9 @@ import math
 
 import numpy as np
 import pytest
-from rgtensor import Context, Tensor, dtypes
+from rgtensor import Context, Tensor, dtypes, get_rng_state, jit, nn, set_rng_state
+
+from tests.checks import assert_same
 
 # From Random123's kat_vectors for threefry2x32 with 20 rounds: counter, key, result.
 VECTORS = [
@@ -85,3 +87,17 @@ def test_dropout_drops_only_in_training_and_its_gradient_agrees(device):
     assert set(dropped.tolist()) == {0, 4}
     assert dropped.mean().item() == pytest.approx(1, abs=0.04)
     assert dropped.tolist() == x.grad.tolist()
+
+
+def test_the_random_state_comes_back_from_a_file(device, tmp_path):
+    draw = jit(lambda: Tensor.randn(5))
+    draw()
+    nn.state.safe_save({"random": get_rng_state()}, tmp_path / "state.safetensors")
+    expected = [draw().numpy(), Tensor.rand(3).numpy(), draw().numpy()]
+    Tensor.manual_seed(99)
+    set_rng_state(nn.state.safe_load(tmp_path / "state.safetensors")["random"])
+    for ours, first in zip([draw(), Tensor.rand(3), draw()], expected):
+        assert_same(ours, first)
+    assert not np.array_equal(expected[0], expected[2])
+    with pytest.raises(ValueError, match="set_rng_state"):
+        set_rng_state(Tensor([1.0]))

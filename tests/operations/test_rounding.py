@@ -9,7 +9,7 @@ from rgtensor import Tensor, wgsl_kernel
 from rgtensor.webgpu.driver import driver_for
 
 from tests.checks import assert_same
-from tests.processes import run_tests
+from tests.processes import run_tests, slow_rerun
 
 BOTH = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -83,8 +83,17 @@ def test_the_rough_adapter_is_rough(webgpu, rng):
     assert min((quotients != 1).mean(), (roots != n).mean(), (differences != 0).mean()) > 0.5
 
 
+@slow_rerun
 def test_on_a_rough_adapter(webgpu):
     if not (shutil.which("spirv-opt") or os.environ.get("REQUIRE_WEBGPU")):
         pytest.skip("spirv-tools is not installed")
     selection = "webgpu and not test_on_ and (rounding or accurate) or rough_adapter_is_rough"
     run_tests(["operations/test_rounding", "operations/test_dtypes"], selection, ROUGH_ARITHMETIC="1")
+
+
+def test_float64_becomes_float16_by_one_rounding(device):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    near = np.concatenate([ties, ties * (1 + 2**-40), -ties * (1 - 2**-40), [np.nan, np.inf, 1e300, -1e-300, -0.0]])
+    assert_same(Tensor(near).half(), near.astype(np.float16))
+    assert Tensor.const(1 + 2**-11 + 2**-40, "float16").item() == 1 + 2**-10

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from rgtensor import Context, Tensor, grad, jvp, nn
+from rgtensor import Tensor, grad, jvp
 
 from tests.checks import assert_close
 
@@ -128,13 +128,27 @@ def test_many_halves_share_a_tie():
     assert slope(Tensor.max, np.ones(2**17), "float16")[0] == 2.0**-17
 
 
-@Context(TRAINING=1)
-def test_adam_counts_the_steps_of_each_parameter():
-    """With a steady gradient, each of Adam's steps is the learning rate."""
-    weights = [Tensor([0.0]) for _ in range(3)]
-    optimizer = nn.optim.Adam(weights, lr=0.25)
-    for step in range(8):
-        optimizer.zero_grad()
-        sum(w for w, every in zip(weights, (1, 2, 8)) if step % every == every - 1).sum().backward()
-        optimizer.step()
-    assert [w.item() for w in weights] == pytest.approx([-2, -1, -0.25], rel=1e-4)
+@pytest.mark.parametrize(
+    ("function", "at", "expected"),
+    [
+        (lambda a, b: a**b, (0, 3), (0, 0)),
+        (lambda a, b: a**b, (0, 0), (0, 0)),
+        (lambda a, b: a**b, (0, 1), (1, 0)),
+        (lambda a: a**0, (0,), (0,)),
+        (lambda a: a**5, (-2,), (80,)),
+        (abs, (0,), (0,)),
+        (Tensor.relu, (0,), (0,)),
+        (Tensor.elu, (1000,), (1,)),
+        (Tensor.softplus, (1000,), (1,)),
+        (Tensor.sigmoid, (-1000,), (0,)),
+        (Tensor.asinh, (0,), (1,)),
+        (Tensor.maximum, (1, 1), (0.5, 0.5)),
+        (Tensor.logaddexp, (-np.inf, -np.inf), (0.5, 0.5)),
+        (lambda a, b: a.stack(b).prod(), (0, 3), (3, 0)),
+        (lambda a, b: a.stack(b).std(), (2, 2), (0, 0)),
+        (lambda a, b: a.stack(b).cross_entropy(Tensor(1)), (-np.inf, 0), (0, 0)),
+    ],
+)
+def test_gradients_at_singular_points(device, function, at, expected):
+    inputs = [Tensor(float(value)).clone() for value in at]
+    assert [gradient.item() for gradient in function(*inputs).gradient(*inputs)] == list(expected)

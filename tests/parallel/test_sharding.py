@@ -6,7 +6,7 @@ from rgtensor import Context, GlobalCounters, Tensor, Variable, explain, jit, nn
 from rgtensor.webgpu import driver
 
 from tests.catalogue import CASES
-from tests.checks import assert_close, assert_same, outputs
+from tests.checks import assert_close, assert_same, eager_and_jitted, outputs
 
 CPUS = ("CPU", "CPU:1")
 
@@ -40,7 +40,9 @@ def test_every_operation_gives_one_devices_values_and_gradients(case):
     expected = run(lambda x, _: x)
     for turn in range(max((array.ndim for array in arrays), default=0)):
         for ours, right in zip(
-            run(lambda x, at, turn=turn: x.shard(devices, (turn + at) % x.ndim if x.ndim else None)), expected
+            run(lambda x, at, turn=turn: x.shard(devices, (turn + at) % x.ndim if x.ndim else None)),
+            expected,
+            strict=True,
         ):
             assert_close(ours, right.numpy(), 1e-4)
 
@@ -79,6 +81,19 @@ def test_a_slice_of_the_sharded_axis(pair, rng, index):
 def test_a_slice_of_the_sharded_axis_moves_only_the_rows_that_change_device():
     x = Tensor.rand(12, 2).shard_(CPUS, 0).realize()
     assert [(y.axis, transfers(y + 1)) for y in (x[2:10], x[:8])] == [(0, (0, 0)), (0, (1, 16))]
+
+
+@pytest.mark.parametrize("name", ["empty_like", "zeros_like", "rand_like", "randn_like"])
+def test_a_tensor_made_like_another_is_split_as_that_is(name):
+    make = getattr(Tensor.ones(2, 6).shard(CPUS, 1), name)
+    assert [(y.device, y.axis) for y in (make(), make(device="CPU:1"))] == [(CPUS, 1), ("CPU:1", None)]
+
+
+def test_sharding_in_place_takes_the_gradient_along():
+    x = Tensor([1.0, 2.0, 3.0], requires_grad=True)
+    x.square().sum().backward()
+    x.shard_(CPUS, 0).sum().backward()
+    assert (x.grad.device, x.grad.axis, x.grad.tolist()) == (CPUS, 0, [3, 5, 7])
 
 
 def test_reading_a_sharded_value_computes_it_once():
@@ -143,7 +158,7 @@ def perceptron():
     return [lambda x: x.flatten(1), nn.Linear(64, 10), Tensor.gelu, nn.Linear(10, 5)]
 
 
-def train(build, devices, param_axes, batch_axis, compile):
+def train(build, devices, param_axes, batch_axis, wrap):
     """The losses, the last gradients and weights, and the last step's transfers."""
     Tensor.manual_seed(0)
     layers, rng = build(), np.random.default_rng(0)
@@ -151,7 +166,7 @@ def train(build, devices, param_axes, batch_axis, compile):
         param.shard_(devices, axis)
     optimizer = nn.optim.Adam(params, 0.01)
 
-    @compile
+    @wrap
     def step(images, labels):
         optimizer.zero_grad()
         loss = images.sequential(layers).cross_entropy(labels).backward()
@@ -168,7 +183,7 @@ def train(build, devices, param_axes, batch_axis, compile):
     return [*losses, *(param.grad for param in optimizer.params), *params], moved
 
 
-@pytest.mark.parametrize("compile", [lambda step: step, jit], ids=["eager", "jit"])
+@eager_and_jitted
 @pytest.mark.parametrize(
     ("build", "param_axes", "batch_axis", "moved"),
     [
@@ -179,10 +194,49 @@ def train(build, devices, param_axes, batch_axis, compile):
         (normalised, [], 0, None),
     ],
 )
-def test_training_matches_one_device(pair, compile, build, param_axes, batch_axis, moved):
-    expected, none = train(build, pair[:1], [], None, compile)
-    results, found = train(build, pair, param_axes, batch_axis, compile)
+def test_training_matches_one_device(pair, wrap, build, param_axes, batch_axis, moved):
+    expected, none = train(build, pair[:1], [], None, wrap)
+    results, found = train(build, pair, param_axes, batch_axis, wrap)
     for ours, right in zip(results, expected, strict=True):
         assert_close(ours, right.numpy(), 1e-4)
     assert none == (0, 0)
     assert moved in (None, found)
+
+
+def test_a_write_to_an_empty_sharded_tensor():
+    x = Tensor.zeros(2, 1, 0).shard(("CPU", "CPU:1"), 0).clone()
+    x[:, :2:2] = Tensor.zeros(2, 1, 0).shard(("CPU", "CPU:1"), 0)
+    assert_same(x, np.zeros((2, 1, 0), np.float32))
+
+
+def test_a_sharded_float16_product_accumulates_in_float32():
+    factors = np.array([512, 512, 1 / 256, 1 / 256], np.float16)
+    assert_same(Tensor(factors).shard(("CPU", "CPU:1"), 0).prod(), np.float16(4))
+
+
+@pytest.mark.parametrize("place", ["CPU:3", ("CPU:3", "CPU:4")])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "LAMB", "Muon"])
+@Context(TRAINING=1)
+def test_an_optimisers_state_may_be_away_from_sharded_parameters(rng, name, axis, place):
+    devices, start = ("CPU:1", "CPU:2"), rng.normal(size=(4, 6)).astype(np.float32)
+
+    def trained(weight, **options):
+        optimizer = getattr(nn.optim, name)([weight], 0.1, **options)
+
+        @jit
+        def step():
+            optimizer.zero_grad()
+            weight.sin().sum().backward()
+            optimizer.step()
+
+        for _ in range(3):
+            step()
+        return optimizer
+
+    plain, sharded = Tensor(start), Tensor(start).shard_(devices, axis)
+    trained(plain)
+    state = nn.state.get_state_dict(trained(sharded, device=place))
+    assert {tensor.device for key, tensor in state.items() if not key.startswith("params")} == {place}
+    assert (sharded.device, sharded.axis) == (devices, axis)
+    assert_close(sharded, plain.numpy(), 1e-4)

@@ -17,7 +17,7 @@ from tests import ROOT
 from tests.checks import import_optional
 
 MODULES = [module.name for module in pkgutil.walk_packages(rgtensor.__path__, "rgtensor.")]
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted(page for page in (ROOT / "docs").glob("*.md") if ">>>" in page.read_text())
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from rgtensor import Context, Device, Tensor, UOp, fori_loop, grad, jit, no_grad, vmap
+from rgtensor import Context, Device, Tensor, UOp, fori_loop, grad, helpers, jit, no_grad, vmap
 from rgtensor.helpers import TRAINING
 
 from tests.checks import assert_close
@@ -172,11 +172,11 @@ def handle(*_):
 signal.signal(signal.SIGALRM, handle)
 a, b = Tensor.ones(6000, 1500).contiguous().realize(), Tensor.ones(1500, 1500).contiguous().realize()
 handle()
-for _ in range(3):
+while len(inner) < 8:
     assert ((a @ b).numpy() == 1500).all()
     a = a.clone().realize()
 signal.signal(signal.SIGALRM, signal.SIG_IGN)
-assert len(inner) > 2 and set(inner) == {96 * 49, 96 * 56}, inner
+assert set(inner) == {96 * 49, 96 * 56}, inner
 """
     run_python("-c", program, RGTENSOR_THREADS=threads)
 
@@ -195,3 +195,25 @@ def test_ctrl_c_leaves_no_trace_or_setting_open():
         signal.setitimer(signal.ITIMER_REAL, 0)
         assert not TRAINING and (leaf * 2).requires_grad
         assert x.assign(1.0).sum().item() == 4
+
+
+def test_a_context_holds_inside_an_async_generator_and_not_between_its_steps():
+    seen = []
+
+    @Context(TRAINING=1)
+    async def steps():
+        try:
+            while True:
+                await asyncio.sleep(0)
+                yield helpers.TRAINING.value
+        finally:
+            seen.append(helpers.TRAINING.value)
+
+    async def take_two():
+        running = steps()
+        for _ in range(2):
+            seen.append((await anext(running), helpers.TRAINING.value))
+        await running.aclose()
+
+    asyncio.run(take_two())
+    assert seen == [(1, 0), (1, 0), 1]

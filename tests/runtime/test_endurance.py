@@ -1,7 +1,6 @@
 """Graphs and tensors far larger than usual, and programs that run for long."""
 
 import gc
-import resource
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import rgtensor.numpy as rnp
 from rgtensor import Context, GlobalCounters, Tensor, Variable, dtypes, jit, nn
 
 from tests.checks import assert_close, assert_same
-from tests.processes import isolated
+from tests.processes import isolated, on_linux, resident_bytes
 
 
 @isolated()
@@ -62,6 +61,7 @@ def training_step():
     return step
 
 
+@on_linux
 @pytest.mark.parametrize("is_jitted", [False, True])
 @pytest.mark.parametrize("changing", ["scalars", "shapes"])
 @isolated(seconds=300)
@@ -78,11 +78,10 @@ def test_memory_is_flat_over_20_000_steps(changing, is_jitted):
             step(Tensor(np.ones((rows, 4), np.float32)), Tensor([scale]) if is_jitted else scale).item()
         if number in (4_999, 19_999):
             gc.collect()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            marks.append((GlobalCounters.node_count, GlobalCounters.mem_used, peak))
+            marks.append((GlobalCounters.node_count, GlobalCounters.mem_used, resident_bytes()))
     assert marks[1][:2] == marks[0][:2]
-    # In KiB, so a leak of 150 bytes a step would show.
-    assert marks[1][2] - marks[0][2] < 2048
+    # A leak of 150 bytes a step would show.
+    assert marks[1][2] - marks[0][2] < 2 << 20
 
 
 @isolated()
@@ -116,15 +115,6 @@ def test_the_float32_sum_of_30_million_values(device, rng):
     x = Tensor(data)
     for total in (x.sum(), x.reshape(-1, 3).sum(0).sum(), x.dot(x.const_like(1)), x.mean() * data.size):
         assert total.item() == pytest.approx(data.sum(dtype=np.float64), rel=1e-5)
-
-
-@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
-def test_integer_division_never_traps(device, dtype):
-    least = np.iinfo(dtype).min
-    a, b = np.array([least, least, 5, -5, 0], dtype), np.array([-1, 0, 0, 0, 0], dtype)
-    for divide in (lambda a, b: a // b, lambda a, b: a % b, lambda a, _: a // -1, lambda a, _: a // 0):
-        assert_same(divide(Tensor(a), Tensor(b)), divide(a, b))
-        assert_same(divide(Tensor.const(least, dtype), Tensor.const(-1, dtype)), divide(a, b)[0])
 
 
 def doubled(value, times, join):

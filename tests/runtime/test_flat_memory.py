@@ -2,18 +2,20 @@
 
 import gc
 import os
+import time
 from collections import deque
 
 import numpy as np
 import pytest
 import rgtensor.numpy as rnp
-from rgtensor import Context, GlobalCounters, Tensor, fori_loop, grad, jit, nn, no_grad, scan, value_and_grad, vmap
+from rgtensor import Context, GlobalCounters, Tensor, fori_loop, grad, jit, nn, no_grad, value_and_grad, vmap
 
-from tests.processes import isolated
+from tests.processes import isolated, on_linux, resident_bytes
 
 STEPS = int(os.environ.get("LOOP_STEPS", "300"))
 WIDTH = 128
 MATRIX_BYTES = 4 * WIDTH * WIDTH
+MEGABYTE = 1 << 20
 
 
 def trainer():
@@ -197,14 +199,22 @@ def test_memory_stays_flat(name):
     assert late_nodes - early_nodes < 2 * STEPS * (4 if "losses" in name or "training" in name else 0.2)
 
 
-def test_the_gradient_of_a_lookup_in_a_loop_costs_what_it_touches():
-    def traffic(trips):
-        table, ids = Tensor.ones(20_000, 8).contiguous().realize(), Tensor.arange(trips) % 3
-        GlobalCounters.reset()
-        slope = grad(lambda table: scan(lambda total, at: (total + table[at], None), Tensor.zeros(8), ids)[0].sum())(
-            table
-        )
-        assert slope.numpy()[:4, 0].tolist() == [trips / 3] * 3 + [0]
-        return GlobalCounters.global_mem
+@on_linux
+@pytest.mark.parametrize("size", [MEGABYTE // 8, MEGABYTE, 16 * MEGABYTE])
+@isolated()
+def test_freed_memory_goes_back_to_the_system(size):
+    def make():
+        return [(Tensor.arange(size) + at).clone().realize() for at in range(64 * MEGABYTE // size)]
 
-    assert traffic(300) - traffic(30) < 20_000 * 8 * 4
+    Tensor.arange(MEGABYTE).clone().realize()
+    before, tensors = resident_bytes(), make()
+    assert resident_bytes() - before > 200 * MEGABYTE
+    tensors.clear()
+    assert resident_bytes() - before < 64 * MEGABYTE
+
+    # A loop's memory is kept, until it has lain unused for a while.
+    make(), make()
+    deadline = time.monotonic() + 60
+    while resident_bytes() - before > 64 * MEGABYTE:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)

@@ -1,6 +1,6 @@
 """A training run with each optimiser, which the first release stopped and saved. That file must never change.
 
-It was written by running this under `fc6af59`, and also has the weights that that release reached by going on.
+It was written by running this under that release, and also has the weights that it reached by going on.
 """
 
 from pathlib import Path

@@ -5,7 +5,7 @@ inputs to float32 would change. A half type gets no more than that, so it must b
 if it is NumPy's, or is no worse than the peer's in float32.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -93,7 +93,7 @@ class Expected:
     # How far a result may lie from it, beyond its own rounding.
     slack: np.ndarray
     # Other answers that count as right.
-    others: list = field(default_factory=list)
+    others: list
 
     def is_met(self, ours, epsilon):
         answers = [np.asarray(x).astype(ours.dtype) for x in (self.exact, *self.others) if x.shape == ours.shape]

@@ -8,10 +8,10 @@ import re
 import numpy as np
 import pytest
 import tinygrad.helpers
-from rgtensor import Context, Device, GlobalCounters, Tensor, Variable, dtypes, helpers, jit, nn, profile
+from rgtensor import Context, Device, GlobalCounters, Tensor, Variable, dtypes, helpers, jit, profile
 from rgtensor.helpers import DEBUG, ContextVar
 
-from tests.checks import assert_close, assert_same
+from tests.checks import assert_close
 from tests.processes import run_python
 
 RED = "\x1b[31mred text\x1b[0m"
@@ -125,28 +125,6 @@ def test_settings_compare_and_can_be_set(monkeypatch):
     assert asyncio.run(asyncio.to_thread(lambda: own.value)) == 2
 
 
-def test_a_context_holds_inside_an_async_generator_and_not_between_its_steps():
-    seen = []
-
-    @Context(TRAINING=1)
-    async def steps():
-        try:
-            while True:
-                await asyncio.sleep(0)
-                yield helpers.TRAINING.value
-        finally:
-            seen.append(helpers.TRAINING.value)
-
-    async def take_two():
-        running = steps()
-        for _ in range(2):
-            seen.append((await anext(running), helpers.TRAINING.value))
-        await running.aclose()
-
-    asyncio.run(take_two())
-    assert seen == [(1, 0), (1, 0), 1]
-
-
 def test_another_programs_variables_do_no_harm():
     script = "from rgtensor.helpers import *; print(DEBUG.value, colored('plain', 'red'))"
     assert run_python("-c", script, DEBUG="true", PROFILE="production", NO_COLOR="yes") == "0 plain\n"
@@ -175,6 +153,7 @@ def test_debug_prints_a_line_for_each_kernel(device, capsys):
 
 
 def test_counters():
+    GlobalCounters.reset()
     (Tensor([1.0]) + 1).realize()
     assert GlobalCounters.time_sum_s > 0
     GlobalCounters.kernel_count = 10
@@ -201,44 +180,3 @@ def test_synchronize(device, monkeypatch):
 def test_variables_tell_their_bounds_and_values():
     n = Variable("n", 2, 9)
     assert (n.expr, n.bind(3).val, n.bind(3).unbind(), (2 * n + 1).vmin, (2 * n + 1).vmax) == ("n", 3, (n, 3), 5, 19)
-
-
-def test_a_tensor_from_a_list_of_bytes():
-    assert_same(Tensor([b"a\0", b"\xff\0"]), np.array([[97, 0], [255, 0]], np.uint8))
-    assert_same(Tensor([[b"ab"]], dtype="float32"), np.array([[[97, 98]]], np.float32))
-    assert Tensor([b"", b""]).shape == (2, 0)
-    with pytest.raises(ValueError, match="ragged"):
-        Tensor([b"ab", b"c"])
-
-
-@pytest.mark.parametrize("fill", [-1, -1.0, -1.5, np.float32(-1)])
-def test_nonzero_stays_an_integer(fill):
-    assert_same(Tensor([0, 7]).nonzero(size=2, fill_value=fill), np.array([[1], [-1]], np.int32))
-
-
-@pytest.mark.parametrize("place", ["CPU:3", ("CPU:3", "CPU:4")])
-@pytest.mark.parametrize("axis", [None, 0, 1])
-@pytest.mark.parametrize("name", ["SGD", "AdamW", "LAMB", "Muon"])
-@Context(TRAINING=1)
-def test_an_optimisers_state_may_be_away_from_sharded_parameters(rng, name, axis, place):
-    devices, start = ("CPU:1", "CPU:2"), rng.normal(size=(4, 6)).astype(np.float32)
-
-    def trained(weight, **options):
-        optimizer = getattr(nn.optim, name)([weight], 0.1, **options)
-
-        @jit
-        def step():
-            optimizer.zero_grad()
-            weight.sin().sum().backward()
-            optimizer.step()
-
-        for _ in range(3):
-            step()
-        return optimizer
-
-    plain, sharded = Tensor(start), Tensor(start).shard_(devices, axis)
-    trained(plain)
-    state = nn.state.get_state_dict(trained(sharded, device=place))
-    assert {tensor.device for key, tensor in state.items() if not key.startswith("params")} == {place}
-    assert (sharded.device, sharded.axis) == (devices, axis)
-    assert_close(sharded, plain.numpy(), 1e-4)

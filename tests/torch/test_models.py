@@ -4,7 +4,6 @@ import copy
 import gc
 import os
 import pickle
-import subprocess
 import sys
 import weakref
 
@@ -14,6 +13,7 @@ import rgtensor
 from rgtensor import Context, Tensor, nn
 
 from tests.checks import assert_close, import_optional
+from tests.processes import run_python
 
 torch = import_optional("torch")
 
@@ -32,14 +32,12 @@ def fresh():
     counters.clear()
 
 
+def printed(program):
+    return run_python("-c", f"if True:\n{program}")
+
+
 def compiled(function, **options):
     return torch.compile(function, backend="rgtensor", **{"fullgraph": True} | options)
-
-
-def run(program):
-    done = subprocess.run([sys.executable, "-c", f"if True:\n{program}"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def small_cnn():
@@ -51,7 +49,7 @@ def test_pytorch_finds_it_without_our_import():
     program = """
         import sys, torch
         print("rgtensor" in sys.modules, torch.compile(lambda x: x * 2, backend="rgtensor")(torch.ones(1)).item())"""
-    assert run(program) == "False 2.0\n"
+    assert printed(program) == "False 2.0\n"
 
 
 # CI takes a slice, and `make test-peers` takes all.
@@ -305,7 +303,7 @@ def test_pytorchs_threads_do_not_spin_beside_ours():
         before = len(os.listdir("/proc/self/task"))
         call(x)
         print(before - len(os.listdir("/proc/self/task")), x.sum().item())"""
-    assert run(program) == "3 2250000.0\n"
+    assert printed(program) == "3 2250000.0\n"
 
 
 def test_a_converted_model_trains_as_the_module_does(device):
@@ -353,7 +351,7 @@ def test_a_converted_model_runs_without_pytorch_and_can_be_moved_and_quantised(t
         import pickle, sys
         sys.modules["torch"] = None
         print(pickle.load(open({str(tmp_path / "model")!r}, "rb"))({tokens.tolist()}, twice=True)["logits"].tolist())"""
-    assert_close(eval(run(program)), expected, 1e-4)
+    assert_close(eval(printed(program)), expected, 1e-4)
     found = model.to("WEBGPU")(tokens.numpy(), twice=True)
     assert found["logits"].device.startswith("WEBGPU") and found["rest"][1] is None
     assert_close(found["logits"], expected, 1e-4)
@@ -455,7 +453,7 @@ def test_a_converted_resnet_18_trains_on_webgpu(webgpu):
         torch.arange(4),
     )
     model = convert(module, x)
-    optimiser, losses = nn.optim.SGD(nn.state.get_parameters(model), 0.01), []
+    optimiser = nn.optim.SGD(nn.state.get_parameters(model), 0.01)
 
     @rgtensor.jit
     def step(x, labels):

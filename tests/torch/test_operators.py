@@ -79,6 +79,14 @@ CASES = {
     **each("cummax cummin", (whole // 5, 1)),
     "cumsum": [(x, 0), (flags, 1)],
     "sort": [(x,), (whole // 5, 0, True)],
+    "searchsorted.Tensor": [
+        (image.sort()[0].round(), f(2, 4, 7, 3).round(), keywords(right=True)),
+        (x, y, keywords(sorter=x.argsort(), out_int32=True)),
+        (torch.tensor([-1, 0, 0, 1, torch.inf]), torch.tensor([[0, torch.nan], [torch.inf, -9]])),
+        (torch.arange(5), x * 3, keywords(side="right")),
+        (f(0), x),
+    ],
+    "bucketize.Tensor": [(whole, torch.arange(-6, 7, 3), keywords(right=right)) for right in (False, True)],
     "topk": [(x, 2), (x, 1, 0, False)],
     **each("_softmax _log_softmax", (x * 9, 0, False)),
     "_fft_r2c": [(image, [1, 2], 1, True), (x, [1], 0, False)],
@@ -163,7 +171,7 @@ def overload(name):
     return getattr(getattr(aten, packet), which or "default")
 
 
-def test_nine_in_ten_of_the_core_operators_have_a_case():
+def test_nearly_all_core_operators_have_a_case():
     names = [name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
     core = {name for name in names if torch.Tag.core in overload(name).tags}
     assert len(core & {*CASES, *ELSEWHERE.split()}) >= 0.97 * len(core), core - {*CASES, *ELSEWHERE.split()}

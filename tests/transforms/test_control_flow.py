@@ -1,17 +1,11 @@
-"""`cond`, `while_loop`, `jacobian` and `hessian`."""
+"""`cond` and `while_loop`."""
 
-import numpy as np
-import pytest
-import rgtensor.numpy as rnp
 from rgtensor import (
     GlobalCounters,
     Tensor,
     Variable,
     cond,
-    fori_loop,
     grad,
-    hessian,
-    jacobian,
     jit,
     jvp,
     scan,
@@ -19,9 +13,7 @@ from rgtensor import (
     while_loop,
 )
 
-from tests.checks import assert_close
-
-WRAPS = pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["plain", "jit"])
+from tests.checks import eager_and_jitted
 
 
 def collatz_steps(n):
@@ -32,14 +24,14 @@ def collatz_steps(n):
     return while_loop(lambda state: state[0] > 1, step, (n, 0))[1]
 
 
-@WRAPS
+@eager_and_jitted
 def test_a_branch_in_a_loop(device, wrap):
     assert [wrap(collatz_steps)(Tensor(n)).item() for n in (1, 6, 27)] == [0, 8, 111]
     assert wrap(vmap(collatz_steps))(Tensor([1, 6, 27, 7])).tolist() == [0, 8, 111, 16]
     assert wrap(vmap(vmap(collatz_steps)))(Tensor([[1, 1], [3, 4]])).tolist() == [[0, 0], [7, 2]]
 
 
-@WRAPS
+@eager_and_jitted
 def test_a_loop_whose_condition_is_false_never_runs_its_body(wrap):
     def forever(x):
         return while_loop(lambda _: True, lambda y: y + 1, x)
@@ -48,7 +40,7 @@ def test_a_loop_whose_condition_is_false_never_runs_its_body(wrap):
     assert wrap(lambda x: cond(x < 0, forever, Tensor.neg, x))(Tensor(3)).item() == -3
 
 
-@WRAPS
+@eager_and_jitted
 def test_only_the_branch_that_is_taken_is_computed(wrap):
     big = Tensor.ones(200, 200).contiguous().realize()
     choose = wrap(lambda flag: cond(flag, lambda: (big @ big).sum(), lambda: 0.0))
@@ -64,7 +56,7 @@ def root_or_square(x, scale):
     return cond(x > 0, lambda x: x.sqrt() * scale, lambda x: x * x, x)
 
 
-@WRAPS
+@eager_and_jitted
 def test_gradients_pass_through_the_branch_that_is_taken(device, wrap):
     """The other has NaN as its gradient."""
     x, scale = Tensor([4.0, -3.0]), Tensor(2.0)
@@ -100,47 +92,3 @@ def test_a_while_loop_writes_its_carry_in_place():
     table, _ = while_loop(lambda s: s[1] < 500, lambda s: (s[0].at[s[1]].set(1.0), s[1] + 1), (Tensor.zeros(10**5), 0))
     assert table.sum().item() == 500
     assert GlobalCounters.global_mem < 10**7
-
-
-@pytest.mark.parametrize(
-    ("attempt", "error", "message"),
-    [
-        (lambda x: cond(x > 0, abs, abs, x), TypeError, "no axes"),
-        (lambda x: cond(True, abs, Tensor.sum, x), TypeError, r"\(2,\), and the other float32 \(\)"),
-        (lambda x: cond(True, abs, lambda y: (y, y), x), TypeError, "one branch gives"),
-        (lambda x: cond(True, lambda: x.assign(0), lambda: x), RuntimeError, "outside"),
-        (lambda x: while_loop(lambda y: y > 0, abs, x), TypeError, "no axes"),
-        (lambda x: while_loop(lambda y: y.any(), Tensor.sum, x), TypeError, "carry"),
-        (lambda x: grad(lambda x: while_loop(lambda y: y < 9, Tensor.exp, x))(x[0]), NotImplementedError, "scan"),
-        (lambda x: jacobian(Tensor.argmax)(x), TypeError, "real floats"),
-    ],
-)
-def test_misuse_is_named(attempt, error, message):
-    with pytest.raises(error, match=message):
-        attempt(Tensor([1.0, 2.0]))
-
-
-@WRAPS
-def test_jacobians_and_hessians(device, rng, wrap):
-    w, x = rng.normal(size=(3, 4)).astype(np.float32), rng.normal(size=4).astype(np.float32)
-    slopes = 1 - np.tanh(w @ x) ** 2
-    by_w, by_x = wrap(jacobian(lambda w, x: (w @ x).tanh(), (0, 1)))(Tensor(w), Tensor(x))
-    assert_close(by_x, slopes[:, None] * w)
-    assert_close(by_w, np.diag(slopes)[:, :, None] * x)
-    shares = np.exp(x) / np.exp(x).sum()
-    assert_close(wrap(hessian(Tensor.logsumexp))(Tensor(x)), np.diag(shares) - np.outer(shares, shares))
-    assert_close(
-        wrap(hessian(lambda x: fori_loop(0, 2, lambda _, y: y * y, x).sum()))(Tensor(x)), np.diag(12 * x**2), 1e-4
-    )
-
-
-def test_a_jacobian_is_nested_as_the_results_and_then_the_arguments():
-    def function(p):
-        return {"sum": p["a"].sum() * p["b"], "same": p["a"]}, "note"
-
-    found, note = jacobian(function, has_aux=True)({"a": rnp.asarray([1.0, 2.0]), "b": rnp.asarray(3.0)})
-    assert note == "note" and isinstance(found["sum"]["a"], rnp.ndarray)
-    assert {name: {by: x.tolist() for by, x in row.items()} for name, row in found.items()} == {
-        "sum": {"a": [3, 3], "b": 3},
-        "same": {"a": [[1, 0], [0, 1]], "b": [0, 0]},
-    }

@@ -1,14 +1,18 @@
-"""grad, jvp, vjp, vmap and the loops, against closed forms and plain Python loops."""
+"""grad, jvp, vjp, jacobians, vmap and the loops, against closed forms and plain Python loops."""
 
 import numpy as np
 import pytest
+import rgtensor.numpy as rnp
 from rgtensor import (
     GlobalCounters,
     Tensor,
     Variable,
+    cond,
     fori_loop,
     function,
     grad,
+    hessian,
+    jacobian,
     jit,
     jvp,
     no_grad,
@@ -16,15 +20,14 @@ from rgtensor import (
     value_and_grad,
     vjp,
     vmap,
+    while_loop,
 )
 
 from tests.catalogue import CASES
-from tests.checks import assert_close, finite_differences, outputs
-
-WRAPS = pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["plain", "jit"])
+from tests.checks import assert_close, eager_and_jitted, finite_differences, outputs
 
 
-@WRAPS
+@eager_and_jitted
 def test_derivatives_of_any_order(device, wrap):
     def forward(f):
         return lambda x: jvp(f, (x,), (1.0,))[1]
@@ -134,7 +137,7 @@ def test_every_operation_under_jit_and_vmap(rng, case):
             assert_close(ours, np.stack(results), 1e-4)
 
 
-@WRAPS
+@eager_and_jitted
 def test_vmap_axes_nesting_and_gradients_per_example(device, rng, wrap):
     a, b = rng.normal(size=(3, 4)).astype(np.float32), rng.normal(size=(4, 5)).astype(np.float32)
     product = vmap(vmap(Tensor.dot, (None, 1)), (0, None), out_axes=-1)
@@ -147,7 +150,7 @@ def test_vmap_axes_nesting_and_gradients_per_example(device, rng, wrap):
     assert_close(picked[1], a + np.array([[0, 0, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]]))
 
 
-@WRAPS
+@eager_and_jitted
 def test_each_example_and_trip_draws_its_own_numbers(device, wrap):
     @wrap
     def draw(x):
@@ -160,7 +163,7 @@ def test_each_example_and_trip_draws_its_own_numbers(device, wrap):
     assert_close(draw(Tensor.zeros(4)), first, 0)
 
 
-@WRAPS
+@eager_and_jitted
 @pytest.mark.parametrize("reverse", [False, True])
 def test_scan_and_its_derivatives(rng, wrap, reverse):
     arrays = [rng.normal(size=shape) for shape in [(3, 3), (3,), (5, 3)]]
@@ -214,3 +217,60 @@ def test_traced_bounds(device):
     assert vmap(triangle)(Tensor([4, 0, 10])).tolist() == [6, 0, 45]
     with pytest.raises(NotImplementedError, match="no gradient"):
         jit(grad(lambda x, n: fori_loop(0, n, lambda i, x: x * x, x)))(Tensor(2.0), Tensor(3))
+
+
+def test_the_gradient_of_a_lookup_in_a_loop_costs_what_it_touches():
+    def traffic(trips):
+        table, ids = Tensor.ones(20_000, 8).contiguous().realize(), Tensor.arange(trips) % 3
+        GlobalCounters.reset()
+        slope = grad(lambda table: scan(lambda total, at: (total + table[at], None), Tensor.zeros(8), ids)[0].sum())(
+            table
+        )
+        assert slope.numpy()[:4, 0].tolist() == [trips / 3] * 3 + [0]
+        return GlobalCounters.global_mem
+
+    assert traffic(300) - traffic(30) < 20_000 * 8 * 4
+
+
+@pytest.mark.parametrize(
+    ("attempt", "error", "message"),
+    [
+        (lambda x: cond(x > 0, abs, abs, x), TypeError, "no axes"),
+        (lambda x: cond(True, abs, Tensor.sum, x), TypeError, r"\(2,\), and the other float32 \(\)"),
+        (lambda x: cond(True, abs, lambda y: (y, y), x), TypeError, "one branch gives"),
+        (lambda x: cond(True, lambda: x.assign(0), lambda: x), RuntimeError, "outside"),
+        (lambda x: while_loop(lambda y: y > 0, abs, x), TypeError, "no axes"),
+        (lambda x: while_loop(lambda y: y.any(), Tensor.sum, x), TypeError, "carry"),
+        (lambda x: grad(lambda x: while_loop(lambda y: y < 9, Tensor.exp, x))(x[0]), NotImplementedError, "scan"),
+        (lambda x: jacobian(Tensor.argmax)(x), TypeError, "real floats"),
+    ],
+)
+def test_misuse_is_named(attempt, error, message):
+    with pytest.raises(error, match=message):
+        attempt(Tensor([1.0, 2.0]))
+
+
+@eager_and_jitted
+def test_jacobians_and_hessians(device, rng, wrap):
+    w, x = rng.normal(size=(3, 4)).astype(np.float32), rng.normal(size=4).astype(np.float32)
+    slopes = 1 - np.tanh(w @ x) ** 2
+    by_w, by_x = wrap(jacobian(lambda w, x: (w @ x).tanh(), (0, 1)))(Tensor(w), Tensor(x))
+    assert_close(by_x, slopes[:, None] * w)
+    assert_close(by_w, np.diag(slopes)[:, :, None] * x)
+    shares = np.exp(x) / np.exp(x).sum()
+    assert_close(wrap(hessian(Tensor.logsumexp))(Tensor(x)), np.diag(shares) - np.outer(shares, shares))
+    assert_close(
+        wrap(hessian(lambda x: fori_loop(0, 2, lambda _, y: y * y, x).sum()))(Tensor(x)), np.diag(12 * x**2), 1e-4
+    )
+
+
+def test_a_jacobian_is_nested_as_the_results_and_then_the_arguments():
+    def function(p):
+        return {"sum": p["a"].sum() * p["b"], "same": p["a"]}, "note"
+
+    found, note = jacobian(function, has_aux=True)({"a": rnp.asarray([1.0, 2.0]), "b": rnp.asarray(3.0)})
+    assert note == "note" and isinstance(found["sum"]["a"], rnp.ndarray)
+    assert {name: {by: x.tolist() for by, x in row.items()} for name, row in found.items()} == {
+        "sum": {"a": [3, 3], "b": 3},
+        "same": {"a": [[1, 0], [0, 1]], "b": [0, 0]},
+    }

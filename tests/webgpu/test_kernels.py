@@ -10,8 +10,8 @@ from rgtensor import GlobalCounters, Tensor, Variable, jit
 from rgtensor.webgpu.driver import driver_for
 
 from tests.checks import assert_close, assert_same
-from tests.cpu.test_large_kernels import attention, hard_to_sort
 from tests.processes import printed_on_webgpu
+from tests.references import attention, hard_to_sort
 
 pytestmark = pytest.mark.usefixtures("webgpu")
 

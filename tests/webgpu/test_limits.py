@@ -5,15 +5,17 @@ import pytest
 from rgtensor import Tensor, Variable, jit, scan
 
 from tests.checks import assert_close, assert_same
-from tests.processes import printed_on_webgpu, run_tests
+from tests.processes import printed_on_webgpu, run_tests, slow_rerun
 
 
+@slow_rerun
 def test_on_a_plain_device(webgpu):
     files = ["operations/test_dtypes", "operations/test_rounding", "nn/test_quantized"]
     files += ["webgpu/test_limits", "webgpu/test_kernels"]
     run_tests(files, "webgpu and not test_on_ and not tuner", RGTENSOR_WEBGPU_LIMITS="default")
 
 
+@slow_rerun
 def test_on_tiny_pages(webgpu):
     files = ["webgpu/test_limits", "nn/test_quantized"]
     run_tests(files, "test_pages or (either_axis and webgpu)", BINDING_BYTES="65536")
