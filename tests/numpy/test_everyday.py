@@ -41,6 +41,7 @@ a.dot(v), a.trace(), a.diagonal(1), a.repeat(2, 0), a.take([1, 7]), c[:1].squeez
 a.item(7), a.item(1, 2), a.nbytes, a.itemsize, len(a), a.tolist(), a.tobytes(), 3 in i, i.view(np.uint8), divmod(i, 3)
 np.sum(a, where=a > 0, initial=1), np.max(a, 1, where=a < 0, initial=-9), np.mean(a, 0, where=a > -1), np.ptp(a, 0)
 np.nansum(n, 1), np.nanmean(n, 0), np.nanmax(n, 1), np.nanmin(n), np.nanstd(n[:2], 1), np.nan_to_num(n), np.fmax(n, 2)
+[np.nanvar(n, 1, ddof=ddof) for ddof in range(1, 6)], np.nanstd(n, 0, None, None, 3), np.nanvar(n, correction=99)
 np.concatenate([a, a * 2], 1), np.vstack([a, v]), np.hstack([v, i]), np.column_stack([v, v]), np.append(a, 1)
 np.split(i, 3), np.array_split(i, 4), np.split(a, [1, 4], 1), np.atleast_2d(v), np.tile(v, 2), np.array([v, v * 2])
 np.array([a.sum(), 1]), np.array([[i[0], 2], [3, i[1]]]), np.array(3, ndmin=2), np.full((2, 5), v), np.zeros_like(a, shape=3)

@@ -81,7 +81,7 @@ CASES = {
     "sort": [(x,), (whole // 5, 0, True)],
     "searchsorted.Tensor": [
         (image.sort()[0].round(), f(2, 4, 7, 3).round(), keywords(right=True)),
-        (x, y, keywords(sorter=x.argsort(), out_int32=True)),
+        (x.sort()[0], y, keywords(out_int32=True)),
         (torch.tensor([-1, 0, 0, 1, torch.inf]), torch.tensor([[0, torch.nan], [torch.inf, -9]])),
         (torch.arange(5), x * 3, keywords(side="right")),
         (f(0), x),
@@ -238,6 +238,8 @@ PRECISE = {
     "scattered mean": (lambda x: x.scatter_reduce(0, torch.tensor([0, 0, 2]), x, "mean"), large),
     "without self": (lambda x: x.scatter_reduce(0, torch.tensor([0, 0, 2]), x, "mean", include_self=False), large),
     "pooled mean": (lambda x: aten.avg_pool2d(x, [1, 2], divisor_override=2), large.view(1, 2, 2)),
+    "remainder of a half type": (lambda x: torch.cat([x % 0.3, x.fmod(0.3)]), torch.tensor([0.3, 29.5, -77]).half()),
+    "sorter": (lambda x: torch.searchsorted(x, x + 1, sorter=x.argsort()), large),
     "empty median": (torch.median, torch.zeros(0)),
 }
 

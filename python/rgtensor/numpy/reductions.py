@@ -247,6 +247,10 @@ def _without_nan(reduction: Any) -> Any:
     def function(a: ArrayLike, axis: Any = None, *others: Any, **keywords: Any) -> Any:
         x = as_tensor(a)
         is_counted = ~x.isnan() & as_tensor(keywords.pop("where", True), bool, x.device)
+        ddof = others[2] if len(others) > 2 else keywords.get("correction") or keywords.get("ddof")
+        if reduction in (var, std) and ddof:
+            # With no degrees of freedom these give NaN, as of nothing, where the plain ones give infinity.
+            is_counted = is_counted & (is_counted.sum(axes_of(x, axis), keepdim=True) > ddof)
         return reduction(x, axis, *others, where=is_counted, **keywords)
 
     function.__name__, function.__doc__ = f"nan{reduction.__name__}", f"`{reduction.__name__}`, leaving NaN out."

@@ -94,6 +94,9 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 @operator(*_BINARY)
 def binary(a: Any, b: Any, *, call: Call) -> Tensor:
+    if call.name != "mul":
+        # Only a factor keeps the digits that a half type lacks.
+        a, b = as_dtype(a, call.dtype), as_dtype(b, call.dtype)
     return _BINARY[call.name](_operand(a, call.dtype), _operand(b, call.dtype))
 
 
