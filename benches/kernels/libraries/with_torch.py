@@ -56,7 +56,7 @@ def cnn_gradients(x, labels, w1, b1, w2, b2, w3, b3):
 
 
 def gather(table, indices):
-    return [F.embedding(indices, table)]
+    return [table.index_select(0, indices)]
 
 
 def scatter_add(table, indices, values):

@@ -73,7 +73,7 @@ ALL = {
     "median": Workload([doubles(1_000_001)], median, torch.median),
     "medians of rows": Workload([normal(2000, 501)], median, lambda x: x.median(-1).values),
     "argsort, float64": Workload([doubles(500_000)], lambda x: x.argsort()),
-    "sort rows": Workload([normal(256, 4096)], lambda x: x.sort()),
+    "sort rows": Workload([normal(256, 4096)], lambda x: x.sort()[0]),
     "histogram": Workload(
         [indices(1000, 2_000_000), doubles(1000)],
         lambda at, counts: counts.at[at].add(1),
