@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from rgtensor import Context, GlobalCounters, Tensor, Variable, explain, jit, nn, scan, vmap
+from rgtensor import Context, GlobalCounters, Tensor, Variable, cond, explain, jit, nn, scan, vmap
 from rgtensor.webgpu import driver
 
 from tests.catalogue import CASES
@@ -121,6 +121,15 @@ def test_each_result_of_a_loop_is_read_in_turn_and_the_loop_runs_once(rng):
     assert_close(total, array.sum(0))
     assert explain(squares) == []
     assert_close(squares, array * array)
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_branch_takes_data_from_other_devices(rng, is_taken):
+    array, other = rng.normal(size=(2, 4, 3)).astype(np.float32)
+    x, elsewhere = Tensor(array).shard(CPUS, 0).clone(), Tensor(other, "CPU:2")
+    y = cond(Tensor(is_taken, CPUS), lambda x: x[[3, 2, 1, 0]] * (elsewhere * 2).to(CPUS), Tensor.neg, x)
+    assert_close(y, array[::-1] * other * 2 if is_taken else -array)
+    assert_close(y.sum().gradient(x)[0], other[::-1] * 2 if is_taken else -np.ones_like(array))
 
 
 def test_errors_name_the_devices():

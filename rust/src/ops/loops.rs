@@ -15,6 +15,13 @@ pub struct OpenLoop {
     pub first_inside: u64,
 }
 
+/// A body runs in one place, so what comes from elsewhere must come before it, even for a branch that is not taken.
+fn is_transfer(node: &UOp) -> bool {
+    let Op::Copy(to) = node.op() else { return false };
+    let from = node.src()[0].placement();
+    *from != Placement::Anywhere && from.devices() != to.devices()
+}
+
 impl OpenLoop {
     /// The last carried values, and the stacked ones. What is the same on every trip is computed once, before the
     /// first.
@@ -22,19 +29,23 @@ impl OpenLoop {
         let mut sources: Vec<_> = self.bindings.iter().map(|(_, source)| source.clone()).collect();
         let leaves = self.bindings.iter().map(|(leaf, _)| leaf.clone());
         let params: NodeMap<_> = leaves.zip(self.body.params(&sources)?).collect();
-        let mut varying = FxHashSet::default();
+        let (mut varying, mut inside) = (FxHashSet::default(), FxHashSet::default());
         for node in toposort(self.body.roots(), |node| node.src()) {
             // A loop's results go where the loop does.
             let is_work = !node.src().is_empty() && !matches!(node.op(), Op::Result(_));
             let stays = is_work && node.last_asked() >= self.first_inside;
-            if stays || params.contains_key(node) || node.src().iter().any(|source| varying.contains(&source.id())) {
+            let reads = |nodes: &FxHashSet<_>| node.src().iter().any(|source| nodes.contains(&source.id()));
+            if params.contains_key(node) || reads(&varying) {
                 varying.insert(node.id());
+                inside.insert(node.id());
+            } else if (stays || reads(&inside)) && !is_transfer(node) {
+                inside.insert(node.id());
             }
         }
         // These cost nothing inside, and a broadcast would be large outside.
         let costs_nothing = |node: &UOp| node.op().is_movement() || matches!(node.op(), Op::Const(_) | Op::Arange(..));
         let leaf = |node: &UOp| {
-            if varying.contains(&node.id()) || costs_nothing(node) {
+            if inside.contains(&node.id()) || costs_nothing(node) {
                 return Ok(params.get(node).cloned());
             }
             sources.push(node.clone());
