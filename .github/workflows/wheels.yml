@@ -43,7 +43,7 @@ jobs:
         run: |
           pip install pytest pytest-xdist
           pytest -n2 -k "webgpu and not test_on_" tests/operations/test_dtypes.py tests/operations/test_rounding.py \
-            tests/webgpu/test_kernels.py tests/webgpu/test_own_shaders.py
+            tests/operations/test_singular_points.py tests/webgpu/test_kernels.py tests/webgpu/test_own_shaders.py
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -10,13 +10,17 @@ TOKENS = 2048
 QUANTISED = [("int8", 64), ("int4", 64), ("int4", 32)]
 
 
-def perplexity(name: str, text: str, activations: str, quantised: tuple[str, int] | None) -> float:
+def perplexity(model: chat.Llama, tokens: list[int]) -> float:
+    scores = model.scores(model.features(Tensor([tokens[:-1]])))[0]
+    return scores.sparse_categorical_crossentropy(Tensor(tokens[1:])).exp().item()
+
+
+def measure(name: str, text: str, activations: str, quantised: tuple[str, int] | None) -> float:
     source = chat.open_model(name, activations)
     model, tokens = chat.Llama.load(source), source.tokenizer().encode(text).ids[:TOKENS]
     if quantised:
         nn.quantize(model, *quantised, activations=activations)
-    scores = model.scores(model.features(Tensor([tokens[:-1]])))[0]
-    return scores.sparse_categorical_crossentropy(Tensor(tokens[1:])).exp().item()
+    return perplexity(model, tokens)
 
 
 @Context(DEV="CPU")
@@ -30,7 +34,7 @@ def main() -> None:
     rows += [(f"{format}, groups of {group}", options.files[0], (format, group)) for format, group in QUANTISED]
     print("| Weights | With float32 activations | With 8-bit activations |\n|---|---|---|")
     for label, name, quantised in rows:
-        cells = [f"{perplexity(name, text, activations, quantised):.2f} |" for activations in ("float32", "int8")]
+        cells = [f"{measure(name, text, activations, quantised):.2f} |" for activations in ("float32", "int8")]
         print(f"| {label} |", *cells, flush=True)
 
 

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from rgtensor import GlobalCounters, Tensor
+from rgtensor import GlobalCounters
 
 from tests import ROOT
 
@@ -16,6 +16,8 @@ torch, transformers, gguf, sentencepiece = map(pytest.importorskip, ["torch", "t
 
 import chat  # noqa: E402
 import gguf_model  # noqa: E402
+
+from benches.models.perplexity import perplexity  # noqa: E402
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (ROOT / "LICENSE").read_text() + "  It's 12345 naïve   世界 🙂\n\n\tdone "
@@ -110,11 +112,6 @@ def test_a_chat_of_two_turns(tokenizer):
     assert GlobalCounters.plan_count - plans <= 2
     with pytest.raises(ValueError, match="fill the context of 200"):
         list(ours.reply(TEXT, 16, np.argmax))
-
-
-def perplexity(model, tokens):
-    scores = model.scores(model.features(Tensor([tokens[:-1]])))[0]
-    return scores.sparse_categorical_crossentropy(Tensor(tokens[1:])).exp().item()
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])

@@ -182,7 +182,9 @@ def test_expressions_fuse_differentiate_and_jit():
         return rnp.sum(rnp.diff(x) ** 2) + rnp.interp(x, [0, 9], [0, 18]).sum() + abs(rnp.fft.fft(x)[0])
 
     x = rnp.asarray([1.0, 2.0, 4.0])
-    assert_close(jit(grad(energy))(x), np.array([-2, -2, 4]) + 3.0, 1e-14)
+    slope = jit(grad(energy))(x)
+    assert slope.dtype == np.float64
+    assert_close(slope, np.array([-2, -2, 4]) + 3.0, 1e-14)
     x = rnp.asarray(np.tile([1.0, 2.0, 4.0], (300, 100)))
     GlobalCounters.reset()
     assert rnp.sum(rnp.sqrt(x * x) + 1, 1)[0] == 1000

@@ -20,7 +20,7 @@ def test_kernels_suit_an_amd_card(radv, name):
     assert rows
     assert [fault for row in rows for fault in row.faults()] == []
     if name.startswith("matmul"):
-        assert max(row.compiled.multiply_add_share() or 0 for row in rows) >= amd_kernels.LEAST_MULTIPLY_ADDS
+        assert max(row.compiled.multiply_add_share() or 0 for row in rows) >= 0.75
     if name.startswith("attention"):
         assert max(row.workgroups for row in rows if row.turns == 1) >= 128
 

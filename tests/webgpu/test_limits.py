@@ -11,7 +11,7 @@ from tests.processes import printed_on_webgpu, run_tests, slow_rerun
 @slow_rerun
 def test_on_a_plain_device(webgpu):
     files = ["operations/test_dtypes", "operations/test_rounding", "nn/test_quantized"]
-    files += ["webgpu/test_limits", "webgpu/test_kernels"]
+    files += ["operations/test_singular_points", "webgpu/test_limits", "webgpu/test_kernels"]
     run_tests(files, "webgpu and not test_on_ and not tuner", RGTENSOR_WEBGPU_LIMITS="default")
 
 
