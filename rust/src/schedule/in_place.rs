@@ -95,8 +95,10 @@ fn has_rare_cases(kernel: &Kernel) -> bool {
 /// Whether the store is in the last pass, where every way from the load to a store goes through this one's value.
 /// However a back end orders its work, it has then done with an element before it overwrites that.
 fn is_used_up_by(kernel: &Kernel, load: ValueId, store: &Store) -> bool {
-    // A reduction has ended before the last pass begins.
-    let follow = |id: ValueId| id != store.value && !matches!(kernel.values[id].instr, Instr::Reduce(..));
+    // A row that fits in a tile has one pass, in the order of the values. So only an earlier reduction is sure to
+    // have ended.
+    let has_ended = |id: ValueId| id < store.value && matches!(kernel.values[id].instr, Instr::Reduce(..));
+    let follow = |id: ValueId| id != store.value && !has_ended(id);
     let (passes, stored) = (kernel.passes_before(), kernel.stores.iter().map(|store| store.value));
     load != store.value
         && passes.iter().all(|&pass| pass <= passes[store.value])
