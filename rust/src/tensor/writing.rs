@@ -37,7 +37,8 @@ impl Tensor {
         ensure!(
             !cell.is_read_only,
             Value,
-            "assignment destination is read-only: expand and unfold repeat elements, so clone() it first"
+            "assignment destination is read-only, as is any view that repeats elements or gives them another dtype: \
+             write to a tensor's clone(), or an array's copy()"
         );
         let old = cell.node()?;
         if *value == old {
