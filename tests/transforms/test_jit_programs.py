@@ -162,11 +162,12 @@ def is_accepted(seed):
     expected = list(observed(text, seed, lambda function: function))
     try:
         for call, (ours, plain) in enumerate(zip(observed(text, seed, jit), expected, strict=True)):
-            for at, ((kind, value), (plain_kind, plain_value)) in enumerate(zip(ours, plain, strict=True)):
-                assert kind is plain_kind, f"seed {seed}, call {call}, item {at}\n{text}"
-                np.testing.assert_allclose(
-                    value, plain_value, 1e-3, 1e-3, err_msg=f"seed {seed}, call {call}, item {at}\n{text}"
-                )
+            where = f"seed {seed}, call {call}\n{text}"
+            forms, plain_forms = ([(kind, value.shape) for kind, value in items] for items in (ours, plain))
+            assert forms == plain_forms, where
+            # One comparison for all, since each takes longer than a call.
+            values, plain_values = (np.concatenate([value for _, value in items], None) for items in (ours, plain))
+            np.testing.assert_allclose(values, plain_values, 1e-3, 1e-3, err_msg=where)
     except (RuntimeError, TypeError) as error:
         assert str(error).startswith("jit: ") and not is_tame, f"seed {seed}: {error}\n{text}"
         return False
