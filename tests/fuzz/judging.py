@@ -75,6 +75,9 @@ class Expectation:
         if not all(np.allclose(a, b, 1e-2, 1e-2, equal_nan=True) for a, b in zip(unrounded, self.runs[0])):
             return None
         below, here, above = map(totals, (-step, 0, step))
+        if not np.isfinite(here).all():
+            # A result that overflows has no slope.
+            return None
         terms = np.concatenate([[0], *((np.conj(g) * d).real.ravel() for g, d in zip(gradients, directions))])
         is_single = any(step.dtype in ("float32", "complex64") for step in self.program.steps)
         size = 1 + np.linalg.norm(terms) + np.linalg.norm(here)

@@ -317,7 +317,8 @@ def factorisation(b, x, array):
         [
             ("{A}.flip(-2).inverse()", "np.linalg.inv(np.flip({A}, -2))", None),
             ("{A}.flip(-2).solve({{0}})", "np.linalg.solve(np.flip({A}, -2), {{0}})", None),
-            ("{A}.flip(-2).det()", "np.linalg.det(np.flip({A}, -2))", None),
+            # NumPy goes through the logarithm, and so is off by 30 ULPs unless the pivots are near 1.
+            ("{A}.flip(-2).det()", f"np.linalg.det(np.flip({{A}}, -2) / {size}) * {size**size}", None),
             ("{A}.qr()[1].abs()", "abs(np.linalg.qr({A})[1])", real(array)),
             ("{A}.svd()[1]", "np.linalg.svd({A})[1]", real(array)),
             ("({A} + {A}.transpose(-2, -1).conj()).cholesky()", "np.linalg.cholesky({A} + {A}.mT.conj())", None),

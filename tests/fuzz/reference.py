@@ -111,7 +111,7 @@ class Noise:
             # A running sum of n equal terms rounds the same way at each, so NumPy's own drifts by up to n / 8 ULPs.
             drift = max(result.shape, default=0) / 32 * limits(step.dtype).eps * self.rng.uniform(-1, 1)
             result = result * (1 + np.float64(drift))
-        if step.kind is Kind.ROUNDED and result.dtype.kind == "c" and self.rng.random() < 0.1:
+        if step.kind in (Kind.ROUNDED, Kind.SUMMED) and result.dtype.kind == "c" and self.rng.random() < 0.1:
             # A part that is all rounding error may as well be zero.
             result = np.where(np.abs(result.imag) < ULPS * limits(step.dtype).eps * np.abs(result), result.real, result)
         is_attention = "attended" in step.numpy
