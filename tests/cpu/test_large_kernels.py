@@ -135,5 +135,5 @@ def test_each_instruction_set_and_thread_count_passes(simd, threads, code):
         pytest.skip("this processor has no AVX2")
     files = ["cpu/test_large_kernels", "cpu/test_large_shapes", "cpu/test_contractions", "cpu/test_attention"]
     files += ["compiler/test_fusion", "operations/test_dtypes", "nn/test_quantized", "files/test_gguf"]
-    files += ["operations/test_singular_points"]
+    files += ["operations/test_singular_points", "compiler/test_in_place"]
     run_tests(files, "not webgpu and not instruction_set", **settings)
